@@ -1,0 +1,86 @@
+"""Cancellation that can be asked for from any thread."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from types import TracebackType
+
+from cyclops.toolkit._errors import RunAborted
+
+
+class CancellationToken:
+    """A flag that is set once, from any thread, and can be awaited on any event loop."""
+
+    # No lock: a finaliser may cancel in the middle of any statement. Dict operations are atomic.
+    def __init__(self) -> None:
+        self._cancelled = False
+        self._callbacks: dict[object, Callable[[], object]] = {}
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether `cancel()` was called."""
+        return self._cancelled
+
+    def cancel(self) -> None:
+        """Set the flag and wake everything that waits for it."""
+        self._cancelled = True
+        with contextlib.suppress(KeyError):
+            while True:
+                self._callbacks.popitem()[1]()
+
+    async def wait(self) -> None:
+        """Return once the token is cancelled."""
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        forget = self._on_cancel(lambda: call_soon(loop, woken.set))
+        try:
+            await woken.wait()
+        finally:
+            forget()
+
+    def _on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
+        """Call back once, newest first, on the cancelling thread. Returns the way to withdraw."""
+        key = object()
+        self._callbacks[key] = callback
+        if self._cancelled and self._callbacks.pop(key, None) is not None:
+            callback()
+        return lambda: self._callbacks.pop(key, None)
+
+
+class Interruptible:
+    """A `with` block whose awaits end in `RunAborted` once the token is cancelled."""
+
+    def __init__(self, token: CancellationToken) -> None:
+        self._token = token
+        self._inside = self._fired = False
+
+    def __enter__(self) -> None:
+        if self._token.is_cancelled:
+            raise RunAborted("The run was aborted.")
+        task = asyncio.current_task()
+        assert task is not None
+        self._task, self._cancels_before, self._inside = task, task.cancelling(), True
+        loop = task.get_loop()
+        # The extra hop lets code that awaits the token wake first and end in its own way.
+        self._forget = self._token._on_cancel(
+            lambda: call_soon(loop, lambda: loop.call_soon(self._fire))
+        )
+
+    def _fire(self) -> None:
+        if self._inside:
+            self._fired = True
+            self._task.cancel()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._inside = False
+        self._forget()
+        only_ours = self._fired and self._task.uncancel() <= self._cancels_before
+        if only_ours and kind is asyncio.CancelledError:
+            raise RunAborted("The run was aborted.") from None
+
+
+def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    """Schedule from any thread. On a closed loop nobody is left to hear it."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback)

@@ -1,0 +1,37 @@
+"""The root of the exception tree, and the errors that tools raise."""
+
+from pydantic import ValidationError
+
+_MAX_PROBLEMS = 10
+
+
+class CyclopsError(Exception):
+    """The base of every error that Cyclops raises."""
+
+
+class ToolError(CyclopsError):
+    """A refusal for the model to read: say what was wrong and what to do next."""
+
+
+class ToolDefinitionError(CyclopsError, ValueError):
+    """A tool was defined or configured wrongly."""
+
+
+class RunAborted(CyclopsError):
+    """The work was stopped through its `CancellationToken`, as `Agent.abort()` does."""
+
+
+def describe_problems(error: ValidationError) -> str:
+    """Pydantic's findings on one line, without its links and without the input."""
+    problems = [
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors(include_url=False)[:_MAX_PROBLEMS]
+    ]
+    if error.error_count() > _MAX_PROBLEMS:
+        problems.append(f"and {error.error_count() - _MAX_PROBLEMS} more")
+    return "; ".join(problems)
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception's message, or its type where it has none."""
+    return str(error) or type(error).__name__

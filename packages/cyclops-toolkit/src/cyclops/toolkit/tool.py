@@ -1,0 +1,221 @@
+"""The one contract that every tool keeps."""
+
+import asyncio
+import copy
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, final
+
+from pydantic import BaseModel
+from typing_extensions import ParamSpec, TypeVar
+
+from cyclops.toolkit._cancellation import CancellationToken, Interruptible
+from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._errors import ToolDefinitionError, ToolError
+from cyclops.toolkit._parameters import ModelParameters, Parameters, SchemaParameters
+from cyclops.toolkit._signature import SignatureParameters, enclosing_names, read_docstring
+from cyclops.toolkit._threads import is_async, run_in_thread, settled
+from cyclops.toolkit.types import Flag, ToolDefinition, ToolExample, ToolOptions
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
+
+OUTCOME_UNKNOWN = "Its outcome is unknown: it may have taken effect. Check before you repeat it."
+
+
+class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
+    """Subclass this for a tool with state, and give `execute` the parameters the model should see.
+
+    `parameters`, a pydantic model or a JSON Schema, replaces that signature. Options are keyword
+    arguments or class attributes.
+    """
+
+    timeout_ms: float | None = None
+    """How long a call may take. `None` or 0 sets no limit."""
+    taints: bool = False
+    """Its results are text that an outsider may have written."""
+    sensitive: Flag = False
+    """It can send data out or act outside a jail. May be a predicate on the arguments."""
+    requires_approval: Flag = False
+    """A person must approve each call. May be a predicate on the arguments."""
+    idempotent: bool = False
+    """A call that a crash cut off may be run again."""
+    sequential: bool = False
+    """A batch that calls it runs one call at a time."""
+    examples: Sequence[ToolExample] = ()
+    """Worked uses, shown to models in naive tool mode."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        *,
+        parameters: type[BaseModel] | Mapping[str, Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ToolDefinitionError(
+                f"A tool's name must be text that is not empty, not {name!r}."
+            )
+        self.name = name
+        if description:
+            self.description = description
+        if isinstance(parameters, Mapping):
+            self._parameters = SchemaParameters(parameters)
+        elif parameters is not None:
+            self._parameters = ModelParameters(parameters)
+        self._local_names = enclosing_names(self._function)
+        self._set_options(options)
+
+    if TYPE_CHECKING:
+        execute: Callable[..., Any]  # Subclasses choose their own signature.
+    else:
+
+        @abstractmethod
+        async def execute(self, **kwargs: Any) -> Any:
+            """Do the work. Raise `ToolError` to refuse in words that the model should read."""
+
+    @final
+    async def invoke(self, arguments: Mapping[str, Any], context: ToolContext | None = None) -> Any:
+        """Validate the arguments, apply the timeout and return what `execute` returns."""
+        parsed = self._parameters.parse(arguments)
+        context = context or ToolContext()
+        context.tool_name = context.tool_name or self.name
+        if self.taints:
+            context.mark_tainted(self.name)
+        with Interruptible(context.cancellation):
+            if self.timeout_ms:
+                return await self._call_within(self.timeout_ms, parsed, context)
+            return await self._call(parsed, context)
+
+    def with_options(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Self:
+        """A copy with another name or other flags: `fetch.with_options(sensitive=False)`."""
+        changed = copy.copy(self)
+        changed.name = name or self.name
+        changed.description = description or self.description
+        changed._set_options(options)
+        return changed
+
+    @cached_property
+    def description(self) -> str:
+        """What the model is told about the tool. By default, from the docstring."""
+        return read_docstring(self._function)[0] or f"Tool: {self.name}"
+
+    @property
+    def definition(self) -> ToolDefinition:
+        """The name, description and parameters."""
+        return ToolDefinition._from_schema(self.name, self.description, self._parameters.schema)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        """The function whose signature and docstring describe the tool."""
+        return self.execute
+
+    @property
+    def _owner(self) -> str:
+        """Where the tool comes from, for the message about a clash of names."""
+        return f"{type(self).__module__}.{type(self).__qualname__}"
+
+    @cached_property
+    def _parameters(self) -> Parameters:
+        return SignatureParameters(self._function, self._local_names)
+
+    def _set_options(self, options: ToolOptions) -> None:
+        for option, value in options.items():
+            if option not in ToolOptions.__annotations__:
+                known = ", ".join(ToolOptions.__annotations__)
+                raise ToolDefinitionError(f"Unknown tool option {option!r}. Options: {known}.")
+            if option == "timeout_ms" and not (
+                value is None or (isinstance(value, int | float) and value >= 0)
+            ):
+                raise ToolDefinitionError(f"timeout_ms must be 0 or more, not {value!r}.")
+            setattr(self, option, value)
+
+    async def _call(self, parsed: Any, context: ToolContext) -> Any:
+        keywords = self._parameters.values(parsed)
+        if isinstance(self._parameters, SignatureParameters):
+            keywords.update(dict.fromkeys(self._parameters.context_names, context))
+        return await _call_function(self.execute, (), keywords)
+
+    async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
+        # Its own token, so that a thread which polls for cancellation also learns of the timeout.
+        own = CancellationToken()
+        try:
+            async with asyncio.timeout(timeout_ms / 1000) as limit:
+                return await self._call(parsed, dataclasses.replace(context, cancellation=own))
+        except (TimeoutError, asyncio.CancelledError):
+            own.cancel()
+            if not limit.expired() or context.cancellation.is_cancelled:
+                raise
+        fate = "It was stopped." if is_async(self._function) else OUTCOME_UNKNOWN
+        raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {fate}")
+
+
+class Tool(BaseTool, Generic[P, R]):
+    """A function as a tool, as `@tool` makes it. It can still be called as the function."""
+
+    def __init__(
+        self, name: str, description: str, func: Callable[P, R], **options: Unpack[ToolOptions]
+    ) -> None:
+        if not callable(func):
+            raise ToolDefinitionError(
+                f"A tool needs a function, not {func!r}. To name one, write @tool(name=...)."
+            )
+        self.func = self.__wrapped__ = func
+        self.__name__, self.__doc__ = getattr(func, "__name__", name), func.__doc__
+        super().__init__(name, description, **options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.func(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type) -> "Tool[..., R]":
+        """On a method, the tool binds to its instance as the method would."""
+        code = getattr(self.func, "__code__", None)
+        if (
+            instance is None
+            or code is None
+            or code.co_varnames[: code.co_argcount][:1] != ("self",)
+        ):
+            return self
+        bound: Tool[..., R] = copy.copy(self)
+        bound.func = bound.__wrapped__ = self.func.__get__(instance, owner)
+        vars(bound).pop("_parameters", None)
+        return bound
+
+    async def execute(self, /, **kwargs: Any) -> Any:
+        """Call the function, on a thread if it is not async."""
+        parameters = self._parameters
+        assert isinstance(parameters, SignatureParameters)
+        for name in parameters.context_names:
+            if name not in kwargs:
+                kwargs[name] = ToolContext(tool_name=self.name)
+        positional = [kwargs.pop(name) for name in parameters.positional_names if name in kwargs]
+        return await _call_function(self.func, positional, kwargs)
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.func
+
+    @property
+    def _owner(self) -> str:
+        return f"{self.func.__module__}.{getattr(self.func, '__qualname__', self.__name__)}"
+
+
+async def _call_function(
+    function: Callable[..., Any], positional: Sequence[Any], keywords: dict[str, Any]
+) -> Any:
+    if is_async(function):
+        return await function(*positional, **keywords)
+    return await settled(await run_in_thread(functools.partial(function, *positional, **keywords)))
