@@ -1,0 +1,1 @@
+"""Model calls: one request builder and one chunk assembler, over two transports."""

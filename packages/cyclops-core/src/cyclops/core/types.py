@@ -1,0 +1,5 @@
+"""The data types of `cyclops.core`, under the path that existing programs import."""
+
+from cyclops.core import AgentConfig, AgentHooks, AgentResponse, Message, ToolCall
+
+__all__ = ["AgentConfig", "AgentHooks", "AgentResponse", "Message", "ToolCall"]
