@@ -1,0 +1,148 @@
+"""The calculator's numbers: exact fractions while that is possible, then floats."""
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+from cyclops.toolkit import ToolError
+
+Number = Fraction | float
+
+MAX_DIGITS = 1000
+_TOO_LARGE = 10**MAX_DIGITS
+_EXACT_FLOATS = 2**53  # Past this, a float's last digits are noise.
+
+
+def from_python(value: int | float) -> Number:
+    """A float counts as the decimal that it prints as, so that 0.1 + 0.2 is 0.3."""
+    if isinstance(value, int):
+        return Fraction(value)
+    return Fraction(repr(value)) if abs(value) < _EXACT_FLOATS else bounded(value)
+
+
+def from_text(text: str) -> Number:
+    return from_python(float(text)) if "e" in text.lower() else Fraction(text)
+
+
+def to_python(value: Number) -> int | float:
+    whole = value % 1 == 0 and (isinstance(value, Fraction) or abs(value) < _EXACT_FLOATS)
+    return int(value) if whole else float(value)
+
+
+def bounded(value: Number) -> Number:
+    """Keeps every step small, so that no expression can take long."""
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise OverflowError
+        return value
+    if abs(value) >= _TOO_LARGE:
+        raise OverflowError
+    return float(value) if value.denominator >= _TOO_LARGE else value
+
+
+def _abs(value: Number) -> Number:
+    return -value if value < 0 else value
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(base, Fraction) and exponent % 1 == 0:
+        digits = math.log10(max(abs(base.numerator), base.denominator))
+        if digits * _abs(exponent) <= MAX_DIGITS:
+            return base ** int(exponent)
+    if base == 0 and exponent < 0:
+        raise ZeroDivisionError
+    if base < 0 and exponent % 1:
+        raise ToolError("A negative number to a fractional power has no real value.")
+    return math.pow(base, exponent)
+
+
+def _remainder(dividend: Number, divisor: Number) -> Number:
+    size = _abs(dividend) % _abs(divisor)
+    return -size if dividend < 0 else size
+
+
+def _round(value: Number, digits: Number = Fraction(0)) -> Number:
+    """Halves go away from zero."""
+    if digits % 1 or _abs(digits) > MAX_DIGITS:
+        raise ToolError(f"round takes a whole number of digits, {MAX_DIGITS} at most.")
+    exact = Fraction(repr(value)) if isinstance(value, float) else value
+    scale = Fraction(10) ** int(digits)
+    size = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale
+    return _like(value, -size if value < 0 else size)
+
+
+def _like(source: Number, result: Fraction | int) -> Number:
+    """Rounding a huge float does not make its digits exact."""
+    inexact = isinstance(source, float) and abs(source) >= _EXACT_FLOATS
+    return float(result) if inexact else Fraction(result)
+
+
+def _sqrt(value: Number) -> Number:
+    if isinstance(value, Fraction):
+        root = Fraction(math.isqrt(value.numerator), math.isqrt(value.denominator))
+        if root * root == value:
+            return root
+    return math.sqrt(value)
+
+
+def _log(value: Number, base: Number | None = None) -> float:
+    if base is None:
+        return math.log(to_python(value))
+    result = math.log(to_python(value), to_python(base))
+    nearest = round(result)  # A quotient of logarithms gives 2.9999999999999996 for log(1000, 10).
+    exact = math.isclose(result, nearest) and _power(base, Fraction(nearest)) == value
+    return float(nearest) if exact else result
+
+
+def _factorial(value: Number) -> Number:
+    if value % 1:
+        raise ValueError
+    if value > MAX_DIGITS:
+        raise OverflowError
+    return Fraction(math.factorial(int(value)))
+
+
+class Function(NamedTuple):
+    apply: Callable[..., Number]
+    fewest: int = 1
+    most: float = 1
+
+
+OPERATORS: dict[str, Callable[[Number, Number], Number]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": _remainder,
+    "^": _power,
+}
+COMPARISONS: dict[str, Callable[[Number, Number], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+CONSTANTS = {"pi": math.pi, "e": math.e}
+_TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
+FUNCTIONS = {
+    "abs": Function(_abs),
+    "ceil": Function(lambda value: _like(value, math.ceil(value))),
+    "floor": Function(lambda value: _like(value, math.floor(value))),
+    "round": Function(_round, most=2),
+    "min": Function(lambda *values: min(values), most=math.inf),
+    "max": Function(lambda *values: max(values), most=math.inf),
+    "sqrt": Function(_sqrt),
+    "pow": Function(_power, 2, 2),
+    "factorial": Function(_factorial),
+    "exp": Function(math.exp),
+    "log": Function(_log, most=2),
+    "ln": Function(_log),
+    "log2": Function(lambda value: math.log2(to_python(value))),
+    "log10": Function(lambda value: math.log10(to_python(value))),
+    "atan2": Function(math.atan2, 2, 2),
+    **{name: Function(getattr(math, name)) for name in (*_TRIGONOMETRY, "radians", "degrees")},
+}

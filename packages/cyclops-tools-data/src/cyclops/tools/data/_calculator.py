@@ -1,0 +1,43 @@
+"""The calculator tool."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolExample
+from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.tools.data._expression import evaluate
+from cyclops.tools.data._fields import FiniteNumber, at_most
+
+_EXAMPLE = ToolExample(
+    prompt="What is 37 times 14?",
+    arguments={"expression": "37 * 14"},
+    result={"result": 518},
+    answer="37 times 14 is 518.",
+)
+
+
+class CalculatorParameters(PackParameters):
+    """The arguments of `calculator`."""
+
+    expression: Annotated[str, at_most(500, "characters")]
+    variables: Annotated[dict[str, FiniteNumber] | None, at_most(1000, "variables")] = Field(
+        default=None, description="Values of names in the expression"
+    )
+
+
+def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
+    """`calculator`: arithmetic that keeps whole numbers and decimal fractions exact."""
+
+    async def run(arguments: CalculatorParameters, context: ToolContext) -> dict[str, Any]:
+        return {"result": evaluate(arguments.expression, arguments.variables or {})}
+
+    return PackTool(
+        "calculator",
+        "Evaluate a math expression: + - * / % ^, comparisons, sqrt, round, log, sin, pi.",
+        CalculatorParameters,
+        run,
+        timeout_ms=timeout_ms,
+        idempotent=True,
+        examples=[_EXAMPLE],
+    )

@@ -1,0 +1,109 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cyclops.toolkit import ToolError
+from cyclops.tools.data import calculator_tool
+
+
+async def calculate(expression, **variables):
+    return (await calculator_tool().execute(expression=expression, variables=variables))["result"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("1 + 2 * 3", 7),
+        ("(1 + 2) * 3 ", 9),
+        ("10 - 4 - 3", 3),
+        ("100 / 10 / 4", 2.5),
+        (".5 + 1e2 + 007", 107.5),
+        ("-7 % 3", -1),
+        ("7.5 % -2", 1.5),
+        ("2^3^2", 512),
+        ("-2**2", -4),
+        ("2^-2 * 3", 0.75),
+        ("--3", 3),
+        ("2^64 + 1", 18446744073709551617),
+        ("(10^30 + 2) / 2", 5 * 10**29 + 1),
+        ("sqrt((10^20 + 1)^2)", 10**20 + 1),
+        ("factorial(25)", math.factorial(25)),
+        ("6.022e23 * 2", 1.2044e24),
+        ("0.1 + 0.2", 0.3),
+        ("0.1 + 0.2 == 0.3", True),
+        ("1 + 1 >= 3", False),
+        ("round(2.5)", 3),
+        ("round(-2.5)", -3),
+        ("round(2.675, 2)", 2.68),
+        ("round(1250, -2)", 1300),
+        ("round(1.0001^10000, 3)", 2.718),
+        ("floor(-1.5) + ceil(1.2) + abs(-4)", 4),
+        ("min(3) + max(1, 9, 4)", 12),
+        ("log(1000, 10) + log10(100) + log2(8) + ln(e) + log(1) + exp(0)", 10),
+        ("sin(pi / 2) + cos(0) + degrees(atan2(1, 1))", 47),
+        ("Math.sqrt(16) + math.floor(Math.PI)", 7),
+        ("6 × 7 ÷ 2 − 1", 20),
+        ("2^0.5", math.sqrt(2)),
+    ],
+)
+async def test_gives_what_a_person_would(expression, expected):
+    result = await calculate(expression)
+    assert result == expected
+    assert type(result) is type(expected)
+
+
+async def test_variables_are_exact_and_hide_constants():
+    assert await calculate("x + y * e", x=0.1, y=0.1, e=2) == 0.3
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ("9**9**9", "too large"),
+        ("10^999 * 10", "too large"),
+        ("1e308 * 10", "too large"),
+        ("1e999999999", "too large"),
+        ("exp(1000)", "too large"),
+        ("factorial(10^9)", "too large"),
+        ("round(1, 10^9)", "digits"),
+        ("1 / 0", "zero"),
+        ("1 % 0", "zero"),
+        ("0^-1", "zero"),
+        ("sqrt(-1)", "no finite real value"),
+        ("log(0)", "no finite real value"),
+        ("(-8)^0.5", "no real value"),
+        ("1 < 2 < 3", "boolean"),
+        ("x + 1", "Unknown name 'x'"),
+        ("__import__('os')", "Unknown function"),
+        ("sqrt(1, 2)", "at most 1"),
+        ("max()", "at least 1"),
+        ("1,234 * 2", "no commas"),
+        ("2 3", "character 3"),
+        ("(1", "the end"),
+        ("", "the end"),
+        ("(" * 200 + "1" + ")" * 200, "nested"),
+        ("1" * 501, "limit of 500"),
+    ],
+)
+async def test_refuses_with_the_cause(expression, cause):
+    with pytest.raises(ToolError, match=cause):
+        await calculate(expression)
+
+
+PIECES = ["0", "2", ".5", "1e308", "999", "pi", "log(", "round(", "sqrt(", *"+-*/%^<(),"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join))
+async def test_any_expression_gives_a_finite_number_or_a_refusal(expression):
+    try:
+        result = await calculate(expression)
+    except ToolError:
+        return
+    assert isinstance(result, int) or math.isfinite(result)
+
+
+@given(st.integers(), st.integers(), st.integers(0, 9))
+async def test_whole_numbers_agree_with_python(a, b, n):
+    assert await calculate(f"{a} * {b} - ({a})^{n}") == a * b - a**n
