@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         InMemoryStorage,
         Memory,
         Message,
+        TelemetryHooks,
         get_model,
     )
     from cyclops.toolkit import (
@@ -52,6 +53,7 @@ __all__ = [
     "Memory",
     "Message",
     "PluginManager",
+    "TelemetryHooks",
     "ToolContext",
     "ToolError",
     "ToolRegistry",

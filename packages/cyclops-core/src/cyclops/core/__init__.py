@@ -64,6 +64,7 @@ from cyclops.core._stream_events import (
     ToolCallEndEvent,
     ToolCallStartEvent,
 )
+from cyclops.core._telemetry import TelemetryHooks
 from cyclops.core._tools import AgentTool
 from cyclops.core._usage import Budget, Cost, Usage
 from cyclops.core.agent import Agent
@@ -134,6 +135,7 @@ __all__ = [
     "SessionConflict",
     "StartEvent",
     "StreamOptions",
+    "TelemetryHooks",
     "TextContent",
     "TextDeltaEvent",
     "TextEndEvent",

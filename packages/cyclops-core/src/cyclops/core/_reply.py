@@ -11,7 +11,7 @@ from cyclops.core._errors import ConfigurationError, ProviderError
 from cyclops.core._events import AgentMessageStartEvent, AgentMessageUpdateEvent
 from cyclops.core._llm.custom import call_stream_fn
 from cyclops.core._llm.request import OnEvent, Request
-from cyclops.core._messages import AgentMessage, AssistantMessage
+from cyclops.core._messages import AgentMessage, AssistantMessage, ToolResultMessage, UserMessage
 from cyclops.core._response import as_chat_response
 from cyclops.core._run import Run
 from cyclops.core._stream_events import AssistantMessageEvent
@@ -65,6 +65,8 @@ async def _request(run: Run, messages: list[Any]) -> Request:
         raise ConfigurationError("transform_context and convert_to_llm must return the messages.")
     if not {*map(type, messages)} <= {*AgentMessage.__args__}:
         messages = [typed for each in messages if (typed := _for_model(each)) is not None]
+    if settings.transform_context is not None:
+        messages = _mend_trim(messages, run.messages)
     if run.at_round_limit and run.tools and run.stop_reason != "max_iterations":
         log.warning(
             "Reached max_iterations=%s: asking for a closing answer", settings.max_iterations
@@ -79,6 +81,18 @@ async def _request(run: Run, messages: list[Any]) -> Request:
         may_call_tools=not (run.at_round_limit or (output and output.corrections)),
         output_schema=output.schema if output else None,
     )
+
+
+def _mend_trim(kept: list[Any], history: list[Any]) -> list[Any]:
+    """Widen a cut through a round to the whole round, and bring back the task if none is left."""
+    if kept and isinstance(kept[0], ToolResultMessage):
+        start = end = next((i for i, each in enumerate(history) if each is kept[0]), 0)
+        while start and isinstance(history[start], ToolResultMessage):
+            start -= 1
+        kept = history[start:end] + kept
+    if not any(isinstance(each, UserMessage) for each in kept):
+        kept = [each for each in history if isinstance(each, UserMessage)][-1:] + kept
+    return kept
 
 
 def _for_model(value: Any) -> AgentMessage | None:

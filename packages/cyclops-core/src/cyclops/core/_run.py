@@ -54,9 +54,8 @@ class Run:
         self.messages: list[Any] = []
         self.start = self.rounds = self.cut_offs = 0
         self.taint: frozenset[str] = frozenset()
-        self.values: dict[
-            int, Any
-        ] = {}  # What each tool returned, by the id() of its result message.
+        # What each tool returned, by the id() of its result message.
+        self.values: dict[int, Any] = {}
         self.spending = Spending()
         self._clock = time.monotonic()
 

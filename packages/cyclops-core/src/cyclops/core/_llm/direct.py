@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from cyclops.core._errors import ConfigurationError, ProviderError
+from cyclops.core._llm.decoder import Decoder
 from cyclops.core._llm.failures import incomplete_reply, provider_error, silent_server
 from cyclops.toolkit._loops import PerLoop
 
-_MAX_RESPONSE_BYTES = 256 * 2**20
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_TIMEOUT_S = 30
 _LINGER_S = 1
@@ -52,7 +52,7 @@ async def stream(
         ) as response:
             if response.status >= 300:
                 raise await _refusal(response)
-            decoder = _Decoder()
+            decoder = Decoder()
             while data := await response.content.readany():
                 if chunks := decoder.feed(data):
                     yield chunks
@@ -71,71 +71,6 @@ async def stream(
             code="connection",
             retryable=not isinstance(error, aiohttp.ClientSSLError),
         ) from None
-
-
-class _Decoder:
-    """Bytes to chunks, from server-sent events or from one plain JSON reply, however split."""
-
-    def __init__(self) -> None:
-        self.done = False
-        self._size = 0
-        self._unended: list[bytes] = []
-        self._data: list[bytes] = []
-        self._plain: list[bytes] = []
-        self._is_stream = False
-
-    def feed(self, data: bytes) -> list[Any]:
-        self._size += len(data)
-        if self._size > _MAX_RESPONSE_BYTES:
-            raise ProviderError("The server's reply is over 256 MiB. Set max_tokens.")
-        self._unended.append(data)
-        if b"\n" not in data and b"\r" not in data:
-            return []
-        lines = b"".join(self._unended).splitlines()
-        self._unended = [] if data.endswith((b"\n", b"\r")) else [lines.pop()]
-        chunks: list[Any] = []
-        for line in lines:
-            if not line:
-                continue
-            if not self._is_stream:
-                line = line.removeprefix(b"\xef\xbb\xbf")
-                self._plain.append(line)
-            if line.startswith(b"data:") and not self.done:
-                self._is_stream = True
-                self._take(line[5:].strip(), chunks)
-        return chunks
-
-    def _take(self, data: bytes, chunks: list[Any]) -> None:
-        if data == b"[DONE]":
-            if self._data:
-                raise _not_json(b" ".join(self._data))
-            self.done = True
-            chunks.append(None)
-        elif data:
-            # An event may span several lines. It is whole once it is JSON.
-            self._data.append(data)
-            try:
-                chunks.append(json.loads(b"\n".join(self._data).decode(errors="replace")) or {})
-                self._data.clear()
-            except (ValueError, RecursionError):
-                if len(self._data) > 1000:
-                    raise _not_json(self._data[0]) from None
-
-    def end(self) -> list[Any]:
-        chunks = self.feed(b"\n")
-        if self._data:
-            raise incomplete_reply()
-        if self._is_stream or not self._plain:
-            return chunks
-        try:
-            return [json.loads(b"\n".join(self._plain)), None]
-        except (ValueError, RecursionError):
-            raise _not_json(b" ".join(self._plain)) from None
-
-
-def _not_json(data: bytes) -> ProviderError:
-    text = data[:_MAX_ERROR_BYTES].decode(errors="replace")
-    return provider_error(None, f"the server's reply is not Chat Completions JSON: {text}")
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ProviderError:

@@ -7,8 +7,9 @@ import os
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from cyclops.core._errors import AuthenticationError, ProviderError
-from cyclops.core._llm.failures import provider_error, silent_server
+from cyclops.core._errors import ProviderError
+from cyclops.core._llm.decoder import Decoder
+from cyclops.core._llm.failures import incomplete_reply, provider_error, silent_server
 from cyclops.toolkit._threads import run_in_thread
 
 # Without these, importing LiteLLM downloads several files and loads any `.env` above it.
@@ -20,6 +21,7 @@ _QUIET_IMPORT = {
     "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+_EARLY_END = "Stream ended before a finish_reason"
 _litellm: Any = None
 
 
@@ -43,41 +45,89 @@ async def stream(
     # A router needs time to try its fallbacks, so there each attempt has the limit to itself.
     opening_limit = None if router else timeout
     defaults = {"timeout": timeout, "max_retries": 0, "num_retries": 0}
-    response = None
+    response, tap = None, None
     try:
         async with asyncio.timeout(opening_limit):
             response = await (router or litellm).acompletion(**defaults | arguments)
+        tap = _Tap(response)
         while True:
             async with asyncio.timeout(timeout):
                 chunk = await anext(response, None)
             if chunk is None:
-                return
-            yield [chunk.model_dump(exclude_none=True, warnings=False)]
+                break
+            if not tap.is_plain_json:
+                yield [chunk.model_dump(exclude={"usage"}, exclude_none=True, warnings=False)]
+                tap.reported_usage = getattr(chunk, "usage", None) or tap.reported_usage
     except TimeoutError:
         raise silent_server(timeout) from None
     except Exception as error:
-        raise translate(error, timeout) from None
+        if not (tap and tap.saw_done and _EARLY_END in str(error)):
+            raise translate(error, timeout) from None
     finally:
         if response is not None:
             with contextlib.suppress(Exception):
                 await response.aclose()
+    yield tap.closing_chunks()
+
+
+class _Tap:
+    """Reads along on an OpenAI-style response, for what LiteLLM drops or makes up.
+
+    It drops refusals, a lone `[DONE]` and a reply that is plain JSON, and guesses missing usage.
+    """
+
+    def __init__(self, response: Any) -> None:
+        self.reported_usage: Any = None
+        self._decoder: Decoder | None = None
+        self._missed: list[Any] = []
+        self._saw_usage = False
+        http: Any = getattr(getattr(response, "completion_stream", None), "response", None)
+        if hasattr(http, "aiter_bytes") and http.url.path.endswith("/chat/completions"):
+            self._read, http.aiter_bytes = http.aiter_bytes, self._read_along
+
+    async def _read_along(self) -> AsyncGenerator[bytes, None]:
+        decoder = self._decoder = Decoder()
+        async for data in self._read():
+            for chunk in filter(None, decoder.feed(data)):
+                self._saw_usage |= bool(chunk.get("usage"))
+                for choice in chunk.get("choices") or ():
+                    if refusal := (choice.get("delta") or {}).get("refusal"):
+                        self._missed.append({"choices": [{"delta": {"refusal": refusal}}]})
+            yield data
+
+    @property
+    def saw_done(self) -> bool:
+        return self._decoder is not None and self._decoder.done
+
+    @property
+    def is_plain_json(self) -> bool:
+        return self._decoder is not None and not self._decoder.is_stream
+
+    def closing_chunks(self) -> list[Any]:
+        if self._decoder is not None and self.is_plain_json:
+            return self._decoder.end()
+        chunks = self._missed + ([None] if self.saw_done else [])
+        if self.reported_usage and (self._saw_usage or self._decoder is None):
+            chunks.append({"usage": self.reported_usage.model_dump(warnings=False)})
+        return chunks
 
 
 def translate(error: Exception, timeout: float | None) -> ProviderError:
-    error = getattr(error, "original_exception", None) or error
-    kind = type(error).__name__
-    message = str(getattr(error, "message", None) or error).partition("Traceback (most")[0]
-    if kind == "Timeout" and timeout:
+    if _EARLY_END in str(error):
+        return incomplete_reply()
+    causes: list[Any] = [error]
+    while len(causes) < 8 and (cause := causes[-1].__cause__ or causes[-1].__context__):
+        causes.append(cause)
+    inner = getattr(error, "original_exception", None) or error
+    if type(inner).__name__ == "Timeout" and timeout:
         return silent_server(timeout)
-    headers = getattr(error, "litellm_response_headers", None) or getattr(
-        getattr(error, "response", None), "headers", None
+    headers = getattr(inner, "litellm_response_headers", None) or getattr(
+        getattr(inner, "response", None), "headers", None
     )
-    body = {
-        "message": message,
-        "code": getattr(error, "code", None),
-        "param": getattr(error, "param", None),
-    }
-    translated = provider_error(getattr(error, "status_code", None), body, headers)
-    if kind == "AuthenticationError" and not isinstance(translated, AuthenticationError):
-        return AuthenticationError(str(translated))
-    return translated
+    for cause in causes:  # The server's own words, where they were kept.
+        if isinstance(cause, ProviderError):
+            return cause
+        if isinstance(body := getattr(cause, "body", None), dict) and body.get("message"):
+            return provider_error(getattr(cause, "status_code", None), body, headers)
+    message = str(getattr(inner, "message", None) or inner).partition("Traceback (most")[0]
+    return provider_error(getattr(inner, "status_code", None), message, headers)

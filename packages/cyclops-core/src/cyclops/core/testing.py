@@ -1,0 +1,85 @@
+"""A scripted model for unit tests of your own agents. It needs no network."""
+
+import itertools
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from cyclops.core import _stream_events as events
+from cyclops.core._llm.model import Model
+from cyclops.core._llm.request import Context, StreamOptions
+from cyclops.core._messages import AssistantMessage, ThinkingContent, ToolCallContent
+from cyclops.toolkit import CyclopsError, TextContent
+from cyclops.toolkit._threads import settled
+
+__all__ = ["ScriptedModel", "tool_call"]
+
+_call_numbers = itertools.count(1)
+
+
+def tool_call(name: str, /, **arguments: Any) -> ToolCallContent:
+    """A scripted call of a tool: `tool_call("add", a=1, b=2)`."""
+    return ToolCallContent(id=f"call_{next(_call_numbers)}", name=name, arguments=arguments)
+
+
+@dataclass
+class _Request(Context):
+    model: Model
+    options: StreamOptions
+
+
+class ScriptedModel:
+    """Pass it as `stream_fn`. It gives one reply per request, and keeps each in `requests`.
+
+    A reply is text, a `tool_call`, a list of those, an `AssistantMessage`, an exception to raise,
+    or a function of the request that returns any of these.
+    """
+
+    def __init__(self, *replies: Any) -> None:
+        self.replies: deque[Any] = deque(replies)
+        """The replies not yet given."""
+        self.requests: list[_Request] = []
+        """Each has `system_prompt`, `messages`, `tools`, `model` and `options`."""
+
+    async def __call__(
+        self, model: Model, context: Context, options: StreamOptions
+    ) -> events.AssistantMessageEventStream:
+        request = _Request(context.system_prompt, context.messages, context.tools, model, options)
+        self.requests.append(request)
+        if not self.replies:
+            raise CyclopsError(f"The script has no reply for request {len(self.requests)}.")
+        reply = self.replies.popleft()
+        reply = await settled(reply(request)) if callable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        if not isinstance(reply, AssistantMessage):
+            items = reply if isinstance(reply, list) else [reply]
+            blocks = [TextContent(text=item) if isinstance(item, str) else item for item in items]
+            has_calls = any(isinstance(block, ToolCallContent) for block in blocks)
+            reply = AssistantMessage(
+                content=blocks,
+                provider=model.provider,
+                model=model.id,
+                stop_reason="toolUse" if has_calls else "stop",
+            )
+        return _streamed(reply)
+
+
+def _streamed(reply: AssistantMessage) -> events.AssistantMessageEventStream:
+    stream = events.AssistantMessageEventStream()
+    stream.push(events.StartEvent(reply.model_copy(update={"content": []})))
+    for index, block in enumerate(reply.content):
+        partial = reply.model_copy(update={"content": reply.content[: index + 1]})
+        if isinstance(block, TextContent):
+            stream.push(events.TextStartEvent(index, partial))
+            stream.push(events.TextDeltaEvent(index, block.text, partial))
+            stream.push(events.TextEndEvent(index, block.text, partial))
+        elif isinstance(block, ThinkingContent):
+            stream.push(events.ThinkingStartEvent(index, partial))
+            stream.push(events.ThinkingDeltaEvent(index, block.thinking, partial))
+            stream.push(events.ThinkingEndEvent(index, block.thinking, partial))
+        else:
+            stream.push(events.ToolCallStartEvent(index, partial))
+            stream.push(events.ToolCallEndEvent(index, block, partial))
+    stream.push(events.DoneEvent(reply.stop_reason, reply))
+    return stream
