@@ -1,0 +1,23 @@
+import functools
+
+import pytest
+
+from cyclops.toolkit import tool
+
+
+@pytest.fixture(params=["direct", "litellm"])
+def config(request, server):
+    """Settings for the scripted server. A test that takes this runs over both transports."""
+    return functools.partial(server.config, transport=request.param)
+
+
+@pytest.fixture
+def add():
+    @tool
+    async def add(a: int, b: int) -> int:
+        """Add two integers."""
+        add.seen.append((a, b))
+        return a + b
+
+    add.seen = []
+    return add

@@ -1,0 +1,107 @@
+"""The loop's four invariants, over random scripts, failures and abort points."""
+
+import asyncio
+import contextlib
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cyclops.core import Agent, BeforeToolCallResult
+from cyclops.toolkit import tool
+from support.model_server import Reply, calls, chunk, error, problem_in, say
+
+ARGUMENTS = st.sampled_from(
+    ['{"n": 1}', '{"n": 2}', '{"n": 3}', '{"n": 4}', '{"n": "x"}', '{"n": 1', ""]
+)
+CALLS = st.lists(
+    st.tuples(st.sampled_from(["work", "work", "nope"]), ARGUMENTS), min_size=1, max_size=3
+)
+REPLIES = st.one_of(
+    CALLS.map(lambda wanted: calls(*wanted)),
+    CALLS.map(lambda wanted: calls(*wanted, text="hm")),
+    st.sampled_from(
+        [
+            say("a", "b"),
+            say(),
+            error(400, "no"),
+            Reply([chunk(content="half")]),
+            Reply(calls(("work", '{"n": 9}')).parts[:1]),
+            calls(("work", '{"n": 9}'), finish="length"),
+        ]
+    ),
+)
+ACTIONS = st.dictionaries(
+    st.integers(0, 45),
+    st.sampled_from(["abort", "cancel", "raise", "steer", "follow_up"]),
+    max_size=5,
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(REPLIES, max_size=5),
+    ACTIONS,
+    st.sampled_from(["parallel", "sequential"]),
+    st.integers(1, 4),
+)
+def test_the_invariants_hold(server, replies, actions, execution, limit):
+    server.replies.clear()
+    server.requests.clear()
+    server.script(*replies)
+    server.default = "done"
+    ran, heard, queued = [], [], []
+
+    @tool
+    async def work(n: int):
+        ran.append(n)
+        await asyncio.sleep(0)
+        return 1 / (n - 2)
+
+    async def gate(context, _):
+        await asyncio.sleep(0)
+        return BeforeToolCallResult(
+            block=1 / (context.args["n"] - 4) == -1
+        )  # Blocks 3, breaks on 4.
+
+    agent = Agent(
+        server.config(tool_execution=execution, max_iterations=limit, before_tool_call=gate), [work]
+    )
+
+    async def meddle(event, _):
+        action = actions.get(len(heard))
+        if action in ("steer", "follow_up"):
+            queued.append(f"queued {len(heard)}")
+            getattr(agent, action)(queued[-1])
+        elif action == "abort":
+            agent.abort()
+        elif action == "cancel":
+            asyncio.current_task().cancel()
+        elif action == "raise":
+            raise OSError("listener")
+        await asyncio.sleep(0)
+
+    async def scenario():
+        stop_meddling = agent.subscribe(meddle)
+        agent.subscribe(lambda event, _: heard.append(event.type))
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.create_task(agent.prompt("go"))
+        assert heard[-1] == "agent_end" and heard.count("agent_start") == 1
+        for kind in ("agent", "turn", "message", "tool_execution"):
+            assert heard.count(f"{kind}_start") == heard.count(f"{kind}_end")
+        assert (
+            problem_in([m for m in agent.messages if m.get("content") or m.get("tool_calls")])
+            is None
+        )
+        stop_meddling()
+        server.replies.clear()
+        await agent.prompt("more")
+
+    asyncio.run(scenario())
+    assert [problem_in(request["messages"]) for request in server.requests] == [None] * len(
+        server.requests
+    )
+    assert set(ran) <= {1, 2}
+    while agent.has_queued_messages():
+        agent.run("drain")
+    contents = [message["content"] for message in agent.messages]
+    assert [contents.count(text) for text in queued] == [1] * len(queued)

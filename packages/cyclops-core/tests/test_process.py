@@ -1,0 +1,68 @@
+"""What a whole program sees: imports, descriptors, stderr and Ctrl-C."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.model_server import STALL, Reply, calls, chunk
+
+
+def start(server, code, transport="auto"):
+    prelude = (
+        "import asyncio, gc, sys, threading, psutil\n"
+        "from cyclops import Agent, AgentConfig\n"
+        f"config = AgentConfig(model='gpt-4o', api_base={server.url!r}, api_key='x', "
+        f"transport={transport!r})\n"
+        "def ping(): return 1\n"
+    )
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_the_direct_transport_imports_nothing_heavy_and_exits_silently(server):
+    server.default = "ok"
+    code = (
+        "assert Agent(config).run_with_response('go').cost > 0\n"
+        "for _ in range(3): asyncio.run(Agent(config).arun('go'))\n"
+        "left_open = Agent(config).stream('go'); next(left_open)\n"
+        "print({'litellm', 'openai', 'mcp'} & set(sys.modules))"
+    )
+    assert start(server, code).communicate() == ("set()\n", "")
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("transport, runs", [("direct", 2000), ("litellm", 200)])
+def test_many_sync_runs_leave_descriptors_threads_and_memory_flat(server, transport, runs):
+    server.default = lambda request: "ok" if len(request["messages"]) > 1 else calls(("ping", {}))
+    code = (
+        "def level(runs):\n"
+        "    for _ in range(runs): Agent(config, [ping]).run('go')\n"
+        "    gc.collect(); me = psutil.Process()\n"
+        "    return me.num_fds(), threading.active_count(), me.memory_info().rss >> 20\n"
+        f"before, after = level(100), level({runs})\n"
+        "print(*(b - a for a, b in zip(before, after)))"
+    )
+    out, err = start(server, code, transport).communicate()
+    assert err == ""
+    descriptors, threads, mebibytes = map(int, out.split())
+    assert descriptors <= 1 and threads <= 1 and mebibytes <= 4
+
+
+def test_ctrl_c_aborts_cleanly_and_the_agent_goes_on(server):
+    server.script(Reply([chunk(content="a"), STALL]), "ok")
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "agent = Agent(config)\n"
+        "try: agent.run('go')\n"
+        "except KeyboardInterrupt: print(agent.state.messages[-1].stop_reason, agent.run('more'))"
+    )
+    program = start(server, code)
+    assert server.stalled.wait(60)
+    program.send_signal(signal.SIGINT)
+    assert program.communicate() == ("aborted ok\n", "")
