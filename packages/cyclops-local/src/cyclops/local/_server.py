@@ -1,0 +1,97 @@
+"""llama.cpp's server in a child process, where its logs and crashes cannot reach the program."""
+
+import atexit
+import contextlib
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from cyclops.core._errors import ConfigurationError, ProviderError
+from cyclops.core._llm.route import Endpoint
+
+_DEFAULT_CONTEXT = 8192
+_MAX_LOG_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    context: int
+    threads: int | None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(
+            _number("CYCLOPS_LOCAL_CONTEXT", 256, 2**21) or _DEFAULT_CONTEXT,
+            _number("CYCLOPS_LOCAL_THREADS", 1, 512),
+        )
+
+
+class Server:
+    """Blocks until the model is loaded. The child ends when its stdin does, so with the program."""
+
+    def __init__(self, weights: Path, settings: ServerSettings) -> None:
+        key = secrets.token_urlsafe(32)
+        order = {"weights": str(weights), "key": key, **asdict(settings)}
+        with tempfile.TemporaryFile() as log:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("_child.py"))],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                # Ctrl-C aborts a run. The model stays loaded for the next one.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+            atexit.register(self.stop)
+            assert process.stdin and process.stdout
+            # The key goes by pipe, since other users can read a command line.
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps(order).encode() + b"\n")
+            with process.stdout:
+                report = process.stdout.readline()
+            if not report:
+                self.stop()
+                raise ProviderError(
+                    f"Cannot load {weights}: {_cause(log)}. Check that it is a whole GGUF file of "
+                    "a chat model, and that it fits in memory."
+                )
+        facts = json.loads(report)
+        self.endpoint = Endpoint(facts["url"], key, facts["supports_tools"], facts["context"])
+
+    def is_running(self) -> bool:
+        if self._process.poll() is None:
+            return True
+        self.stop()
+        return False
+
+    def stop(self) -> None:
+        self._process.kill()  # It holds nothing to save.
+        self._process.wait()
+        if self._process.stdin:
+            self._process.stdin.close()
+
+
+def _cause(log: IO[bytes]) -> str:
+    log.seek(0)
+    lines = log.read(_MAX_LOG_BYTES).decode(errors="replace").strip().splitlines()
+    errors = [found[1] for line in lines if (found := re.match(r"(?:[\d.]+ )?E (.+)", line))]
+    cause = errors[0] if errors else lines[-1] if lines else "the server was killed"
+    return " ".join(cause.split()).rstrip(".")
+
+
+def _number(variable: str, least: int, most: int) -> int | None:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return None
+    with contextlib.suppress(ValueError):
+        if least <= int(text) <= most:
+            return int(text)
+    raise ConfigurationError(f"{variable} must be a number from {least} to {most}, not {text!r}.")

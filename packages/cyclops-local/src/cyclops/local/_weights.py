@@ -1,0 +1,45 @@
+"""From a model's name to a GGUF file on this machine."""
+
+import re
+from pathlib import Path
+
+from cyclops.core._errors import ConfigurationError
+
+_FORMS = "local/<owner>/<repo>, local/<owner>/<repo>/<file>.gguf or local/<path>.gguf"
+
+
+def find_weights(model_id: str) -> Path:
+    """A file that exists wins over a repository of the same name."""
+    parts = model_id.split("/")
+    names_repo = len(parts) >= 2 and all(re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2])
+    if model_id.lower().endswith(".gguf"):
+        path = Path(model_id).expanduser().absolute()
+        if path.is_file():
+            return _checked(path)
+        if len(parts) > 2 and names_repo and not Path(parts[0], parts[1]).is_dir():
+            from cyclops.local._hub import fetch
+
+            return fetch("/".join(parts[:2]), "/".join(parts[2:]))
+        raise ConfigurationError(
+            f"There is no file {path}. A relative path starts at the working directory; "
+            "an absolute one is written local//models/name.gguf."
+        )
+    if len(parts) == 2 and names_repo:
+        from cyclops.local._hub import fetch
+
+        return fetch(model_id, None)
+    raise ConfigurationError(f"'local/{model_id}' names no model. Write {_FORMS}.")
+
+
+def _checked(path: Path) -> Path:
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from None
+    if magic != b"GGUF":
+        raise ConfigurationError(
+            f"{path} is not a GGUF file. It may be a web page or a Git LFS pointer: "
+            "download it again."
+        )
+    return path
