@@ -1,0 +1,3 @@
+from cyclops.cli._app import main
+
+main()

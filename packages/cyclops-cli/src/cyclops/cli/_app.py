@@ -1,0 +1,55 @@
+"""The list of commands, and the one place where a failure becomes a line and an exit code."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from cyclops.cli import _terminal
+from cyclops.cli._commands import run, tools
+from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(run.run)
+app.command()(tools.tools)
+
+
+@app.callback(invoke_without_command=True)
+def _cyclops(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run LLM agents that call tools."""
+    if version:
+        from importlib.metadata import version as version_of
+
+        _terminal.write(f"cyclops {version_of('cyclops-cli')}\n")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        _terminal.write(f"{context.get_help()}\n")
+
+
+def main() -> None:
+    _terminal.set_up()
+    try:
+        # Given its arguments, typer does not expand a prompt's * and ? on Windows.
+        code = app(sys.argv[1:], prog_name="cyclops", standalone_mode=False)
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except _terminal.OutputClosed:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
+        code = BROKEN_PIPE
+    except Exception as error:
+        if os.environ.get("CYCLOPS_DEBUG"):
+            raise
+        message, code = explain(error)
+        _terminal.note(f"error: {message}")
+    if code == INTERRUPTED:
+        _terminal.note("Interrupted.")
+    sys.exit(code)

@@ -1,0 +1,39 @@
+"""Exit codes, and errors in the command's own terms."""
+
+import typer
+
+FAILED, BAD_USAGE, NEEDS_APPROVAL, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
+
+# The library's remedies name its settings. Here the user has options and variables instead.
+_REMEDIES = {
+    ", or pass api_key": "",
+    ", or set compaction=True": "",
+    "api_base": "--api-base",
+}
+
+
+class UsageError(Exception):
+    """The arguments or the input cannot work. The message says how to change them."""
+
+
+def explain(error: Exception) -> tuple[str, int]:
+    if isinstance(error, UsageError):
+        return str(error), BAD_USAGE
+    if isinstance(error, typer.TyperException):
+        message = getattr(error, "format_message", error.__str__)().rstrip(".")
+        command = getattr(getattr(error, "ctx", None), "command_path", "cyclops")
+        return f"{message}. See '{command} --help'.", BAD_USAGE
+
+    from cyclops.core import ApprovalRequired, ConfigurationError
+    from cyclops.toolkit import CyclopsError, ToolDefinitionError
+
+    if isinstance(error, ApprovalRequired):
+        held = "; ".join(f"{call.name} ({call.reason.rstrip('.')})" for call in error.calls)
+        return f"Stopped before a call that needs approval: {held}.", NEEDS_APPROVAL
+    if not isinstance(error, CyclopsError):
+        return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
+    message = str(error)
+    for library, command in _REMEDIES.items():
+        message = message.replace(library, command)
+    is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)
+    return message, BAD_USAGE if is_usage else FAILED

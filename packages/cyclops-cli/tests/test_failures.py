@@ -1,0 +1,66 @@
+import socket
+
+import pytest
+
+from support.model_server import error
+
+
+def only_line(done, code):
+    assert (done.returncode, done.stdout) == (code, "")
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("error: ")
+    return line
+
+
+def test_a_missing_key_names_its_variable(cyclops, server):
+    # Should the check ever fail, the proxy keeps the request on this machine.
+    env = {"OPENAI_BASE_URL": None, "https_proxy": server.url, "no_proxy": None, "NO_PROXY": None}
+    done = cyclops("run", "Hi", "--model", "openai/gpt-4o-mini", env=env)
+    assert only_line(done, 1).endswith("Set OPENAI_API_KEY.")
+
+
+def test_a_dead_server_is_named(cyclops):
+    with socket.socket() as bound_but_not_listening:
+        bound_but_not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
+        done = cyclops("run", "Hi", "--api-base", f"http://{address}/v1")
+    assert address in only_line(done, 1)
+
+
+def test_a_refusal_is_one_plain_line_without_the_key(cyclops, server):
+    server.script(error(401, "Bad key\nsk-very-secret-key \x1b[2J"))
+    line = only_line(cyclops("run", "Hi", env={"OPENAI_API_KEY": "sk-very-secret-key"}), 1)
+    assert "Bad key" in line
+    assert "sk-very-secret-key" not in line
+    assert "\x1b" not in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "Hi", "--modle", "x"], "No such option: --modle"),
+        (["run", "Hi", "--model"], "'--model' requires an argument"),
+        (["walk"], "No such command 'walk'"),
+        (["run", " "], "There is no prompt"),
+        (["run", "Hi", "--tools", "calculater"], "No tool or pack is named 'calculater'"),
+        (["run", "Hi", "--api-base", "localhost"], "--api-base must be a URL"),
+        (["run", "Hi", "--model", "local/a/b", "--api-base", "x"], "--model openai/NAME"),
+        (["run", "Hi", "--model", ""], "model"),
+    ],
+)
+def test_a_bad_argument_is_explained(cyclops, server, arguments, cause):
+    assert cause in only_line(cyclops(*arguments), 2)
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    ("piped", "cause"),
+    [
+        (b"caf\xe9", "not UTF-8 text (byte 3)"),
+        ("Hi".encode("utf-16-le"), "not UTF-8 text (byte 1)"),
+        (b"x" * (16 * 2**20 + 1), "over 16 MiB"),
+    ],
+    ids=["latin-1", "utf-16", "too long"],
+)
+def test_unusable_piped_input_is_refused(cyclops, piped, cause):
+    assert cause in only_line(cyclops("run", "Hi", stdin=piped), 2)

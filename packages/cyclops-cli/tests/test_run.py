@@ -1,0 +1,102 @@
+import json
+import re
+import signal
+
+import pytest
+
+from support.model_server import STALL, Reply, calls, chunk, say
+
+HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\rd\x08e"
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def offered(server):
+    return [tool["function"]["name"] for tool in server.requests[-1].get("tools", [])]
+
+
+def test_the_answer_goes_to_stdout_and_the_rest_to_stderr(cyclops, server):
+    server.script(calls(("calculator", {"expression": "6 * 7"})), say("It is ", "42."))
+    done = cyclops("run", "What is 6 * 7?", "--model", "openai/gpt-4o-mini")
+    assert (done.returncode, done.stdout) == (0, "It is 42.\n")
+    assert done.stderr.splitlines() == [
+        '> calculator {"expression": "6 * 7"}',
+        '< calculator {"result": 42}',
+        "20 tokens (14 in, 6 out), $0.000006",
+    ]
+    assert offered(server) == ["calculator", "current_time", "stats"]
+
+
+def test_options_reach_the_request(cyclops, server):
+    server.script("Yes.")
+    options = ("--api-base", server.url, "--system", "Be brief.", "--tools", "stats, stats,")
+    done = cyclops("run", "two", "words", *options, env={"OPENAI_BASE_URL": None})
+    assert "cost unknown" in done.stderr
+    assert server.requests[0]["model"] == "m"
+    assert [each["content"] for each in server.requests[0]["messages"]] == [
+        "Be brief.",
+        "two words",
+    ]
+    assert offered(server) == ["stats"]
+
+
+def test_a_pack_gives_its_tools_once_and_an_empty_list_none(cyclops, server):
+    server.script("One.", "Two.")
+    cyclops("run", "Hi", "--tools", "stats,data")
+    assert {"calculator", "current_time"} < set(offered(server))
+    assert offered(server).count("stats") == 1
+    assert cyclops("run", "Hi", "--tools", "").stdout == "Two.\n"
+    assert offered(server) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "piped", "prompt"),
+    [
+        (["Sum up."], b"caf\xc3\xa9\nbar\n", "Sum up.\n\ncafé\nbar"),
+        (["Sum up."], b"\xef\xbb\xbfcaf\xc3\xa9\r\nbar\r\n", "Sum up.\n\ncafé\nbar"),
+        ([], b"Only this.\n", "Only this."),
+    ],
+)
+def test_piped_input_joins_the_prompt(cyclops, server, words, piped, prompt):
+    server.script("Done.")
+    assert cyclops("run", *words, stdin=piped).stdout == "Done.\n"
+    assert server.requests[0]["messages"][-1]["content"] == prompt
+
+
+def test_json_is_one_response_and_loses_nothing(cyclops, server):
+    server.script(calls(("calculator", {"expression": "6 * 7"}), text="Wait."), HOSTILE)
+    done = cyclops("run", "What is 6 * 7?", "--json")
+    response = json.loads(done.stdout)
+    assert not CONTROL.search(done.stdout)
+    assert (response["content"], response["tokens_used"]) == (HOSTILE, 20)
+    assert response["tool_calls"][0]["result"] == {"result": 42}
+
+
+def test_control_characters_never_reach_the_terminal(cyclops, server):
+    server.script(calls((HOSTILE, {}), ("current_time", {"timezone": HOSTILE})), say(*HOSTILE))
+    done = cyclops("run", "Hi")
+    assert done.stdout == "a\\x1b]0;title\\x07b\\x9b2Jcd\\x08e\n"
+    assert "< current_time failed:" in done.stderr
+    assert not CONTROL.search(done.stderr)
+
+
+def test_an_answer_that_was_cut_off_is_flagged(cyclops, server):
+    server.script(say("Once upon", finish="length"))
+    assert "warning: The answer was cut off" in cyclops("run", "Hi").stderr
+
+
+def test_text_streams_and_ctrl_c_stops_a_stalled_model(cyclops, server):
+    server.script(Reply([chunk(content="So far"), STALL]))
+    process = cyclops.start("run", "Hi")
+    process.stdin.close()
+    assert process.stdout.read(6) == b"So far"
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130
+    assert (process.stdout.read(), process.stderr.read()) == (b"\n", b"Interrupted.\n")
+
+
+def test_a_reader_that_leaves_ends_the_run_quietly(cyclops, server):
+    server.script(Reply([chunk(content="So far"), STALL]))
+    process = cyclops.start("run", "Hi")
+    process.stdout.close()
+    process.stdin.close()
+    assert (process.wait(30), process.stderr.read()) == (141, b"")
