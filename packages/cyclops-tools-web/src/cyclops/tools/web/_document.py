@@ -1,0 +1,90 @@
+"""A download as text, handed to the model a part at a time."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from cyclops.toolkit import CancellationToken, ToolDefinitionError, ToolError
+from cyclops.toolkit._content import MAX_RESULT_CHARS, clean_text
+from cyclops.toolkit._pack import require_positive
+from cyclops.tools.web._download import Download
+from cyclops.tools.web._html import Mode, main_content
+from cyclops.tools.web._pdf import pdf_text
+from cyclops.tools.web._secrets import Secrets
+
+PAGE_CHARS = 50_000
+
+
+@dataclass(frozen=True)
+class Document:
+    url: str
+    status: int
+    content_type: str
+    text: str
+    cut_at: int | None
+
+    def part(self, offset: int, max_chars: int | None) -> dict[str, Any]:
+        """The tool's result for the text from `offset` on."""
+        total = len(self.text)
+        if offset and offset >= total:
+            raise ToolError(f"offset {offset} is past the end: there are {total} characters.")
+        size = max_chars or total
+        while True:
+            result = self._result(offset, min(offset + size, total))
+            # Escapes count towards the cap on results, which would hide text before next_offset.
+            if max_chars is None or size < 1000:
+                return result
+            if len(json.dumps(result, ensure_ascii=False)) <= MAX_RESULT_CHARS:
+                return result
+            size = min(size, MAX_RESULT_CHARS) * 3 // 4
+
+    def _result(self, start: int, end: int) -> dict[str, Any]:
+        result: dict[str, Any] = {
+            "url": self.url,
+            "status": self.status,
+            "content_type": self.content_type,
+            "body": self.text[start:end],
+            "truncated": end < len(self.text) or self.cut_at is not None,
+        }
+        if end < len(self.text):
+            result |= {"next_offset": end, "total_chars": len(self.text)}
+        elif self.cut_at is not None:
+            result["note"] = f"The rest is past the limit of {self.cut_at:,} bytes and is not read."
+        return result
+
+
+def to_document(
+    download: Download, extract: Mode | None, secrets: Secrets, cancellation: CancellationToken
+) -> Document:
+    """Decode and convert. This blocks."""
+    if download.kind == "pdf":
+        text, cut = pdf_text(download.data, download.limit, cancellation)
+    else:
+        text, cut = _decoded(download), download.cut
+    if extract and download.kind == "html":
+        text = main_content(text, extract, download.url)
+    return Document(
+        secrets.hide(download.url),
+        download.status,
+        secrets.hide(download.content_type),
+        secrets.hide(clean_text(text), cut=cut),
+        download.limit if cut else None,
+    )
+
+
+def require_counts(**limits: int | None) -> None:
+    """Refuse limits that are set to anything but a whole number above zero."""
+    for name, value in limits.items():
+        if value is not None:
+            require_positive(**{name: value})
+            if not isinstance(value, int):
+                raise ToolDefinitionError(f"{name} must be a whole number, not {value!r}.")
+
+
+def _decoded(download: Download) -> str:
+    from w3lib.encoding import html_to_unicode
+
+    declared = download.content_type
+    if "json" in declared and "charset" not in declared.lower():
+        declared += "; charset=utf-8"  # A <meta> tag inside a JSON string declares nothing.
+    return html_to_unicode(declared, download.data)[1]

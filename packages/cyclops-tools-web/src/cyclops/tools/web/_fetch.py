@@ -1,0 +1,102 @@
+"""The `web_fetch` tool."""
+
+import ssl
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import Field
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError
+from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.web._connections import USER_AGENT, Connections
+from cyclops.tools.web._document import PAGE_CHARS, Document, require_counts, to_document
+from cyclops.tools.web._download import download
+from cyclops.tools.web._exchange import GuardedClient
+from cyclops.tools.web._guard import MAX_URL_CHARS, Guard, PrivateHosts
+from cyclops.tools.web._headers import configured_value
+from cyclops.tools.web._secrets import Secrets
+
+_KEPT_PAGES = 8
+_KEPT_S = 600
+
+
+class WebFetchParameters(PackParameters):
+    """The arguments of `web_fetch`."""
+
+    url: str = Field(min_length=1, max_length=MAX_URL_CHARS, description="An http or https URL.")
+    offset: int = Field(0, ge=0, description="To read on, the next_offset of the last result.")
+
+
+def web_fetch_tool(
+    *,
+    allowed_hosts: Iterable[str] | None = None,
+    allow_private_hosts: PrivateHosts = False,
+    extract: Literal["markdown", "text"] | None = None,
+    max_response_bytes: int | None = None,
+    max_chars: int | None = PAGE_CHARS,
+    timeout_ms: float = 15_000,
+    user_agent: str = USER_AGENT,
+    proxy: str | None = None,
+    ssl_context: ssl.SSLContext | None = None,
+) -> BaseTool:
+    """A tool that GETs a public URL as text. `extract` keeps only a page's main content.
+
+    Unless `max_response_bytes` is set, it reads 1 MiB of text or 20 MiB of a PDF.
+    """
+    require_counts(max_response_bytes=max_response_bytes, max_chars=max_chars)
+    if extract not in (None, "markdown", "text"):
+        raise ToolDefinitionError(f"extract must be 'markdown', 'text' or None, not {extract!r}.")
+    guard = Guard(allowed_hosts, allow_private_hosts)
+    client = GuardedClient(
+        guard, Connections(guard, proxy, ssl_context), configured_value("user_agent", user_agent)
+    )
+    long_pages = _LongPages()
+
+    async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
+        if arguments.offset and (kept := long_pages.get(arguments.url)):
+            return kept.part(arguments.offset, max_chars)
+        async with client.open(arguments.url) as response:
+            fetched = await download(response, max_response_bytes)
+        document = await run_in_thread(
+            lambda: to_document(fetched, extract, Secrets({}), context.cancellation)
+        )
+        result = document.part(arguments.offset, max_chars)
+        long_pages.set(arguments.url, document if "next_offset" in result else None)
+        return result
+
+    description = "Fetch a web page, text file or PDF, and return it as text."
+    if guard.hosts:
+        description += f" Only these hosts can be reached: {', '.join(guard.hosts)}."
+    return PackTool(
+        "web_fetch",
+        description,
+        WebFetchParameters,
+        run,
+        timeout_ms=timeout_ms,
+        taints=True,
+        sensitive=guard.hosts is None,
+        idempotent=True,
+    )
+
+
+class _LongPages:
+    """The pages being read in parts, so that offsets hold still and each is converted once."""
+
+    def __init__(self) -> None:
+        self._pages: dict[str, tuple[Document, float]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, url: str) -> Document | None:
+        document, expires = self._pages.get(url, (None, 0.0))
+        return document if time.monotonic() < expires else None
+
+    def set(self, url: str, document: Document | None) -> None:
+        with self._lock:
+            self._pages.pop(url, None)
+            if document:
+                self._pages[url] = document, time.monotonic() + _KEPT_S
+            if len(self._pages) > _KEPT_PAGES:
+                del self._pages[next(iter(self._pages))]

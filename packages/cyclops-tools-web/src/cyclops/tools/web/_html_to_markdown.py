@@ -1,0 +1,57 @@
+"""The `html_to_markdown` tool."""
+
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolError
+from cyclops.toolkit._content import clean_text
+from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.web._guard import MAX_URL_CHARS
+from cyclops.tools.web._html import Mode, convert
+
+
+class HtmlToMarkdownParameters(PackParameters):
+    """The arguments of `html_to_markdown`."""
+
+    html: str = Field(description="A page or a fragment.")
+    mode: Mode = "markdown"
+    base_url: str | None = Field(
+        None, max_length=MAX_URL_CHARS, description="The URL that relative links start from."
+    )
+
+    @field_validator("base_url")
+    @classmethod
+    def _whole_url(cls, url: str | None) -> str | None:
+        url = (url or "").strip()
+        if url and not urlsplit(url).scheme:
+            raise ValueError("give a whole URL, such as https://example.com/page")
+        return url or None
+
+
+def html_to_markdown_tool(
+    *, max_input_bytes: int = 5 * 1024 * 1024, timeout_ms: float = 10_000
+) -> BaseTool:
+    """A tool that converts HTML faithfully, with its tables, lists, code and links."""
+    require_positive(max_input_bytes=max_input_bytes)
+
+    def converted(arguments: HtmlToMarkdownParameters) -> dict[str, str]:
+        html = arguments.html
+        if len(html) > max_input_bytes or len(html.encode(errors="replace")) > max_input_bytes:
+            raise ToolError(
+                f"The HTML is over the limit of {max_input_bytes:,} bytes. Convert it in parts."
+            )
+        return {"content": convert(clean_text(html), arguments.mode, arguments.base_url)}
+
+    async def run(arguments: HtmlToMarkdownParameters, context: ToolContext) -> dict[str, str]:
+        return await run_in_thread(lambda: converted(arguments))
+
+    return PackTool(
+        "html_to_markdown",
+        "Convert HTML to Markdown or plain text.",
+        HtmlToMarkdownParameters,
+        run,
+        timeout_ms=timeout_ms,
+        idempotent=True,
+    )

@@ -1,0 +1,140 @@
+import io
+import json
+import sys
+
+import pypdf
+import pytest
+from pypdf.generic import ContentStream, DictionaryObject, NameObject
+
+from cyclops.toolkit import ToolError
+from cyclops.tools.web import web_fetch_tool
+
+PARAGRAPHS = "".join(
+    f"<p>On day {day} the keeper climbed the tower, trimmed the wick and wrote the weather down "
+    "in the log, as every keeper before her had done.</p>"
+    for day in range(6)
+)
+ARTICLE = f"""<html><body><nav><a href="/">Home</a><a href="/shop">Shop</a></nav>
+<article><h1>The lighthouse</h1>{PARAGRAPHS}<p>Read <a href="log.html">the log</a> too.</p>
+</article><footer>Cookie settings</footer></body></html>"""
+
+
+def pdf(text, password=None):
+    writer = pypdf.PdfWriter()
+    page = writer.add_blank_page(200, 200)
+    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
+    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
+    fonts = DictionaryObject({NameObject("/F"): font})
+    page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
+    content = ContentStream(None, None)
+    content.set_data(f"BT /F 12 Tf 10 100 Td ({text}) Tj ET".encode())
+    page.replace_contents(content)
+    if password:
+        writer.encrypt(password)
+    writer.write(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+async def test_any_status_is_returned_with_its_body(site, fetch):
+    url = site.page("/gone", "<b>Gone</b>", "text/html", 410)
+    assert await fetch(url, user_agent="Mine") == {
+        "url": url,
+        "status": 410,
+        "content_type": "text/html",
+        "body": "<b>Gone</b>",
+        "truncated": False,
+    }
+    assert site.requests[0].headers["user-agent"] == "Mine"
+
+
+async def test_markdown_keeps_the_article_and_drops_the_site(site, fetch):
+    body = (await fetch(site.page("/a/b", ARTICLE, "text/html"), extract="markdown"))["body"]
+    assert body.startswith("# The lighthouse") and f"[the log]({site.url}/a/log.html)" in body
+    assert "Shop" not in body and "Cookie" not in body
+
+
+async def test_text_has_no_marks(site, fetch):
+    body = (await fetch(site.page("/", ARTICLE, "text/html"), extract="text"))["body"]
+    assert "Read the log too." in body and "#" not in body and "Shop" not in body
+
+
+async def test_a_page_with_no_article_is_converted_whole(site, fetch):
+    url = site.page("/", '<img src="chart.png" alt="Chart">', "text/html")
+    assert (await fetch(url, extract="markdown"))["body"] == f"![Chart]({site.url}/chart.png)"
+
+
+async def test_only_html_is_extracted(site, fetch):
+    url = site.page("/", data := json.dumps({"page": ARTICLE}), "application/json")
+    assert (await fetch(url, extract="markdown"))["body"] == data
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "type"),
+    [
+        ("café “x”", "cp1252", "text/plain; charset=ISO-8859-1"),
+        ('<meta charset="shift_jis">灯台', "shift_jis", "text/html"),
+        ('<?xml version="1.0" encoding="koi8-r"?><a>маяк</a>', "koi8-r", "application/xml"),
+        ("café", "utf-8-sig", "text/plain"),
+        ("café", "utf-16", "text/plain"),
+        ("café", "utf-16-le", "text/plain; charset=UTF-16LE"),
+        ("café", "utf-8", "text/plain; charset=unheard-of"),
+        ("café", "utf-8", None),
+        ('"<meta charset=koi8-r>café"', "utf-8", "application/json"),
+    ],
+)
+async def test_pages_read_in_the_charset_they_declare(site, fetch, text, encoding, type):
+    assert (await fetch(site.page("/", text.encode(encoding), type)))["body"] == text
+
+
+@pytest.mark.parametrize("type", ["application/pdf", "application/octet-stream", "text/html"])
+async def test_a_pdf_becomes_text_whatever_its_label(site, fetch, type):
+    url = site.page("/", lambda _: [pdf("Tide tables")], type)
+    assert (await fetch(url))["body"] == "Tide tables"
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [
+        (pdf(""), "no text"),
+        (pdf("x", password="word"), "password"),
+        (b"%PDF-1.7 and no more", "cannot be read"),
+        (pdf("x" * 5000), "over the limit of 4,000 bytes"),
+    ],
+    ids=["scan", "locked", "damaged", "large"],
+)
+async def test_an_unreadable_pdf_says_why(site, fetch, data, why):
+    with pytest.raises(ToolError, match=why):
+        await fetch(site.page("/", lambda _: [data], "application/pdf"), max_response_bytes=4000)
+
+
+async def test_without_the_extra_a_pdf_says_what_to_install(site, fetch, monkeypatch):
+    url = site.page("/", pdf("x"), "application/pdf")
+    monkeypatch.setitem(sys.modules, "pypdf", None)
+    with pytest.raises(ToolError, match=r"cyclops-tools-web\[pdf\]"):
+        await fetch(url)
+
+
+@pytest.mark.parametrize("type", ["image/png", "application/octet-stream", "text/plain"])
+async def test_other_binary_data_is_refused_by_its_type(site, fetch, type):
+    with pytest.raises(ToolError, match=f"binary data, of type {type}"):
+        await fetch(site.page("/", bytes(range(256)), type))
+
+
+@pytest.mark.parametrize("line", ["Zeile {} für dich\n", '"\n"\n"\n{}'])
+async def test_offsets_walk_a_long_page_that_is_fetched_once(site, line):
+    text = "".join(map(line.format, range(20_000)))
+    tool, url = web_fetch_tool(allow_private_hosts=True, max_chars=90_000), site.page("/", text)
+    parts = [await tool.execute(url=url)]
+    while "next_offset" in parts[-1]:
+        parts.append(await tool.execute(url=url, offset=parts[-1]["next_offset"]))
+    assert "".join(part["body"] for part in parts) == text
+    assert [part["truncated"] for part in parts[-2:]] == [True, False]
+    assert max(len(json.dumps(part, ensure_ascii=False)) for part in parts) <= 100_000
+    assert len(site.requests) == 1
+    with pytest.raises(ToolError, match="past the end"):
+        await tool.execute(url=url, offset=len(text))
+
+
+def test_fetch_taints_and_is_sensitive_unless_its_hosts_are_listed():
+    assert web_fetch_tool().taints and web_fetch_tool().sensitive
+    assert not web_fetch_tool(allowed_hosts=["site.test"]).sensitive

@@ -1,0 +1,121 @@
+import json
+import logging
+from urllib.parse import quote
+
+import pytest
+
+from cyclops.toolkit import ToolDefinitionError, ToolError
+from cyclops.tools.web import http_request_tool
+
+KEY = "sk-4f9a/77+c1d2e3"
+
+
+def api(**options):
+    return http_request_tool(
+        **{
+            "allowed_hosts": ["127.0.0.1", "other.test"],
+            "allow_private_hosts": ["127.0.0.1/32"],
+            "default_headers": {"Authorization": f"Bearer {KEY}\n", "X-Team": "blue"},
+            **options,
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"allowed_hosts": []},
+        {"allowed_hosts": None},
+        {"allowed_methods": ["TRACE"]},
+        {"allowed_methods": "GET"},
+        {"default_headers": {"x-key": f"{KEY}\nmore"}},
+    ],
+)
+def test_a_bad_option_is_named_without_its_value(options):
+    with pytest.raises(ToolDefinitionError, match=next(iter(options))) as caught:
+        api(**options)
+    assert KEY not in str(caught.value)
+
+
+def test_it_taints_and_is_sensitive():
+    assert api().taints and api().sensitive and not api().idempotent
+
+
+async def test_a_post_carries_its_body_and_a_get_does_not(site):
+    url = site.page("/", "made", status=201)
+    result = await api().execute(url=url, method="post", body='{"name": "é"}')
+    await api().execute(url=url, body="dropped")
+    post, get = site.requests
+    assert (result["status"], result["body"]) == (201, "made")
+    assert (json.loads(post.body), get.body) == ({"name": "é"}, b"")
+    assert post.headers["content-type"] == "application/json"
+
+
+async def test_configured_headers_win_in_any_spelling(site):
+    headers = {"AUTHORIZATION": "mine", "x_team": "red", "Accept": "text/csv"}
+    await api().execute(url=site.page("/"), headers=headers)
+    sent = site.requests[0].headers
+    assert sent.get_all("authorization") == [f"Bearer {KEY}"]
+    assert (sent["x-team"], sent["x_team"], sent["accept"]) == ("blue", None, "text/csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        ({"method": "DELETE"}, "GET, POST"),
+        ({"headers": {"Host": "other.test"}}, "may not be set"),
+        ({"headers": {"X-HTTP-Method-Override": "DELETE"}}, "may not be set"),
+        ({"headers": {"x-note": "a\r\nb: c"}}, "one line"),
+        ({"method": "POST", "offset": 5}, "only with GET"),
+    ],
+)
+async def test_a_refused_request_is_not_sent(site, arguments, why):
+    with pytest.raises(ToolError, match=why):
+        await api().execute(url=site.page("/"), **arguments)
+    assert site.requests == []
+
+
+@pytest.mark.parametrize(
+    ("status", "method", "body"), [(307, "POST", b"x"), (302, "GET", b""), (303, "GET", b"")]
+)
+async def test_a_redirect_within_the_origin_keeps_the_headers(site, status, method, body):
+    await api().execute(url=site.redirect("/", site.page("/to"), status), method="POST", body="x")
+    last = site.requests[-1]
+    assert (last.method, last.body, last.headers["x-team"]) == (method, body, "blue")
+
+
+@pytest.mark.parametrize("host", ["other.test", "127.0.0.1"])
+async def test_headers_and_bodies_never_follow_to_another_origin(site, start_site, host):
+    other = start_site(host)
+    with pytest.raises(ToolError, match="not sent on"):
+        await api().execute(url=site.redirect("/", other.page("/"), 307), method="POST", body="x")
+    await api().execute(url=site.redirect("/", other.page("/"), 302), method="POST", body="x")
+    (only,) = other.requests
+    assert (only.body, only.headers["authorization"], only.headers["x-team"]) == (b"", None, None)
+
+
+async def test_an_echoed_key_reaches_no_schema_result_error_or_log(site, caplog):
+    caplog.set_level(logging.DEBUG)
+    tool = api()
+    echo = site.page("/", lambda request: [f"{request.headers} {quote(KEY, safe='')}".encode()])
+    result = await tool.execute(url=echo)
+    logged = caplog.text
+    with pytest.raises(ToolError) as caught:
+        away = site.redirect("/away", f"http://other.test/?key={KEY}", 307)
+        await tool.execute(url=away, method="POST")
+    assert "authorization: [redacted]" in result["body"] and "[redacted]" in str(caught.value)
+    assert "4f9a" not in f"{result} {caught.value} {tool.definition} {tool!r} {logged}"
+
+
+async def test_a_key_cut_by_the_size_cap_is_hidden_too(site):
+    result = await api(max_response_bytes=14).execute(url=site.page("/", f"key {KEY}"))
+    assert result["body"] == "key [redacted]"
+
+
+async def test_a_post_that_times_out_has_an_unknown_outcome(site):
+    def stall(_):
+        site.closing.wait()
+        return []
+
+    with pytest.raises(ToolError, match="outcome is unknown"):
+        await api(timeout_ms=200).execute(url=site.page("/", stall), method="POST")
