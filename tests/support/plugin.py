@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.model_server import ModelServer
+from support.postgres import Postgres
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 settings.register_profile(
@@ -20,6 +21,28 @@ settings.load_profile("seeded")
 def server():
     with ModelServer() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request, tmp_path):
+    """An empty database. A test that takes this runs on both kinds."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/agents.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(store_url):
+    from cyclops.memory import open_store
+
+    with open_store(store_url) as opened:
+        yield opened
 
 
 @pytest.hookimpl(wrapper=True)

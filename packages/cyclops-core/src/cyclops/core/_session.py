@@ -12,6 +12,7 @@ from cyclops.core._chat import to_message
 from cyclops.core._conversation import Conversation
 from cyclops.core._errors import ConfigurationError
 from cyclops.core._messages import AgentMessage, ToolResultMessage
+from cyclops.core._usage import Spending
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._content import to_plain
 
@@ -24,8 +25,9 @@ class SessionLog(Protocol):
 
     async def read(self) -> Sequence[str]: ...
 
-    async def append(self, position: int, entry: str) -> None:
-        """Add the entry durably, or raise `SessionConflict` unless there are `position` entries."""
+    async def append(self, position: int, entry: str, after: str) -> None:
+        """Add the entry durably if `after` is the last of `position` entries, or else raise
+        `SessionConflict`."""
 
 
 def replay(entries: Sequence[str]) -> Conversation:
@@ -43,6 +45,20 @@ def replay(entries: Sequence[str]) -> Conversation:
     return conversation
 
 
+def export(entries: Sequence[str]) -> dict[str, Any]:
+    conversation = replay(entries)
+    state = {
+        "version": FORMAT_VERSION,
+        "messages": conversation.messages,
+        "queued": [{"queue": q.queue, "message": q.message} for q in conversation.queued.values()],
+        "pending_approvals": conversation.pending_approvals,
+        "taint": sorted(conversation.taint),
+        "usage": Spending.restored(conversation.spent).usage,
+    }
+    exported: dict[str, Any] = json.loads(json.dumps(state, default=_encoded))
+    return exported
+
+
 def require_savable(message: object) -> None:
     if not isinstance(message, AgentMessage):
         raise ConfigurationError(
@@ -58,6 +74,7 @@ class SessionWriter:
             raise ConfigurationError("session= takes what a store's .session(id) returns.")
         self._log, self._conversation = log, conversation
         self._position: int | None = None
+        self._last = ""
         self._writing: asyncio.Task[None] | None = None
         self._seed = list(conversation.messages)
         conversation.unsaved = []
@@ -80,6 +97,7 @@ class SessionWriter:
                     loaded.change(kind, **fields)
             vars(ours).update(vars(loaded), lock=ours.lock)
         self._position, self._seed = len(entries), []
+        self._last = entries[-1] if entries else ""
 
     async def save(self) -> None:
         """Append every change so far. A cancelled caller leaves the write to finish."""
@@ -96,11 +114,11 @@ class SessionWriter:
         unsaved = self._conversation.unsaved
         assert unsaved is not None and self._position is not None
         changes = [{"kind": kind, **fields} for kind, fields in list(unsaved)]
-        entry = {"version": FORMAT_VERSION, "changes": changes}
-        await self._log.append(
-            self._position, json.dumps(entry, default=_encoded, separators=(",", ":"))
+        entry = json.dumps(
+            {"version": FORMAT_VERSION, "changes": changes}, default=_encoded, separators=(",", ":")
         )
-        self._position += 1
+        await self._log.append(self._position, entry, self._last)
+        self._position, self._last = self._position + 1, entry
         del unsaved[: len(changes)]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import random
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
@@ -12,7 +11,7 @@ from cyclops.core._errors import ProviderError
 from cyclops.core._llm import lite
 from cyclops.core._llm.assembler import Assembler
 from cyclops.core._llm.encoder import encode, wire_name
-from cyclops.core._llm.failures import without_secrets
+from cyclops.core._llm.failures import keys_in_env, without_secrets
 from cyclops.core._llm.model import CHAT_API, RESPONSES_API, Model
 from cyclops.core._llm.payload import Payload, PayloadBuilder
 from cyclops.core._llm.request import OnEvent, Request
@@ -57,7 +56,7 @@ class ModelClient:
                 return await self._attempt(payload, route, model, reply, on_event, on_usage)
             except ProviderError as caught:
                 error = caught
-            without_secrets(error, route.api_key, *(model.headers or {}).values(), *_keys_in_env())
+            without_secrets(error, route.api_key, *(model.headers or {}).values(), *keys_in_env())
             # Listeners cannot be asked to forget what they have heard of a reply.
             if reply.message.content:
                 raise error
@@ -147,8 +146,3 @@ def _litellm_name(model: Model, route: Route, router: Any) -> str:
         return f"openai/{model.id}"
     # LiteLLM's `ollama/` fakes tools by prompt; `ollama_chat/` sends real ones.
     return f"ollama_chat/{model.id}" if model.provider == "ollama" else str(model)
-
-
-def _keys_in_env() -> list[str]:
-    """LiteLLM reads keys itself, so any of these may be the one that a server echoes."""
-    return [value.strip() for name, value in os.environ.items() if name.endswith("_KEY")]

@@ -1,5 +1,6 @@
 """Turning what a server says about a failure into one of our errors."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -94,3 +95,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
     date = parsedate_tz(value)
     return None if date is None else max(0.0, mktime_tz(date) - time.time())
+
+
+def keys_in_env() -> list[str]:
+    """LiteLLM reads keys itself, so any of these may be the one that a server echoes."""
+    return [value.strip() for name, value in os.environ.items() if name.endswith("_KEY")]

@@ -1,0 +1,94 @@
+"""Turning text into vectors."""
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from cyclops.core import ConfigurationError
+from cyclops.core._llm import lite
+from cyclops.core._llm.failures import keys_in_env, without_secrets
+from cyclops.toolkit._threads import is_async, run_in_thread, settled
+
+Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
+
+_MINI_LM = "Xenova/all-MiniLM-L6-v2"
+_TIMEOUT_S = 60
+_loading = threading.Lock()
+
+
+class _Batched:
+    """An `Embed` that can also take many texts at once."""
+
+    def __init__(self, many: Callable[[list[str]], Awaitable[list[list[float]]]]) -> None:
+        self.many = many
+
+    async def __call__(self, text: str) -> list[float]:
+        return (await self.many([text]))[0]
+
+
+def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[list[float]]]:
+    """Any of LiteLLM's embedding models. `options`, such as `api_key`, go to its `aembedding`."""
+
+    async def many(texts: list[str]) -> list[list[float]]:
+        litellm, arguments = await lite.load_litellm(), {"timeout": _TIMEOUT_S} | options
+        try:
+            response = await litellm.aembedding(model=model, input=texts, **arguments)
+            return [row["embedding"] for row in sorted(response.data, key=lambda r: r["index"])]
+        except Exception as caught:
+            error = lite.translate(caught, _TIMEOUT_S)
+        without_secrets(error, options.get("api_key"), *keys_in_env())
+        raise error
+
+    return _Batched(many)
+
+
+def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[float]]]:
+    """A model on this machine, downloaded at its first use. Any of fastembed's names works too."""
+    if find_spec("fastembed") is None:
+        raise ConfigurationError("local_embedder needs the extra cyclops-memory[embeddings].")
+
+    def compute(texts: list[str]) -> list[list[float]]:
+        with _loading:
+            loaded = _load(model)
+        return [vector.tolist() for vector in loaded.embed(texts)]
+
+    return _Batched(lambda texts: run_in_thread(lambda: compute(texts)))
+
+
+@functools.cache
+def _load(model: str) -> Any:
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    known = [each["model"] for each in TextEmbedding.list_supported_models()]
+    if model == _MINI_LM and model not in known:
+        TextEmbedding.add_custom_model(
+            model, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=model), dim=384
+        )
+    try:
+        # fastembed's own default is a temporary folder, which a restart empties.
+        return TextEmbedding(model, cache_dir=os.environ.get("FASTEMBED_CACHE_PATH", HF_HUB_CACHE))
+    except (ValueError, OSError) as error:
+        raise ConfigurationError(f"Cannot load the embedding model {model}: {error}") from error
+
+
+async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:
+    vectors: list[Any]
+    if isinstance(embed, _Batched):
+        vectors = await embed.many(texts)
+    elif is_async(embed):
+        vectors = [await settled(embed(text)) for text in texts]
+    else:
+        vectors = [await settled(await run_in_thread(functools.partial(embed, t))) for t in texts]
+    try:
+        floats = [[float(value) for value in vector] for vector in vectors]
+        if len(floats) == len(texts) and all(v and all(map(math.isfinite, v)) for v in floats):
+            return floats
+    except (TypeError, ValueError):
+        pass
+    raise ConfigurationError("embed must return one list of finite numbers for a text.")

@@ -1,0 +1,258 @@
+"""The temporal knowledge graph."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cyclops.core import ConfigurationError
+from cyclops.memory import _rows as rows
+from cyclops.memory._database import Database, Sql, require_name
+from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, now
+from cyclops.memory._retrieval import Query, retrieve
+from cyclops.memory._rows import Filter, R, labels
+from cyclops.memory._schema import open_database
+from cyclops.memory._sqlite import SqliteDriver
+
+if TYPE_CHECKING:
+    from cyclops.memory._vectors import Vectors
+
+_EMBED_BATCH = 64
+
+
+class InMemoryMemoryIndex:
+    """A graph's embeddings in this process's memory. It catches up before each search.
+
+    Every graph has one of its own, so passing one is never necessary.
+    """
+
+    def __init__(self) -> None:
+        self._store: Database | None = None
+
+    async def rebuild(self, store: "MemoryStore") -> None:
+        """Load the embeddings now, so that the first search does not have to."""
+        vars(self).pop("_vectors", None)
+        self._store = None
+        await store._database.run(self._of(store).load)
+
+    def _of(self, store: "MemoryStore") -> "Vectors":
+        if self._store not in (None, store._database):
+            raise ConfigurationError("This index follows another store. Make one for each.")
+        self._store = store._database
+        return self._vectors
+
+    @cached_property
+    def _vectors(self) -> "Vectors":
+        from cyclops.memory._vectors import Vectors  # numpy, which sessions never need
+
+        return Vectors()
+
+
+class MemoryStore:
+    """Entities, relationships and facts, from `Store.graph()`. A `put` replaces by id."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._index = database, InMemoryMemoryIndex()
+
+    async def put_fact(self, fact: Fact) -> Fact:
+        """Write a fact. To change what is true and keep what was, use `supersede_fact`."""
+        return (await self._put(Fact, [fact]))[0]
+
+    async def put_facts(self, facts: Iterable[Fact]) -> list[Fact]:
+        """Write many facts, all or none."""
+        return await self._put(Fact, facts)
+
+    async def put_entity(self, entity: Entity) -> Entity:
+        """Write an entity."""
+        return (await self._put(Entity, [entity]))[0]
+
+    async def put_relationship(self, relationship: Relationship) -> Relationship:
+        """Write a relationship."""
+        return (await self._put(Relationship, [relationship]))[0]
+
+    async def supersede_fact(self, old_id: str, new: Fact) -> Fact:
+        """Write `new`, and close the old fact at the moment when `new` becomes valid."""
+        new = _checked(Fact, new)
+
+        def work(sql: Sql) -> Fact:
+            with rows.writing(sql) as revision:
+                found = rows.get(sql, Fact, [require_name(str(old_id), "An id")])
+                rows.put(sql, revision, [_closed(old_id, found, new), new])
+            return new
+
+        return await self._database.run(work)
+
+    async def get_fact(self, id: str) -> Fact | None:
+        """The fact with this id, valid or not."""
+        return await self._get(Fact, id)
+
+    async def get_entity(self, id: str) -> Entity | None:
+        """The entity with this id, valid or not."""
+        return await self._get(Entity, id)
+
+    async def get_relationship(self, id: str) -> Relationship | None:
+        """The relationship with this id, valid or not."""
+        return await self._get(Relationship, id)
+
+    async def find_facts(
+        self, *, tags: Sequence[str] = (), limit: int = 100, offset: int = 0
+    ) -> list[Fact]:
+        """A page of all facts, closed ones too, in the order written. `tags` match on any."""
+        return await self._page(Fact, "tag", tags, limit, offset)
+
+    async def find_entities(
+        self, *, tags: Sequence[str] = (), limit: int = 100, offset: int = 0
+    ) -> list[Entity]:
+        """A page of all entities, in the order written."""
+        return await self._page(Entity, "tag", tags, limit, offset)
+
+    async def find_relationships(
+        self, *, entity_ids: Sequence[str] = (), limit: int = 100, offset: int = 0
+    ) -> list[Relationship]:
+        """A page of all relationships, or of those that touch these entities."""
+        return await self._page(Relationship, "entity", entity_ids, limit, offset)
+
+    async def delete_fact(self, id: str) -> bool:
+        """Erase a fact from the past too, and say whether it was there."""
+        return await self._delete(Fact, id)
+
+    async def delete_entity(self, id: str) -> bool:
+        """Erase an entity and its relationships. Facts about it stay."""
+        return await self._delete(Entity, id)
+
+    async def delete_relationship(self, id: str) -> bool:
+        """Erase a relationship."""
+        return await self._delete(Relationship, id)
+
+    async def clear(self) -> None:
+        """Erase the whole graph."""
+
+        def work(sql: Sql) -> None:
+            with rows.writing(sql) as revision:
+                rows.delete(sql, revision, "id IS NOT NULL")
+
+        await self._database.run(work)
+
+    async def retrieve(
+        self,
+        *,
+        entity_ids: Sequence[str] = (),
+        embedding: Sequence[float] | None = None,
+        tags: Sequence[str] = (),
+        scope_tags: Sequence[str] | None = None,
+        as_of: datetime | str | None = None,
+        limit: int = 20,
+        max_hops: int = 2,
+        min_similarity: float = 0.5,
+        index: InMemoryMemoryIndex | None = None,
+    ) -> MemoryResult:
+        """What was true at `as_of`, by default now: near the entities, most similar, or newest.
+
+        `tags` narrow the facts. `scope_tags` bind entities and relationships too.
+        """
+        query = Query.model_validate(
+            {
+                "entity_ids": entity_ids,
+                "tags": tags,
+                "scope_tags": scope_tags,
+                "as_of": now() if as_of is None else as_of,
+                "limit": limit,
+                "max_hops": max_hops,
+                "min_similarity": min_similarity,
+            }
+        )
+        index = index or self._index
+        return await self._database.run(
+            lambda sql: retrieve(sql, query, embedding, lambda: index._of(self))
+        )
+
+    async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
+        """Give each fact that has no embedding one, and return how many that was."""
+        among, count = Filter([[rows.UNEMBEDDED]]).also(labels(Fact, "scope", scope_tags)), 0
+        while facts := await self._database.run(lambda s: rows.find(s, Fact, among, _EMBED_BATCH)):
+            texts = [fact.content for fact in facts]
+            vectors = dict(zip(texts, await embed_all(embed, texts), strict=True))
+            count += await self._add_embeddings([fact.id for fact in facts], vectors)
+        return count
+
+    async def _add_embeddings(self, ids: list[str], by_content: dict[str, list[float]]) -> int:
+        def work(sql: Sql) -> int:
+            with rows.writing(sql) as revision:
+                # Read again: a fact may have been closed or rewritten while it was embedded.
+                facts = [each for each in rows.get(sql, Fact, ids) if each.content in by_content]
+                for fact in facts:
+                    fact.embedding = fact.embedding or by_content[fact.content]
+                rows.put(sql, revision, facts)
+            return len(facts)
+
+        return await self._database.run(work)
+
+    async def _put(self, kind: type[R], records: Iterable[R]) -> list[R]:
+        given = list(records)
+
+        def work(sql: Sql) -> list[R]:
+            checked = [_checked(kind, record) for record in given]
+            with rows.writing(sql) as revision:
+                rows.put(sql, revision, checked)
+            return checked
+
+        return await self._database.run(work)
+
+    async def _get(self, kind: type[R], id: str) -> R | None:
+        id = require_name(str(id), "An id")
+        return next(iter(await self._database.run(lambda sql: rows.get(sql, kind, [id]))), None)
+
+    async def _page(
+        self, kind: type[R], role: str, names: Sequence[str], limit: int, offset: int
+    ) -> list[R]:
+        if isinstance(names, str) or limit < 1 or offset < 0:
+            raise ConfigurationError("Give a list of names, a limit above 0 and an offset from 0.")
+        among = Filter().also(labels(kind, role, (require_name(str(name)) for name in names)))
+        return await self._database.run(
+            lambda sql: rows.find(sql, kind, among, limit, offset, newest_first=False)
+        )
+
+    async def _delete(self, kind: type[R], id: str) -> bool:
+        id = require_name(str(id), "An id")
+
+        def work(sql: Sql) -> bool:
+            with rows.writing(sql) as revision:
+                if kind is Entity:
+                    linked = "seq IN (SELECT seq FROM cyclops_labels WHERE label = ?)"
+                    rows.delete(sql, revision, linked, *labels(Relationship, "entity", [id]))
+                return rows.delete(sql, revision, "kind = ? AND id = ?", kind.__name__, id)
+
+        return await self._database.run(work)
+
+
+class InMemoryMemoryStore(MemoryStore):
+    """A graph that is gone when the process ends."""
+
+    def __init__(self) -> None:
+        super().__init__(open_database(SqliteDriver(":memory:")))
+
+
+def _checked(kind: type[R], record: R) -> R:
+    """A validated copy: `model_copy` and assignment check nothing."""
+    if not isinstance(record, kind):
+        raise ConfigurationError(f"Expected a {kind.__name__}, not a {type(record).__name__}.")
+    return kind.model_validate(dict(record))
+
+
+def _closed(old_id: str, found: list[Fact], new: Fact) -> Fact:
+    if not found:
+        raise ConfigurationError(f"There is no fact {old_id!r} to supersede.")
+    (old,) = found
+    if old.invalidated_by:
+        raise ConfigurationError(
+            f"Fact {old.id!r} is already superseded by {old.invalidated_by!r}. Supersede that one."
+        )
+    if new.id == old.id:
+        raise ConfigurationError("The new fact needs an id of its own, so that the old is kept.")
+    if new.valid_from is None or (old.valid_from and new.valid_from < old.valid_from):
+        raise ConfigurationError(
+            f"The new fact cannot become valid before the old one did, at {old.valid_from}."
+        )
+    end = min(old.valid_until or new.valid_from, new.valid_from)
+    return old.model_copy(update={"valid_until": end, "invalidated_by": new.id})

@@ -1,0 +1,78 @@
+"""The remember tool."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from cyclops.core import ConfigurationError
+from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._graph import MemoryStore
+from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
+from cyclops.memory._retrieval import visible_entities
+from cyclops.memory._search_tool import checked_scope, shown_fact
+from cyclops.toolkit import BaseTool, ToolContext, ToolError
+from cyclops.toolkit._pack import PackParameters, PackTool
+
+
+class RememberParameters(PackParameters):
+    """The arguments of `remember`."""
+
+    content: str = Field(min_length=1, max_length=10_000, description="One fact that stands alone")
+    tags: Names | None = Field(default=None, max_length=50)
+    entity_ids: Names | None = Field(default=None, description="Known entities that it is about")
+    supersedes: Name | None = Field(default=None, description="Id of the fact that this replaces")
+    valid_from: Time | None = Field(default=None, description="When it became true, if not now")
+
+
+def remember_tool(
+    *,
+    store: MemoryStore,
+    embed: Embed | None = None,
+    scope_tags: Sequence[str] | None = None,
+    timeout_ms: float = 10_000,
+) -> BaseTool:
+    """`remember`: write or supersede a fact within `scope_tags`. It keeps the writer's taint."""
+    scope = checked_scope(store, scope_tags)
+
+    async def replaced(id: str) -> Fact:
+        old = await store.get_fact(id)
+        # One answer for both, so that another scope's ids cannot be probed.
+        if old is None or (scope and not {*scope} & {*(old.scope_tags or old.tags)}):
+            raise ToolError(f"There is no fact {id!r}. Find its id with memory_search.")
+        return old
+
+    async def run(arguments: RememberParameters, context: ToolContext) -> dict[str, Any]:
+        if not (content := arguments.content.strip()):
+            raise ToolError("The fact is blank. Write it as a sentence.")
+        old = await replaced(arguments.supersedes) if arguments.supersedes else None
+        about = arguments.entity_ids or []
+        known = await store._database.run(lambda sql: visible_entities(sql, about, scope, now()))
+        if unknown := {*about} - {entity.id for entity in known}:
+            raise ToolError(f"Unknown entity_ids: {', '.join(sorted(unknown))}. Leave them out.")
+        # Tags that are carried over may be a tainted writer's words.
+        taint = sorted(context.taint.union(old.provenance.taint if old else ()))
+        fact = Fact(
+            content=content,
+            tags=[*dict.fromkeys([*(scope or ()), *(arguments.tags or (old.tags if old else ()))])],
+            scope_tags=scope or (old.scope_tags if old else []),
+            entity_ids=about or (old.entity_ids if old else []),
+            embedding=(await embed_all(embed, [content]))[0] if embed else None,
+            valid_from=arguments.valid_from or now(),
+            provenance=Provenance(source="agent", tool_name=context.tool_name, taint=taint),
+        )
+        try:
+            fact = await (store.supersede_fact(old.id, fact) if old else store.put_fact(fact))
+        except ConfigurationError as error:
+            raise ToolError(str(error)) from None
+        for source in {*taint} - context.taint:
+            context.mark_tainted(source)
+        return shown_fact(fact)
+
+    return PackTool(
+        "remember",
+        "Save a fact to long-term memory. When a fact has changed, supersede the old one.",
+        RememberParameters,
+        run,
+        timeout_ms=timeout_ms,
+    )

@@ -1,0 +1,116 @@
+"""Answering a query: by seed entities, by embedding or by tags, in one scope at one time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cyclops.memory._database import Sql
+from cyclops.memory._records import Entity, Fact, MemoryResult, Names, Relationship, Time
+from cyclops.memory._rows import UNTAGGED, Filter, find, get, labels
+
+if TYPE_CHECKING:
+    from cyclops.memory._vectors import Vectors
+
+_MAX_ENTITIES = 500
+_MAX_RELATIONSHIPS = 2000
+_QUARANTINED = "quarantined"
+
+
+class Query(BaseModel):
+    model_config = ConfigDict(defer_build=True, title="retrieve()")
+
+    entity_ids: Names
+    tags: Names
+    # An empty scope is more likely a slip than a wish to see everything.
+    scope_tags: Names | None = Field(min_length=1)
+    as_of: Time
+    limit: int = Field(ge=1, le=100)
+    max_hops: int = Field(ge=0, le=5)
+    min_similarity: float = Field(ge=-1, le=1)
+
+    @property
+    def facts(self) -> Filter:
+        among = facts_in(self.scope_tags, self.as_of).also(labels(Fact, "tag", self.tags))
+        return Filter(among.groups, among.at) if _QUARANTINED in self.tags else among
+
+
+def facts_in(scope: list[str] | None, at: datetime | None) -> Filter:
+    (hidden,) = labels(Fact, "tag", [_QUARANTINED])
+    return Filter([], at, hidden).also(labels(Fact, "scope", scope))
+
+
+def retrieve(
+    sql: Sql, query: Query, embedding: Sequence[float] | None, vectors: "Callable[[], Vectors]"
+) -> MemoryResult:
+    result, among, least = MemoryResult(), query.facts, query.min_similarity
+    if query.entity_ids:
+        result.entities, result.relationships = _subgraph(sql, query)
+        if not result.entities:
+            return result
+    if embedding is not None:
+        if result.entities:  # The entities choose the facts, and the embedding only orders them.
+            among, least = among.also(labels(Fact, "entity", (e.id for e in result.entities))), -2
+        for fact, score in vectors().search(sql, embedding, among, query.limit, least):
+            result.facts.append(fact)
+            result.scores[fact.id] = score
+        if not result.entities:
+            mentioned = [id for fact in result.facts for id in fact.entity_ids][:_MAX_ENTITIES]
+            result.entities = visible_entities(sql, mentioned, query.scope_tags, query.as_of)
+            return result
+    if not result.entities:
+        result.facts = find(sql, Fact, among, query.limit)
+        return result
+    facts = {fact.id: fact for fact in result.facts}
+    for entity in result.entities:  # The nearest first.
+        if len(facts) >= query.limit:
+            break
+        about = query.facts.also(labels(Fact, "entity", [entity.id]))
+        facts |= {fact.id: fact for fact in find(sql, Fact, about, query.limit)}
+    result.facts = list(facts.values())[: query.limit]
+    return result
+
+
+def visible_entities(
+    sql: Sql, ids: Iterable[str], scope: list[str] | None, at: datetime
+) -> list[Entity]:
+    """A scope sees entities that carry one of its tags, and untagged ones that its facts name."""
+    if scope is None:
+        return get(sql, Entity, ids, Filter([], at))
+    facts = facts_in(scope, at)
+    return [
+        entity
+        for entity in get(sql, Entity, ids, _scoped_or_untagged(Entity, scope, at))
+        if entity.tags or find(sql, Fact, facts.also(labels(Fact, "entity", [entity.id])), 1)
+    ]
+
+
+def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]:
+    """Breadth first, in both directions, never through an entity that the scope cannot see."""
+    scope, at = query.scope_tags, query.as_of
+    frontier = visible_entities(sql, query.entity_ids, scope, at)[:_MAX_ENTITIES]
+    entities, seen = {each.id: each for each in frontier}, set(query.entity_ids)
+    links: dict[str, Relationship] = {}
+    usable = _scoped_or_untagged(Relationship, scope, at)
+    for _ in range(query.max_hops):
+        nearer, frontier = frontier, []
+        for entity in nearer:
+            if len(entities) >= _MAX_ENTITIES or len(links) >= _MAX_RELATIONSHIPS:
+                break
+            touching = usable.also(labels(Relationship, "entity", [entity.id]))
+            found = find(sql, Relationship, touching, _MAX_RELATIONSHIPS)
+            ends = [id for link in found for id in (link.source_id, link.target_id)]
+            new = visible_entities(sql, [id for id in ends if id not in seen], scope, at)
+            seen.update(ends)
+            for each in new[: _MAX_ENTITIES - len(entities)]:
+                entities[each.id] = each
+                frontier.append(each)
+            links |= {r.id: r for r in found if r.source_id in entities and r.target_id in entities}
+    return list(entities.values()), list(links.values())[:_MAX_RELATIONSHIPS]
+
+
+def _scoped_or_untagged(
+    kind: type[Entity | Relationship], scope: list[str] | None, at: datetime
+) -> Filter:
+    return Filter([], at).also(labels(kind, "scope", scope and [*scope, UNTAGGED]))

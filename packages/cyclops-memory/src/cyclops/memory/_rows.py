@@ -1,0 +1,197 @@
+"""Graph records as rows. All kinds share one table, and are found through their labels.
+
+A label such as `Fact:tag:order` stands for one tag, scope or entity of a record.
+"""
+
+import contextlib
+import json
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from cyclops.core import ConfigurationError
+from cyclops.memory._database import Sql, require_storable
+from cyclops.memory._records import Fact, GraphRecord, Relationship
+
+R = TypeVar("R", bound=GraphRecord)
+
+UNTAGGED = ""  # The scope of a record with no tags. No real tag is empty.
+UNEMBEDDED = "Fact:unembedded:"
+_EPOCH, _FOREVER = datetime(1970, 1, 1, tzinfo=UTC), 2**62
+_COUNT_CAP = 500
+_BATCH = 500
+
+
+@dataclass
+class Filter:
+    """Records valid `at` a time, with a label from each of `groups`, and not `without`."""
+
+    groups: list[list[str]] = field(default_factory=list)
+    at: datetime | None = None
+    without: str | None = None
+
+    def also(self, group: list[str]) -> "Filter":
+        return Filter([group, *self.groups], self.at, self.without) if group else self
+
+
+def labels(kind: type[GraphRecord], role: str, names: Iterable[str] | None) -> list[str]:
+    return [f"{kind.__name__}:{role}:{name}" for name in dict.fromkeys(names or ())]
+
+
+def labels_of(kind: type[GraphRecord], fields: dict[str, Any]) -> list[str]:
+    ends = [fields["source_id"], fields["target_id"]] if kind is Relationship else None
+    return [
+        *labels(kind, "any", [""]),
+        *labels(kind, "tag", fields["tags"]),
+        *labels(kind, "scope", fields.get("scope_tags") or fields["tags"] or [UNTAGGED]),
+        *labels(kind, "entity", ends or fields.get("entity_ids")),
+    ]
+
+
+def micros(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))
+
+
+@contextlib.contextmanager
+def writing(sql: Sql) -> Iterator[int]:
+    """A transaction and its revision. Writers take turns, so revisions commit in order."""
+    with sql.transaction():
+        bump = "UPDATE cyclops_schema SET graph_revision = graph_revision + 1"
+        yield sql.rows(f"{bump} RETURNING graph_revision")[0][0]
+
+
+def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
+    for record in records:
+        kind, fields = type(record), record.model_dump(mode="json", exclude={"embedding"})
+        vector = record.embedding if isinstance(record, Fact) else None
+        ((seq,),) = sql.rows(
+            """INSERT INTO cyclops_records
+                (kind, id, revision, valid_from, valid_until, dimensions, record, embedding)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (kind, id) DO UPDATE SET
+                revision = excluded.revision, valid_from = excluded.valid_from,
+                valid_until = excluded.valid_until, dimensions = excluded.dimensions,
+                record = excluded.record, embedding = excluded.embedding
+            RETURNING seq""",
+            *(kind.__name__, record.id, revision, *_validity(record), vector and len(vector)),
+            require_storable(json.dumps(fields, separators=(",", ":")), "The record"),
+            vector and _packed(vector),
+        )
+        names = labels_of(kind, fields) + ([UNEMBEDDED] if kind is Fact and not vector else [])
+        sql("DELETE FROM cyclops_labels WHERE seq = ?", seq)
+        sql(
+            f"INSERT INTO cyclops_labels VALUES {', '.join(['(?, ?)'] * len(names))}",
+            *(value for name in names for value in (name, seq)),
+        )
+    if any(getattr(record, "embedding", None) for record in records):
+        _require_one_size(sql)
+
+
+def delete(sql: Sql, revision: int, where: str, *values: Any) -> bool:
+    erased = sql(
+        "UPDATE cyclops_records SET revision = ?, id = NULL, valid_from = NULL, "
+        f"valid_until = NULL, dimensions = NULL, record = NULL, embedding = NULL WHERE {where}",
+        revision,
+        *values,
+    ).rowcount
+    sql(
+        "DELETE FROM cyclops_labels WHERE seq IN "
+        "(SELECT seq FROM cyclops_records WHERE revision = ?)",
+        revision,
+    )
+    return bool(erased)
+
+
+def get(sql: Sql, kind: type[R], ids: Iterable[str], among: Filter | None = None) -> list[R]:
+    """The records of these ids that pass the filter, in the order of the ids."""
+    wanted, found = list(dict.fromkeys(ids)), {}
+    condition, values = _condition(among or Filter())
+    for start in range(0, len(wanted), _BATCH):
+        batch = wanted[start : start + _BATCH]
+        query = (
+            "SELECT id, record, embedding FROM cyclops_records r "
+            f"WHERE kind = ? AND id IN ({marks(batch)}) {condition}"
+        )
+        for id, *row in sql.rows(query, kind.__name__, *batch, *values):
+            found[id] = from_row(kind, *row)
+    return [found[id] for id in wanted if id in found]
+
+
+def find(
+    sql: Sql, kind: type[R], among: Filter, limit: int, offset: int = 0, newest_first: bool = True
+) -> list[R]:
+    """Walks the index of the rarest group in order, so the cost follows `limit`, not the store."""
+    groups = among.groups or [labels(kind, "any", [""])]
+    if len(groups) > 1:
+        groups = sorted(groups, key=lambda group: _rough_count(sql, group))
+    condition, values = _condition(Filter(groups[1:], among.at, among.without))
+    query = (
+        "SELECT l.seq, record, embedding FROM cyclops_labels l "
+        f"CROSS JOIN cyclops_records r WHERE r.seq = l.seq AND l.label = ? {condition} "
+        f"ORDER BY l.seq {'DESC' if newest_first else 'ASC'} LIMIT ? OFFSET ?"
+    )
+    skipped = offset if len(groups[0]) == 1 else 0
+    rows = {
+        seq: row
+        for label in groups[0]
+        for seq, *row in sql.rows(query, label, *values, limit + offset - skipped, skipped)
+    }
+    chosen = sorted(rows, reverse=newest_first)[offset - skipped :][:limit]
+    return [from_row(kind, *rows[seq]) for seq in chosen]
+
+
+def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
+    made = kind.model_validate(json.loads(record))
+    if embedding is not None and isinstance(made, Fact):
+        made.embedding = list(struct.unpack(f"<{len(embedding) // 4}f", embedding))
+    return made
+
+
+def _condition(among: Filter) -> tuple[str, list[Any]]:
+    has = "EXISTS (SELECT 1 FROM cyclops_labels x WHERE x.seq = r.seq AND x.label IN ({}))"
+    parts = [has.format(marks(group)) for group in among.groups]
+    values: list[Any] = [label for group in among.groups for label in group]
+    if among.without:
+        parts.append(f"NOT {has.format('?')}")
+        values.append(among.without)
+    if among.at:
+        parts.append("r.valid_from <= ? AND ? < r.valid_until")
+        values += [micros(among.at)] * 2
+    return "".join(f" AND {part}" for part in parts), values
+
+
+def _rough_count(sql: Sql, group: list[str]) -> int:
+    some = f"SELECT 1 FROM cyclops_labels WHERE label IN ({marks(group)}) LIMIT {_COUNT_CAP}"
+    return int(sql.rows(f"SELECT COUNT(*) FROM ({some}) AS few", *group)[0][0])
+
+
+def _validity(record: GraphRecord) -> tuple[int, int]:
+    start = micros(record.valid_from) if record.valid_from else -_FOREVER
+    if record.valid_until:
+        return start, micros(record.valid_until)
+    return start, start if record.invalidated_by else _FOREVER
+
+
+def _packed(vector: list[float]) -> bytes:
+    try:
+        return struct.pack(f"<{len(vector)}f", *vector)
+    except OverflowError:
+        raise ConfigurationError("An embedding has a value too large for 32 bits.") from None
+
+
+def _require_one_size(sql: Sql) -> None:
+    # Checked after the write, so that one batch can move a whole graph to another embedder.
+    ((smallest, largest),) = sql.rows(
+        "SELECT (SELECT MIN(dimensions) FROM cyclops_records), "
+        "(SELECT MAX(dimensions) FROM cyclops_records)"
+    )
+    if smallest != largest:
+        raise ConfigurationError(
+            f"Embeddings of {smallest} and of {largest} dimensions cannot share a graph. "
+            "Use one embedder for all of its facts. Nothing was stored."
+        )

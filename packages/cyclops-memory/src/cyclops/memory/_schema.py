@@ -1,0 +1,71 @@
+"""The tables, and how a database gets from any earlier version to this one."""
+
+from cyclops.memory._database import Database, Driver, Sql, StoreError
+
+# Step N takes a database from version N - 1 to N. A released step never changes: add another.
+MIGRATIONS: list[list[str]] = [
+    [
+        "CREATE TABLE cyclops_schema (version INTEGER NOT NULL, graph_revision BIGINT NOT NULL)",
+        "INSERT INTO cyclops_schema VALUES (0, 0)",
+        """CREATE TABLE cyclops_values (
+            seq {serial}, namespace TEXT NOT NULL, key TEXT NOT NULL, entry TEXT NOT NULL,
+            UNIQUE (namespace, key))""",
+        """CREATE TABLE cyclops_entries (
+            session_id TEXT NOT NULL, position BIGINT NOT NULL, saved_at BIGINT NOT NULL,
+            digest BIGINT NOT NULL, entry TEXT NOT NULL, PRIMARY KEY (session_id, position))""",
+        "CREATE INDEX cyclops_sessions ON cyclops_entries (session_id) WHERE position = 0",
+        # A deleted record leaves a row of nulls, from which indexes learn that it is gone.
+        """CREATE TABLE cyclops_records (
+            seq {serial}, kind TEXT NOT NULL, id TEXT, revision BIGINT NOT NULL,
+            valid_from BIGINT, valid_until BIGINT, dimensions INTEGER, record TEXT,
+            embedding {bytes}, UNIQUE (kind, id))""",
+        "CREATE INDEX cyclops_changes ON cyclops_records (revision)",
+        "CREATE INDEX cyclops_dimensions ON cyclops_records (dimensions)",
+        """CREATE TABLE cyclops_labels (
+            label TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (label, seq)) {clustered}""",
+        "CREATE INDEX cyclops_labelled ON cyclops_labels (seq, label)",
+    ],
+]
+
+
+def open_database(driver: Driver) -> Database:
+    database = Database(driver)
+    try:
+        database.submit(lambda sql: _migrate(sql, driver)).result()
+    except StoreError:
+        database.close()
+        raise
+    return database
+
+
+def _migrate(sql: Sql, driver: Driver) -> None:
+    """Bring the database up to date, all or nothing. One that is not ours is only read."""
+    version = _version(sql, driver)
+    driver.adopt(sql.connection)
+    if version < len(MIGRATIONS):
+        with sql.transaction():
+            sql.rows("{lock_schema}")
+            for step in MIGRATIONS[_version(sql, driver) :]:  # Another process may have been first.
+                for statement in step:
+                    sql(statement)
+            sql("UPDATE cyclops_schema SET version = ?", len(MIGRATIONS))
+
+
+def _version(sql: Sql, driver: Driver) -> int:
+    tables = sorted(name for (name,) in sql.rows("{tables}"))
+    if not tables:
+        return 0
+    if "cyclops_schema" not in tables:
+        raise StoreError(
+            f"{driver.name} is not a Cyclops store: it has other tables, such as {tables[0]!r}. "
+            "It was left as it is. Give Cyclops a database or schema of its own."
+        )
+    ((version,),) = sql.rows("SELECT MAX(version) FROM cyclops_schema")
+    if not isinstance(version, int):
+        raise StoreError(f"{driver.name} is damaged: its table cyclops_schema has no version.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"A newer Cyclops wrote {driver.name} (schema {version}; this one knows up to "
+            f"{len(MIGRATIONS)}). It was left as it is. Upgrade cyclops-memory to open it."
+        )
+    return version

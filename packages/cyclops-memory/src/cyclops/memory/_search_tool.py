@@ -1,0 +1,111 @@
+"""The memory_search tool."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from cyclops.memory._database import require_name
+from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._graph import InMemoryMemoryIndex, MemoryStore
+from cyclops.memory._records import Fact, GraphRecord, MemoryResult, Names, Time
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
+from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+
+_MAX_ENTITIES, _MAX_RELATIONSHIPS = 50, 100
+
+
+class MemorySearchParameters(PackParameters):
+    """The arguments of `memory_search`."""
+
+    query: str | None = Field(default=None, max_length=10_000, description="What to look for")
+    entity_ids: Names | None = Field(default=None, description="Entities to start from")
+    tags: Names | None = Field(default=None, description="Only facts with one of these tags")
+    limit: int | None = Field(default=None, ge=1, le=100)
+    as_of: Time | None = Field(default=None, description="What was true then. By default, now")
+
+
+def memory_search_tool(
+    *,
+    store: MemoryStore,
+    index: InMemoryMemoryIndex | None = None,
+    embed: Embed | None = None,
+    scope_tags: Sequence[str] | None = None,
+    max_results: int = 10,
+    min_similarity: float = 0.2,
+    untrusted: bool = False,
+    timeout_ms: float = 10_000,
+) -> BaseTool:
+    """`memory_search`: facts by text, entity or tag, at any time, and only within `scope_tags`.
+
+    With `untrusted`, every result taints. Otherwise only facts that were written tainted do.
+    """
+    require_positive(max_results=max_results)
+    scope = checked_scope(store, scope_tags)
+
+    async def run(arguments: MemorySearchParameters, context: ToolContext) -> dict[str, Any]:
+        embedding = None
+        if query := (arguments.query or "").strip():
+            if embed is None:
+                raise ToolError("This memory cannot search free text. Use tags or entity_ids.")
+            await store.embed_missing(embed, scope_tags=scope)
+            (embedding,) = await embed_all(embed, [query])
+        elif not (arguments.entity_ids or arguments.tags or scope):
+            raise ToolError(f"Give {'a query, ' if embed else ''}tags or entity_ids.")
+        found = await store.retrieve(
+            entity_ids=arguments.entity_ids or (),
+            embedding=embedding,
+            tags=arguments.tags or (),
+            scope_tags=scope,
+            as_of=arguments.as_of,
+            limit=min(arguments.limit or max_results, max_results, 100),
+            min_similarity=min_similarity,
+            index=index,
+        )
+        return _shown(found, context)
+
+    return PackTool(
+        "memory_search",
+        f"Search long-term memory by {'free text, ' if embed else ''}tags or entity ids."
+        + ("" if embed else " Free-text queries do not work here."),
+        MemorySearchParameters,
+        run,
+        timeout_ms=timeout_ms,
+        taints=untrusted,
+        idempotent=True,
+    )
+
+
+def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str] | None:
+    if not isinstance(store, MemoryStore):
+        raise ToolDefinitionError("store= takes a graph: open_store(url).graph().")
+    if scope_tags is not None and (isinstance(scope_tags, str) or not scope_tags):
+        raise ToolDefinitionError("scope_tags is a list of tags, or None for the whole graph.")
+    return None if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
+
+
+def shown_fact(fact: Fact) -> dict[str, Any]:
+    """With the id, which tells the caller what the model used, and the model what to supersede."""
+    shown = fact.model_dump(mode="json", include={"id", "content", "valid_from", "tags"})
+    return shown | fact.model_dump(mode="json", include={"valid_until"}, exclude_none=True)
+
+
+def _shown(found: MemoryResult, context: ToolContext) -> dict[str, Any]:
+    entities = {each.id: each for each in found.entities[:_MAX_ENTITIES]}
+    links = [r for r in found.relationships if {r.source_id, r.target_id} <= entities.keys()]
+    links = links[:_MAX_RELATIONSHIPS]
+    records: list[GraphRecord] = [*found.facts, *entities.values(), *links]
+    for record in records:
+        for source in record.provenance.taint:
+            context.mark_tainted(source)
+    left_out = len(found.entities) + len(found.relationships) - len(entities) - len(links)
+    return {
+        "facts": [shown_fact(fact) for fact in found.facts],
+        "entities": [
+            {"id": e.id, "name": e.name, "type": e.entity_type} for e in entities.values()
+        ],
+        "relationships": [
+            {"source_id": r.source_id, "target_id": r.target_id, "type": r.relation_type}
+            for r in links
+        ],
+    } | ({"note": f"{left_out} more entities and relationships are left out."} if left_out else {})
