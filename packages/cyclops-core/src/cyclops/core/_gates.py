@@ -112,7 +112,8 @@ async def _ask(
         if run.parent is not None:
             raise _denial(call, Deny("A sub-agent cannot wait for approval."))
         return approval
-    decision = await settled(run.approver(approval.model_copy(deep=True)))
+    with run.clock_stopped():
+        decision = await settled(run.approver(approval.model_copy(deep=True)))
     if decision is not True:
         raise _denial(call, decision)
     run.conversation.change("held", approval=approval)

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -129,6 +129,16 @@ class Run:
             self.spending.check(budget)
         if self.parent is not None:
             self.parent.check_budget()
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Waiting for a person spends no budget."""
+        self._tick()
+        try:
+            with self.parent.clock_stopped() if self.parent else nullcontext():
+                yield
+        finally:
+            self._clock = time.monotonic()
 
     @property
     def caps_cost(self) -> bool:
