@@ -1,0 +1,86 @@
+import json
+import random
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cyclops.core import Agent, ApprovalRequired
+from cyclops.toolkit import tool
+from support.model_server import calls, problem_in
+from support.programs import start_python
+
+PROGRAM = str(Path(__file__).with_name("crashing_agent.py"))
+STEPS = 6
+
+
+def stubborn_model(request):
+    """Appends each number, two at a time. It repeats a call until it succeeds or is denied."""
+    asked, settled = {}, set()
+    for message in request["messages"]:
+        for call in message.get("tool_calls") or ():
+            asked[call["id"]] = json.loads(call["function"]["arguments"])["n"]
+        if message["role"] == "tool" and "outcome is unknown" not in message["content"]:
+            settled.add(asked[message["tool_call_id"]])
+    left = [n for n in range(STEPS) if n not in settled]
+    return calls(*(("append", {"n": n}) for n in left[:2])) if left else "done"
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
+    server, store, store_url, tmp_path
+):
+    server.default, make_agent = stubborn_model, runpy.run_path(PROGRAM)["make_agent"]
+    command, rng = [sys.executable, PROGRAM, store_url, server.url, tmp_path], random.Random(9)
+    kills = cut_off = 0
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as forker:
+        points = int(forker.stdout.readline())
+        for session in map(str, range(200)):
+            print(session, int(rng.random() * points), file=forker.stdin, flush=True)
+            kills += int(forker.stdout.readline()) == -signal.SIGKILL
+            acknowledged = lines(tmp_path / f"{session}.acks")
+            agent = make_agent(store, server.url, tmp_path, session)
+            agent.load()
+            try:
+                assert (agent.resume() if agent.messages else agent.run("go")) == "done"
+            except ApprovalRequired as paused:
+                cut_off += 1
+                assert agent.resume({call.id: False for call in paused.calls}) == "done"
+
+            history = [message.model_dump_json() for message in agent.state.messages]
+            assert history[: len(acknowledged)] == acknowledged
+            assert problem_in(agent.messages) is None
+            effects = lines(tmp_path / f"{session}.effects")
+            assert len(effects) == len(set(effects))
+            told = [m["content"] for m in agent.messages if m["role"] == "tool"]
+            assert {t.split()[1] for t in told if t.startswith("appended")} <= set(effects)
+            if kills == 100:
+                break
+    assert kills == 100 and cut_off > 0
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_cut_off_call_runs_again_only_if_it_is_idempotent(server, store, store_url, idempotent):
+    crash = """
+        import os, sys
+        from cyclops import Agent, AgentConfig
+        from cyclops.memory import open_store
+
+        def send() -> None:
+            os.kill(os.getpid(), 9)
+
+        config = AgentConfig(model="openai/m", api_base=sys.argv[2], api_key="x")
+        Agent(config, [send], session=open_store(sys.argv[1]).session("s")).run("go")
+    """
+    server.script(calls(("send", {})), "done")
+    start_python(crash, store_url, server.url).communicate()
+    send = tool(lambda: "sent", name="send", idempotent=idempotent)
+    assert Agent(server.config(), [send], session=store.session("s")).resume() == "done"
+    told = server.requests[-1]["messages"][-1]["content"]
+    assert told == "sent" if idempotent else "outcome is unknown" in told
