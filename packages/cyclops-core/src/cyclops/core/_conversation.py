@@ -35,6 +35,7 @@ class Conversation:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.unsaved: list[tuple[str, dict[str, Any]]] | None = None
+        self.notes: dict[str, Any] = {}  # An add-on's own records. They outlast a reset.
         self._on_reset()
 
     def change(self, kind: str, **fields: Any) -> None:
@@ -134,6 +135,9 @@ class Conversation:
 
     def _on_ended(self, result: ToolResultMessage) -> None:
         self.calls.setdefault(result.tool_call_id, CallState()).result = result
+
+    def _on_note(self, key: str, value: Any) -> None:
+        self.notes[key] = value
 
     def _on_summary(self, covers: int, text: str) -> None:
         self.summary = covers, text

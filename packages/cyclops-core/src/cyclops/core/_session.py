@@ -23,6 +23,8 @@ _MADE_BY_THE_USER = ("queued", "cleared", "history", "reset")
 class SessionLog(Protocol):
     """An append-only list of entries, which a store keeps."""
 
+    id: str
+
     async def read(self) -> Sequence[str]: ...
 
     async def append(self, position: int, entry: str, after: str) -> None:

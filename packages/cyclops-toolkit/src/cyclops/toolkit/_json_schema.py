@@ -47,3 +47,12 @@ def schema_of(annotation: Any) -> dict[str, Any]:
     plain: dict[str, Any] = inline(schema, frozenset())
     plain.pop("title", None)
     return plain | {"$defs": cyclic} if cyclic else plain
+
+
+def validator_of(schema: dict[str, Any]) -> Any:
+    import jsonschema
+    import referencing
+
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    # With an empty registry, a remote `$ref` is an error instead of a download.
+    return kind(schema, registry=referencing.Registry())

@@ -85,12 +85,9 @@ class SchemaParameters(Parameters):
 
     @cached_property
     def _validator(self) -> Any:
-        import jsonschema
-        import referencing
+        from cyclops.toolkit._json_schema import validator_of
 
-        kind = jsonschema.validators.validator_for(self._schema, jsonschema.Draft202012Validator)
-        # With an empty registry, a remote `$ref` is an error instead of a download.
-        return kind(self._schema, registry=referencing.Registry())
+        return validator_of(self._schema)
 
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         checked = copy.deepcopy(dict(arguments))
