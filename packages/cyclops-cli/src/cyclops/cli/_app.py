@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli import _terminal
-from cyclops.cli._commands import run, tools
+from cyclops.cli._commands import run, temporal, tools
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(tools.tools)
+app.command()(temporal.worker)
+app.command()(temporal.submit)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,112 @@
+"""cyclops worker and cyclops submit"""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cyclops.cli import _terminal
+from cyclops.cli._failures import UsageError
+
+if TYPE_CHECKING:
+    from cyclops.temporal import AgentClient
+
+_Address = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="By default TEMPORAL_ADDRESS, else localhost:7233."),
+]
+_Namespace = Annotated[
+    str | None, typer.Option(metavar="NAME", help="By default TEMPORAL_NAMESPACE, else default.")
+]
+_TaskQueue = Annotated[str, typer.Option(metavar="NAME", help="Temporal's task queue.")]
+
+
+def worker(
+    agents: Annotated[
+        str, typer.Argument(metavar="MODULE:ATTRIBUTE", help="A dict of names to agent factories.")
+    ],
+    store: Annotated[
+        str,
+        typer.Option(metavar="URL", envvar="CYCLOPS_STORE", help="The database all workers share."),
+    ],
+    address: _Address = None,
+    namespace: _Namespace = None,
+    task_queue: _TaskQueue = "cyclops",
+    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs at once.")] = 200,
+    takeover_after: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="Silence after which a run moves on.")
+    ] = 30,
+) -> None:
+    """Serve agents on Temporal, until SIGTERM or Ctrl-C."""
+    _require_extra()
+    import asyncio
+
+    from cyclops.memory import open_store
+    from cyclops.temporal import run_worker
+
+    async def serve(factories: Any) -> None:
+        with open_store(store) as opened:
+            client = await _connect(address, namespace, task_queue)
+            # It runs once the worker first waits, so after its signal handlers are in place.
+            started = asyncio.get_running_loop().call_soon(
+                _terminal.write, f"Serving {agents} on task queue {task_queue}.\n"
+            )
+            try:
+                await run_worker(
+                    factories, opened, client, max_runs=max_runs, takeover_after=takeover_after
+                )
+            finally:
+                started.cancel()
+
+    asyncio.run(serve(_imported(agents)))
+
+
+def submit(
+    conversation: Annotated[str, typer.Argument(metavar="CONVERSATION", help="New or saved.")],
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask.")],
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Needed where a worker has several.")
+    ] = None,
+    address: _Address = None,
+    namespace: _Namespace = None,
+    task_queue: _TaskQueue = "cyclops",
+) -> None:
+    """Send a prompt to the workers on Temporal, and print the answer."""
+    _require_extra()
+    import asyncio
+
+    async def ask() -> str:
+        client = await _connect(address, namespace, task_queue)
+        id = await client.submit(conversation, prompt, agent=agent)
+        _terminal.note(f"Submitted run {id}. Waiting for a worker, and for any approvals.")
+        response: Any = await client.result(conversation, id, through_pauses=True)
+        return str(response.content)
+
+    _terminal.write(f"{asyncio.run(ask())}\n")
+
+
+async def _connect(address: str | None, namespace: str | None, task_queue: str) -> "AgentClient":
+    from cyclops.temporal import AgentClient
+
+    return await AgentClient.connect(address, namespace=namespace, task_queue=task_queue)
+
+
+def _require_extra() -> None:
+    if importlib.util.find_spec("cyclops.temporal") is None:
+        raise UsageError("This command needs the package cyclops-temporal. Install it first.")
+
+
+def _imported(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    if not (module and attribute):
+        raise UsageError(f"Name the agents as MODULE:ATTRIBUTE, such as app:agents, not {name!r}.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        loaded = importlib.import_module(module.removesuffix(".py"))
+    except ImportError as error:
+        raise UsageError(f"Cannot import {module}: {error}.") from error
+    if not hasattr(loaded, attribute):
+        raise UsageError(f"The module {module} has no attribute {attribute!r}.")
+    return getattr(loaded, attribute)

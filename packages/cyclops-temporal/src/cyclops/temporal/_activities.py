@@ -1,0 +1,83 @@
+"""The activities: an attempt kept alive by heartbeats, and the look-up of an earlier outcome."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from cyclops.core import ConfigurationError
+from cyclops.core._session import replay
+from cyclops.memory import Store
+from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
+from cyclops.temporal._outcomes import failed
+from cyclops.temporal._payloads import Outcome, Step
+from cyclops.temporal._signals import follow_signals
+from cyclops.temporal._workflow import ADVANCE, LOOK_UP
+from cyclops.toolkit._log import log
+
+_AT_ONCE = timedelta(milliseconds=1)
+
+
+class Activities:
+    def __init__(self, factories: Factories, store: Store, max_attempts: int) -> None:
+        self._factories, self._store, self._max_attempts = factories, store, max_attempts
+
+    @activity.defn(name=ADVANCE)
+    async def advance(self, step: Step) -> Outcome:
+        info = activity.info()
+        attempt = Attempt(step, self._store.session(step.conversation), self._factories)
+        work = asyncio.create_task(
+            attempt.advance(info.started_time.timestamp(), info.attempt, self._max_attempts)
+        )
+        helpers = [
+            asyncio.create_task(follow_signals(attempt.hear, attempt.abort, attempt.caught_up)),
+            asyncio.create_task(_beat(info.heartbeat_timeout)),
+            asyncio.create_task(_wait_to_hand_over(attempt)),
+        ]
+        try:
+            done, _ = await asyncio.wait([work, *helpers], return_when=asyncio.FIRST_COMPLETED)
+            error = (work if work.done() else done.pop()).exception()
+            if error is None:
+                return work.result()
+        finally:
+            attempt.let_go()  # First, so that the run does not record this as an abort.
+            for task in (work, *helpers):
+                task.cancel()
+            await asyncio.gather(work, *helpers, return_exceptions=True)
+        raise _to_retry(error)
+
+    @activity.defn(name=LOOK_UP)
+    async def look_up(self, conversation: str, id: str) -> Outcome:
+        notes = replay(await self._store.session(conversation).read()).notes
+        unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
+        return saved_outcome(notes, id) or failed(unknown)
+
+
+async def _beat(timeout: timedelta | None) -> None:
+    assert timeout is not None
+    while True:
+        await asyncio.sleep(timeout.total_seconds() / 3)
+        activity.heartbeat()
+
+
+async def _wait_to_hand_over(attempt: Attempt) -> None:
+    await activity.wait_for_worker_shutdown()
+    attempt.hand_over()
+    await asyncio.Future()  # A helper's end is a failure: this one waits to be cancelled.
+
+
+def _to_retry(error: BaseException) -> ApplicationError:
+    """With no cause attached: Temporal would keep its text and its traceback."""
+    benign = ApplicationErrorCategory.BENIGN
+    if activity.is_worker_shutdown():
+        return ApplicationError("Handed over.", next_retry_delay=_AT_ONCE, category=benign)
+    described = failed(error).error or {}
+    log.warning("A run will be tried again: %s", described["message"])
+    wait = getattr(error, "retry_after", None)
+    return ApplicationError(
+        described["message"],
+        type=described["type"],
+        next_retry_delay=timedelta(seconds=wait) if wait else None,
+        category=benign,
+    )

@@ -1,0 +1,242 @@
+"""Calling agents that workers serve."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Mapping
+from typing import Any, Literal, Self, TypeVar
+
+from temporalio.client import (
+    Client,
+    RPCTimeoutOrCancelledError,
+    WithStartWorkflowOperation,
+    WorkflowHandle,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError, RPCStatusCode, TLSConfig
+
+from cyclops.core import (
+    AgentResponse,
+    ConfigurationError,
+    Deny,
+    PendingApproval,
+    UserMessage,
+)
+from cyclops.core._chat import to_message
+from cyclops.core._output import Output
+from cyclops.memory._database import require_name
+from cyclops.temporal._connection import connect, explained
+from cyclops.temporal._outcomes import response_in
+from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, size_of
+from cyclops.temporal._workflow import CROWDED, ConversationWorkflow
+from cyclops.toolkit import CyclopsError
+
+T = TypeVar("T")
+
+_MAX_ID_CHARS = 200
+# Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
+_MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 10_000, 10 * 2**20
+_ASK_AGAIN_S = 0.5
+_PASSING = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE, RPCStatusCode.ABORTED)
+
+
+class AgentClient:
+    """Starts and controls runs from any process. A conversation's id is its session's id.
+
+    Use `connect`, or pass a Temporal `Client` of your own, for example one with a codec.
+    """
+
+    def __init__(self, temporal: Client, *, task_queue: str = "cyclops") -> None:
+        self._temporal, self._task_queue = temporal, _checked(task_queue, "A task queue")
+
+    @classmethod
+    async def connect(
+        cls,
+        address: str | None = None,
+        *,
+        namespace: str | None = None,
+        api_key: str | None = None,
+        tls: bool | TLSConfig | None = None,
+        task_queue: str = "cyclops",
+    ) -> Self:
+        """Settings left out come from Temporal's variables and config file, else localhost."""
+        settings = {"namespace": namespace, "api_key": api_key, "tls": tls}
+        return cls(await connect(address, settings), task_queue=task_queue)
+
+    async def submit(
+        self,
+        conversation: str,
+        prompt: Any,
+        *,
+        agent: str | None = None,
+        id: str | None = None,
+        response_model: Any = None,
+    ) -> str:
+        """Queue a prompt and return the run's id. An `id` that was used before runs nothing.
+
+        `agent` defaults to the conversation's last one, or to the worker's only one.
+        """
+        request = _request("prompt", prompt, id)
+        request.agent = agent if agent is None else _checked(agent, "An agent's name")
+        request.output_schema = None if response_model is None else Output(response_model, 0).schema
+        return await self._send(conversation, request)
+
+    async def result(
+        self,
+        conversation: str,
+        id: str,
+        *,
+        response_model: type[T] | None = None,
+        through_pauses: bool = False,
+    ) -> AgentResponse[T]:
+        """Wait for a run, or raise its error. A pause raises too, unless `through_pauses`."""
+        id, outcome = _checked(id, "A run's id"), None
+        with explained():
+            while outcome is None:
+                outcome = await self._watch(conversation, id, through_pauses)
+        return response_in(outcome, response_model)
+
+    async def run(
+        self,
+        conversation: str,
+        prompt: Any,
+        *,
+        agent: str | None = None,
+        id: str | None = None,
+        response_model: type[T] | None = None,
+    ) -> AgentResponse[T]:
+        """`submit`, then `result`. Cancelling the wait leaves the run going."""
+        id = await self.submit(
+            conversation, prompt, agent=agent, id=id, response_model=response_model
+        )
+        return await self.result(conversation, id, response_model=response_model)
+
+    async def steer(self, conversation: str, message: Any, *, id: str | None = None) -> str:
+        """Add a message before the run's next model call. With no run, it starts one."""
+        return await self._send(conversation, _request("steering", message, id))
+
+    async def follow_up(self, conversation: str, message: Any, *, id: str | None = None) -> str:
+        """Add a message for when the run would end. With no run, it starts one."""
+        return await self._send(conversation, _request("follow_up", message, id))
+
+    async def abort(self, conversation: str, id: str | None = None) -> None:
+        """Stop the run under way or paused, or else the one with this id."""
+        await _if_open(self._handle(conversation).signal(ConversationWorkflow.abort, id))
+
+    async def pending_approvals(self, conversation: str) -> list[PendingApproval]:
+        """The calls that the conversation's run waits on."""
+        calls = await _if_open(self._handle(conversation).query(ConversationWorkflow.pending))
+        return [PendingApproval.model_validate(call) for call in calls or ()]
+
+    async def answer(self, conversation: str, decisions: Mapping[str, bool | Deny]) -> str:
+        """Answer pending approvals by id. Returns the id of the run, which goes on."""
+        for key, decision in decisions.items():
+            if not isinstance(decision, bool | Deny):
+                raise ConfigurationError(
+                    f"Answer {key} with True, False or Deny(reason), not {decision!r}."
+                )
+        sent = {key: d.reason if isinstance(d, Deny) else d for key, d in decisions.items()}
+        _require_small(sent)
+        update = self._handle(conversation).execute_update(ConversationWorkflow.answer, sent)
+        try:
+            run_id = await _if_open(update)
+        except WorkflowUpdateFailedError as error:
+            raise ConfigurationError(getattr(error.cause, "message", str(error))) from None
+        if run_id is None:
+            raise ConfigurationError(f"Conversation {conversation!r} has no pending approvals.")
+        return run_id
+
+    async def _send(self, conversation: str, request: Request) -> str:
+        _require_small(request)
+        handle = self._handle(conversation)
+        state = await _if_open(handle.describe())
+        if (
+            state
+            and not state.close_time
+            and (
+                state.history_length > _MAX_HISTORY_EVENTS
+                or state.raw_info.history_size_bytes > _MAX_HISTORY_BYTES
+            )
+        ):
+            raise CyclopsError(
+                f"Conversation {conversation!r} has too many prompts waiting. Let some finish."
+            )
+        with explained():
+            await self._temporal.start_workflow(
+                ConversationWorkflow.run,
+                Backlog(conversation),
+                id=handle.id,
+                task_queue=self._task_queue,
+                start_signal="submit",
+                start_signal_args=[request],
+            )
+        return request.id
+
+    async def _watch(self, conversation: str, id: str, through_pauses: bool) -> Outcome | None:
+        start = WithStartWorkflowOperation(
+            ConversationWorkflow.run,
+            Backlog(conversation),
+            id=self._handle(conversation).id,
+            task_queue=self._task_queue,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+        )
+        try:
+            return await self._temporal.execute_update_with_start_workflow(
+                ConversationWorkflow.watch,
+                args=[id, through_pauses],
+                start_workflow_operation=start,
+            )
+        except WorkflowUpdateFailedError as error:
+            if getattr(error.cause, "type", None) != CROWDED:
+                raise CyclopsError(f"The conversation's workflow ended: {error.cause}") from error
+        except (RPCError, RPCTimeoutOrCancelledError) as error:
+            # The SDK puts the failure in this future too, and asyncio would print it as unread.
+            await asyncio.gather(start.workflow_handle(), return_exceptions=True)
+            if not (
+                isinstance(error, RPCError) and (error.status in _PASSING or _is_closed(error))
+            ):
+                raise
+        await asyncio.sleep(_ASK_AGAIN_S)
+        return None
+
+    def _handle(self, conversation: str) -> WorkflowHandle[Any, Any]:
+        name = _checked(conversation, "A conversation's id")
+        return self._temporal.get_workflow_handle(f"{self._task_queue}/{name}")
+
+
+def _request(
+    kind: Literal["prompt", "steering", "follow_up"], given: Any, id: str | None
+) -> Request:
+    message = to_message(given)
+    if not isinstance(message, UserMessage):
+        raise ConfigurationError("A worker takes text, a user's chat dict or a UserMessage.")
+    id = uuid.uuid4().hex if id is None else _checked(id, "A run's id")
+    return Request(id, kind, message.model_dump())
+
+
+def _checked(name: str, what: str) -> str:
+    if len(require_name(name, what)) > _MAX_ID_CHARS:
+        raise ConfigurationError(f"{what} can have at most {_MAX_ID_CHARS} characters.")
+    return name
+
+
+def _require_small(payload: Any) -> None:
+    if size_of(payload) > MAX_PAYLOAD_BYTES:
+        raise ConfigurationError(
+            "A message through Temporal can be at most 1.5 MB as JSON. Give a tool its address."
+        )
+
+
+async def _if_open(call: Awaitable[T]) -> T | None:
+    """`None` where the conversation has no workflow, which means that it is idle."""
+    with explained():
+        try:
+            return await call
+        except RPCError as error:
+            if _is_closed(error):
+                return None
+            raise
+
+
+def _is_closed(error: RPCError) -> bool:
+    return error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")

@@ -1,0 +1,53 @@
+"""Connecting to Temporal, and its failures as Cyclops errors."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from temporalio import runtime
+from temporalio.client import Client, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from cyclops.toolkit import CyclopsError
+
+
+async def connect(address: str | None, settings: dict[str, Any]) -> Client:
+    config: dict[str, Any] = {
+        "target_host": "localhost:7233",
+        **ClientConfig.load_client_connect_config(),
+        **({"target_host": address} if address else {}),
+        **{name: value for name, value in settings.items() if value is not None},
+    }
+    try:
+        return await Client.connect(**config, runtime=_quiet_runtime())
+    except (RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise CyclopsError(
+            f"Cannot connect to Temporal at {config['target_host']}. Set TEMPORAL_ADDRESS, or "
+            f"start a server with 'temporal server start-dev'. The cause: {cause}"
+        ) from None
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise CyclopsError(f"Temporal refused the request: {error.message}") from error
+    except WorkflowUpdateRPCTimeoutOrCancelledError as error:
+        if error.__cause__ and not isinstance(error.__cause__, Exception):
+            raise error.__cause__ from None  # The SDK wraps a cancellation, which breaks timeouts.
+        raise CyclopsError("Temporal did not answer in time. Is a worker running?") from error
+
+
+@functools.cache
+def _quiet_runtime() -> runtime.Runtime:
+    """The SDK's own runtime prints its warnings. This one logs them."""
+    logs = runtime.LoggingConfig(
+        filter=runtime.TelemetryFilter(core_level="WARN", other_level="ERROR"),
+        forwarding=runtime.LogForwardingConfig(logger=logging.getLogger("cyclops.temporal")),
+    )
+    return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs))

@@ -1,0 +1,75 @@
+"""A run's response or error, to and from its `Outcome`."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from cyclops import core
+from cyclops.core import (
+    AgentResponse,
+    ApprovalRequired,
+    OutputError,
+    PendingApproval,
+    ProviderError,
+)
+from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Outcome, size_of
+from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._log import log
+
+_LEFT_OUT = "[Too large to send. It is in the saved conversation.]"
+_MAX_ERROR_CHARS = 10_000
+
+
+def answered(response: AgentResponse[Any]) -> Outcome:
+    """The largest tool calls give way until the response fits into a payload."""
+    data = response.model_dump(mode="json")
+    excess = size_of(data) - MAX_PAYLOAD_BYTES
+    for call in sorted(data["tool_calls"], key=size_of, reverse=True) if excess > 0 else ():
+        if excess > 0:
+            excess -= size_of(call)
+            call.update(arguments={}, result=_LEFT_OUT)
+            excess += size_of(call)
+    return _too_large("answer") if excess > 0 else Outcome(response=data)
+
+
+def paused(calls: list[PendingApproval]) -> Outcome:
+    pending = [call.model_dump(mode="json") for call in calls]
+    fits = size_of(pending) < MAX_PAYLOAD_BYTES
+    return Outcome(pending=pending) if fits else _too_large("call that needs approval")
+
+
+def failed(error: BaseException) -> Outcome:
+    """Only our own messages are known to hold no key, so any other stays in the worker's log."""
+    if not isinstance(error, CyclopsError):
+        log.error("A run failed", exc_info=error)
+        error = CyclopsError(f"The run failed with {type(error).__name__}. See the worker's log.")
+    kind = next(each for each in type(error).__mro__ if each.__name__ in core.__all__)
+    fields = ("status_code", "code", "param", "retryable", "retry_after")
+    return Outcome(
+        error={
+            "type": kind.__name__,
+            "message": describe_error(error)[:_MAX_ERROR_CHARS],
+            "fields": {name: getattr(error, name) for name in fields if hasattr(error, name)},
+        }
+    )
+
+
+def response_in(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
+    """Raises what a run on this machine would have raised."""
+    if outcome.pending:
+        raise ApprovalRequired([PendingApproval.model_validate(call) for call in outcome.pending])
+    if error := outcome.error:
+        kind = getattr(core, error["type"], CyclopsError)
+        if kind is OutputError:
+            raise OutputError.from_exception_data(error["message"], [])
+        raise kind(error["message"], **(error["fields"] if issubclass(kind, ProviderError) else {}))
+    response = AgentResponse[Any].model_validate(outcome.response)
+    if response_model is not None:
+        adapter = TypeAdapter[Any](response_model)
+        response.output = adapter.validate_json(TypeAdapter[Any](Any).dump_json(response.output))
+    return response
+
+
+def _too_large(what: str) -> Outcome:
+    return failed(CyclopsError(f"The {what} is over 1.5 MB. It is in the saved conversation."))

@@ -1,0 +1,54 @@
+"""What goes through Temporal. Running workflows hold these, so a field is only ever added."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+MAX_PAYLOAD_BYTES = 1_500_000  # Temporal refuses a payload of 2 MB.
+
+
+@dataclass
+class Request:
+    """A prompt, or a message that joins the run under way and else is a prompt itself."""
+
+    id: str
+    kind: Literal["prompt", "steering", "follow_up"]
+    message: dict[str, Any]
+    agent: str | None = None
+    output_schema: dict[str, Any] | None = None
+    aborted: bool = False
+
+
+@dataclass
+class Step:
+    """One stretch of a run, up to its end or its next pause. A denial is its reason."""
+
+    conversation: str
+    request: Request
+    joining: list[Request]
+    decisions: dict[str, bool | str]
+
+
+@dataclass
+class Outcome:
+    """A run's response, its error, or the approvals it waits on. `joined` are messages it took."""
+
+    response: dict[str, Any] | None = None
+    error: dict[str, Any] | None = None
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    joined: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Backlog:
+    """All that a conversation's workflow knows. The first request is the run under way."""
+
+    conversation: str
+    requests: list[Request] = field(default_factory=list)
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    decisions: dict[str, bool | str] = field(default_factory=dict)
+
+
+def size_of(payload: Any) -> int:
+    return len(json.dumps(payload, default=dataclasses.asdict))

@@ -1,0 +1,167 @@
+"""A conversation's workflow. It puts runs in order, and closes when none is left.
+
+Running workflows are replayed against this code: change its commands under `workflow.patched`.
+"""
+
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, Step, size_of
+
+ADVANCE, LOOK_UP, CROWDED = "cyclops.advance", "cyclops.look_up", "Crowded"
+_RETRY = RetryPolicy(maximum_interval=timedelta(minutes=1))
+_MAX_WATCHERS = 8  # Temporal allows 10 updates at once, and answers must still get through.
+
+
+@workflow.defn(name="cyclops.conversation", sandboxed=False)
+class ConversationWorkflow:
+    @workflow.init
+    def __init__(self, backlog: Backlog) -> None:
+        self._backlog, self._requests = backlog, backlog.requests
+        self._outcomes: dict[str, Outcome] = {}
+        self._step: workflow.ActivityHandle[Outcome] | None = None
+        self._changes = self._watchers = 0
+        self._is_renewing = False
+
+    @workflow.run
+    async def run(self, backlog: Backlog) -> None:
+        while True:
+            await workflow.wait_condition(
+                lambda: (
+                    self._can_step() or (not self._requests and workflow.all_handlers_finished())
+                )
+            )
+            if not self._requests:
+                return
+            if workflow.info().is_continue_as_new_suggested():
+                await self._renew_history()
+            await self._take_step()
+
+    @workflow.signal
+    def submit(self, request: Request) -> None:
+        """An id from an earlier execution gets through, and is then found in the session."""
+        if request.id not in self._outcomes and not self._is_waiting(request.id):
+            self._requests.append(request)
+
+    @workflow.signal
+    def abort(self, id: str | None) -> None:
+        if not self._requests:
+            return
+        stops_current = id in (None, self._requests[0].id)
+        for request in self._requests:
+            is_current = request is self._requests[0] or request.kind != "prompt"
+            request.aborted |= request.id == id or (stops_current and is_current)
+        if stops_current and self._step is not None:
+            self._step.cancel()  # A step that waits for a retry would not hear of it otherwise.
+
+    @workflow.query
+    def pending(self) -> list[dict[str, Any]]:
+        answered = self._backlog.decisions
+        return [call for call in self._backlog.pending if call["id"] not in answered]
+
+    @workflow.update
+    def answer(self, decisions: dict[str, bool | str]) -> str:
+        self._backlog.decisions |= decisions
+        return self._requests[0].id
+
+    @answer.validator
+    def _require_pending(self, decisions: dict[str, bool | str]) -> None:
+        pending = [call["id"] for call in self.pending()]
+        if not decisions:
+            raise ApplicationError("There are no decisions. Pass {id: True}.")
+        if unknown := [id for id in decisions if id not in pending]:
+            raise ApplicationError(
+                f"Unknown approval id {unknown[0]!r}: it was never given out, or is already "
+                f"answered. Pending: {', '.join(pending) or 'none'}."
+            )
+
+    @workflow.update
+    async def watch(self, id: str, through_pauses: bool) -> Outcome | None:
+        """The outcome, or `None` after the next change: the caller then asks again."""
+        if self._must_wait(id, through_pauses):
+            seen = self._changes
+            self._watchers += 1
+            await workflow.wait_condition(lambda: self._changes != seen or self._is_renewing)
+            self._watchers -= 1
+            return self._news(id, through_pauses)
+        return self._news(id, through_pauses) or await self._look_up(id)
+
+    @watch.validator
+    def _require_room(self, id: str, through_pauses: bool) -> None:
+        if self._watchers >= _MAX_WATCHERS and self._must_wait(id, through_pauses):
+            raise ApplicationError("Too many callers are waiting.", type=CROWDED)
+
+    def _is_waiting(self, id: str) -> bool:
+        return any(request.id == id for request in self._requests)
+
+    def _must_wait(self, id: str, through_pauses: bool) -> bool:
+        return self._is_waiting(id) and self._news(id, through_pauses) is None
+
+    def _news(self, id: str, through_pauses: bool) -> Outcome | None:
+        is_current = any(
+            request.id == id and (request is self._requests[0] or request.kind != "prompt")
+            for request in self._requests
+        )
+        if is_current and not (through_pauses or self._can_step()):
+            return Outcome(pending=self.pending())
+        return self._outcomes.get(id)
+
+    def _can_step(self) -> bool:
+        backlog = self._backlog
+        return bool(self._requests) and bool(
+            not backlog.pending or backlog.decisions or self._requests[0].aborted
+        )
+
+    async def _take_step(self) -> None:
+        backlog, request = self._backlog, self._requests[0]
+        step = Step(backlog.conversation, request, [], dict(backlog.decisions))
+        room = MAX_PAYLOAD_BYTES - size_of(step)
+        for later in self._requests[1:]:
+            if later.kind != "prompt" and (room := room - size_of(later)) > 0:
+                step.joining.append(later)
+        self._step = workflow.start_activity(
+            ADVANCE,
+            step,
+            result_type=Outcome,
+            start_to_close_timeout=timedelta(days=365),  # Heartbeats find a lost worker.
+            retry_policy=_RETRY,
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        try:
+            outcome = await self._step
+        except ActivityError:
+            if request.aborted:  # The next step records the abort.
+                return
+            raise
+        finally:
+            self._step = None
+        self._changes += 1
+        backlog.pending = outcome.pending
+        still_held = {call["id"] for call in outcome.pending}
+        backlog.decisions = {id: d for id, d in backlog.decisions.items() if id in still_held}
+        if not outcome.pending:
+            self._outcomes |= dict.fromkeys([request.id, *outcome.joined], outcome)
+            self._requests[:] = [each for each in self._requests if each.id not in self._outcomes]
+
+    async def _look_up(self, id: str) -> Outcome:
+        outcome: Outcome = await workflow.execute_activity(
+            LOOK_UP,
+            args=[self._backlog.conversation, id],
+            result_type=Outcome,
+            start_to_close_timeout=timedelta(minutes=1),
+            retry_policy=_RETRY,
+        )
+        return outcome
+
+    async def _renew_history(self) -> None:
+        """Go on as a new execution, as soon as the backlog fits into its one argument."""
+        if size_of(self._backlog) < MAX_PAYLOAD_BYTES:
+            self._is_renewing = True
+            await workflow.wait_condition(workflow.all_handlers_finished)
+            self._is_renewing = False
+        if size_of(self._backlog) < MAX_PAYLOAD_BYTES:  # It may have grown during that wait.
+            workflow.continue_as_new(self._backlog)

@@ -1,0 +1,155 @@
+"""Worker processes that are killed, frozen and told to stop."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from support.model_server import STALL, Reply, calls
+
+HERE = Path(__file__).parent
+
+
+class Fleet:
+    def __init__(self, temporal, queue, database, server, effects):
+        self._temporal, self._effects = temporal, effects
+        self._options = ["--store", database, "--task-queue", queue]
+        self._variables = {"MODEL": server.url, "EFFECTS": str(effects)}
+        effects.touch()
+
+    def start(self, *options):
+        return self._temporal.start_worker(
+            "fleet_agents:agents", *self._options, *options, cwd=HERE, **self._variables
+        )
+
+    def effects(self):
+        lines = self._effects.read_text().splitlines()
+        return [(effect, int(pid)) for effect, pid in map(str.split, lines)]
+
+
+@pytest.fixture
+def fleet(temporal, queue, database, server, tmp_path, client):
+    return Fleet(temporal, queue, database, server, tmp_path / "effects")
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.02)
+
+
+def saved_entries(database):
+    with psycopg.connect(database) as connection:
+        return connection.execute("SELECT * FROM cyclops_entries ORDER BY 1, 2").fetchall()
+
+
+@pytest.mark.timeout(240)
+async def test_100_conversations_outlive_a_killed_and_a_frozen_worker(
+    fleet, client, server, database, shared_store
+):
+    rounds, names = 4, [f"c{n}" for n in range(100)]
+
+    def model(request):
+        name = request["messages"][0]["content"]
+        done = sum(each["role"] == "tool" for each in request["messages"])
+        effect = {"effect": f"{name}/{done}", "seconds": 0.5}
+        return calls(("record", effect)) if done < rounds else f"{name} is done"
+
+    server.default = model
+    killed, frozen, healthy = (
+        fleet.start("--takeover-after", "5", "--max-runs", "40") for _ in range(3)
+    )
+    submitting = asyncio.gather(*(client.submit(name, name, id="run") for name in names))
+
+    def begun_by(worker):
+        by_name = {effect.split("/")[0]: (effect, pid) for effect, pid in fleet.effects()}
+        latest = by_name.items()
+        return {name for name, (effect, pid) in latest if pid == worker.pid and "/0" in effect}
+
+    await until(lambda: len(begun_by(killed)) >= 3)
+    killed.kill()
+    await until(lambda: len(begun_by(frozen)) >= 3)
+    frozen.send_signal(signal.SIGSTOP)
+    lost = begun_by(frozen)
+    await submitting
+
+    # Thaw it once its runs have moved and while they are still going, which is the hard case.
+    def have_moved():
+        return {effect.split("/")[0] for effect, pid in fleet.effects() if pid == healthy.pid}
+
+    await until(lambda: lost <= have_moved())
+    frozen.send_signal(signal.SIGCONT)
+    responses = await asyncio.gather(*(client.result(name, "run") for name in names))
+    assert [each.content for each in responses] == [f"{name} is done" for name in names]
+    assert all(len(each.tool_calls) == rounds for each in responses)
+
+    finished = saved_entries(database)
+    frozen.terminate()
+    assert await asyncio.to_thread(frozen.wait) == 0
+    assert saved_entries(database) == finished
+
+    counts = Counter(effect for effect, _ in fleet.effects())
+    assert max(counts.values()) == 1
+    all_calls = [call for response in responses for call in response.tool_calls]
+    assert all(call.arguments["effect"] in counts for call in all_calls if not call.is_error)
+    assert any("cut off" in call.result for call in all_calls)
+    assert lost
+    for name in lost:
+        messages = (await shared_store.export_session(name))["messages"]
+        writers = [each["model"] for each in messages if each["role"] == "assistant"]
+        moved = writers.index(str(healthy.pid))
+        assert str(frozen.pid) in writers[:moved] and set(writers[moved:]) == {str(healthy.pid)}
+        later = messages[[each.get("model") for each in messages].index(str(healthy.pid)) :]
+        assert f"Recorded by {frozen.pid}." not in str(later)
+
+
+async def test_sigterm_lets_a_tool_finish_and_hands_every_run_over(fleet, client, server):
+    old = fleet.start("--takeover-after", "600")
+    server.script(Reply([STALL]), calls(("record", {"effect": "once", "seconds": 2})))
+    server.default = lambda request: f"answered by {request['model']}"
+    await client.submit("waiting", "hi", id="run")
+    await asyncio.to_thread(server.stalled.wait)
+    await client.submit("working", "hi", id="run")
+    await until(fleet.effects)
+    old.terminate()
+    assert await asyncio.to_thread(old.wait) == 0
+
+    new = fleet.start()
+    waiting, working = [await client.result(name, "run") for name in ("waiting", "working")]
+    assert waiting.content == working.content == f"answered by {new.pid}"
+    assert [call.result for call in working.tool_calls] == [f"Recorded by {old.pid}."]
+    assert fleet.effects() == [("once", old.pid)]
+
+
+def cyclops(*arguments, **variables):
+    command = [sys.executable, "-m", "cyclops.cli", *arguments]
+    return subprocess.run(
+        command, cwd=HERE, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+async def test_the_submit_command_prints_the_answer(fleet, server, temporal, queue):
+    fleet.start()
+    server.script("Hello.")
+    ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+    assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
+
+
+@pytest.mark.parametrize(
+    ("agents", "cause"),
+    [
+        ("fleet_agents", "MODULE:ATTRIBUTE"),
+        ("missing:agents", "Cannot import missing"),
+        ("fleet_agents:missing", "no attribute 'missing'"),
+        ("fleet_agents:recorder", "dict of names to factories"),
+    ],
+)
+def test_the_worker_command_names_what_is_wrong_with_its_agents(agents, cause, temporal):
+    ran = cyclops("worker", agents, "--store", "sqlite:///:memory:", "--address", temporal.address)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert cause in ran.stderr and "Traceback" not in ran.stderr
