@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from cyclops.core._chat import Json, parts, result_text, to_chat
 from cyclops.core._llm.encoder import Group
 from cyclops.core._messages import AssistantMessage, text_of
-from cyclops.toolkit import BaseTool, ImageContent
+from cyclops.toolkit import BaseTool, ImageContent, ToolExample
 from cyclops.toolkit._content import to_result
 
 _PROTOCOL = """\
@@ -20,6 +21,13 @@ Reply with one JSON object and nothing else.
 To use a tool: {{"tool": "<name>", "args": {{...}}}}
 To answer the user: {{"answer": "<text>"}}
 Use a tool only when the request needs it. After a tool result, answer from that result."""
+_EXAMPLES_NOTE = "\nThe first turns are examples: their results are not real."
+_PLAIN_EXAMPLES = (
+    ("What do bees make?", "Bees make honey and wax."),
+    ("Thanks, that helps.", "You are welcome."),
+    ("When did the Berlin Wall fall?", "It fell in 1989."),
+    ("Give another word for big.", "Another word for big is large."),
+)
 _ANSWER_OPENING = re.compile(r'\s*\{\s*"answer"\s*:\s*"')
 _WHOLE_CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|\\["\\/bfnrt])*'
@@ -36,17 +44,31 @@ def opening(system_prompt: str, tools: Sequence[BaseTool]) -> list[Json]:
     system = (
         f"{system_prompt or 'You are a helpful assistant.'}\n\n{_PROTOCOL.format(tools=listing)}"
     )
-    turns = [{"role": "system", "content": system}]
-    for tool in tools:
-        for example in tool.examples:
-            result = text_of(to_result(example.result).content, "\n")
-            turns += [
-                {"role": "user", "content": example.prompt},
-                _said({"tool": tool.name, "args": example.arguments}),
-                {"role": "user", "content": f"Tool result: {result}"},
-                _said({"answer": example.answer}),
-            ]
+    examples = _examples(tools)
+    return [{"role": "system", "content": system + (_EXAMPLES_NOTE if examples else "")}, *examples]
+
+
+def _examples(tools: Sequence[BaseTool]) -> list[Json]:
+    """Small models repeat what they saw last, so the tools and plain answers take turns."""
+    turns: list[Json] = []
+    rows = zip_longest(*(tool.examples for tool in tools))
+    for index, row in enumerate(rows):
+        for tool, example in zip(tools, row, strict=True):
+            if example is not None:
+                turns += _worked(tool.name, example)
+        for question, answer in _PLAIN_EXAMPLES[index : index + 1]:
+            turns += [{"role": "user", "content": question}, _said({"answer": answer})]
     return turns
+
+
+def _worked(tool_name: str, example: ToolExample) -> list[Json]:
+    result = text_of(to_result(example.result).content, "\n")
+    return [
+        {"role": "user", "content": example.prompt},
+        _said({"tool": tool_name, "args": example.arguments}),
+        {"role": "user", "content": f"Tool result: {result}"},
+        _said({"answer": example.answer}),
+    ]
 
 
 def reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:

@@ -4,17 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolExample
+from cyclops.toolkit import BaseTool, ToolContext
 from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.tools.data import _examples
 from cyclops.tools.data._expression import evaluate
 from cyclops.tools.data._fields import FiniteNumber, at_most
-
-_EXAMPLE = ToolExample(
-    prompt="What is 37 times 14?",
-    arguments={"expression": "37 * 14"},
-    result={"result": 518},
-    answer="37 times 14 is 518.",
-)
 
 
 class CalculatorParameters(PackParameters):
@@ -39,5 +33,5 @@ def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
         run,
         timeout_ms=timeout_ms,
         idempotent=True,
-        examples=[_EXAMPLE],
+        examples=_examples.CALCULATOR,
     )

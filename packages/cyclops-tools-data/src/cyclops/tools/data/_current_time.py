@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError, ToolExample
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.tools.data import _examples
 from cyclops.tools.data._fields import at_most
 
 # Not strftime's names, which follow the program's locale.
@@ -18,17 +19,6 @@ _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Su
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
-)
-_EXAMPLE = ToolExample(
-    prompt="What time is it in Lisbon?",
-    arguments={"timezone": "Europe/Lisbon"},
-    result={
-        "iso": "2024-01-09T15:04:00.000Z",
-        "unix_ms": 1704812640000,
-        "timezone": "Europe/Lisbon",
-        "human": "Tuesday, January 9, 2024 at 3:04:00 PM WET",
-    },
-    answer="It is 3:04 PM in Lisbon.",
 )
 
 
@@ -65,7 +55,7 @@ def current_time_tool(*, timezone: str = "UTC", timeout_ms: float = 5_000) -> Ba
         run,
         timeout_ms=timeout_ms,
         idempotent=True,
-        examples=[_EXAMPLE],
+        examples=_examples.CURRENT_TIME,
     )
 
 

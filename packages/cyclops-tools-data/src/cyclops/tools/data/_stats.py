@@ -8,28 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
+from cyclops.toolkit import BaseTool, ToolContext, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool
 from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.data import _examples
 from cyclops.tools.data._fields import FiniteNumber, at_most
-
-_EXAMPLE = ToolExample(
-    prompt="What is the average of 10, 30 and 50?",
-    arguments={"values": [10, 30, 50]},
-    result={
-        "count": 3,
-        "sum": 90,
-        "mean": 30,
-        "median": 30,
-        "min": 10,
-        "max": 50,
-        "std_dev": 20.0,
-        "p25": 20,
-        "p75": 40,
-        "p95": 48,
-    },
-    answer="The average is 30.",
-)
 
 
 class StatsParameters(PackParameters):
@@ -54,7 +37,7 @@ def stats_tool(*, timeout_ms: float = 5_000) -> BaseTool:
         run,
         timeout_ms=timeout_ms,
         idempotent=True,
-        examples=[_EXAMPLE],
+        examples=_examples.STATS,
     )
 
 
