@@ -118,9 +118,13 @@ def _convert(repo: str, files: list[str], target: Path) -> None:
         template = _download(repo, "chat_template.jinja").read_text("utf-8")
     if not isinstance(template, str):
         raise ConfigurationError(f"{repo} has no chat template. Use its Instruct version.")
-    partial = target.with_suffix(".partial")
+    weights, partial = _download(repo, "model.safetensors"), target.with_suffix(".partial")
     try:
-        _smollm.convert(_download(repo, "model.safetensors"), config, tokenizer, template, partial)
+        _smollm.convert(weights, config, tokenizer, template, partial)
         partial.replace(target)
+    except (ValueError, KeyError) as error:
+        raise ProviderError(
+            f"Cannot convert {weights}: {describe_error(error)}. Use a GGUF of this model."
+        ) from error
     finally:
         partial.unlink(missing_ok=True)
