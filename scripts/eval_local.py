@@ -112,35 +112,55 @@ QUESTIONS: dict[str, list[Question]] = {
     ],
 }
 
-# The protocol was tuned while watching QUESTIONS. These were kept out of that.
+# The protocol was tuned while watching QUESTIONS. These came afterwards: never tune on them.
 HELD_OUT: dict[str, list[Question]] = {
     "calculator": [
-        ("Multiply 612 by 489.", number("calculator", 299268)),
-        ("what's 15504 / 48", number("calculator", 323)),
-        ("Subtract 3875 from 12040.", number("calculator", 8165)),
-        ("I earn 23 dollars an hour. What do I get for 164 hours?", number("calculator", 3772)),
-        ("Evaluate 17 ^ 3 + 250.", number("calculator", 5163)),
+        ("Multiply 734 by 926.", number("calculator", 679684)),
+        ("what's 22644 / 36", number("calculator", 629)),
+        ("Take 5918 away from 20300.", number("calculator", 14382)),
+        ("Tickets cost 37 euros each. What do 214 tickets cost?", number("calculator", 7918)),
+        ("Evaluate 13 ^ 3 - 450.", number("calculator", 1747)),
+        ("Can you work out 64021 + 18999 for me?", number("calculator", 83020)),
+        ("How much is 8 percent of 5350?", number("calculator", 428)),
+        ("Share 4464 sweets among 18 children. How many each?", number("calculator", 248)),
+        ("What is 473 squared?", number("calculator", 223729)),
+        ("6.25 * (310 - 86)", number("calculator", 1400)),
     ],
     "current_time": [
-        ("Do you know the time in Paris?", clock("time", "Europe/Paris")),
-        ("What month are we in?", clock("month")),
-        ("Current time in Cairo?", clock("time", "Africa/Cairo")),
-        ("I need the date for a form.", clock("date", "UTC")),
-        ("How late is it in Toronto?", clock("time", "America/Toronto")),
+        ("Do you know the time in Madrid?", clock("time", "Europe/Madrid")),
+        ("Which month is it at the moment?", clock("month")),
+        ("Current time in Nairobi?", clock("time", "Africa/Nairobi")),
+        ("I have to date a letter. What should I write?", clock("date", "UTC")),
+        ("What does the clock say in Los Angeles?", clock("time", "America/Los_Angeles")),
+        ("Please tell me the time in UTC.", clock("time", "UTC")),
+        ("What weekday is it in Seoul?", clock("weekday", "Asia/Seoul")),
+        ("My colleague is in Dubai. What time is it for him?", clock("time", "Asia/Dubai")),
+        ("today's date", clock("date", "UTC")),
+        ("Check the time in Europe/Oslo.", clock("time", "Europe/Oslo")),
     ],
     "stats": [
-        ("median of 7, 31, 18, 2, 25", number("stats", 18)),
-        ("Which is the smallest: 340, 129, 871, 205?", number("stats", 129)),
-        ("The boxes weigh 12, 19, 8 and 27 kg. What is the mean weight?", number("stats", 16.5)),
-        ("How large is the standard deviation of 10, 12, 23, 23, 16?", number("stats", 6.058)),
-        ("Find the maximum in 5.5, 9.75, 3.2, 8.1.", number("stats", 9.75)),
+        ("median of 64, 9, 38, 71, 22", number("stats", 38)),
+        ("Which is the smallest: 518, 247, 930, 366?", number("stats", 247)),
+        ("Four parcels weigh 14, 21, 6 and 33 kg. What is the mean weight?", number("stats", 18.5)),
+        ("Standard deviation of 2, 4, 4, 7, 13, please.", number("stats", 4.3012)),
+        ("Find the maximum in 6.4, 11.25, 2.9, 10.8.", number("stats", 11.25)),
+        ("I ran 5, 8, 12, 7 and 13 km this week. How far on average?", number("stats", 9)),
+        ("What is the 25th percentile of 3, 9, 27, 81, 243, 729?", number("stats", 13.5)),
+        ("What is the sum of the values 44, 310, 27, 568, 91?", number("stats", 1040)),
+        ("Prices: 199, 249, 179, 329. What is the median price?", number("stats", 224)),
+        ("Compute the mean of [100, 250, 175, 325].", number("stats", 212.5)),
     ],
     "no tool": [
-        ("Who painted the Mona Lisa?", direct("Vinci")),
-        ("On which continent is Kenya?", direct("Africa")),
-        ("How many legs does a spider have?", direct("eight|8")),
-        ("What colour is a ripe banana?", direct("yellow")),
-        ("Give the plural of mouse.", direct("mice")),
+        ("Who wrote Pride and Prejudice?", direct("Austen")),
+        ("On which continent is Peru?", direct("America")),
+        ("How many days are there in a week?", direct("seven|7")),
+        ("What colour is grass?", direct("green")),
+        ("Give the plural of child.", direct("children")),
+        ("Hi, how are you?", direct(r"good|fine|well|great|help|hello")),
+        ("What is the chemical formula of water?", direct("H2O")),
+        ("Which ocean lies between Europe and America?", direct("Atlantic")),
+        ("How do you say 'cat' in French?", direct("chat")),
+        ("What does CPU stand for?", direct("central processing")),
     ],
 }
 
@@ -167,7 +187,7 @@ def score(model: str, questions: Sequence[Question]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="local/HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--held-out", action="store_true", help="ask 20 other questions instead")
+    parser.add_argument("--held-out", action="store_true", help="ask 40 other questions instead")
     options = parser.parse_args()
     for group, questions in (HELD_OUT if options.held_out else QUESTIONS).items():
         print(f"{group}: {score(options.model, questions)} of {len(questions)}", flush=True)
