@@ -1,32 +1,48 @@
 """The one place where options become an agent."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
 
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import DEMO_MODEL
+from cyclops.cli._options import DEMO_MODEL, Options
 from cyclops.cli._terminal import note
-from cyclops.core import Agent, AgentConfig
+from cyclops.core import Agent, AgentConfig, Budget
+from cyclops.core._session import SessionLog
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._catalog import find_tools
 
 
-def agent_from(
-    *, model: str | None, api_base: str | None, system: str | None, tools: Sequence[BaseTool]
-) -> Agent:
-    return Agent(_config_from(model, api_base, system), tools)
+@asynccontextmanager
+async def open_agent(options: Options, session: SessionLog | None = None) -> AsyncIterator[Agent]:
+    """What a tool needs while the agent lives goes on `stack`."""
+    async with AsyncExitStack() as stack:
+        tools = tools_from(options.tools)
+        config = config_from(options)
+        if options.memory:
+            tools += await _memory_tools(options.memory, stack)
+        yield Agent(config, tools, session=session)
 
 
-def _config_from(model: str | None, api_base: str | None, system: str | None) -> AgentConfig:
-    if api_base and (model or DEMO_MODEL).strip().startswith("local/"):
+def config_from(options: Options) -> AgentConfig:
+    model = DEMO_MODEL if options.model is None else options.model
+    is_local = model.strip().startswith("local/")
+    if options.api_base and is_local:
         raise UsageError("--api-base needs the name of that server's model: --model openai/NAME.")
+    if options.max_cost is not None and not 0 < options.max_cost < math.inf:
+        raise UsageError("--max-cost takes US dollars above 0, such as 0.50.")
     config = AgentConfig(
-        model=DEMO_MODEL if model is None else model,
-        api_base=api_base,
-        system_prompt=system,
-        taint_policy="ask",
+        model=model,
+        api_base=options.api_base,
+        system_prompt=options.system,
+        taint_policy=options.taint,
+        max_iterations=options.max_rounds,
+        budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
+        compaction=True,
     )
-    if model is None:
+    if options.model is None:
         config.temperature = 0
         note(
             "Using SmolLM2-360M, a small demonstration model that makes mistakes. Pick a real one "
@@ -43,3 +59,15 @@ def tools_from(names: str) -> list[BaseTool]:
         for tool in find_tools(name)
     }
     return list(found.values())
+
+
+async def _memory_tools(url: str, stack: AsyncExitStack) -> list[BaseTool]:
+    from cyclops.memory import local_embedder, memory_search_tool, open_store, remember_tool
+
+    graph, embed = stack.enter_context(open_store(url)).graph(), None
+    if find_spec("fastembed"):
+        embed = local_embedder()
+        await embed("")  # The first use downloads the model, which would outlast a tool's timeout.
+    else:
+        note("Memory is searched by tags only. For free text, install cyclops-cli[embeddings].")
+    return [memory_search_tool(store=graph, embed=embed), remember_tool(store=graph, embed=embed)]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli import _terminal
-from cyclops.cli._commands import run, temporal, tools
+from cyclops.cli._commands import chat, resume, run, sessions, temporal, tools
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(chat.chat)
+app.command()(resume.resume)
+app.add_typer(sessions.app, name="sessions")
 app.command()(tools.tools)
 app.command()(temporal.worker)
 app.command()(temporal.submit)
@@ -51,7 +54,8 @@ def main() -> None:
         if os.environ.get("CYCLOPS_DEBUG"):
             raise
         message, code = explain(error)
-        _terminal.note(f"error: {message}")
+        if code != INTERRUPTED:
+            _terminal.note(f"error: {message}")
     if code == INTERRUPTED:
         _terminal.note("Interrupted.")
     sys.exit(code)

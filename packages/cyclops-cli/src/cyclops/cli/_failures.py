@@ -2,13 +2,19 @@
 
 import typer
 
-FAILED, BAD_USAGE, NEEDS_APPROVAL, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
+FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET = 1, 2, 3, 4
+INTERRUPTED, BROKEN_PIPE = 130, 141
 
 # The library's remedies name its settings. Here the user has options and variables instead.
 _REMEDIES = {
     ", or pass api_key": "",
     ", or set compaction=True": "",
     "api_base": "--api-base",
+    "The budget caps cost": "--max-cost needs prices",
+    " Give one with get_model(..., cost=ModelCost(...)), or cap total_tokens instead.": "",
+    " Give a price with get_model(..., cost=ModelCost(...)), or cap seconds instead.": "",
+    "Raise the budget, or start a new run": "Raise --max-cost",
+    " Call load() to take up what was saved.": "",
 }
 
 
@@ -24,16 +30,15 @@ def explain(error: Exception) -> tuple[str, int]:
         command = getattr(getattr(error, "ctx", None), "command_path", "cyclops")
         return f"{message}. See '{command} --help'.", BAD_USAGE
 
-    from cyclops.core import ApprovalRequired, ConfigurationError
+    from cyclops.core import BudgetExceeded, ConfigurationError, RunAborted
     from cyclops.toolkit import CyclopsError, ToolDefinitionError
 
-    if isinstance(error, ApprovalRequired):
-        held = "; ".join(f"{call.name} ({call.reason.rstrip('.')})" for call in error.calls)
-        return f"Stopped before a call that needs approval: {held}.", NEEDS_APPROVAL
     if not isinstance(error, CyclopsError):
         return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
     message = str(error)
     for library, command in _REMEDIES.items():
         message = message.replace(library, command)
+    if isinstance(error, RunAborted | BudgetExceeded):
+        return message, INTERRUPTED if isinstance(error, RunAborted) else OVER_BUDGET
     is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)
     return message, BAD_USAGE if is_usage else FAILED

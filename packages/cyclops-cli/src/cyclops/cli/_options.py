@@ -1,6 +1,10 @@
-"""Options that commands share."""
+"""Options that commands share. A new field of `Options` reaches run, chat and resume."""
 
-from typing import Annotated
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,11 +22,82 @@ Model = Annotated[
 ]
 ApiBase = Annotated[
     str | None,
-    typer.Option("--api-base", metavar="URL", help="The model's server, if not the usual one."),
+    typer.Option(
+        "--api-base",
+        metavar="URL",
+        envvar="CYCLOPS_API_BASE",
+        help="The model's server, if not the usual one.",
+    ),
 ]
 System = Annotated[str | None, typer.Option("--system", metavar="TEXT", help="The system prompt.")]
 Tools = Annotated[
     str,
     typer.Option("--tools", metavar="NAMES", help="Tools and packs, with commas. '' for none."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Memory = Annotated[
+    str | None,
+    typer.Option(
+        "--memory",
+        metavar="URL",
+        envvar="CYCLOPS_MEMORY",
+        help="A database in which the agent can remember and search facts.",
+    ),
+]
+Taint = Annotated[
+    Literal["ask", "block", "track"],
+    typer.Option("--taint", help="What becomes of sensitive calls after untrusted text."),
+]
+MaxCost = Annotated[
+    float | None,
+    typer.Option("--max-cost", metavar="USD", help="Stop once an answer has cost this much."),
+]
+MaxRounds = Annotated[
+    int, typer.Option("--max-rounds", metavar="N", min=0, help="Tool rounds for one answer.")
+]
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Session = Annotated[
+    str | None,
+    typer.Option("--session", metavar="ID", help="Save the conversation, or go on with it."),
+]
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="The saved conversation.")]
+Store = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="URL",
+        envvar="CYCLOPS_STORE",
+        help="sqlite:///FILE or postgresql://... By default, a file in your data folder.",
+    ),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """What makes the agent. A session saves these as JSON, so none may hold a key."""
+
+    model: Model = None
+    api_base: ApiBase = None
+    system: System = None
+    tools: Tools = DEFAULT_TOOLS
+    memory: Memory = None
+    taint: Taint = "ask"
+    max_cost: MaxCost = None
+    max_rounds: MaxRounds = 25
+
+
+def agent_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """Makes a command of an async function whose first parameter takes the `Options`."""
+    shared = inspect.signature(Options).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def wrapper(**given: Any) -> None:
+        import asyncio
+
+        asyncio.run(command(Options(**{name: given.pop(name) for name in shared}), **given))
+
+    parameters = [*own, *shared.values()]
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper

@@ -1,30 +1,32 @@
 """The prompt: the argument, then whatever is piped in."""
 
+import asyncio
 import sys
-import threading
 
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal import note
+from cyclops.core import UserMessage
+from cyclops.toolkit._threads import run_in_thread
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _PATIENCE_S = 3
 
 
-def read_prompt(words: list[str]) -> str:
-    parts = [part for part in (" ".join(words), _piped()) if part.strip()]
+async def read_prompt(words: list[str]) -> UserMessage:
+    piped = await _piped()
+    parts = [part for part in (" ".join(words), piped) if part.strip()]
     if not parts:
         raise UsageError('There is no prompt. Give one, as in: cyclops run "What is 2 + 2?"')
-    return "\n\n".join(parts)
+    return UserMessage(content="\n\n".join(parts), taint=("stdin",) if piped.strip() else ())
 
 
-def _piped() -> str:
+async def _piped() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     # A parent that leaves stdin open would otherwise look like a hung model.
-    reminder = threading.Timer(_PATIENCE_S, note, ["Waiting for stdin to end."])
-    reminder.start()
+    reminder = asyncio.get_running_loop().call_later(_PATIENCE_S, note, "Waiting for stdin to end.")
     try:
-        data = sys.stdin.buffer.read(_MAX_PIPED_BYTES + 1)
+        data = await run_in_thread(_read_stdin)
     finally:
         reminder.cancel()
     if len(data) > _MAX_PIPED_BYTES:
@@ -36,6 +38,12 @@ def _piped() -> str:
     if "\0" in text:
         raise _not_text(data.index(0))
     return text.replace("\r\n", "\n").rstrip("\n")
+
+
+def _read_stdin() -> bytes:
+    # Not sys.stdin: after Ctrl-C, this thread would still hold its lock when Python exits.
+    with open(0, "rb", closefd=False) as stdin:
+        return stdin.read(_MAX_PIPED_BYTES + 1)
 
 
 def _not_text(position: int) -> UsageError:

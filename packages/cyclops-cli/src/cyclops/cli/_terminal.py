@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import json
 import logging
 import re
 import sys
+from collections.abc import Iterable
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_CONTROLS}]")
@@ -30,19 +32,43 @@ def set_up() -> None:
 
 
 def write(text: str) -> None:
-    """To stdout, at once. Line feeds and tabs stay; other control characters are spelled out."""
+    """To stdout, at once."""
     try:
-        sys.stdout.write(_IN_TEXT.sub(_spelled, text.replace("\r", "")))
+        sys.stdout.write(harmless(text))
         sys.stdout.flush()
     except BrokenPipeError:
         raise OutputClosed from None
 
 
+def write_json(value: object) -> None:
+    # ASCII only: every control character is escaped, and a parser gets each one back.
+    write(json.dumps(value) + "\n")
+
+
 def note(text: str) -> None:
     """One line on stderr, whatever `text` holds."""
+    note_lines([one_line(text)])
+
+
+def note_lines(lines: Iterable[str]) -> None:
+    """To stderr, with their spacing kept."""
     with contextlib.suppress(BrokenPipeError):
-        sys.stderr.write(_IN_LINE.sub(_spelled, " ".join(text.split())) + "\n")
+        sys.stderr.write("".join(f"{harmless(line)}\n" for line in lines))
         sys.stderr.flush()
+
+
+def harmless(text: str) -> str:
+    """Line feeds and tabs stay; other control characters are spelled out."""
+    return _IN_TEXT.sub(_spelled, text.replace("\r", ""))
+
+
+def one_line(text: str) -> str:
+    return _IN_LINE.sub(_spelled, " ".join(text.split()))
+
+
+def visible(text: str) -> str:
+    """With every character that would not show spelled out, the zero-width ones too."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 
 def shortened(text: str, width: int) -> str:

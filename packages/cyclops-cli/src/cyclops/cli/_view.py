@@ -1,60 +1,94 @@
 """A run as the user sees it: the answer on stdout, everything else on stderr."""
 
 import json
+from collections.abc import Awaitable, Mapping
 
-from cyclops.cli._terminal import note, shortened, write
-from cyclops.core import Agent, AgentEvent, AgentResponse
+from cyclops.cli import _approval
+from cyclops.cli._terminal import note, shortened, write, write_json
+from cyclops.core import Agent, AgentEvent, AgentResponse, Deny
 from cyclops.core._messages import text_of
+from cyclops.core._openings import by_resuming
+from cyclops.core._response import response_of
 from cyclops.toolkit import CancellationToken
 
 _DETAIL_WIDTH = 200
 
 
-class View:
+async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> AgentResponse:
+    """Await `run`, showing it as it goes, and asking for approvals if there is a terminal."""
+    if _approval.can_ask():
+        agent.config.approver = _approval.ask
+    view = _View(streams_text=not json)
+    unsubscribe = agent.subscribe(view.listen)
+    try:
+        response = await run
+    finally:
+        unsubscribe()
+        view.end()
+    if json:
+        write_json(response.model_dump(mode="json"))
+    elif not view.has_written and response.content:
+        write(f"{response.content}\n")
+    show_totals(response)
+    return response
+
+
+async def resumed(agent: Agent, decisions: Mapping[str, bool | Deny]) -> AgentResponse:
+    """`agent.aresume`, with the whole response."""
+    return response_of(await agent._answer(lambda run: by_resuming(run, decisions), None))
+
+
+class _View:
     """A listener. If the answer cannot be written, it stops the run and keeps the reason."""
 
     def __init__(self, streams_text: bool) -> None:
         self._streams_text = streams_text
-        self._line_is_open = False
+        self.has_written = self._line_is_open = False
         self._failure: Exception | None = None
 
-    def follow(self, agent: Agent, prompt: str) -> AgentResponse:
-        unsubscribe = agent.subscribe(self._listen)
-        try:
-            return agent.run_with_response(prompt)
-        finally:
-            unsubscribe()
-            if self._failure is not None:
-                raise self._failure
-            self._end_line()
-
-    def _listen(self, event: AgentEvent, cancellation: CancellationToken) -> None:
+    def listen(self, event: AgentEvent, cancellation: CancellationToken) -> None:
         try:
             self._show(event)
         except Exception as error:
             self._failure = error
             cancellation.cancel()
 
+    def end(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        self._end_line()
+
     def _show(self, event: AgentEvent) -> None:
         if event.type == "message_update":
             piece = event.assistant_message_event
             if piece.type == "text_delta" and piece.delta and self._streams_text:
-                self._line_is_open = not piece.delta.endswith("\n")
+                self.has_written, self._line_is_open = True, not piece.delta.endswith("\n")
                 write(piece.delta)
         elif event.type == "message_end":
             self._end_line()
-        elif event.type == "tool_execution_start":
-            arguments = json.dumps(event.args, ensure_ascii=False)
-            note(shortened(f"> {event.tool_name} {arguments}", _DETAIL_WIDTH))
-        elif event.type == "tool_execution_end":
-            result = text_of(event.result.content, " ") or "(no text)"
-            outcome = " failed:" if event.is_error else ""
-            note(shortened(f"< {event.tool_name}{outcome} {result}", _DETAIL_WIDTH))
+        else:
+            show_tool_event(event)
 
     def _end_line(self) -> None:
         if self._line_is_open:
             self._line_is_open = False
             write("\n")
+
+
+def show_tool_event(event: AgentEvent) -> None:
+    if event.type == "tool_execution_start":
+        note(call_line(event.tool_name, event.args))
+    elif event.type == "tool_execution_end":
+        note(result_line(event.tool_name, text_of(event.result.content, " "), event.is_error))
+
+
+def call_line(name: str, arguments: Mapping[str, object]) -> str:
+    return shortened(f"> {name} {json.dumps(arguments, ensure_ascii=False)}", _DETAIL_WIDTH)
+
+
+def result_line(name: str, text: str, is_error: bool) -> str:
+    outcome = " failed:" if is_error else ""
+    return shortened(f"< {name}{outcome} {text or '(no text)'}", _DETAIL_WIDTH)
 
 
 def show_totals(response: AgentResponse) -> None:
@@ -71,8 +105,3 @@ def show_totals(response: AgentResponse) -> None:
     else:
         cost = "no cost" if response.model.startswith("local/") else "cost unknown"
     note(f"{tokens}, {cost}")
-
-
-def show_json(response: AgentResponse) -> None:
-    # ASCII only: every control character is escaped, and a parser gets each one back.
-    write(json.dumps(response.model_dump(mode="json")) + "\n")

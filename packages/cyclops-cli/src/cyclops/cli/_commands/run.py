@@ -1,11 +1,11 @@
 """cyclops run"""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from cyclops.cli import _options as options
-from cyclops.cli._prompt import read_prompt
+from cyclops.cli._options import Json, Options, Session, Store, agent_command
 
 _Prompt = Annotated[
     list[str] | None,
@@ -13,21 +13,34 @@ _Prompt = Annotated[
 ]
 
 
-def run(
+@agent_command
+async def run(
+    options: Options,
     prompt: _Prompt = None,
-    model: options.Model = None,
-    api_base: options.ApiBase = None,
-    system: options.System = None,
-    tools: options.Tools = options.DEFAULT_TOOLS,
-    json: options.Json = False,
+    json: Json = False,
+    session: Session = None,
+    store: Store = None,
 ) -> None:
     """Answer one prompt, using tools."""
-    from cyclops.cli._agents import agent_from, tools_from
-    from cyclops.cli._view import View, show_json, show_totals
+    from cyclops.cli._agents import open_agent
+    from cyclops.cli._pause import pause
+    from cyclops.cli._prompt import read_prompt
+    from cyclops.cli._sessions import Sessions, Unsaved, checked_id
+    from cyclops.cli._view import show_run
+    from cyclops.core import ApprovalRequired
 
-    chosen, text = tools_from(tools), read_prompt(prompt or [])
-    agent = agent_from(model=model, api_base=api_base, system=system, tools=chosen)
-    response = View(streams_text=not json).follow(agent, text)
-    if json:
-        show_json(response)
-    show_totals(response)
+    message, unsaved = await read_prompt(prompt or []), Unsaved()
+    with ExitStack() as stack:
+        sessions = None if session is None else stack.enter_context(Sessions(store))
+        log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
+        try:
+            async with open_agent(options, log) as agent:
+                if sessions and session:
+                    sessions.save_options_with_runs(session, options, agent)
+                await show_run(agent, agent.arun_with_response(message), json)
+        except ApprovalRequired as paused:
+            sessions = sessions or stack.enter_context(Sessions(store))
+            if session is None:
+                session = await sessions.adopt(unsaved)
+                await sessions.save_options(session, options)
+            pause(paused.calls, sessions, session, options, json)

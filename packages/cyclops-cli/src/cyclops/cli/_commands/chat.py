@@ -1,0 +1,31 @@
+"""cyclops chat"""
+
+import sys
+from contextlib import ExitStack
+
+from cyclops.cli._failures import UsageError
+from cyclops.cli._options import Options, Session, Store, agent_command
+from cyclops.cli._terminal import note
+
+
+@agent_command
+async def chat(options: Options, session: Session = None, store: Store = None) -> None:
+    """Talk with an agent, and steer it as it works."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("chat needs a terminal. In a script, use 'cyclops run --session ID'.")
+
+    from cyclops.cli._agents import open_agent
+    from cyclops.cli._chat import Chat
+    from cyclops.cli._sessions import Sessions, checked_id
+
+    with ExitStack() as stack:
+        sessions = None if session is None else stack.enter_context(Sessions(store))
+        log = sessions.store.session(checked_id(session or "")) if sessions else None
+        async with open_agent(options, log) as agent:
+            # This starts a local model, whose download needs the terminal for its progress bar.
+            await agent._client.context_window(agent.state.model)
+            if sessions and session:
+                await agent.aload()
+                sessions.save_options_with_runs(session, options, agent)
+                note(f"Session {session} has {len(agent.state.messages)} messages.")
+            await Chat(agent).hold()

@@ -1,0 +1,63 @@
+"""cyclops resume"""
+
+from typing import Annotated
+
+import typer
+
+from cyclops.cli._failures import UsageError
+from cyclops.cli._options import Json, Options, SessionId, Store, agent_command
+
+_Approve = Annotated[
+    list[str] | None, typer.Option("--approve", metavar="CALL", help="Let this call run.")
+]
+_Deny = Annotated[
+    list[str] | None, typer.Option("--deny", metavar="CALL", help="Refuse this call.")
+]
+_Reason = Annotated[
+    str, typer.Option("--reason", metavar="TEXT", help="Tells the model why calls were refused.")
+]
+
+
+@agent_command
+async def resume(
+    options: Options,
+    context: typer.Context,
+    id: SessionId,
+    approve: _Approve = None,
+    deny: _Deny = None,
+    reason: _Reason = "",
+    json: Json = False,
+    store: Store = None,
+) -> None:
+    """Go on after a pause or a crash.
+
+    The run keeps the options that it had, except for those given here.
+    """
+    from cyclops.cli._agents import open_agent
+    from cyclops.cli._pause import pause
+    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._view import resumed, show_run
+    from cyclops.core import ApprovalRequired, Deny
+
+    approved, denied = set(approve or ()), set(deny or ())
+    if both := approved & denied:
+        raise UsageError(f"The call {min(both)} is both approved and denied.")
+    decisions = {call: call in approved or Deny(reason) for call in approved | denied}
+    sources = {name: context.get_parameter_source(name) for name in vars(options)}
+    typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    with Sessions(store) as sessions:
+        await sessions.require(id)
+        options = await sessions.restore(id, options, typed)
+        try:
+            async with open_agent(options, sessions.store.session(id)) as agent:
+                await agent.aload()
+                needed = {c.name for c in agent.state.pending_approvals if c.id not in denied}
+                if missing := needed - {tool.name for tool in agent.tools}:
+                    raise UsageError(
+                        f"The run waits to call {', '.join(sorted(missing))}, which these options "
+                        "do not give. Add the tool, or --deny the call."
+                    )
+                sessions.save_options_with_runs(id, options, agent)
+                await show_run(agent, resumed(agent, decisions), json)
+        except ApprovalRequired as paused:
+            pause(paused.calls, sessions, id, options, json)

@@ -1,0 +1,82 @@
+"""cyclops sessions"""
+
+from typing import Annotated, Any
+
+import typer
+
+from cyclops.cli._options import Json, SessionId, Store
+from cyclops.cli._terminal import note, one_line, write, write_json
+
+app = typer.Typer(help="List, show, export and delete saved conversations.")
+_Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The saved conversations.")]
+
+
+@app.command("list")
+def list_sessions(json: Json = False, store: Store = None) -> None:
+    """List the saved conversations, the latest first."""
+    from cyclops.cli._sessions import Sessions
+    from cyclops.toolkit._content import to_plain
+    from cyclops.toolkit._loops import run_sync
+
+    with Sessions(store) as sessions:
+        found = run_sync(sessions.store.list_sessions())
+    if json:
+        write_json(to_plain(found))
+        return
+    for each in found:
+        write(f"{each.updated_at.astimezone():%Y-%m-%d %H:%M}  {one_line(each.id)}\n")
+    if not found:
+        note("There are no sessions. 'cyclops run --session ID' saves one.")
+
+
+@app.command()
+def show(id: SessionId, json: Json = False, store: Store = None) -> None:
+    """Print a conversation. --json exports all of it."""
+    from cyclops.cli._sessions import Sessions
+    from cyclops.toolkit._loops import run_sync
+
+    with Sessions(store) as sessions:
+        run_sync(sessions.require(id))
+        exported = run_sync(sessions.store.export_session(id))
+    if json:
+        write_json(exported)
+    else:
+        _write_transcript(exported)
+
+
+@app.command()
+def delete(ids: _Ids, store: Store = None) -> None:
+    """Delete conversations for good."""
+    from cyclops.cli._sessions import Sessions, no_session
+    from cyclops.toolkit._loops import run_sync
+
+    with Sessions(store) as sessions:
+        missing = [id for id in dict.fromkeys(ids) if not run_sync(sessions.delete(id))]
+    if missing:
+        raise no_session(*missing)
+
+
+def _write_transcript(exported: dict[str, Any]) -> None:
+    from cyclops.cli._approval import description
+    from cyclops.cli._view import call_line, result_line
+    from cyclops.core import AssistantMessage, PendingApproval, ToolResultMessage
+    from cyclops.core._chat import to_message
+
+    def said(speaker: str, text: str) -> str:
+        return f"{speaker}: {text}".replace("\n", "\n  ")  # So that no text can pose as a turn.
+
+    lines = []
+    for message in map(to_message, exported["messages"]):
+        if isinstance(message, ToolResultMessage):
+            lines.append(one_line(result_line(message.tool_name, message.text, message.is_error)))
+        elif message.text:
+            lines.append(said(message.role, message.text))
+        if isinstance(message, AssistantMessage):
+            lines += [one_line(call_line(c.name, c.arguments)) for c in message.tool_calls]
+            lines += [said(message.stop_reason, text) for text in [message.error_message] if text]
+    lines += [said("queued", to_message(each["message"]).text) for each in exported["queued"]]
+    if exported["taint"]:
+        lines.append(said("untrusted text from", ", ".join(exported["taint"])))
+    for pending in exported["pending_approvals"]:
+        lines += description(PendingApproval(**pending), with_id=True)
+    write("".join(f"{line}\n" for line in lines))

@@ -1,0 +1,96 @@
+"""The line that the user types on, with output flowing above it."""
+
+import asyncio
+import io
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stderr
+from typing import TextIO
+
+from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import Output, create_output
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+
+def display(stream: TextIO) -> Output:
+    output = create_output(stream)
+    if isinstance(output, Vt100_Output):
+        output.enable_cpr = False  # Nothing here needs the cursor's row, or the wait for it.
+    return output
+
+
+class InputLine:
+    """Stays open through runs. `heading` gives what stands before the typed text, with colours."""
+
+    def __init__(
+        self,
+        heading: Callable[[], str],
+        on_line: Callable[[str], None],
+        on_interrupt: Callable[[], None],
+    ) -> None:
+        keys = KeyBindings()
+
+        @keys.add("enter")
+        def send(event: KeyPressEvent) -> None:
+            line = event.current_buffer.text
+            event.current_buffer.reset(append_to_history=True)
+            on_line(line)
+
+        keys.add("escape", "enter")(lambda event: event.current_buffer.newline(copy_margin=False))
+        for interrupt in ("c-c", "<sigint>"):
+            keys.add(interrupt)(lambda _: on_interrupt())
+        self._output = display(sys.stdout)
+        self._session: PromptSession[str] = PromptSession(
+            lambda: ANSI(heading()), key_bindings=keys, output=self._output, erase_when_done=True
+        )
+        self._session.app.min_redraw_interval = 0.05
+
+    @property
+    def draft(self) -> str:
+        return self._session.default_buffer.text
+
+    @draft.setter
+    def draft(self, text: str) -> None:
+        buffer = self._session.default_buffer
+        buffer.text, buffer.cursor_position = text, len(text)
+
+    async def read_until_closed(self, on_note: Callable[[str], None]) -> None:
+        """Meanwhile each line for stderr goes to `on_note`, or it would be drawn over."""
+        with redirect_stderr(_Lines(on_note)):
+            try:
+                await self._session.prompt_async(set_exception_handler=False)
+            except EOFError:
+                return
+
+    def close(self) -> None:
+        if not self._session.app.is_done:
+            self._session.app.exit(exception=EOFError)
+
+    def redraw(self) -> None:
+        self._session.app.invalidate()
+
+    def print_above(self, styled: str) -> None:
+        # Not patch_stdout, which leaves raw mode for each write, and so garbles what is typed then.
+        if self._session.app.is_running:
+            self._session.app.renderer.erase()
+        self._output.write_raw(styled)
+        self._output.flush()
+        self.redraw()
+
+
+class _Lines(io.StringIO):
+    """Hands whole lines, from any thread, to a function on this one."""
+
+    def __init__(self, on_line: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_line, self._loop, self._open = on_line, asyncio.get_running_loop(), ""
+
+    def write(self, text: str) -> int:
+        *lines, self._open = (self._open + text).split("\n")
+        for line in lines:
+            if asyncio._get_running_loop() is self._loop:
+                self._on_line(line)
+            else:
+                self._loop.call_soon_threadsafe(self._on_line, line)
+        return len(text)

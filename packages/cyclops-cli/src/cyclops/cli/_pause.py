@@ -1,0 +1,53 @@
+"""What a run that cannot ask for approval leaves behind: the command that resumes it."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from cyclops.cli._approval import description
+from cyclops.cli._failures import NEEDS_APPROVAL
+from cyclops.cli._options import Options
+from cyclops.cli._sessions import Sessions, holds_password, how_to_give, withheld
+from cyclops.cli._terminal import note, note_lines, write_json
+from cyclops.core import PendingApproval
+
+
+def pause(
+    calls: Sequence[PendingApproval], sessions: Sessions, id: str, options: Options, json: bool
+) -> NoReturn:
+    words, hidden = [*_program(), "resume"], withheld(options)
+    flags = [word for call in calls for word in ("--approve", call.id)]
+    if holds_password(sessions.url):
+        hidden.append("store")
+    elif sessions.url:
+        flags += ["--store", sessions.url]
+    flags += ["--json"] if json else []
+    command = shlex.join([*words, *flags, "--", id] if id[0] == "-" else [*words, id, *flags])
+    for call in calls:
+        note_lines(description(call, with_id=True))
+    for name in hidden:
+        if not os.environ.get(f"CYCLOPS_{name.upper()}"):
+            note(f"The run has {how_to_give(name)}")
+    note("Paused. This goes on; write --deny in place of --approve to refuse a call:")
+    note_lines([f"  {command}"])
+    if json:
+        pending = [call.model_dump(mode="json") for call in calls]
+        write_json({"session": id, "pending_approvals": pending, "resume": command})
+    raise typer.Exit(NEEDS_APPROVAL)
+
+
+def _program() -> list[str]:
+    """How the user's shell can start this. `uv run` lends it a PATH that the shell lacks."""
+    program = Path(sys.argv[0]).absolute()
+    if program.name == "__main__.py":
+        return [sys.executable, "-m", "cyclops.cli"]
+    is_on_path = shutil.which("cyclops") == str(program)
+    return [
+        "cyclops" if is_on_path and "UV_RUN_RECURSION_DEPTH" not in os.environ else str(program)
+    ]

@@ -1,0 +1,150 @@
+"""Saved conversations, each with the options and the folder of its last run."""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from cyclops.cli._failures import UsageError
+from cyclops.cli._options import Options
+from cyclops.cli._terminal import note
+from cyclops.core import Agent, AgentEvent
+from cyclops.core.memory import Memory
+
+_PASSWORD = re.compile(r"://[^/]*:.*@|https?://[^/]*@|(?i:[?&][^=&]*(pass|key|token|secret|sig))")
+_URL_OPTIONS = ("api_base", "memory")
+
+
+def holds_password(url: str | None) -> bool:
+    return bool(url and _PASSWORD.search(url))
+
+
+def withheld(options: Options) -> list[str]:
+    """The options that are neither saved nor printed."""
+    return [name for name in _URL_OPTIONS if holds_password(getattr(options, name))]
+
+
+def anchored(url: str) -> str:
+    """The same database from any working directory."""
+    scheme, found, path = url.strip().partition("sqlite:///")
+    if scheme or not found or path in ("", ":memory:"):
+        return url
+    return f"sqlite:///{Path(path).expanduser().absolute()}"
+
+
+class Sessions:
+    """The store that `--store` names."""
+
+    def __init__(self, url: str | None) -> None:
+        from platformdirs import user_data_path
+
+        from cyclops.memory import open_store
+
+        self.url = anchored(url) if url else None
+        default = user_data_path("cyclops", appauthor=False) / "sessions.db"
+        self.store = open_store(self.url or f"sqlite:///{default}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.store.close()
+
+    async def require(self, id: str) -> None:
+        if not await self.store.session(id).read():
+            raise no_session(id)
+
+    async def delete(self, id: str) -> bool:
+        await self._notes(id).clear()
+        return await self.store.delete_session(id)
+
+    async def adopt(self, unsaved: "Unsaved") -> str:
+        """Save a conversation that began without a session, under a new id."""
+        id, before = secrets.token_hex(4), ""
+        session = self.store.session(id)
+        for position, entry in enumerate(unsaved.entries):
+            await session.append(position, entry, before)
+            before = entry
+        return id
+
+    async def save_options(self, id: str, options: Options) -> None:
+        hidden = withheld(options)
+        saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
+        record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
+        await self._notes(id).store("last_run", record)
+
+    def save_options_with_runs(self, id: str, options: Options, agent: Agent) -> None:
+        """Only once a run has claimed the session, so that a refused command changes nothing."""
+
+        async def listen(event: AgentEvent, _: object) -> None:
+            if event.type == "agent_start":
+                await self.save_options(id, options)
+
+        agent.subscribe(listen)
+
+    async def restore(self, id: str, given: Options, typed: Collection[str]) -> Options:
+        """Go to the last run's folder, and return its options with the `typed` ones laid over."""
+        record: dict[str, Any] | None = await self._notes(id).retrieve("last_run")
+        if record is None:
+            return given
+        for name in record["withheld"]:
+            if not getattr(given, name):
+                raise UsageError(f"The run had {how_to_give(name)}")
+        overrides = {name: _anchored(getattr(given, name)) for name in typed}
+        overrides |= {name: getattr(given, name) for name in record["withheld"]}
+        try:
+            os.chdir(record["folder"])
+        except OSError as error:
+            note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
+        return replace(TypeAdapter(Options).validate_python(record["options"]), **overrides)
+
+    def _notes(self, id: str) -> Memory:
+        # A digest, since an id may be as long as a namespace can be.
+        digest = hashlib.sha256(id.encode(errors="replace")).hexdigest()
+        return self.store.memory(f"cyclops-cli/{digest}")
+
+
+class Unsaved:
+    """A session's log in memory, in case the run pauses and has to be saved after all."""
+
+    def __init__(self) -> None:
+        self.entries: list[str] = []
+
+    async def read(self) -> Sequence[str]:
+        return self.entries
+
+    async def append(self, position: int, entry: str, after: str) -> None:
+        self.entries.append(entry)
+
+
+def checked_id(id: str) -> str:
+    if not id.strip() or not id.isprintable():
+        raise UsageError(f"--session takes a name of printable characters, not {id!r}.")
+    return id
+
+
+def no_session(*ids: str) -> UsageError:
+    return UsageError(
+        f"There is no session {', '.join(map(repr, ids))}. See 'cyclops sessions list'."
+    )
+
+
+def how_to_give(name: str) -> str:
+    return (
+        f"a password in --{name.replace('_', '-')}, which is never saved or printed. "
+        f"Give that option again, or set CYCLOPS_{name.upper()}."
+    )
+
+
+def _anchored(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_anchored(each) for each in value]
+    if isinstance(value, Path):
+        return value.absolute()
+    return anchored(value) if isinstance(value, str) else value
