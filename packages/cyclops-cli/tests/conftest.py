@@ -1,10 +1,84 @@
+import fcntl
 import os
+import pty
+import select
+import shutil
 import signal
 import subprocess
 import sysconfig
+import termios
+import time
 from pathlib import Path
 
+import pyte
 import pytest
+
+
+class Terminal:
+    """A process on a real pty, seen through a terminal emulator."""
+
+    def __init__(self, command, arguments, piped):
+        self._keys, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (24, 100))
+        self._screen = pyte.HistoryScreen(100, 24, history=10_000)
+        self._emulator, self.raw = pyte.ByteStream(self._screen), b""
+
+        def take_terminal():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            fcntl.ioctl(2, termios.TIOCSCTTY, 0)
+
+        self.process = command.start(
+            *arguments,
+            env={"TERM": "xterm-256color", "COLUMNS": None, "LINES": None, "NO_COLOR": None},
+            stdin=theirs if piped is None else subprocess.PIPE,
+            stdout=theirs,
+            stderr=theirs,
+            start_new_session=True,
+            preexec_fn=take_terminal,
+        )
+        os.close(theirs)
+        if piped is not None:
+            with self.process.stdin as stdin:
+                stdin.write(piped)
+
+    @property
+    def text(self):
+        """The screen, with what has scrolled off it."""
+        gone = ["".join(row[x].data for x in range(100)) for row in self._screen.history.top]
+        return "\n".join(line.rstrip() for line in [*gone, *self._screen.display]).rstrip()
+
+    def type(self, keys):
+        os.write(self._keys, keys.encode())
+
+    def wait_until(self, holds):
+        deadline = time.monotonic() + 30
+        while not holds(self.text):
+            assert time.monotonic() < deadline and self._read(), self.text
+
+    def wait_for(self, text):
+        self.wait_until(lambda shown: text in shown)
+
+    def wait_for_prompt(self):
+        self.wait_until(lambda shown: shown.endswith("\nyou:"))
+
+    def exit_code(self):
+        while self._read():
+            pass
+        return self.process.wait(30)
+
+    def close(self):
+        os.close(self._keys)
+
+    def _read(self):
+        if not select.select([self._keys], [], [], 0.1)[0]:
+            return True
+        try:
+            data = os.read(self._keys, 2**16)
+        except OSError:  # Linux's way of saying that the other side has closed.
+            return False
+        self.raw += data
+        self._emulator.feed(data)
+        return bool(data)
 
 
 class Command:
@@ -12,24 +86,40 @@ class Command:
 
     def __init__(self, server, folder):
         self.folder = folder
-        self.started = []
+        self.started, self.terminals = [], []
         self.env = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("CYCLOPS_", "OPENAI_")) and not name.endswith("_API_KEY")
         } | {"CYCLOPS_MODEL": "openai/m", "OPENAI_BASE_URL": server.url}
+        self.env |= {"XDG_DATA_HOME": str(folder / "data"), "PYTHONPATH": str(folder / "site")}
+        metadata = folder / "site" / "mail-1.dist-info"
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text("Name: mail\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text("[cyclops.packs]\nmail = mail_pack:tools\n")
+        shutil.copy(Path(__file__).with_name("mail_pack.py"), metadata.parent)
+
+    @property
+    def sent(self):
+        """What the `send` tool has sent."""
+        path = self.folder / "sent.txt"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def on_terminal(self, *arguments, piped=None):
+        self.terminals.append(Terminal(self, arguments, piped))
+        return self.terminals[-1]
 
     def start(self, *arguments, env=None, **options):
         """A value of None in `env` removes that variable."""
         variables = {k: v for k, v in (self.env | (env or {})).items() if v is not None}
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        # A test run in the background would pass on its ignoring of Ctrl-C.
+        defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = subprocess.Popen(
             [Path(sysconfig.get_path("scripts"), "cyclops"), *arguments],
             env=variables,
             cwd=self.folder,
-            # A test run in the background would pass on its ignoring of Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            **streams | options,
+            **defaults | options,
         )
         self.started.append(process)
         return process
@@ -49,3 +139,5 @@ def cyclops(server, tmp_path):
     for process in command.started:
         with process:
             process.kill()
+    for terminal in command.terminals:
+        terminal.close()

@@ -46,6 +46,15 @@ def test_a_refusal_is_one_plain_line_without_the_key(cyclops, server):
         (["run", "Hi", "--api-base", "localhost"], "--api-base must be a URL"),
         (["run", "Hi", "--model", "local/a/b", "--api-base", "x"], "--model openai/NAME"),
         (["run", "Hi", "--model", ""], "model"),
+        (["run", "Hi", "--max-cost", "nan"], "--max-cost takes US dollars above 0"),
+        (["run", "Hi", "--max-cost", "1"], "needs prices, but openai/m has no known price."),
+        (["run", "Hi", "--taint", "never"], "'ask', 'block', 'track'"),
+        (["run", "Hi", "--session", ""], "--session takes a name"),
+        (["run", "Hi", "--memory", "facts.db"], "sqlite:///relative.db"),
+        (["resume", "lost"], "There is no session 'lost'"),
+        (["resume", "s", "--approve", "a", "--deny", "a"], "both approved and denied"),
+        (["sessions"], "Missing command"),
+        (["chat"], "chat needs a terminal"),
     ],
 )
 def test_a_bad_argument_is_explained(cyclops, server, arguments, cause):
