@@ -65,13 +65,12 @@ class Sessions:
         return await self.store.delete_session(id)
 
     async def adopt(self, unsaved: "Unsaved") -> str:
-        """Save a conversation that began without a session, under a new id."""
-        id, before = secrets.token_hex(4), ""
-        session = self.store.session(id)
+        """Save a conversation that began without a session, and return its id."""
+        session, before = self.store.session(unsaved.id), ""
         for position, entry in enumerate(unsaved.entries):
             await session.append(position, entry, before)
             before = entry
-        return id
+        return unsaved.id
 
     async def save_options(self, id: str, options: Options) -> None:
         hidden = withheld(options)
@@ -114,6 +113,7 @@ class Unsaved:
     """A session's log in memory, in case the run pauses and has to be saved after all."""
 
     def __init__(self) -> None:
+        self.id = secrets.token_hex(6)
         self.entries: list[str] = []
 
     async def read(self) -> Sequence[str]:
