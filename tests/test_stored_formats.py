@@ -1,0 +1,88 @@
+"""What a release stored opens whole in every later one.
+
+Each folder in stored/ is what one format version wrote. Never regenerate one: add another.
+"""
+
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from cyclops import Agent, FileStorage, tool
+from cyclops.core import Compaction
+from cyclops.memory import Fact, open_store
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda p: p.name)
+def stored(request):
+    return request.param
+
+
+@pytest.fixture
+def old_store(stored, store_url):
+    kind, _, path = store_url.partition("://")
+    dump = (stored / f"{kind}.sql").read_text(encoding="utf-8")
+    if kind == "sqlite":
+        with contextlib.closing(sqlite3.connect(path[1:])) as connection:
+            connection.executescript(dump)
+    else:
+        with psycopg.connect(store_url) as connection:
+            connection.execute(dump)
+    with open_store(store_url) as opened:
+        yield opened
+
+
+async def test_a_file_storage_file_opens(stored, tmp_path):
+    memory = FileStorage(shutil.copy(stored / "file_storage.json", tmp_path))
+    await memory.store("new", 1)
+    assert await memory.retrieve("city") == {"name": "Zürich"}
+
+
+async def test_values_and_the_graph_open(old_store):
+    assert await old_store.memory("user").retrieve("city") == {"name": "Zürich"}
+    graph = old_store.graph()
+    await graph.put_fact(Fact(id="added", content="It arrived.", embedding=[0, -1]))
+    assert [fact.id for fact in await graph.find_facts()] == ["old", "new", "added"]
+
+    now = await graph.retrieve(entity_ids=["depot"])
+    (fact,) = now.facts
+    assert (fact.content, fact.embedding) == ("It has shipped.", [0.5, 0.25])
+    assert (fact.scope_tags, fact.provenance.taint) == (["shop"], ["read"])
+    assert [entity.attributes for entity in now.entities] == [{}, {"items": 2}]
+    assert [link.relation_type for link in now.relationships] == ["held_at"]
+    then = await graph.retrieve(embedding=[1, 0], tags=["order"], as_of="2021-01-01")
+    assert [(fact.id, fact.invalidated_by) for fact in then.facts] == [("old", "new")]
+
+
+async def test_a_paused_conversation_goes_on(old_store, server):
+    paid = []
+
+    @tool(requires_approval=True)
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    agent = Agent(server.config(), [pay], session=old_store.session("paused"))
+    await agent.aload()
+    earlier, _, prompt, reply, page, _, denied, approved = agent.state.messages
+    assert (earlier.text, prompt.text) == ("Earlier.", "Pay the bill.")
+    assert reply.content[0].thinking_signature == "sig"
+    assert (page.text, page.content[1].data, agent.state.taint) == ("Café, 3 €", "aGk=", {"read"})
+    assert "Too much." in denied.text and approved.text == "paid"
+    assert reply.usage.cost.total == 0.75 and agent.state.usage.total_tokens == 10
+
+    server.script("Paid.", "Thanks.")
+    assert await agent.aresume({agent.state.pending_approvals[0].id: True}) == "Thanks."
+    assert paid == [3]
+    assert server.requests[-1]["messages"][-1]["content"] == "Then thank them."
+
+
+async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_store, server):
+    config = server.config(compaction=Compaction(context_window=100_000))
+    agent = Agent(config, session=old_store.session("compacted"))
+    server.script("Hello.")
+    await agent.arun("Hello?")
+    assert "The summary." in str(server.requests[0]) and "Question 1" not in str(server.requests[0])
+    assert len(agent.messages) == 10
