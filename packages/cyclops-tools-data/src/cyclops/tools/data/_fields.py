@@ -1,10 +1,35 @@
-"""Argument types that several tools share."""
+"""Argument types, limits and clean-ups that several tools share."""
 
 import math
+import re
 from collections.abc import Sized
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainValidator, WithJsonSchema
+
+from cyclops.toolkit import ToolError
+
+MIB = 1024 * 1024
+_OPENING_FENCE = re.compile(r"\s*```[\w ]*(?=[\r\n])")
+
+
+def unwrapped(text: str) -> str:
+    """Without a BOM, or the Markdown fence that models put around data. Line numbers hold."""
+    text = text.removeprefix("\ufeff")
+    fence = _OPENING_FENCE.match(text)
+    if fence and (closed := text.rstrip()).endswith(("\n```", "\r```")):
+        return blank_out(fence, closed[:-3])
+    return text
+
+
+def blank_out(start: re.Match[str], text: str) -> str:
+    """The text with only the line ends left of its matched start."""
+    return re.sub(r"[^\r\n]", "", start[0]) + text[start.end() :]
+
+
+def require_size(name: str, text: str, max_bytes: int) -> None:
+    if len(text) > max_bytes or len(text.encode(errors="replace")) > max_bytes:
+        raise ToolError(f"`{name}` is over the limit of {max_bytes:,} bytes. Send it in parts.")
 
 
 def at_most(limit: int, unit: str) -> BeforeValidator:
