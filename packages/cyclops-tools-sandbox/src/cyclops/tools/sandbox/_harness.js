@@ -1,0 +1,81 @@
+// Removes dukpy's globals, runs the script, and reports in text. It must all be one evaluation,
+// since dukpy puts its globals back before each.
+"use strict";
+(({ code, input, maxResult, maxLogs, maxLogChars }) => {
+  delete globalThis.dukpy;
+  delete globalThis.call_python;
+
+  // dukpy reads this after pending promise jobs have run, so their logs are in it too.
+  const outcome = { __proto__: null, logs: Object.setPrototypeOf([], null), dropped: 0 };
+  const { stringify, parse } = JSON, run = eval;
+  const tagOf = Function.prototype.call.bind(Object.prototype.toString);
+  const kindOf = (value) => tagOf(value).slice(8, -1);
+  const cut = (text, size) =>
+    (text.length > size ? text.slice(0, size - 1) + "…" : text).toWellFormed();
+
+  const readable = (key, value) =>
+    typeof value === "bigint" ? `${value}n`
+    : value instanceof Map || value instanceof Set ? [...value]
+    : value;
+  const show = (value) => {
+    if (typeof value !== "object" || value instanceof Error || value instanceof RegExp)
+      return String(value);
+    try {
+      return stringify(value, readable) ?? "undefined";
+    } catch {
+      return tagOf(value);
+    }
+  };
+  const log = (...values) => {
+    if (outcome.logs.length >= maxLogs) outcome.dropped++;
+    else outcome.logs[outcome.logs.length] = cut(values.map(show).join(" "), maxLogChars);
+  };
+
+  let size = 0;
+  // JSON.stringify would turn most of these into null or {} without a word.
+  function checked(key, value) {
+    const refuse = (what, advice) => {
+      throw `${what}${key ? ` at key "${cut(key, 80)}"` : ""}. ${advice}`;
+    };
+    size += typeof value === "string" ? value.length + 1 : 1;
+    if (size > maxResult) throw (outcome.too_large = true);
+    if (value === null && this[key] instanceof Date) refuse("an invalid Date", "Check its text.");
+    if (value === undefined || value === null) return null;
+    if (typeof value === "string") return value.toWellFormed();
+    if (typeof value === "number")
+      return isFinite(value) ? value : refuse(value, "Check the arithmetic, or use String().");
+    const kind = kindOf(value);
+    if (kind === "Object" || kind === "Array" || kind === "Boolean") return value;
+    refuse(`a value of type ${kind}`,
+      kind === "Promise" ? "Write synchronous code."
+      : kind === "Map" ? "Use Object.fromEntries()."
+      : typeof value === "function" ? "Call it."
+      : value[Symbol.iterator] ? "Use Array.from()."
+      : "Use String().");
+  }
+
+  // As in a console, a script that is one object literal is not read as a block.
+  if (/^\s*\{/.test(code) && code.trimEnd().endsWith("}")) {
+    try {
+      Function(`return (${code})`);
+      code = `(${code})`;
+    } catch {}
+  }
+  globalThis.console = { log, info: log, warn: log, error: log, debug: log };
+  globalThis.input = input === null ? undefined : parse(input);
+  let value;
+  try {
+    value = run(code);
+  } catch (error) {
+    outcome.error = cut(show(error), 1000);
+    const line = /<input>:(\d+)/.exec(error?.stack);
+    if (line) outcome.line = +line[1];
+    return outcome;
+  }
+  try {
+    outcome.result = stringify(value, checked);
+  } catch (error) {
+    outcome.error = error === null ? "null" : `JSON cannot hold the result: ${cut(show(error), 1000)}`;
+  }
+  return outcome;
+})(dukpy);

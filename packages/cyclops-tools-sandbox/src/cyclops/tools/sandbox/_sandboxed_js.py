@@ -1,0 +1,171 @@
+"""The sandboxed_js tool."""
+
+import json
+import sys
+import weakref
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError, ToolExample
+from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit._workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+
+_MIB = 1024 * 1024
+_MAX_LOGS, _MAX_LOG_CHARS, _LOGS_IN_ERRORS = 100, 1024, 10
+_HINTS = {
+    "return not in a function": "The last expression is the result: leave out `return`.",
+    "Maximum call stack size": "The recursion or nesting is too deep.",
+    "require is not defined": "There are no modules.",
+    "fetch is not defined": "There is no network.",
+    "setTimeout is not defined": "There are no timers.",
+    "SyntaxError: expecting ';'": "There is no top-level await, and a final object needs ({...}).",
+}
+_EXAMPLE = ToolExample(
+    prompt="Sort pear, fig and apple by length.",
+    arguments={"code": '["pear", "fig", "apple"].sort((a, b) => a.length - b.length)'},
+    result={"result": ["fig", "pear", "apple"], "logs": []},
+    answer="By length: fig, pear, apple.",
+)
+
+
+class SandboxedJsParameters(PackParameters):
+    """The arguments of `sandboxed_js`."""
+
+    code: str = Field(min_length=1, description="The last expression is the result")
+    input: Any = Field(default=None, description="JSON value, given to the code as `input`")
+
+
+class _Outcome(BaseModel, defer_build=True):
+    """What the harness reports. Checked, because the script ran in the same context."""
+
+    result: str = "null"
+    error: str | None = None
+    line: int | None = None
+    too_large: bool = False
+    logs: list[str] = Field(default=[], max_length=_MAX_LOGS)
+    dropped: int = 0
+
+
+def sandboxed_js_tool(
+    *,
+    deadline_ms: float = 2_000,
+    memory_limit_bytes: int = 64 * _MIB,
+    max_result_bytes: int = _MIB,
+    max_input_bytes: int = _MIB,
+    max_code_bytes: int = 50 * 1024,
+    syscall_filter: bool = True,
+    taints: bool = False,
+    timeout_ms: float | None = None,
+) -> BaseTool:
+    """`sandboxed_js`: run JavaScript with no files, network or environment.
+
+    Each tool has its own worker processes, so make one for each party that must be kept apart.
+    """
+    require_positive(
+        deadline_ms=deadline_ms,
+        memory_limit_bytes=memory_limit_bytes,
+        max_result_bytes=max_result_bytes,
+        max_input_bytes=max_input_bytes,
+        max_code_bytes=max_code_bytes,
+    )
+    if memory_limit_bytes < _MIB:
+        raise ToolDefinitionError(f"memory_limit_bytes must be at least {_MIB:,} (1 MiB).")
+    text_bytes = max_result_bytes + max_input_bytes + max_code_bytes
+    pool = WorkerPool(
+        Path(__file__).with_name("_js_worker.py"),
+        [
+            _dukpy_folder(),
+            str(int(memory_limit_bytes)),
+            "on" if syscall_filter and sys.platform == "linux" else "",
+        ],
+        # Beside the heap: the allocator's overhead, Python, and escaped copies of the texts.
+        memory_bytes=int(1.25 * memory_limit_bytes + 16 * _MIB + 24 * text_bytes),
+        max_reply_bytes=int(6 * max_result_bytes + _MIB),
+    )
+    too_large = f"The result is over the limit of {max_result_bytes:,} bytes. Return less."
+
+    async def run(arguments: SandboxedJsParameters, context: ToolContext) -> dict[str, Any]:
+        request = {
+            "code": _within(max_code_bytes, "code", arguments.code),
+            "input": _input_text(arguments.input, max_input_bytes),
+            "maxResult": max_result_bytes,
+            "maxLogs": _MAX_LOGS,
+            "maxLogChars": _MAX_LOG_CHARS,
+        }
+        try:
+            outcome = _Outcome.model_validate(await pool.call(request, deadline_ms / 1000))
+        except DeadlinePassed:
+            raise ToolError(
+                f"The script was stopped at its deadline of {deadline_ms:.10g} ms. "
+                "Look for an endless loop, or do less work."
+            ) from None
+        except OutOfMemory:
+            raise ToolError(
+                f"The script ran out of memory (the limit is {memory_limit_bytes / _MIB:.4g} MiB), "
+                "or threw null."
+            ) from None
+        except ReplyTooLarge:
+            raise ToolError(too_large) from None
+        except ValueError:
+            raise ToolError("The script changed built-ins that its result needs.") from None
+        if outcome.too_large or len(outcome.result.encode()) > max_result_bytes:
+            raise ToolError(too_large)
+        return _report(outcome)
+
+    weakref.finalize(run, pool.close)
+    return PackTool(
+        "sandboxed_js",
+        "Run synchronous JavaScript, with no files, network or modules. The last expression is "
+        "the result: use no top-level return, and put a final object in parentheses.",
+        SandboxedJsParameters,
+        run,
+        timeout_ms=deadline_ms + 30_000 if timeout_ms is None else timeout_ms,
+        taints=taints,
+        idempotent=True,
+        examples=[_EXAMPLE],
+    )
+
+
+def _dukpy_folder() -> str:
+    spec = find_spec("dukpy")
+    if spec is None or spec.origin is None:
+        raise ToolDefinitionError("sandboxed_js needs dukpy. Reinstall cyclops-tools-sandbox.")
+    return str(Path(spec.origin).parent)
+
+
+def _within(max_bytes: int, name: str, text: str) -> str:
+    if len(text) > max_bytes or len(text.encode(errors="replace")) > max_bytes:
+        raise ToolError(f"`{name}` is over the limit of {max_bytes:,} bytes. Send less.")
+    return text
+
+
+def _input_text(value: object, max_bytes: int) -> str | None:
+    if value is None:
+        return None
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ToolError(f"`input` is not JSON data: {error}.") from None
+    return _within(max_bytes, "input", text)
+
+
+def _report(outcome: _Outcome) -> dict[str, Any]:
+    logs = [line[:_MAX_LOG_CHARS] for line in outcome.logs]
+    if outcome.dropped:
+        logs.append(f"[{outcome.dropped:,} more lines were not kept]")
+    if outcome.error is not None:
+        where = f" on line {outcome.line}" if outcome.line else ""
+        lines = [f"The script failed{where}: {outcome.error}"]
+        lines += [hint for cause, hint in _HINTS.items() if cause in outcome.error]
+        lines += ["Its last logs:", *logs[-_LOGS_IN_ERRORS:]] if logs else []
+        raise ToolError("\n".join(lines))
+    try:
+        return {"result": from_json(outcome.result), "logs": logs}
+    except ValueError as error:
+        raise ToolError(
+            f"The result is nested over 200 deep, or a key is not valid Unicode: {error}."
+        ) from None
