@@ -1,0 +1,84 @@
+"""The diagnostics tool."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
+from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.tools.workspace._environment import check_environment
+from cyclops.tools.workspace._jail import Root, existing_folder
+from cyclops.tools.workspace._process import run_command
+
+
+class DiagnosticsParameters(PackParameters):
+    """`diagnostics` takes no arguments."""
+
+
+class CheckTimedOut(ToolError):
+    """The command was ended. The message holds its output so far."""
+
+
+class _Diagnostics(PackTool[DiagnosticsParameters]):
+    """Applies its own timeout, so that the model sees where the command hung."""
+
+    check: Callable[[float | None], Awaitable[Any]]
+
+    async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
+        return await self.check(timeout_ms / 1000)
+
+
+def diagnostics_tool(
+    cwd: Root,
+    command: str | os.PathLike[str],
+    args: Sequence[str | os.PathLike[str]] = (),
+    *,
+    name: str = "diagnostics",
+    description: str = "Run the project's check. Says whether it is clean, and if not, why.",
+    env: Mapping[str, str] | None = None,
+    max_lines: int = 40,
+    timeout_ms: float = 120_000,
+) -> BaseTool:
+    """`diagnostics`: run one fixed program in `cwd`, without a shell or the caller's credentials.
+
+    A check that runs tests runs code that the model wrote, with your rights: confine it.
+    """
+    require_positive(max_lines=max_lines)
+    if isinstance(args, str) or not command:
+        raise ToolDefinitionError('Give a program and a list, as in: "pytest", ["-q", "tests"].')
+    folder, words = existing_folder("cwd", cwd), [os.fspath(word) for word in (command, *args)]
+    given = dict(env or {})
+
+    async def check(seconds: float | None) -> dict[str, Any]:
+        variables = check_environment(given)
+        try:
+            status, output = await run_command(words, folder, variables, seconds, int(max_lines))
+        except OSError as error:
+            hint = " Its arguments belong in `args`." if " " in words[0] else ""
+            raise ToolError(f"Could not run {words[0]!r}: {error.strerror}.{hint}") from None
+        if status is None:
+            raise CheckTimedOut(
+                f"The check timed out after {seconds:.10g} s, and was stopped. "
+                f"Its output so far:\n{output or '(none)'}"
+            )
+        if status == 0:
+            return {"clean": True, "output": "no diagnostics"}
+        if status < 0:
+            output = f"{output}\n[ended by signal {-status}]".lstrip("\n")
+        return {"clean": False, "output": output or f"[exit status {status}, with no output]"}
+
+    async def run(arguments: DiagnosticsParameters, context: ToolContext) -> dict[str, Any]:
+        return await check(None)
+
+    tool = _Diagnostics(
+        name,
+        description,
+        DiagnosticsParameters,
+        run,
+        timeout_ms=timeout_ms,
+        taints=True,
+        sensitive=True,
+        sequential=True,  # It must see the edits that come before it in a batch.
+    )
+    tool.check = check
+    return tool

@@ -1,0 +1,112 @@
+"""Reading and writing one vetted file."""
+
+import contextlib
+import os
+import secrets
+import stat
+import sys
+import threading
+
+from cyclops.toolkit import CancellationToken, RunAborted, ToolError
+from cyclops.tools.workspace._folder import CREATE
+from cyclops.tools.workspace._jail import Place
+
+MIB = 1024 * 1024
+_LOCKS = [threading.Lock() for _ in range(256)]
+
+
+def lock_for(place: Place) -> threading.Lock:
+    """Shared by all tools of the process. Case is folded, as some file systems do."""
+    return _LOCKS[hash(str(place.resolved).casefold()) % len(_LOCKS)]
+
+
+def stop_if_cancelled(token: CancellationToken) -> None:
+    """A thread outlives its call's timeout or abort, unless it looks."""
+    if token.is_cancelled:
+        raise RunAborted("The call was stopped.")
+
+
+def is_binary(start: bytes) -> bool:
+    return b"\0" in start[:8000]  # As git decides.
+
+
+def encoded(name: str, text: str, max_bytes: int) -> bytes:
+    try:
+        data = text[: int(max_bytes) + 1].encode()
+    except UnicodeEncodeError as error:
+        raise ToolError(f"`{name}` is not valid Unicode at character {error.start + 1}.") from None
+    if len(data) > max_bytes:
+        raise ToolError(f"`{name}` is over the limit of {max_bytes:,} bytes.")
+    return data
+
+
+def require_file(place: Place) -> os.stat_result:
+    status = place.folder.stat(place.name)
+    if stat.S_ISDIR(status.st_mode):
+        raise ToolError(f"{place.given!r} is a folder. Name a file in it.")
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError(f"{place.given!r} is not a regular file, but a pipe, device or the like.")
+    return status
+
+
+def read_text_file(place: Place, max_bytes: int) -> tuple[bytes, os.stat_result]:
+    status = require_file(place)
+    if status.st_size > max_bytes:
+        raise ToolError(
+            f"{place.given!r} has {status.st_size:,} bytes, over the limit of {max_bytes:,}. "
+            "search can still look inside it."
+        )
+    with os.fdopen(place.folder.open(place.name), "rb") as file:
+        data = file.read(status.st_size) or b""
+    if is_binary(data) or data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
+    return data, status
+
+
+def create(place: Place, data: bytes) -> None:
+    """Raises FileExistsError, whatever is there and whenever it came."""
+    fd = place.folder.open(place.name, CREATE)
+    try:
+        with os.fdopen(fd, "wb") as file:
+            file.write(data)
+    except OSError:
+        place.folder.remove(place.name)
+        raise
+
+
+def replace(place: Place, data: bytes, was: os.stat_result, token: CancellationToken) -> None:
+    """In one step, so that no reader or crash sees half a file."""
+    folder, draft = place.folder, f".cyclops-{secrets.token_hex(8)}"
+    if not (was.st_mode & 0o222 and os.access(place.resolved, os.W_OK)):
+        raise ToolError(f"{place.given!r} is read-only.")
+    try:
+        with os.fdopen(folder.open(draft, CREATE, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            _copy_attributes(place, was, file.fileno())
+            os.fsync(file.fileno())
+        if _version(folder.stat(place.name)) != _version(was):
+            raise ToolError(f"{place.given!r} changed during the edit. Read it again.")
+        stop_if_cancelled(token)
+        names = (folder.prefix + draft, folder.prefix + place.name)
+        os.replace(*names, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            folder.remove(draft)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _copy_attributes(place: Place, was: os.stat_result, fd: int) -> None:
+    if sys.platform != "win32":
+        for owner in ((-1, was.st_gid), (was.st_uid, -1)):
+            with contextlib.suppress(PermissionError):  # Only root may give a file away.
+                os.fchown(fd, *owner)
+        os.fchmod(fd, stat.S_IMODE(was.st_mode))
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError), os.fdopen(place.folder.open(place.name), "rb") as old:
+            for name in os.listxattr(old.fileno()):
+                with contextlib.suppress(OSError):
+                    os.setxattr(fd, name, os.getxattr(old.fileno(), name))

@@ -1,0 +1,102 @@
+"""Which paths a model may name."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeAlias
+
+from pydantic import AfterValidator
+
+from cyclops.toolkit import ToolDefinitionError, ToolError
+from cyclops.tools.workspace._folder import Folder
+
+Root: TypeAlias = str | os.PathLike[str]
+
+# macOS and Windows open .git under all of these spellings.
+_INVISIBLE = re.compile(r"[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+_GIT = re.compile(r"(\.git|git~1)[. ]*(:.*)?", re.IGNORECASE | re.DOTALL)
+_MAX_PATH_CHARS = 4096
+
+
+class WorkspaceEscapeError(ToolError):
+    """A path leads outside the workspace, or into `.git`."""
+
+
+def _usable(path: str) -> str:
+    if len(path) > _MAX_PATH_CHARS:
+        raise ValueError(f"over the limit of {_MAX_PATH_CHARS:,} characters")
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", path):
+        raise ValueError("a path cannot hold control characters")
+    return path
+
+
+PathText = Annotated[str, AfterValidator(_usable)]
+
+
+def is_git(name: str) -> bool:
+    return _GIT.fullmatch(_INVISIBLE.sub("", name)) is not None
+
+
+class Place(NamedTuple):
+    """A vetted path: its open folder, its name there, and how the model wrote it."""
+
+    folder: Folder
+    name: str
+    resolved: Path
+    given: str
+
+
+class Jail:
+    def __init__(self, root: Root) -> None:
+        self.root = existing_folder("root", root)
+        self.git_folder = _git_folder(self.root)
+
+    def resolve(self, path: str) -> Path:
+        resolved = Path(os.path.realpath(self.root / path))
+        if not resolved.is_relative_to(self.root):
+            raise WorkspaceEscapeError(
+                f"{path!r} leads outside the workspace. Use a path relative to its root."
+            )
+        names = (*Path(path).parts, *resolved.parts)
+        if any(map(is_git, names)) or resolved.is_relative_to(self.git_folder):
+            raise WorkspaceEscapeError(f"{path!r} is in .git, which cannot be read or written.")
+        return resolved
+
+    @contextlib.contextmanager
+    def locate(self, path: str, *, make_folders: bool = False) -> Iterator[Place]:
+        """Also turns the system's errors within the block into refusals."""
+        try:
+            resolved = self.resolve(path)
+            *parents, name = resolved.relative_to(self.root).parts or (".",)
+            with self._descend(parents, make_folders) as folder:
+                yield Place(folder, name, resolved, path)
+        except FileNotFoundError:
+            raise ToolError(f"{path!r} does not exist. Search or list files to find it.") from None
+        except OSError as error:
+            raise ToolError(f"Cannot use {path!r}: {error.strerror}.") from None
+
+    def _descend(self, names: Sequence[str], make_folders: bool) -> Folder:
+        folder = Folder.at(self.root)
+        for name in names:
+            with folder as parent:
+                if make_folders:
+                    with contextlib.suppress(FileExistsError):
+                        os.mkdir(parent.prefix + name, dir_fd=parent.fd)
+                folder = parent.child(name)
+        return folder
+
+
+def existing_folder(option: str, path: Root) -> Path:
+    if not os.fspath(path) or not (folder := Path(path).expanduser()).is_dir():
+        raise ToolDefinitionError(f"{option} must be a folder that exists, not {str(path)!r}.")
+    return folder.resolve()
+
+
+def _git_folder(root: Path) -> Path:
+    """`.git` may be a link, or a file that names the real folder."""
+    folder = root / ".git"
+    if folder.is_file() and (text := os.fsdecode(folder.read_bytes())).startswith("gitdir:"):
+        folder = root / text.removeprefix("gitdir:").strip()
+    return Path(os.path.realpath(folder))

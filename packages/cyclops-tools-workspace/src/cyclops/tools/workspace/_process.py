@@ -1,0 +1,68 @@
+"""Running one command, and leaving none of its processes behind."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cyclops.tools.workspace._output import Stream, summary
+
+_DRAIN_SECONDS = 1
+
+
+class _Listener(asyncio.SubprocessProtocol):
+    """Unlike `Process.wait`, it learns of the exit while a child still holds the pipes."""
+
+    def __init__(self, max_lines: int) -> None:
+        self.streams = [Stream(max_lines), Stream(max_lines)]
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.streams[fd - 1].feed(data)
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set()
+
+
+async def run_command(
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float | None, max_lines: int
+) -> tuple[int | None, str]:
+    """The exit status, or None if time ran out, and the output."""
+    listener = _Listener(max_lines)
+    process, _ = await asyncio.get_running_loop().subprocess_exec(
+        lambda: listener,
+        *command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    with contextlib.closing(process):
+        try:
+            await _wait(listener.exited, seconds)
+            status = process.get_returncode()
+        finally:
+            _end_group(process.get_pid())
+            await _wait(listener.drained, _DRAIN_SECONDS)
+    return status, summary(listener.streams, max_lines)
+
+
+async def _wait(event: asyncio.Event, seconds: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _end_group(leader: int) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+    else:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)

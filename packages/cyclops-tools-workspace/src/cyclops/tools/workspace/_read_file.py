@@ -1,0 +1,87 @@
+"""The read_file tool."""
+
+import io
+from itertools import islice
+
+from pydantic import Field
+
+from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
+from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.workspace._files import MIB, lock_for, read_text_file
+from cyclops.tools.workspace._jail import Jail, PathText, Root
+from cyclops.tools.workspace._session import WorkspaceSession
+
+_MAX_CHARS, _MAX_LINE_CHARS = 50_000, 2_000
+_EXAMPLE = ToolExample(
+    prompt="What is in VERSION?",
+    arguments={"path": "VERSION"},
+    result="2.4.1\n",
+    answer="VERSION holds 2.4.1.",
+)
+
+
+class ReadFileParameters(PackParameters):
+    """The arguments of `read_file`."""
+
+    path: PathText = Field(description="Relative to the workspace root")
+    offset: int | None = Field(default=None, ge=1, description="First line to read, from 1")
+    limit: int | None = Field(default=None, ge=1, description="Most lines to read")
+
+
+def read_file_tool(
+    root: Root,
+    *,
+    session: WorkspaceSession | None = None,
+    default_limit: int = 400,
+    max_file_bytes: int = 5 * MIB,
+    timeout_ms: float = 5_000,
+) -> BaseTool:
+    """`read_file`: a text file, or a window of its lines with a marker for reading on."""
+    require_positive(default_limit=default_limit, max_file_bytes=max_file_bytes)
+    jail = Jail(root)
+
+    def read(arguments: ReadFileParameters) -> str:
+        with jail.locate(arguments.path) as place, lock_for(place):
+            data, _ = read_text_file(place, max_file_bytes)
+            text = data.decode("utf-8-sig", "replace")
+            window = _window(text, arguments.offset or 1, arguments.limit or int(default_limit))
+            if session:
+                session._record(place, data)
+        return window
+
+    async def run(arguments: ReadFileParameters, context: ToolContext) -> str:
+        return await run_in_thread(lambda: read(arguments))
+
+    return PackTool(
+        "read_file",
+        "Read a text file of the workspace. A long file comes in parts.",
+        ReadFileParameters,
+        run,
+        timeout_ms=timeout_ms,
+        taints=True,
+        idempotent=True,
+        examples=[_EXAMPLE],
+    )
+
+
+def _window(text: str, first: int, limit: int) -> str:
+    total = text.count("\n") + (text[-1:] not in ("", "\n"))
+    if first > max(total, 1):
+        raise ToolError(f"Offset {first} is past the end: the file has {total} line(s).")
+    width = _MAX_CHARS if limit == 1 else _MAX_LINE_CHARS
+    shown: list[str] = []
+    room = _MAX_CHARS
+    for line in islice(io.StringIO(text, newline="\n"), first - 1, min(first - 1 + limit, total)):
+        if (extra := len(line.rstrip("\r\n")) - width) > 0:
+            advice = "search shows the text around a hit" if limit == 1 else "limit=1 shows more"
+            line = f"{line[:width]}[line cut: {extra:,} more characters; {advice}]\n"
+        room -= len(line)
+        if room < 0 and shown:
+            break
+        shown.append(line)
+    last = first + len(shown) - 1
+    if len(shown) == total:
+        return "".join(shown)
+    more = f"; read on with offset={last + 1}" if last < total else ""
+    return f"[lines {first}-{last} of {total}{more}]\n{''.join(shown)}"

@@ -1,0 +1,98 @@
+"""The files of a workspace that are worth a model's attention."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cyclops.toolkit import CancellationToken, ToolDefinitionError
+from cyclops.tools.workspace._files import MIB, require_file, stop_if_cancelled
+from cyclops.tools.workspace._folder import Folder
+from cyclops.tools.workspace._ignore import Ignore
+from cyclops.tools.workspace._jail import Jail, Root, is_git
+
+SKIP_DIRS = (
+    *("node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", ".gradle"),
+    *("dist", "build", "target", "coverage", ".next", ".playground"),
+    *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
+)
+_MAX_DEPTH = 100
+
+
+class Listing(NamedTuple):
+    """The regular files of one folder, which stays open until the walk moves on."""
+
+    folder: Folder
+    path: str
+    """From the root: empty, or ending in a slash."""
+    names: list[str]
+
+
+class Tree:
+    def __init__(self, root: Root, skip_dirs: Collection[str]) -> None:
+        if isinstance(skip_dirs, str):
+            raise ToolDefinitionError(f"skip_dirs is a list of names, such as [{skip_dirs!r}].")
+        self._jail, self._skipped = Jail(root), frozenset(skip_dirs)
+
+    def is_file(self, path: str) -> bool:
+        with self._jail.locate(path) as place:
+            return stat.S_ISREG(place.folder.stat(place.name).st_mode)
+
+    def walk(self, path: str, token: CancellationToken) -> Iterator[Listing]:
+        """In order of name, files first. `path` itself is entered even if it is ignored."""
+        with self._jail.locate(path) as place:
+            parts = place.resolved.relative_to(self._jail.root).parts
+            if not stat.S_ISDIR(place.folder.stat(place.name).st_mode):
+                require_file(place)
+                yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name])
+                return
+            with place.folder.child(place.name) as folder:
+                yield from self._walk(folder, _as_prefix(parts), self._above(place.resolved), token)
+
+    def _walk(
+        self, folder: Folder, path: str, ignore: Ignore, token: CancellationToken
+    ) -> Iterator[Listing]:
+        stop_if_cancelled(token)
+        entries = folder.entries()
+        files = sorted([entry.name for entry in entries if entry.is_file(follow_symlinks=False)])
+        folders = sorted([entry.name for entry in entries if entry.is_dir(follow_symlinks=False)])
+        if ".gitignore" in files:
+            ignore = ignore.extended(_rules_in(folder, ".gitignore"))
+        if ".git" in files:
+            files.remove(".git")
+        yield Listing(folder, path, ignore.keep(files, are_folders=False))
+        for name in ignore.keep(folders, are_folders=True) if path.count("/") < _MAX_DEPTH else ():
+            if name in self._skipped or is_git(name) or self._holds_git(path, name):
+                continue
+            with contextlib.suppress(OSError), folder.child(name) as child:
+                yield from self._walk(child, f"{path}{name}/", ignore.inside(name), token)
+
+    def _holds_git(self, path: str, name: str) -> bool:
+        git = self._jail.git_folder
+        return name == git.name and self._jail.root / path / name == git
+
+    def _above(self, start: Path) -> Ignore:
+        """The rules of the folders above, from the top of the repository if the root is in one."""
+        root = self._jail.root
+        top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+        ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
+        for name in start.relative_to(top).parts:
+            ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
+            top /= name
+        return ignore
+
+
+def _as_prefix(parts: tuple[str, ...]) -> str:
+    return "".join(f"{part}/" for part in parts)
+
+
+def _rules_at(path: Path) -> str:
+    return _rules_in(Folder(None), str(path))
+
+
+def _rules_in(folder: Folder, name: str) -> str:
+    with contextlib.suppress(OSError), os.fdopen(folder.open(name), "rb") as file:
+        return (file.read(MIB) or b"").decode("utf-8-sig", "surrogateescape")
+    return ""
