@@ -47,7 +47,7 @@ class Settings(BaseModel):
     """A server that asks for a longer wait fails the call at once."""
     temperature: float | None = Field(default=None, ge=0)
     max_tokens: int | None = Field(default=None, gt=0)
-    model_params: dict[str, Any] = Field(default_factory=dict, repr=False)
+    model_params: dict[str, Any] = Field(default={}, repr=False)
     """Added to each request as they are."""
     thinking_budgets: dict[str, int] | None = None
     """Tokens by thinking level, for Anthropic models that take a budget."""

@@ -32,7 +32,7 @@ class ToolCallContent(Record):
     type: Literal["toolCall"] = "toolCall"
     id: str
     name: str
-    arguments: dict[str, Any] = Field(default_factory=dict)
+    arguments: dict[str, Any] = Field(default={})
     thought_signature: str | None = None
     provider_data: dict[str, Any] | None = None
     error: str | None = None
@@ -58,13 +58,13 @@ class AssistantMessage(Record):
     role: Literal["assistant"] = "assistant"
     content: list[
         Annotated[TextContent | ThinkingContent | ToolCallContent, Field(discriminator="type")]
-    ] = Field(default_factory=list)
+    ] = Field(default=[])
     api: str = ""
     provider: str = ""
     model: str = ""
     response_id: str | None = None
     provider_data: dict[str, Any] | None = None
-    usage: Usage = Field(default_factory=Usage)
+    usage: Usage = Field(default_factory=lambda: Usage())
     stop_reason: StopReason = "stop"
     error_message: str | None = None
     timestamp: int = Field(default_factory=_now_ms)
@@ -86,7 +86,7 @@ class ToolResultMessage(Record):
     role: Literal["toolResult"] = "toolResult"
     tool_call_id: str
     tool_name: str
-    content: list[TextContent | ImageContent] = Field(default_factory=list)
+    content: list[TextContent | ImageContent] = Field(default=[])
     details: Any = None
     is_error: bool = False
     taint: tuple[str, ...] = ()

@@ -40,7 +40,7 @@ class AgentResponse(BaseModel, Generic[T]):
     model_config = ConfigDict(defer_build=True)
 
     content: str
-    tool_calls: list[ToolCall] = Field(default_factory=list)
+    tool_calls: list[ToolCall] = Field(default=[])
     model: str = ""
     tokens_used: int | None = None
     cost: float | None = None

@@ -1,5 +1,7 @@
 """The agent: thin entry points over the one loop."""
 
+from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
+
 import asyncio
 import threading
 import weakref

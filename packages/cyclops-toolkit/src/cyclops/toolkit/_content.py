@@ -14,6 +14,9 @@ MAX_IMAGE_CHARS = 28_000_000  # 20 MiB as base64, the most that providers take.
 class Record(BaseModel):
     """An immutable value whose fields may also be given in camelCase."""
 
+    # Subclasses write `default=[]`, which pydantic copies: it inspects a built-in or a model given
+    # as `default_factory`, and that costs milliseconds at start-up.
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",

@@ -51,7 +51,7 @@ class ToolDefinition(BaseModel):
 
     name: str
     description: str
-    parameters: dict[str, ToolParameter] = Field(default_factory=dict)
+    parameters: dict[str, ToolParameter] = Field(default={})
     _schema: dict[str, Any] | None = None
 
     def to_json_schema(self) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class Assembler:
 
     def __init__(self, model: Model, names: dict[str, str], think_tags: str, naive: bool) -> None:
         self.message = AssistantMessage(
-            api=model.api or CHAT_API, provider=model.provider, model=model.id
+            content=[], api=model.api or CHAT_API, provider=model.provider, model=model.id
         )
         self.events: list[events.AssistantMessageEvent] = []
         self.priced_as_answered = False

@@ -139,7 +139,7 @@ class ModelClient:
 
 def _litellm_name(model: Model, route: Route, router: Any) -> str:
     if router is not None:
-        return model.id if model.id in router.get_model_names() else str(model)
+        return model.id if model.id in router.registry().names() else str(model)
     if model.api == RESPONSES_API and model.provider == "openai":
         return f"openai/responses/{model.id.removeprefix('responses/')}"
     if route.started or model.api == CHAT_API or (route.base_url and not model.provider):
