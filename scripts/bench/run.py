@@ -1,0 +1,188 @@
+"""Measure Cyclops, its peers and bare baselines against one scripted server."""
+
+import argparse
+import hashlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+Samples = dict[str, list[float]]
+
+HERE = Path(__file__).resolve().parent
+SDK = "openai==3.76.1 httpx2==2.18.2 pydantic==2.14.4"
+LITELLM = f"litellm==1.114.2 aiohttp==3.14.5 {SDK}"
+PEERS = {
+    "pydantic-ai": f"pydantic-ai-slim[openai]==2.82.0 {SDK}",
+    "openai-agents": f"openai-agents==0.28.0 {SDK}",
+    "langchain": f"langchain==1.7.1 langchain-core==1.9.6 langchain-openai==1.8.11 "
+    f"langgraph==1.3.6 {SDK}",
+    "agno": f"agno==3.1.10 {SDK}",
+    "strands": f"strands-agents==1.70.0 {SDK}",
+    "smolagents": f"smolagents==1.26.0 {SDK}",
+    "cyclops-ai": f"cyclops-ai==0.3.0 {LITELLM}",
+}
+BASELINES = {
+    "litellm": LITELLM,
+    "litellm-streamed": LITELLM,
+    "httpx": "httpx==0.29.0 httpcore==1.0.9",
+    "httpx2": "httpx2==2.18.2",
+    "aiohttp": "aiohttp==3.14.5",
+}
+PINS = PEERS | BASELINES
+OURS = ["cyclops", "cyclops-litellm"]
+COLUMNS = {
+    "cold": ["cold_wall_ms", "cold_cpu_ms", "cold_rss_mb"],
+    "warm": ["warm_cpu_ms"],
+    "growth": ["growth_cpu_ms"],
+    "stream": ["stream_cpu_us"],
+    "fanout": ["fanout_wall_s", "fanout_cpu_s", "fanout_rss_mb"],
+    "build": ["build_us", "define_us"],
+    "crowd": ["crowd_cpu_s"],
+    "help": ["help_wall_ms"],
+}
+CYCLOPS_ONLY = {"crowd", "help"}
+OFFLINE = {
+    "AGNO_TELEMETRY": "false",
+    "HF_HUB_OFFLINE": "1",
+    "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+TIMEOUT_S = 300
+
+
+def interpreter(name: str, cache: Path) -> str:
+    """The contender's own environment, built on first use. Cyclops uses this one."""
+    if name not in PINS:
+        return sys.executable
+    key = hashlib.sha256(f"{sys.version} {PINS[name]}".encode()).hexdigest()[:8]
+    venv = cache / f"{name}-{key}"
+    python = str(venv / "bin" / "python")
+    if not (venv / "ready").exists():
+        create = ["uv", "venv", "-q", "--clear", "-p", sys.executable, str(venv)]
+        install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python]
+        subprocess.run(create, check=True)
+        subprocess.run([*install, *PINS[name].split()], check=True)
+        (venv / "ready").touch()
+    return python
+
+
+def compile_bytecode() -> None:
+    """The peers are installed with bytecode, so this environment gets it too."""
+    sources = map(str, HERE.parents[1].glob("packages/*/src"))
+    command = [sys.executable, "-m", "compileall", "-qq", "-j0", sysconfig.get_path("purelib")]
+    subprocess.run([*command, *sources], check=False, stderr=subprocess.DEVNULL)
+
+
+def measure(python: str, name: str, workload: str, url: str) -> dict[str, float]:
+    """Run one workload in a fresh process that inherits no keys or proxies."""
+    if workload == "help":
+        return measure_help()
+    adapter = f"on_{name.replace('-', '_')}"
+    command = [python, "-B", str(HERE / "worker.py"), adapter, workload, url]
+    env = {key: os.environ[key] for key in ("PATH", "HOME") if key in os.environ}
+    env |= OFFLINE | {"OPENAI_BASE_URL": url}
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            command, env=env, stdout=subprocess.PIPE, stderr=log, text=True
+        ) as child:
+            watchdog = threading.Timer(TIMEOUT_S, child.kill)
+            watchdog.daemon = True
+            watchdog.start()
+            line = next((x for x in child.stdout or () if x.startswith("RESULT ")), "")
+            wall_ms = (time.perf_counter() - start) * 1e3
+            watchdog.cancel()
+            child.kill()
+        if not line:
+            log.seek(0)
+            raise RuntimeError(log.read()[-1000:] or "no result")
+    figures: dict[str, float] = json.loads(line.removeprefix("RESULT "))
+    return figures | {"cold_wall_ms": wall_ms} if workload == "cold" else figures
+
+
+def measure_help() -> dict[str, float]:
+    start = time.perf_counter()
+    command = [str(Path(sys.executable).with_name("cyclops")), "--help"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return {"help_wall_ms": (time.perf_counter() - start) * 1e3}
+
+
+def table(results: dict[str, Samples], columns: list[str]) -> str:
+    """Medians in Markdown, each with its ratio to the best peer. Lower is better."""
+    rows = [["contender", "---", *results]]
+    for column in columns:
+        mid = {n: statistics.median(s[column]) for n, s in results.items() if column in s}
+        best = min((value for n, value in mid.items() if n in PEERS), default=0)
+        cells = {
+            n: (f"{value:.0f}" if value >= 100 else f"{value:.3g}")
+            + (f" ({value / best:.2f}x)" if best else "")
+            for n, value in mid.items()
+        }
+        rows.append([column, "---", *(cells.get(n, "-") for n in results)])
+    padded = [[cell.ljust(max(map(len, row))) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))
+
+
+def arguments() -> argparse.Namespace:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", type=lambda text: text.split(","), default=[*OURS, *PINS])
+    add("--workloads", nargs="+", choices=COLUMNS, default=list(COLUMNS))
+    add("--python", action="append", default=[], metavar="NAME=PATH")
+    add("--repeat", type=int, default=3, help="fresh processes per figure")
+    add("--cache", type=Path, default=cache / "cyclops-bench")
+    add("--json", type=Path, metavar="FILE", help="write every sample here")
+    args = parser.parse_args()
+    args.python = dict(item.partition("=")[::2] for item in args.python)
+    if unknown := {*args.only, *args.python} - {*OURS, *PINS}:
+        parser.error(f"unknown contenders: {', '.join(sorted(unknown))}")
+    return args
+
+
+def main() -> int:
+    args = arguments()
+    pythons = {n: args.python.get(n) or interpreter(n, args.cache) for n in args.only}
+    compile_bytecode()
+    results: dict[str, Samples] = {name: {} for name in pythons}
+    failed: set[tuple[str, str]] = set()
+    # Contenders take turns, so a busy spell on the machine is spread over all of them.
+    jobs = [(n, w) for _ in range(args.repeat) for w in args.workloads for n in pythons]
+    command = [sys.executable, str(HERE / "server.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+            for name, workload in jobs:
+                if (name, workload) in failed or (workload in CYCLOPS_ONLY and name != "cyclops"):
+                    continue
+                try:
+                    figures = measure(pythons[name], name, workload, url)
+                except RuntimeError as error:
+                    failed.add((name, workload))
+                    print(f"FAILED {name} {workload}: {error}", file=sys.stderr)
+                    continue
+                shown = " ".join(f"{key}={value:.4g}" for key, value in figures.items())
+                print(name, shown, file=sys.stderr)
+                for key, value in figures.items():
+                    results[name].setdefault(key, []).append(round(value, 3))
+                if args.json:
+                    args.json.write_text(json.dumps(results) + "\n")
+        finally:
+            server.terminate()
+    print(table(results, [column for w in args.workloads for column in COLUMNS[w]]))
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
