@@ -1,6 +1,6 @@
 """Cyclops: a small, fast framework for LLM agents. Names are imported on first use."""
 
-import importlib
+import importlib.util
 import pkgutil
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,13 @@ if TYPE_CHECKING:
         Message,
         TelemetryHooks,
         get_model,
+    )
+    from cyclops.mcp import (
+        MCPBridge,
+        MCPClient,
+        MCPClientTool,
+        MCPServer,
+        tools_from_server,
     )
     from cyclops.toolkit import (
         BaseTool,
@@ -50,6 +57,10 @@ __all__ = [
     "FileStorage",
     "InMemoryStorage",
     "InitialAgentState",
+    "MCPBridge",
+    "MCPClient",
+    "MCPClientTool",
+    "MCPServer",
     "Memory",
     "Message",
     "PluginManager",
@@ -61,11 +72,20 @@ __all__ = [
     "Toolkit",
     "get_model",
     "tool",
+    "tools_from_server",
 ]
 
 if not TYPE_CHECKING:
+    _MCP_NAMES = ("MCPBridge", "MCPClient", "MCPClientTool", "MCPServer", "tools_from_server")
+    _HAS_MCP = importlib.util.find_spec("cyclops.mcp") is not None
+    if not _HAS_MCP:  # So that `from cyclops import *` still works.
+        __all__ = [name for name in __all__ if name not in _MCP_NAMES]
 
     def __getattr__(name: str) -> object:
+        if name in _MCP_NAMES:
+            if not _HAS_MCP:
+                raise ImportError(f"{name} is in another package: pip install cyclops-mcp")
+            return getattr(importlib.import_module("cyclops.mcp"), name)
         if name not in __all__:
             raise AttributeError(f"module 'cyclops' has no attribute {name!r}")
         toolkit = importlib.import_module("cyclops.toolkit")

@@ -1,0 +1,155 @@
+"""What a server answers to `tools/list` and `tools/call`."""
+
+import asyncio
+import contextlib
+import copy
+import itertools
+import json
+import uuid
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mcp import types
+from mcp.server import ServerRequestContext
+from pydantic import BaseModel
+
+from cyclops.mcp._results import joined
+from cyclops.toolkit import (
+    AgentToolResult,
+    BaseTool,
+    ImageContent,
+    TextContent,
+    ToolContext,
+    ToolError,
+    ToolRegistry,
+    ToolResult,
+)
+from cyclops.toolkit._cancellation import call_soon
+from cyclops.toolkit._content import clean_text, to_plain, to_result
+from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._log import log
+from cyclops.toolkit._threads import is_async, run_in_thread, settled
+
+Request = ServerRequestContext[Any, Any]
+Approver = Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class _HeldCall:
+    """It has the fields that an agent's approver reads, so one function can serve both."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    reason: str = "the tool requires approval"
+
+
+class Handlers:
+    def __init__(self, registry: ToolRegistry, approver: Approver | None) -> None:
+        self._registry, self._approver = registry, approver
+        self._one_sequential_call, self._one_question = asyncio.Lock(), asyncio.Lock()
+
+    async def list_tools(self, request: Request, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(map(_described, self._registry._tools.values())))
+
+    async def call_tool(
+        self, request: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        context = ToolContext(tool_call_id=str(request.request_id))
+        try:
+            tool, arguments = self._registry.get_tool(params.name), params.arguments or {}
+            if tool is None:
+                known = ", ".join(self._registry.list_tools()) or "none"
+                raise ToolError(f"Tool {params.name!r} not found. Available tools: {known}.")
+            if tool.requires_approval:
+                await self._get_approval(tool, arguments)
+            async with (
+                self._one_sequential_call if tool.sequential else contextlib.nullcontext(),
+                _progress_sent(request, context),
+            ):
+                return _encoded(await tool.invoke(arguments, context))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                context.cancellation.cancel()  # A sync tool learns of it only this way.
+                raise
+            if not isinstance(error, ToolError):
+                log.warning("Tool %r failed: %r", params.name, error, exc_info=True)
+            return _encoded(f"Error: {describe_error(error)}", is_error=True)
+
+    async def _get_approval(self, tool: BaseTool, arguments: dict[str, Any]) -> None:
+        """Raises to refuse, so a predicate or an approver that breaks refuses too."""
+        parameters, needed = tool._parameters, tool.requires_approval
+        parsed = parameters.parse(arguments)
+        if callable(needed) and not await settled(needed(copy.deepcopy(parameters.values(parsed)))):
+            return
+        if (approver := self._approver) is None:
+            raise ToolError(
+                f"{tool.name} was not run: it needs approval, and this server has no approver."
+            )
+        call = _HeldCall(uuid.uuid4().hex[:16], tool.name, copy.deepcopy(parameters.given(parsed)))
+        async with self._one_question:
+            # On a thread, a sync approver can wait for a person without stalling other calls.
+            asked = approver(call) if is_async(approver) else run_in_thread(lambda: approver(call))
+            decision = await settled(asked)
+        if decision is not True:
+            reason = getattr(decision, "reason", "")
+            raise ToolError(f"{tool.name} was not approved. {reason}".strip())
+
+
+@contextlib.asynccontextmanager
+async def _progress_sent(request: Request, context: ToolContext) -> AsyncIterator[None]:
+    """Passes on `context.update()`, from any thread, in order and ahead of the result."""
+    loop, counter = asyncio.get_running_loop(), itertools.count(1)
+    sending: list[asyncio.Task[None]] = []
+    in_order, is_open = asyncio.Lock(), True
+
+    async def send(update: AgentToolResult) -> None:
+        async with in_order:
+            await request.session.report_progress(next(counter), None, joined(update.content))
+
+    def start(update: AgentToolResult) -> None:
+        if is_open:
+            sending.append(loop.create_task(send(update)))
+
+    context.on_update = lambda update: call_soon(loop, lambda: start(update))
+    try:
+        yield
+        await asyncio.sleep(0)  # The last update may not have been started yet.
+        if sending:
+            await asyncio.gather(*sending, return_exceptions=True)
+    finally:
+        is_open = False
+        for task in sending:
+            task.cancel()
+
+
+def _described(tool: BaseTool) -> types.Tool:
+    return types.Tool(
+        name=tool.name,
+        description=clean_text(tool.description),
+        input_schema=tool.definition.to_json_schema(),
+        # Only this hint follows from a flag. Hosts assume the worst for the others.
+        annotations=types.ToolAnnotations(idempotent_hint=True) if tool.idempotent else None,
+    )
+
+
+def _encoded(value: Any, is_error: bool = False) -> types.CallToolResult:
+    blocks = to_result(value).content
+    result = types.CallToolResult(
+        content=[
+            types.TextContent(text=block.text)
+            if isinstance(block, TextContent)
+            else types.ImageContent(data=block.data, mime_type=block.mime_type)
+            for block in blocks
+        ],
+        is_error=is_error or (isinstance(value, ToolResult) and not value.success),
+    )
+    is_data = isinstance(value, dict | BaseModel) and not isinstance(
+        value, AgentToolResult | TextContent | ImageContent
+    )
+    # A second block is the mark of a cut, which a structured copy would undo.
+    if is_data and len(blocks) == 1 and isinstance(to_plain(value), dict):
+        result.structured_content = json.loads(joined(blocks))  # The text has no lone surrogates.
+    return result

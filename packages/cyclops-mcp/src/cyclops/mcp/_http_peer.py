@@ -1,0 +1,111 @@
+"""A server reached over streamable HTTP."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import streamable_http_client
+
+from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
+from cyclops.mcp._peer import Peer
+from cyclops.toolkit import ToolDefinitionError
+from cyclops.toolkit._errors import describe_error
+
+_NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_CREDENTIALS = "Check the credentials in its headers"
+_ENDPOINT = "Check the URL's path, often /mcp. The older SSE transport is not supported"
+_REMEDIES = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ENDPOINT, 405: _ENDPOINT}
+
+
+class HttpPeer(Peer):
+    modes = ("auto",)
+
+    def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
+        try:
+            parsed = httpx2.URL(url.strip())
+        except httpx2.InvalidURL:
+            parsed = httpx2.URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise ToolDefinitionError("An MCP server's URL must be like https://example.com/mcp.")
+        self._url = str(parsed)
+        self._headers = {name: _checked(name, value) for name, value in (headers or {}).items()}
+        # The last word, for "Bearer KEY". The path and the query may hold keys too.
+        secrets = {name: value.rpartition(" ")[2] for name, value in self._headers.items()}
+        secrets |= {**parsed.params, "password": parsed.password}
+        super().__init__(f"{parsed.scheme}://{parsed.netloc.decode()}", secrets)
+
+    @contextlib.asynccontextmanager
+    async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
+        self._refusal = ""
+        http = httpx2.AsyncClient(
+            headers=self._headers,
+            timeout=None,  # The connection times each request as a whole.
+            limits=httpx2.Limits(max_connections=None),  # A running call holds one.
+            mounts=dict.fromkeys(_NEVER_PROXIED),
+            event_hooks={"response": [self._inspect]},
+        )
+        async with (
+            http,
+            streamable_http_client(
+                self._url,
+                http_client=http,
+                max_sse_event_size=MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    async def _inspect(self, response: httpx2.Response) -> None:
+        """The SDK reports no status, and limits only event streams."""
+        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _Limited(response.stream)
+        if response.request.method == "POST":
+            status = response.status_code
+            reason = f"{status} {httpx2.codes.get_reason_phrase(status)}".strip()
+            self._refusal = f"HTTP {reason}. {_REMEDIES.get(status, '')}" if status >= 400 else ""
+
+    def explain(self, error: BaseException | None) -> str:
+        cause = (error and error.__cause__) or error
+        if isinstance(cause, _TooLarge):
+            return f"sent {TOO_LARGE}"
+        if isinstance(cause, httpx2.ConnectError):
+            return f"could not be reached ({describe_error(cause)})"
+        return f"broke off the connection ({describe_error(cause) if cause else 'no reason'})"
+
+    def refusal(self, message: str) -> str:
+        if not self._refusal:
+            return message
+        stand_in = message in ("Server returned an error response", "Not Found")
+        return self._refusal.strip() if stand_in else f"{message} ({self._refusal.strip('. ')})"
+
+
+class _TooLarge(httpx2.RequestError):
+    pass
+
+
+class _Limited(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES:
+                raise _TooLarge(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _checked(name: str, value: object) -> str:
+    """Checked here because the HTTP library's own error would quote the value."""
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ToolDefinitionError("A header's name must be one word, without its value or a colon.")
+    if not isinstance(value, str) or not re.fullmatch(r"[\t -~]*", value.strip()):
+        raise ToolDefinitionError(f"The value of the header {name} must be one line of ASCII text.")
+    return value.strip()

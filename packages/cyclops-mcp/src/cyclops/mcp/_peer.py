@@ -1,0 +1,57 @@
+"""What a connection needs to know about the server at its other end."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from cyclops.toolkit import CyclopsError
+
+_SHORTEST_SECRET = 8  # Shorter values, such as "1" or "debug", occur in any text.
+
+
+class MCPConnectionError(CyclopsError, RuntimeError):
+    """An MCP server is not connected: it could not be reached, ended, or stopped answering."""
+
+
+class Peer(ABC):
+    modes: tuple[str, ...]
+    """The SDK's ways to agree on a protocol version, in the order to try them."""
+
+    def __init__(self, name: str, secrets: Mapping[str, str]) -> None:
+        self.name, self.secrets = name, dict(secrets)
+
+    @abstractmethod
+    def open(self, on_lost: Callable[[], object]) -> AbstractAsyncContextManager[Any]:
+        """The SDK's pair of message streams. `on_lost` is called if the server ends by itself."""
+
+    @abstractmethod
+    def explain(self, error: BaseException | None) -> str:
+        """What went wrong, as the end of a sentence about the server."""
+
+    def refusal(self, message: str) -> str:
+        """A protocol error's message, with what the transport knows about it."""
+        return message
+
+    def last_words(self) -> str:
+        return ""
+
+    def failure(self, what: str) -> MCPConnectionError:
+        text = f"The MCP server {self.name!r} {what.rstrip('.')}.{self.last_words()}"
+        return MCPConnectionError(self.redacted(text))
+
+    def redacted(self, text: str) -> str:
+        """Servers quote their keys when they fail. Paths stay, since errors are about them."""
+        names = {
+            value: name
+            for name, value in self.secrets.items()
+            if len(value) >= _SHORTEST_SECRET
+            and value in text
+            and not (os.path.isabs(value) and os.path.exists(value))  # noqa: PTH110, PTH117
+        }
+        if not names:
+            return text
+        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.sub(pattern, lambda found: f"[{names[found[0]]}]", text)

@@ -1,0 +1,151 @@
+"""A server that is our child process.
+
+The SDK's launcher hides the exit status, and leaves a server's children running if the server
+itself exits.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from mcp.client.stdio import get_default_environment
+
+from cyclops.mcp._peer import Peer
+from cyclops.mcp._pipes import Pipes
+from cyclops.toolkit import ToolDefinitionError
+from cyclops.toolkit._errors import describe_error
+
+PathText = str | os.PathLike[str]
+
+_EXIT_GRACE_S, _HURRIED_GRACE_S, _SIGNAL_GRACE_S, _DRAIN_S = 2.0, 0.3, 1.0, 0.2
+
+
+class StdioPeer(Peer):
+    # Older servers ignore the newer opening, or die of it. Newer ones accept or refuse the older.
+    modes = ("legacy", "auto")
+
+    def __init__(
+        self, command: Sequence[PathText], env: Mapping[str, str] | None, cwd: PathText | None
+    ) -> None:
+        if (
+            isinstance(command, str | os.PathLike)
+            or not command
+            or not all(isinstance(part, str | os.PathLike) for part in command)
+        ):
+            raise ToolDefinitionError(
+                "command must be a list of texts, the program and then each argument, "
+                'such as ["npx", "-y", "some-server"].'
+            )
+        for name, value in (env or {}).items():
+            if not isinstance(value, str):
+                raise ToolDefinitionError(
+                    f"env[{name!r}] must be text, not {type(value).__name__}."
+                )
+        self._command, self._cwd = [os.fspath(part) for part in command], cwd
+        self._env = get_default_environment() | dict(env or {})
+        # Neither arguments nor a whole command line given as the program: they may hold keys.
+        first = self._command[0]
+        super().__init__(
+            Path(first if shutil.which(first) else first.split(" ")[0]).name, env or {}
+        )
+        self._pipes: Pipes | None = None
+        self._status: int | None = None
+
+    @contextlib.asynccontextmanager
+    async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
+        program, *arguments = self._command
+        if sys.platform == "win32":  # There, npx is npx.cmd.
+            program = shutil.which(program, path=self._env.get("PATH")) or program
+        process, pipes = await asyncio.get_running_loop().subprocess_exec(
+            lambda: Pipes(on_lost),
+            program,
+            *arguments,
+            env=self._env,
+            cwd=self._cwd,
+            start_new_session=True,
+        )
+        self._pipes, pipes.stdin = (
+            pipes,
+            cast(asyncio.WriteTransport, process.get_pipe_transport(0)),
+        )
+        try:
+            yield pipes.inbox, pipes
+        finally:
+            await self._stop(process, pipes)
+
+    async def _stop(self, process: asyncio.SubprocessTransport, pipes: Pipes) -> None:
+        """Close its input, then end its process group: first politely, then by force."""
+        task = asyncio.current_task()
+        hurried = pipes.fault or (task is not None and task.cancelling())
+        try:
+            pipes.stdin.close()
+            await _wait(pipes.exited, _HURRIED_GRACE_S if hurried else _EXIT_GRACE_S)
+            self._status = process.get_returncode()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_SIGNAL_GRACE_S):
+                    alive = _signal_group(process, "SIGTERM")
+                    while alive:
+                        await asyncio.sleep(0.01)
+                        alive = _signal_group(process, None)
+        finally:
+            _signal_group(process, "SIGKILL")
+            try:
+                await _wait(pipes.exited, _SIGNAL_GRACE_S)
+                await _wait(pipes.drained, _DRAIN_S)
+            finally:
+                pipes.end()
+                pipes.inbox.close()
+                process.close()
+
+    def explain(self, error: BaseException | None) -> str:
+        if self._pipes is None:
+            return f"could not be started: {self._why_not_started(error)}"
+        if self._pipes.fault:
+            return self._pipes.fault
+        if self._status is None:
+            return "closed its end of the connection"
+        if self._status < 0:
+            return f"was ended by signal {-self._status} ({signal.strsignal(-self._status)})"
+        return f"exited with status {self._status}"
+
+    def _why_not_started(self, error: BaseException | None) -> str:
+        program = self._command[0]
+        if self._cwd is not None and not Path(self._cwd).is_dir():
+            return f"its working folder {os.fspath(self._cwd)!r} does not exist"
+        if not isinstance(error, FileNotFoundError):
+            return describe_error(error) if error else "it was stopped"
+        if " " in program:
+            return "its program was not found. Give the program and each argument separately"
+        return f"the program {program!r} was not found. Install it, or give its full path"
+
+    def last_words(self) -> str:
+        tail = self._pipes.tail if self._pipes else ""
+        return tail and f" Its last output:\n{tail}"
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _signal_group(process: asyncio.SubprocessTransport, name: str | None) -> bool:
+    """Whether any of the server's processes was still there."""
+    if sys.platform == "win32":
+        running = process.get_returncode() is None
+        if running and name:
+            tree = ["taskkill", "/F", "/T", "/PID", str(process.get_pid())]
+            subprocess.run(tree, capture_output=True, check=False)
+        return running
+    try:
+        os.killpg(process.get_pid(), signal.Signals[name] if name else 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
