@@ -138,6 +138,7 @@ class Batch:
             memory=run.agent.memory,
             taint=self._taint,
             on_update=lambda partial: self._report(job, partial),
+            _earlier_details=run.conversation.result_details,
         )
         try:
             with contextlib.ExitStack() as scopes:
@@ -145,7 +146,8 @@ class Batch:
                     scopes.enter_context(scope(call.id))
                 job.value = await cleared.tool.invoke(cleared.arguments, context)
             made = to_result(job.value, run.settings.max_result_chars)
-            fields = {"content": made.content, "details": made.details}
+            details = context._details or made.details
+            fields: dict[str, Any] = {"content": made.content, "details": details}
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             text = self._error_text(error)
             if run.token.is_cancelled and isinstance(error, RunAborted | asyncio.CancelledError):

@@ -73,6 +73,12 @@ class Conversation:
                 return (message, unanswered) if unanswered else None
         return None
 
+    def result_details(self) -> list[Any]:
+        """The `details` of every tool result, oldest first."""
+        with self.lock:
+            known = [*self.messages, *(state.result for state in self.calls.values())]
+        return [each.details for each in known if isinstance(each, ToolResultMessage)]
+
     def _on_reset(self) -> None:
         self.queued: dict[str, Queued] = {}
         self.spent: dict[str, Any] = {}

@@ -1,6 +1,6 @@
 """What a tool may know about the call that it serves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -27,6 +27,9 @@ class ToolContext(Generic[Deps]):
     taint: frozenset[str] = frozenset()
     on_update: Callable[[AgentToolResult], object] | None = field(default=None, repr=False)
     _marks: set[str] = field(default_factory=set, repr=False)
+    # What a pack must still know after a resume: saved as the result's `details`, and read back.
+    _details: dict[str, Any] = field(default_factory=dict, repr=False)
+    _earlier_details: Callable[[], Iterable[Any]] = field(default=tuple, repr=False)
 
     def update(self, progress: Any) -> None:
         """Report progress to listeners while the tool runs. Safe from any thread."""

@@ -44,7 +44,7 @@ def edit_file_tool(
         with jail.locate(arguments.path) as place, files.lock_for(place):
             data, status = files.read_text_file(place, max_file_bytes)
             if session:
-                session._require_fresh(place, data)
+                session._require_fresh(place, data, context)
             if not (find + replace).isascii():
                 _require_utf8(data)
             try:
@@ -55,7 +55,7 @@ def edit_file_tool(
                 raise ToolError(f"The file would be over the limit of {max_file_bytes:,} bytes.")
             files.replace(place, edited, status, context.cancellation)
             if session:
-                session._record(place, edited)
+                session._record(place, edited, context)
         return f"edited '{arguments.path}'"
 
     async def run(arguments: EditFileParameters, context: ToolContext) -> str:

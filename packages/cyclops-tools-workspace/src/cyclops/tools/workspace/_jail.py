@@ -46,6 +46,8 @@ class Place(NamedTuple):
     name: str
     resolved: Path
     given: str
+    inside: str
+    """`resolved`, from the root."""
 
 
 class Jail:
@@ -69,9 +71,10 @@ class Jail:
         """Also turns the system's errors within the block into refusals."""
         try:
             resolved = self.resolve(path)
-            *parents, name = resolved.relative_to(self.root).parts or (".",)
+            inside = resolved.relative_to(self.root)
+            *parents, name = inside.parts or (".",)
             with self._descend(parents, make_folders) as folder:
-                yield Place(folder, name, resolved, path)
+                yield Place(folder, name, resolved, path, inside.as_posix())
         except FileNotFoundError:
             raise ToolError(f"{path!r} does not exist. Search or list files to find it.") from None
         except OSError as error:

@@ -41,17 +41,17 @@ def read_file_tool(
     require_positive(default_limit=default_limit, max_file_bytes=max_file_bytes)
     jail = Jail(root)
 
-    def read(arguments: ReadFileParameters) -> str:
+    def read(arguments: ReadFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, lock_for(place):
             data, _ = read_text_file(place, max_file_bytes)
             text = data.decode("utf-8-sig", "replace")
             window = _window(text, arguments.offset or 1, arguments.limit or int(default_limit))
             if session:
-                session._record(place, data)
+                session._record(place, data, context)
         return window
 
     async def run(arguments: ReadFileParameters, context: ToolContext) -> str:
-        return await run_in_thread(lambda: read(arguments))
+        return await run_in_thread(lambda: read(arguments, context))
 
     return PackTool(
         "read_file",

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from cyclops.toolkit import ToolError
+from cyclops.toolkit import ToolContext, ToolError
 from cyclops.tools.workspace._jail import Place
 
 
@@ -11,17 +11,31 @@ class WorkspaceSession:
     """Tools that share one refuse to edit a file that was not read, or that changed since."""
 
     def __init__(self) -> None:
-        self._seen: dict[Path, bytes] = {}
+        self._seen: dict[Path, str] = {}
 
-    def _record(self, place: Place, data: bytes) -> None:
-        self._seen[place.resolved] = hashlib.sha256(data).digest()
+    def _record(self, place: Place, data: bytes, context: ToolContext) -> None:
+        digest = self._seen[place.resolved] = hashlib.sha256(data).hexdigest()
+        context._details.update(workspace_file=place.inside, sha256=digest)
 
-    def _require_fresh(self, place: Place, data: bytes) -> None:
-        seen = self._seen.get(place.resolved)
+    def _require_fresh(self, place: Place, data: bytes, context: ToolContext) -> None:
+        digest, seen = hashlib.sha256(data).hexdigest(), self._seen.get(place.resolved)
+        if digest == seen:
+            return
+        seen = _seen_in_conversation(place, context) or seen
         if seen is None:
             raise ToolError(f"{place.given!r} has not been read. Read it with read_file first.")
-        if seen != hashlib.sha256(data).digest():
+        if seen != digest:
             raise ToolError(f"{place.given!r} has changed since it was read. Read it again.")
+
+
+def _seen_in_conversation(place: Place, context: ToolContext) -> str | None:
+    """An edit that waited for approval runs in another process than its read did."""
+    digests = [
+        details.get("sha256")
+        for details in context._earlier_details()
+        if isinstance(details, dict) and details.get("workspace_file") == place.inside
+    ]
+    return digests[-1] if digests else None
 
 
 def create_workspace_session() -> WorkspaceSession:
