@@ -21,6 +21,10 @@ async def open_agent(options: Options, session: SessionLog | None = None) -> Asy
     async with AsyncExitStack() as stack:
         tools = tools_from(options.tools)
         config = config_from(options)
+        if options.workspace or options.disposable:
+            from cyclops.cli._workspace import file_tools
+
+            tools += file_tools(options.workspace, options.disposable)
         if options.memory:
             tools += await _memory_tools(options.memory, stack)
         yield Agent(config, tools, session=session)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -43,6 +44,21 @@ Memory = Annotated[
         help="A database in which the agent can remember and search facts.",
     ),
 ]
+Workspace = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace",
+        metavar="DIR",
+        exists=True,
+        file_okay=False,
+        resolve_path=True,
+        help="A folder whose files the agent can search, read, edit and create.",
+    ),
+]
+Disposable = Annotated[
+    bool,
+    typer.Option("--disposable", help="The workspace is a copy, so writes need no approval."),
+]
 Taint = Annotated[
     Literal["ask", "block", "track"],
     typer.Option("--taint", help="What becomes of sensitive calls after untrusted text."),
@@ -81,14 +97,19 @@ class Options:
     system: System = None
     tools: Tools = DEFAULT_TOOLS
     memory: Memory = None
+    workspace: Workspace = None
+    disposable: Disposable = False
     taint: Taint = "ask"
     max_cost: MaxCost = None
     max_rounds: MaxRounds = 25
 
 
-def agent_command(command: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+def agent_command(
+    command: Callable[..., Coroutine[Any, Any, None]], without: tuple[str, ...] = ()
+) -> Callable[..., None]:
     """Makes a command of an async function whose first parameter takes the `Options`."""
-    shared = inspect.signature(Options).parameters
+    fields = inspect.signature(Options).parameters
+    shared = {name: field for name, field in fields.items() if name not in without}
     _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))

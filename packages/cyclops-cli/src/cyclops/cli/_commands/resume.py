@@ -45,6 +45,8 @@ async def resume(
     decisions = {call: call in approved or Deny(reason) for call in approved | denied}
     sources = {name: context.get_parameter_source(name) for name in vars(options)}
     typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
+    if "workspace" in typed:  # That the last folder was disposable says nothing of this one.
+        typed.append("disposable")
     with Sessions(store) as sessions:
         await sessions.require(id)
         options = await sessions.restore(id, options, typed)
