@@ -1,6 +1,7 @@
-"""Times the knowledge graph at two sizes: python scripts/bench_memory.py [EMPTY_POSTGRES_URL]
+"""Times the knowledge graph at two sizes: python scripts/bench_memory.py [URL URL]
 
-Then it measures recall at 5 of the local embedder on scripts/data/paraphrases.tsv.
+The URLs are of two empty PostgreSQL databases. Then it measures recall at 5 of the local embedder
+on scripts/data/paraphrases.tsv.
 """
 
 import asyncio
@@ -28,18 +29,22 @@ from cyclops.memory import (
 SIZES, DIMENSIONS, ENTITIES, TAGS, REPEATS = (10_000, 100_000), 384, 200, 50, 100
 
 
-async def medians(jobs: dict[str, Callable[[int], Awaitable[object]]]) -> dict[str, float]:
+Job = Callable[[int], Awaitable[object]]
+
+
+async def medians(jobs: list[Job]) -> list[float]:
     """Milliseconds for each job. They take turns, so that a busy machine slows all alike."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    times: list[list[float]] = [[] for _ in jobs]
     for n in range(REPEATS):
-        for name, job in jobs.items():
+        for job, samples in zip(jobs, times, strict=True):
             start = time.perf_counter()
             await job(n)
-            times[name].append((time.perf_counter() - start) * 1000)
-    return {name: statistics.median(each) for name, each in times.items()}
+            samples.append((time.perf_counter() - start) * 1000)
+    return list(map(statistics.median, times))
 
 
-async def measure(graph: MemoryStore, start: int, size: int) -> dict[str, float]:
+async def fill(graph: MemoryStore, size: int) -> dict[str, Job]:
+    """Write `size` facts, and return the jobs to time on them."""
     matrix = np.random.default_rng(0).standard_normal((size, DIMENSIONS), np.float32)
     queries = matrix[:REPEATS].tolist()
 
@@ -52,33 +57,32 @@ async def measure(graph: MemoryStore, start: int, size: int) -> dict[str, float]
         top = np.argpartition(scores, -10)[-10:]
         return top[np.argsort(-scores[top])]
 
-    for at in range(start, size, 1000):
+    for n in range(ENTITIES):
+        await graph.put_entity(Entity(id=f"e{n}", name=f"Entity {n}"))
+        link = Relationship(source_id=f"e{n}", target_id=f"e{n // 2}", relation_type="in")
+        await graph.put_relationship(link)
+    for at in range(0, size, 1000):
         await graph.put_facts(map(fact, range(at, at + 1000)))
-    searches = {
+    return {
         "bare numpy": bare,
         "embedding": lambda n: graph.retrieve(embedding=queries[n], limit=10, min_similarity=0),
-    }
-    look_ups: dict[str, Callable[[int], Awaitable[object]]] = {
         "tag": lambda n: graph.retrieve(tags=[f"t{n % TAGS}"], limit=10),
         "entity": lambda n: graph.retrieve(entity_ids=[f"e{n}"], limit=10),
         "write": lambda n: graph.put_fact(fact(n)),
     }
-    return await medians(searches) | await medians(look_ups)
 
 
-async def report_speed(url: str) -> None:
-    with open_store(url) as store:
-        graph = store.graph()
-        for n in range(ENTITIES):
-            await graph.put_entity(Entity(id=f"e{n}", name=f"Entity {n}"))
-            link = Relationship(source_id=f"e{n}", target_id=f"e{n // 2}", relation_type="in")
-            await graph.put_relationship(link)
-        small, large = await measure(graph, 0, SIZES[0]), await measure(graph, *SIZES)
-    print(f"{url.partition(':')[0]:12}{SIZES[0]:>9}{SIZES[1]:>9}  large/small")
-    for name in small:
-        print(f"{name:12}{small[name]:9.2f}{large[name]:9.2f}{large[name] / small[name]:9.2f}")
-    ratios = (each["embedding"] / each["bare numpy"] for each in (small, large))
-    print("to numpy    " + "".join(f"{ratio:9.2f}" for ratio in ratios))
+async def report_speed(small_url: str, large_url: str) -> None:
+    print(f"{small_url.partition(':')[0]:12}{SIZES[0]:>9}{SIZES[1]:>9}  large/small")
+    with open_store(small_url) as small, open_store(large_url) as large:
+        graphs = [await fill(small.graph(), SIZES[0]), await fill(large.graph(), SIZES[1])]
+        searches = [await medians([jobs["bare numpy"], jobs["embedding"]]) for jobs in graphs]
+        rows = dict(zip(["bare numpy", "embedding"], zip(*searches, strict=True), strict=True))
+        for name in ("tag", "entity", "write"):
+            rows[name] = tuple(await medians([jobs[name] for jobs in graphs]))
+    for name, (at_small, at_large) in rows.items():
+        print(f"{name:12}{at_small:9.2f}{at_large:9.2f}{at_large / at_small:9.2f}")
+    print("to numpy    " + "".join(f"{ours / bare:9.2f}" for bare, ours in searches))
 
 
 async def report_recall() -> None:
@@ -100,8 +104,9 @@ async def report_recall() -> None:
 
 async def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for url in (f"sqlite:///{folder}/bench.db", *sys.argv[1:]):
-            await report_speed(url)
+        await report_speed(f"sqlite:///{folder}/small.db", f"sqlite:///{folder}/large.db")
+    if sys.argv[1:]:
+        await report_speed(*sys.argv[1:])
     await report_recall()
 
 
