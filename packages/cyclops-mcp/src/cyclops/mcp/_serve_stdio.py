@@ -3,21 +3,25 @@
 The SDK's own diversion misses buffered prints, and its read cannot be cancelled.
 """
 
+import asyncio
 import contextlib
+import functools
 import json
 import os
 import re
+import select
 import sys
+import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from typing import Any, BinaryIO, cast
 
-import anyio
 from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
+from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._threads import run_in_thread
 
 # Without its id, a client would wait on. Python's SDK puts it before `params`, TypeScript's after.
@@ -57,28 +61,62 @@ async def serve_stdio(server: Server[Any]) -> None:
         stdout.flush()  # What the program printed earlier, if it is still in the buffer.
         lines = _lines(os.fdopen(os.dup(wire_in), "rb"), lambda answer: write.send(answer))
         try:
-            with open(out, "w", encoding="utf-8", newline="\n", closefd=False) as wire_out:
-                async with (
-                    contextlib.aclosing(lines),
-                    stdio_server(cast(Any, lines), anyio.wrap_file(wire_out)) as (read, write),
-                ):
-                    await server.run(read, write, server.create_initialization_options())
-        except* BrokenPipeError:
+            async with (
+                contextlib.aclosing(lines),
+                stdio_server(cast(Any, lines), cast(Any, _Output(out))) as (read, write),
+            ):
+                await server.run(read, write, server.create_initialization_options())
+        except* ConnectionError:
             pass  # The client has gone.
         finally:
             stdout.flush()
 
 
+class _Output:
+    """The SDK's own file would change threads twice for every message."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._poll = select.poll() if sys.platform == "linux" else None
+        if self._poll:
+            self._poll.register(descriptor, select.POLLOUT)
+
+    async def write(self, text: str) -> None:
+        data = text.encode()
+        if self._poll and len(data) <= select.PIPE_BUF and self._poll.poll(0):
+            self._write(data)  # That much cannot block.
+        else:
+            await run_in_thread(lambda: self._write(data))
+
+    async def flush(self) -> None:
+        pass
+
+    def _write(self, data: bytes) -> None:
+        with open(self._descriptor, "wb", closefd=False) as wire:
+            wire.write(data)
+
+
 async def _lines(
     wire: BinaryIO, send: Callable[[SessionMessage], Awaitable[None]]
 ) -> AsyncGenerator[str, None]:
-    # A cancelled read goes on in its thread, so the file is closed only once it has ended.
-    while line := await run_in_thread(lambda: _read_line(wire)):
-        if isinstance(line, types.JSONRPCError):
-            await send(SessionMessage(line))
-        elif line.strip():
-            yield line.decode("utf-8-sig", errors="replace")
-    wire.close()
+    loop, wanted = asyncio.get_running_loop(), True
+    arrived: asyncio.Queue[bytes | types.JSONRPCError] = asyncio.Queue()
+
+    def read() -> None:
+        with contextlib.suppress(OSError), wire:
+            while wanted and (line := _read_line(wire)):
+                call_soon(loop, functools.partial(arrived.put_nowait, line))
+        call_soon(loop, lambda: arrived.put_nowait(b""))
+
+    threading.Thread(target=read, name="cyclops-mcp-stdin", daemon=True).start()
+    try:
+        while line := await arrived.get():
+            if isinstance(line, types.JSONRPCError):
+                await send(SessionMessage(line))
+            elif line.strip():
+                yield line.decode("utf-8-sig", errors="replace")
+    finally:
+        wanted = False
 
 
 def _read_line(wire: BinaryIO) -> bytes | types.JSONRPCError:
