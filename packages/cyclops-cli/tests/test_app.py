@@ -4,7 +4,7 @@ from importlib.metadata import version
 import pytest
 
 
-@pytest.mark.parametrize("arguments", [[], ["--help"], ["run", "-h"]])
+@pytest.mark.parametrize("arguments", [[], ["--help"], ["run", "-h"], ["mcp", "serve", "-h"]])
 def test_help_does_not_load_the_framework(cyclops, arguments):
     done = cyclops(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))

@@ -25,6 +25,10 @@ async def open_agent(options: Options, session: SessionLog | None = None) -> Asy
             from cyclops.cli._workspace import file_tools
 
             tools += file_tools(options.workspace, options.disposable)
+        for file in dict.fromkeys(options.mcp or ()):
+            from cyclops.mcp import tools_from_config
+
+            tools += await stack.enter_async_context(tools_from_config(file))
         if options.memory:
             tools += await _memory_tools(options.memory, stack)
         yield Agent(config, tools, session=session)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli import _terminal
-from cyclops.cli._commands import chat, resume, run, sessions, temporal, tools
+from cyclops.cli._commands import chat, mcp, resume, run, sessions, temporal, tools
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(chat.chat)
 app.command()(resume.resume)
 app.add_typer(sessions.app, name="sessions")
 app.command()(tools.tools)
+app.add_typer(mcp.app, name="mcp")
 app.command()(temporal.worker)
 app.command()(temporal.submit)
 

@@ -14,6 +14,7 @@ _REMEDIES = {
     " Give one with get_model(..., cost=ModelCost(...)), or cap total_tokens instead.": "",
     " Give a price with get_model(..., cost=ModelCost(...)), or cap seconds instead.": "",
     "Raise the budget, or start a new run": "Raise --max-cost",
+    "Pass token=": "Set CYCLOPS_MCP_TOKEN",
     " Call load() to take up what was saved.": "",
 }
 

@@ -35,6 +35,10 @@ Tools = Annotated[
     str,
     typer.Option("--tools", metavar="NAMES", help="Tools and packs, with commas. '' for none."),
 ]
+Mcp = Annotated[
+    list[Path] | None,
+    typer.Option("--mcp", metavar="FILE", help="Add the tools of the MCP servers in this file."),
+]
 Memory = Annotated[
     str | None,
     typer.Option(
@@ -96,6 +100,7 @@ class Options:
     api_base: ApiBase = None
     system: System = None
     tools: Tools = DEFAULT_TOOLS
+    mcp: Mcp = None
     memory: Memory = None
     workspace: Workspace = None
     disposable: Disposable = False

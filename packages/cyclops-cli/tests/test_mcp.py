@@ -1,0 +1,158 @@
+import json
+import re
+import signal
+import sys
+import sysconfig
+from pathlib import Path
+
+import psutil
+import pytest
+
+from cyclops.mcp import MCPClient, MCPConnectionError
+from cyclops.toolkit import ToolError
+from support.model_server import calls
+from support.programs import free_port
+
+PROGRAM = str(Path(sysconfig.get_path("scripts"), "cyclops"))
+RAW_SERVER = str(Path(__file__).parents[2] / "cyclops-mcp/tests/peers/raw_server.py")
+KEY = "sk-very-secret-key"
+
+
+def configure(cyclops, file="mcp.json", **servers):
+    (cyclops.folder / file).write_text(json.dumps({"mcpServers": servers}))
+    return "--mcp", file
+
+
+def raw(*quirks, **entry):
+    return {"command": sys.executable, "args": ["-S", RAW_SERVER, *quirks], **entry}
+
+
+def last_result(server):
+    return server.requests[-1]["messages"][-1]["content"]
+
+
+def running(pids):
+    found = [psutil.Process(pid) for pid in pids if psutil.pid_exists(pid)]
+    return [each for each in found if each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_a_run_with_mcp_tools_pauses_and_resumes_with_its_servers(cyclops, server):
+    server.script(calls(("a_echo", {})), calls(("b_add", {"a": 1, "b": 2})), "It is 3.")
+    first = configure(cyclops, a=raw(env={"KEY": "${KEY}"}))
+    second = configure(cyclops, "more.json", b=raw(include=["add"]))
+    paused = cyclops("run", "Go", "--json", *first, *second, env={"KEY": KEY})
+    assert "untrusted text from a_echo" in paused.stderr
+    pause = json.loads(paused.stdout)
+    (call,) = pause["pending_approvals"]
+    stored = b"".join(path.read_bytes() for path in cyclops.folder.rglob("*.db*"))
+    assert (b"more.json" in stored, KEY.encode() in stored) == (True, False)
+
+    cyclops.folder /= "site"
+    done = cyclops("resume", pause["session"], "--approve", call["id"], env={"KEY": KEY})
+    assert (done.stdout, last_result(server)) == ("It is 3.\n", "3")
+
+
+def test_any_server_name_gives_tool_names_that_providers_take(cyclops, server):
+    def call_it(request):
+        (name,) = [tool["function"]["name"] for tool in request["tools"]]
+        assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+        return calls((name, {"a": 1, "b": 2}))
+
+    server.script(call_it, "Done.")
+    options = configure(cyclops, **{"@my org/café.server" * 5: raw(include=["add"])})
+    assert cyclops("run", "Go", "--tools", "", *options).stdout == "Done.\n"
+    assert last_result(server) == "3"
+
+
+def test_ctrl_c_during_a_call_leaves_no_process(cyclops, server):
+    server.script(calls(("a_about", {})), calls(("a_hang", {})))
+    process = cyclops.start("run", "Go", *configure(cyclops, a=raw("parent", sensitive=False)))
+    process.stdin.close()
+    assert any(b"a_hang" in line for line in process.stderr)
+    pids = json.loads(last_result(server))["pids"]
+    assert len(running(pids)) == 2
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(30), running(pids)) == (130, [])
+
+
+def test_chat_uses_mcp_tools_and_ends_their_server(cyclops, server):
+    server.script(calls(("a_about", {})), "All known.")
+    terminal = cyclops.on_terminal("chat", *configure(cyclops, a=raw()))
+    terminal.wait_for_prompt()
+    terminal.type("Go\r")
+    terminal.wait_for("All known.")
+    terminal.type("\x04")
+    assert terminal.exit_code() == 0
+    assert running(json.loads(last_result(server))["pids"]) == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "code", "message"),
+    [
+        ({"command": "${UNSET}"}, 2, "mcp.json, server 'a': The variable UNSET is not set"),
+        ({"command": "sh", "args": ["-c", "echo no key >&2; exit 7"]}, 1, "status 7.*no key"),
+        ({"url": "http://127.0.0.1:PORT/mcp"}, 1, "'a' could not be reached"),
+    ],
+)
+def test_a_server_that_cannot_start_is_one_line(cyclops, server, entry, code, message):
+    entry = json.loads(json.dumps(entry).replace("PORT", str(free_port())))
+    done = cyclops("run", "Go", *configure(cyclops, a=entry))
+    assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
+    assert (done.returncode, server.requests) == (code, [])
+
+
+async def test_serve_gives_packs_and_a_jailed_workspace_on_stdio(cyclops):
+    (root := cyclops.folder / "work").mkdir()
+    (root / "tides.txt").write_text("high at six")
+    (cyclops.folder / "outside.txt").write_text("private")
+    edit = {"path": "tides.txt", "find": "six", "replace": "ten"}
+    async with MCPClient() as client:
+        command = [PROGRAM, "mcp", "serve", "--tools", "data,sandbox,web", "--workspace", root]
+        await client.connect_stdio(command, cyclops.env)
+        names = {tool["name"] for tool in await client.list_tools()}
+        assert {"csv_parse", "sandboxed_js", "web_fetch", "list_files", "create_file"} < names
+        assert "send" not in names
+        assert "42" in await client.call_tool("sandboxed_js", {"code": "6 * 7"})
+        with pytest.raises(ToolError, match="(?i)read"):
+            await client.call_tool("edit_file", edit)
+        with pytest.raises(ToolError, match="outside the workspace"):
+            await client.call_tool("read_file", {"path": "../outside.txt"})
+        await client.call_tool("read_file", {"path": "tides.txt"})
+        await client.call_tool("edit_file", edit)
+    assert (root / "tides.txt").read_text() == "high at ten"
+
+
+def test_serve_keeps_a_packs_prints_off_stdout_and_ends_with_its_input(cyclops):
+    with (cyclops.folder / "site/mail_pack.py").open("a") as pack:
+        pack.write("print('loading')\n")
+    done = cyclops("mcp", "serve", "--tools", "mail")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert done.stderr == "loading\nServing send, inbox, wait on stdio\n"
+
+
+async def test_serve_over_http_takes_its_token_from_the_environment(cyclops):
+    process = cyclops.start("mcp", "serve", "--http", "--port=0", env={"CYCLOPS_MCP_TOKEN": KEY})
+    *_, url = process.stderr.readline().decode().split()
+    assert url.startswith("http://127.0.0.1:")
+    async with MCPClient() as client:
+        with pytest.raises(MCPConnectionError, match="401"):
+            await client.connect_http(url)
+        await client.connect_http(url, {"Authorization": f"Bearer {KEY}"})
+        assert "42" in await client.call_tool("calculator", {"expression": "6 * 7"})
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(30), process.stderr.read()) == (130, b"Interrupted.\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--http", "--workspace", "."], "--workspace is for stdio only"),
+        (["--port", "0"], "need --http"),
+        (["--http", "--host", "0.0.0.0"], "needs a bearer token. Set CYCLOPS_MCP_TOKEN."),
+        (["--tools", ""], "nothing to serve"),
+    ],
+)
+def test_serve_refuses(cyclops, arguments, message):
+    done = cyclops("mcp", "serve", *arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
