@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.github import GitHubServer
 from support.model_server import ModelServer
 from support.postgres import Postgres
 
@@ -20,6 +21,18 @@ settings.load_profile("seeded")
 @pytest.fixture
 def server():
     with ModelServer() as started:
+        yield started
+
+
+@pytest.fixture
+def github(tmp_path, monkeypatch):
+    """Also keeps the developer's own git settings and tokens out of the test."""
+    for name in [name for name in os.environ if name.startswith(("GIT_", "GH_", "GITHUB_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    with GitHubServer(tmp_path) as started:
+        monkeypatch.setenv("GITHUB_API_URL", started.api_url)
         yield started
 
 

@@ -1,0 +1,101 @@
+"""A disposable clone on a branch of its own."""
+
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.git._errors import DeliveryError
+from cyclops.tools.git._git import Folder, Repository
+
+# Kept in the clone, so that a later process can go on with it.
+START, BASE = "refs/cyclops/start", "cyclops.base"
+_MAX_BRANCH_BYTES = 200
+
+
+class Workspace(NamedTuple):
+    """A clone's folder, and the branch that it is on."""
+
+    root: Path
+    branch: str
+
+
+async def clone_to_branch(
+    repo_root: Folder,
+    branch: str,
+    *,
+    at: Folder | None = None,
+    reuse: bool = False,
+    copy: Collection[str] = ("node_modules",),
+) -> Workspace:
+    """Clone the last commit into `at`, or else a temporary folder, and start `branch` there.
+
+    With `reuse`, a branch that exists is continued. `copy` names untracked folders to bring along.
+    """
+    if isinstance(copy, str):
+        raise DeliveryError(f"copy is a list of names, such as [{copy!r}].")
+    source = await Repository.around(repo_root)
+    start = await _starting_point(source, branch, reuse)
+    root = Path(tempfile.mkdtemp(prefix="cyclops-") if at is None else at).expanduser().resolve()
+    if root.is_relative_to(source.root):
+        raise DeliveryError(f"The clone must be outside {source.root}, which is never changed.")
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise DeliveryError(f"{root} is in use. Clone into a new or empty folder.")
+    try:
+        # Through hard links, a check could damage the source's objects.
+        flags = ("--quiet", "--no-hardlinks", "--no-checkout", "--template=")
+        await source.git("clone", *flags, "--", str(source.root), str(root))
+        clone = Repository.at(root)
+        await clone.git("checkout", "--quiet", "-B", branch, start, "--")
+        await clone.git("update-ref", START, start)
+        if base := await source.git("branch", "--show-current"):
+            await clone.git("config", "--", BASE, base)
+        excludes = source.root / await source.git("rev-parse", "--git-path", "info/exclude")
+        await run_in_thread(lambda: _bring_along(source.root, root, copy, excludes))
+    except BaseException as error:
+        shutil.rmtree(root, ignore_errors=True)
+        if isinstance(error, OSError):
+            raise DeliveryError(f"Could not fill the clone: {error}") from None
+        raise
+    return Workspace(root, branch)
+
+
+async def branch_ref(repository: Repository, branch: str) -> str:
+    """The full name, which git cannot take for an option, a tag or a refspec's `+`."""
+    ref = f"refs/heads/{branch}"
+    is_odd = branch in ("HEAD", "@") or branch.startswith("-") or not branch.isprintable()
+    is_long = len(branch.encode(errors="replace")) > _MAX_BRANCH_BYTES
+    if is_odd or is_long or await repository.ask("check-ref-format", ref) is None:
+        raise DeliveryError(
+            f"{branch[:_MAX_BRANCH_BYTES]!r} cannot name a branch. Use up to {_MAX_BRANCH_BYTES} "
+            "letters, digits, dashes and slashes, as in fix/login."
+        )
+    return ref
+
+
+async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
+    ref = await branch_ref(source, branch)
+    if not (head := await source.commit_at("HEAD")):
+        raise DeliveryError(f"{source.root} has no commit yet. Commit its files first.")
+    taken = await source.commit_at(ref) or await source.commit_at(f"refs/remotes/origin/{branch}")
+    if taken and not reuse:
+        raise DeliveryError(f"The branch {branch!r} already exists. Choose another name.")
+    if f"branch {ref}" in (await source.git("worktree", "list", "--porcelain")).split("\n"):
+        raise DeliveryError(f"The branch {branch!r} is checked out. Switch away from it first.")
+    for other in (await source.git("branch", "--format=%(refname:lstrip=2)")).split("\n"):
+        if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
+            raise DeliveryError(f"git cannot hold {branch!r} beside the branch {other!r}.")
+    return taken or head
+
+
+def _bring_along(source: Path, root: Path, folders: Collection[str], excludes: Path) -> None:
+    """Copies, since a check would write through a link into the source checkout."""
+    rules = [excludes.read_bytes()] if excludes.is_file() else []
+    for name in folders:
+        if (source / name).is_dir() and not (root / name).exists():
+            shutil.copytree(source / name, root / name, symlinks=True)
+            rules.append(f"/{name}".encode())
+    (root / ".git" / "info").mkdir(exist_ok=True)
+    (root / ".git" / "info" / "exclude").write_bytes(b"\n".join(rules) + b"\n")

@@ -1,0 +1,111 @@
+"""Running git in one repository, with no hooks, prompts or shell."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from subprocess import PIPE
+from typing import Any, NamedTuple, TypeAlias
+
+from cyclops.toolkit._threads import run_in_thread
+from cyclops.tools.git._errors import DeliveryError
+
+Folder: TypeAlias = str | os.PathLike[str]
+
+_TIMEOUT_S = 600
+_MAX_ERROR_CHARS = 2_000
+_SETTINGS = (
+    *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=false"),
+    *("gc.auto=0", "maintenance.auto=false", "submodule.recurse=false"),
+)
+# Without optional locks, `status` does not rewrite the index.
+_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+# Inside a hook these are set, and would turn every command on the source checkout.
+_LOCATING = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
+    *("GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
+)
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+
+
+class Refused(DeliveryError):
+    """git ran, and exited with an error."""
+
+
+class Repository(NamedTuple):
+    root: Path
+    pins: tuple[str, ...] = ()
+
+    @staticmethod
+    async def around(folder: Folder) -> "Repository":
+        """The repository that holds `folder`."""
+        inside = Repository(Path(folder).expanduser().absolute())
+        try:
+            up = await inside.git("rev-parse", "--show-cdup")
+        except Refused as error:
+            raise DeliveryError(f"Cannot use {inside.root} as a repository. {error}") from None
+        return Repository((inside.root / up).resolve())
+
+    @staticmethod
+    def at(root: Folder) -> "Repository":
+        """Exactly `root`: a clone that lost its .git must not fall back on a repository above."""
+        return Repository(Path(root).expanduser().absolute(), ("--git-dir=.git", "--work-tree=."))
+
+    async def git(
+        self,
+        *words: str,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        settings: Sequence[str] = (),
+    ) -> str:
+        """The output, less its last line end."""
+        given = {**_VARIABLES, **(env or {})}
+        unset = [f"-u{name}" for name in _LOCATING if name in os.environ and name not in given]
+        command = [
+            *(["env", *unset] if unset else []),  # GitPython can add variables, but not drop any.
+            *("git", "-C", str(self.root), *self.pins, "--literal-pathspecs"),
+            *(word for setting in (*_SETTINGS, *settings) for word in ("-c", setting)),
+            *words,
+        ]
+        try:
+            status, output, errors = await _run(command, stdin, given)
+        except TimeoutError:
+            raise DeliveryError(f"git {words[0]} was stopped after {_TIMEOUT_S} s.") from None
+        if status:
+            lines = (errors or output).decode(errors="replace").strip().splitlines()
+            cause = "\n".join(line for line in lines if not line.startswith("hint:"))
+            raise Refused(f"git {words[0]} failed: {_LOGIN.sub('', cause)[-_MAX_ERROR_CHARS:]}")
+        return os.fsdecode(output).removesuffix("\n")
+
+    async def ask(self, *words: str) -> str | None:
+        """For a question that git answers with "no" by failing."""
+        try:
+            return await self.git(*words)
+        except Refused:
+            return None
+
+    async def commit_at(self, ref: str) -> str | None:
+        return await self.ask("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+
+
+async def _run(command: list[str], stdin: bytes, env: dict[str, str]) -> tuple[int, bytes, bytes]:
+    git = await run_in_thread(_git_python)
+    handle = git.Git().execute(command, istream=PIPE, as_process=True, env=env)
+    process = handle.proc
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            output, errors = await run_in_thread(lambda: process.communicate(stdin))
+    finally:
+        handle.proc = None  # Its finaliser would close pipes that the thread still reads.
+        process.terminate()
+    return process.returncode, output, errors
+
+
+def _git_python() -> Any:
+    """Its import is slow, and fails where git is missing."""
+    try:
+        import git
+    except ImportError:
+        raise DeliveryError("The git program was not found. Install it, or fix PATH.") from None
+    return git
