@@ -1,0 +1,60 @@
+"""cyclops fix"""
+
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cyclops.cli._options import Options, agent_command
+
+_Task = Annotated[list[str], typer.Argument(metavar="TASK", help="What to change.")]
+_Repo = Annotated[
+    Path,
+    typer.Option(
+        "--repo", metavar="DIR", exists=True, file_okay=False, help="The repository to clone."
+    ),
+]
+_Check = Annotated[
+    str | None,
+    typer.Option(
+        "--check", metavar="CMD", help="Must pass. It runs the model's code, with your rights."
+    ),
+]
+_CheckEnv = Annotated[
+    list[str] | None,
+    typer.Option("--check-env", metavar="NAME", help="A variable of yours that the check may see."),
+]
+_CheckTimeout = Annotated[
+    int,
+    typer.Option("--check-timeout", metavar="SECONDS", min=1, help="For one run of the check."),
+]
+_Branch = Annotated[
+    str | None,
+    typer.Option("--branch", metavar="NAME", help="A new branch. By default, named for the task."),
+]
+_Publish = Annotated[
+    bool, typer.Option("--publish", help="On success, push the branch and open a pull request.")
+]
+
+
+@functools.partial(agent_command, without=("workspace", "disposable"))
+async def fix(
+    options: Options,
+    task: _Task,
+    repo: _Repo = Path(),
+    check: _Check = None,
+    check_env: _CheckEnv = None,
+    check_timeout: _CheckTimeout = 600,
+    branch: _Branch = None,
+    publish: _Publish = False,
+) -> None:
+    """Take a task to a checked commit or pull request.
+
+    The agent works in a clone. Your checkout's files stay as they are.
+    """
+    from cyclops.cli._check import Check
+    from cyclops.cli._fix import Fix, carry_out
+
+    parsed = None if check is None else Check.parse(check, check_env or (), check_timeout)
+    await carry_out(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)

@@ -1,0 +1,69 @@
+"""The agent's part of `cyclops fix`: editing a clone until its check is clean."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cyclops.cli._agents import open_agent
+from cyclops.cli._check import failure_of
+from cyclops.cli._options import Options
+from cyclops.cli._terminal import note
+from cyclops.cli._view import show_run
+from cyclops.core import AgentEvent, Budget, Deny, UserMessage
+from cyclops.toolkit import BaseTool
+
+_ROLE = (
+    "You change a repository to carry out the user's task. Find and read the files that matter, "
+    "then make the smallest change that does it, in their style. Nobody can answer questions. "
+    "End with a few sentences on what you changed and why: they become the commit's message."
+)
+_WITH_CHECK = (
+    "Run diagnostics after your edits, and go on until it is clean. Mend the cause: never weaken "
+    "or remove a test to make it pass. If you cannot, say why."
+)
+_REMINDER = "The check still fails. Go on, and end with a summary of all your changes.\n\n{}"
+
+
+class Outcome(NamedTuple):
+    summary: str
+    created: list[str]
+    failure: str | None
+    """The output of the last check, unless it was clean."""
+    is_cut_short: bool
+
+
+async def edit(task: str, root: Path, check: BaseTool | None, options: Options) -> Outcome:
+    system = "\n\n".join(filter(None, [_ROLE, _WITH_CHECK if check else "", options.system]))
+    options = replace(options, system=system, workspace=root, disposable=True)
+    rounds, created, prompt = 0, [], UserMessage(content=task)
+
+    def count(event: AgentEvent, _: object) -> None:
+        nonlocal rounds
+        rounds += event.type == "turn_end" and bool(event.tool_results)
+
+    async with open_agent(options) as agent:
+        agent.tools = [*agent.tools, *filter(None, [check])]
+        # A pause would outlive the clone. At a terminal, the user is asked instead.
+        agent.config.approver = lambda _: Deny("Nobody is here to approve it.")
+        agent.subscribe(count)
+        failure = None
+        while True:
+            response = await show_run(agent, agent.arun_with_response(prompt), json=False)
+            created += [
+                os.path.relpath(os.path.realpath(root / call.arguments["path"]), root)
+                for call in response.tool_calls
+                if call.name == "create_file" and not call.is_error
+            ]
+            gave_up = failure is not None and not response.tool_calls
+            if check and not gave_up:
+                note("Running the check.")
+                failure = await failure_of(check)
+            if failure is None or gave_up or rounds >= options.max_rounds:
+                break
+            agent.config.max_iterations = options.max_rounds - rounds
+            if (budget := agent.config.budget) and budget.cost:
+                agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
+            prompt = UserMessage(content=_REMINDER.format(failure), taint=("diagnostics",))
+    created = [path for path in created if (root / path).is_file()]
+    return Outcome(response.content, created, failure, response.stop_reason == "max_iterations")

@@ -1,0 +1,202 @@
+import re
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.github import TOKEN, checkout_state, git
+from support.model_server import calls
+from support.programs import require
+
+FILES = {
+    "calc.py": "def add(a, b):\n    return a - b\n",
+    "test_calc.py": """import os, unittest, calc
+
+class Test(unittest.TestCase):
+    def test_add(self):
+        open("report.txt", "w").close()
+        self.assertNotIn("GH_TOKEN", os.environ)
+        self.assertEqual(calc.add(2, 3), 5)
+""",
+    ".github/pull_request_template.md": "## Summary\n<!-- Why? -->\n## Checklist\n- [ ] Docs\n",
+}
+PYTHON = shlex.quote(sys.executable)
+CHECK = ("--check", f"{PYTHON} -m unittest")
+READ, DIAGNOSE = calls(("read_file", {"path": "calc.py"})), calls(("diagnostics", {}))
+
+
+def edit(find, replace):
+    return calls(("edit_file", {"path": "calc.py", "find": find, "replace": replace}))
+
+
+@pytest.fixture
+def repo(github, cyclops, tmp_path):
+    (tmp_path / "temp").mkdir()
+    cyclops.env = {name: value for name, value in cyclops.env.items() if "GIT" not in name}
+    cyclops.env |= {"GH_TOKEN": TOKEN, "GITHUB_API_URL": github.api_url}
+    cyclops.env |= {"TMPDIR": str(tmp_path / "temp"), "GIT_CONFIG_GLOBAL": "/dev/null"}
+    return github.checkout(tmp_path / "repo", FILES)
+
+
+@pytest.fixture
+def fix(cyclops, repo):
+    return lambda *options, **how: cyclops("fix", "Fix add", "--repo", "repo", *options, **how)
+
+
+def clones(repo):
+    return list((repo.parent / "temp").iterdir())
+
+
+def kept_clone(stderr):
+    return Path(re.search(r"is kept at (.+)", stderr)[1])
+
+
+def test_a_failing_test_becomes_a_pull_request(fix, repo, server, github):
+    (repo / "draft.txt").write_text("mine")
+    before = checkout_state(repo)
+    notes = calls(("create_file", {"path": "docs/NOTES", "contents": "add adds\n"}))
+    server.script(DIAGNOSE, READ, edit("a - b", "a + b"), notes, DIAGNOSE, "add subtracted.")
+    done = fix(*CHECK, "--publish")
+    assert done.returncode == 0, done.stderr
+    assert "-1 != 5" in server.requests[1]["messages"][-1]["content"]
+    assert "no diagnostics" in server.requests[-1]["messages"][-1]["content"]
+
+    (pull,) = github.lists["/pulls"]
+    branch = pull["head"]["ref"]
+    assert (pull["title"], pull["base"], branch[:-6]) == ("Fix add", "main", "cyclops/fix-add-")
+    assert pull["body"].startswith(
+        "## Summary\n\nFix add\n\nadd subtracted.\n\n## Checklist\n- [ ] Docs\n\n"
+        "## Changes\n\n- `calc.py`\n- `docs/NOTES`\n\n## Provenance\n"
+    )
+    assert git(github.bare, "show", f"{branch}:calc.py").endswith("return a + b")
+    assert "-    return a - b\n+    return a + b\n" in done.stdout
+    assert done.stdout.endswith(f"{pull['html_url']}\n")
+    assert "The clone lacks them" in done.stderr
+    assert "not committed: report.txt" in done.stderr
+    assert TOKEN not in f"{done} {server.requests}"
+    assert (checkout_state(repo), clones(repo)) == (before, [])
+
+
+def test_without_publish_the_branch_stays_local_and_the_diff_has_colours(
+    cyclops, repo, server, github
+):
+    server.script(READ, edit("a - b", "a + b  # \x1b[2J\u202e"), "Done.")
+    terminal = cyclops.on_terminal("fix", "Fix add", "--repo", "repo", "--branch", "mine", *CHECK)
+    assert terminal.exit_code() == 0
+    assert b"\x1b[32m+    return a + b  # \\x1b[2J\\u202e" in terminal.raw
+    assert "The branch mine is in" in terminal.text
+    assert git(repo, "log", "-1", "--format=%B", "mine") == "Fix add\n\nDone."
+    assert (github.branches, github.requests, clones(repo)) == (["main"], [], [])
+
+
+def test_an_agent_that_stops_early_is_sent_back_within_the_round_limit(fix, repo, server, github):
+    server.script(READ, edit("a - b", "a * b"), "Done.", edit("a * b", "a / b"), "Out of rounds.")
+    done = fix(*CHECK, "--publish", "--max-rounds", "3")
+    assert "6 != 5" in server.requests[3]["messages"][-1]["content"]
+    assert (len(server.requests), server.requests[-1]["tool_choice"]) == (5, "none")
+    assert done.returncode == 1
+    assert done.stderr.endswith("error: The check still fails. Nothing was pushed.\n")
+    assert git(kept_clone(done.stderr), "show", "HEAD:calc.py").endswith("a / b")
+    assert (github.branches, git(repo, "branch")) == (["main"], "* main")
+
+
+def test_the_last_word_is_the_commands_own_check(fix, server, github):
+    broken = edit("a + b", "a * b")
+    server.script(READ, edit("a - b", "a + b"), DIAGNOSE, broken, "All clean.", "It is fine.")
+    done = fix(*CHECK, "--publish")
+    assert (done.returncode, len(server.requests), github.branches) == (1, 6, ["main"])
+    assert "6 != 5" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "cause"),
+    [
+        (["Nothing to do."], [], "changed nothing"),
+        ([READ, edit("a - b", "a"), "Half done."], ["--max-rounds", "2"], "met --max-rounds"),
+        ([READ], [], "no more replies"),
+    ],
+)
+def test_unfinished_work_is_kept_and_never_pushed(fix, server, github, script, options, cause):
+    server.script(*script)
+    done = fix("--publish", *options)
+    assert (done.returncode, cause in done.stderr, github.branches) == (1, True, ["main"])
+    assert (kept_clone(done.stderr) / "calc.py").exists()
+
+
+@pytest.mark.parametrize(("token", "code"), [(None, 0), ("expired", 1)])
+def test_without_a_good_token_the_push_stands(fix, repo, server, github, token, code):
+    git(repo, "remote", "set-url", "--push", "origin", github.bare)
+    git(repo, "commit", "--allow-empty", "-m", "Not pushed")
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    done = fix("--publish", "--branch", "b", env={"GH_TOKEN": token})
+    assert (done.returncode, github.branches) == (code, ["b", "main"])
+    assert f"Open it at {github.site}/acme/app/pull/new/b" in done.stderr
+    assert "1 of your commits are not on origin" in done.stderr
+
+
+def test_a_check_gets_named_variables_and_an_untracked_program(fix, repo, server, github):
+    (repo / "verify").write_text('#!/bin/sh\ntest "$DB" = up && grep -q + calc.py\n')
+    (repo / "verify").chmod(0o755)
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    done = fix(
+        "--check", "./verify KEY=hunter2", "--check-env", "DB", "--publish", env={"DB": "up"}
+    )
+    assert done.returncode == 0, done.stderr
+    assert "hunter2" not in f"{github.lists} {server.requests}"
+
+
+def test_the_check_imports_the_clone_though_the_source_is_installed(fix, repo, server):
+    (repo / "pyproject.toml").touch()
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "Package it")
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    check = f"{PYTHON} -P -c 'import calc; assert calc.add(2, 3) == 5'"
+    assert fix("--check", check, env={"PYTHONPATH": str(repo)}).returncode == 0
+
+
+def test_a_check_can_run_in_bubblewrap_as_the_guide_shows(fix, server):
+    jail = (
+        f"{require('bwrap')} --unshare-all --die-with-parent --cap-drop ALL --ro-bind /usr /usr"
+        " --ro-bind-try /bin /bin --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64"
+        " --dev /dev --tmpfs /tmp --bind . /clone --ro-bind .git /clone/.git --chdir /clone"
+    )
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    done = fix("--check", f"{jail} sh -c 'grep -q + calc.py && ! touch .git/config'")
+    assert done.returncode == 0, done.stderr
+
+
+def test_other_sensitive_tools_are_refused_when_nobody_can_be_asked(fix, cyclops, server):
+    server.script(READ, calls(("send", {"text": "code"})), edit("a - b", "a + b"), "Done.")
+    assert (fix("--tools", "mail").returncode, cyclops.sent) == (0, [])
+
+
+def test_ctrl_c_ends_the_check_and_names_the_clone(cyclops, repo, server):
+    server.script("Done.")
+    pid = repo.parent / "pid"
+    check = f"sh -c 'echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 100'"
+    process = cyclops.start("fix", "Go", "--repo", "repo", "--check", check)
+    while not pid.exists() and process.poll() is None:
+        time.sleep(0.02)
+    process.send_signal(signal.SIGINT)
+    stderr = process.communicate()[1].decode()
+    assert (process.returncode, kept_clone(stderr).exists()) == (130, True)
+    assert not psutil.pid_exists(int(pid.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--check", "lint && test"], "without a shell"),
+        (["--check", "no-such-program"], "not a program"),
+        (["--branch", "main"], "already exists"),
+        (["--tools", "nonsense"], "nonsense"),
+    ],
+)
+def test_bad_options_cost_no_model_call_and_leave_no_clone(fix, repo, server, options, cause):
+    done = fix(*options)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert (server.requests, clones(repo)) == ([], [])
