@@ -13,13 +13,15 @@ from cyclops.core._messages import AssistantMessage, text_of
 from cyclops.toolkit import BaseTool, ImageContent, ToolExample
 from cyclops.toolkit._content import to_result
 
+# An answer opens as a call does, so the model weighs "none" against each tool. With a key of its
+# own it would be weighed against all tools together, and small models then nearly always call one.
 _PROTOCOL = """\
 You can use these tools:
 {tools}
 
 Reply with one JSON object and nothing else.
 To use a tool: {{"tool": "<name>", "args": {{...}}}}
-To answer the user: {{"answer": "<text>"}}
+To answer the user: {{"tool": "none", "answer": "<text>"}}
 Use a tool only when the request needs it. After a tool result, answer from that result."""
 _EXAMPLES_NOTE = "\nThe first turns are examples: their results are not real."
 _PLAIN_EXAMPLES = (
@@ -27,8 +29,11 @@ _PLAIN_EXAMPLES = (
     ("Thanks, that helps.", "You are welcome."),
     ("When did the Berlin Wall fall?", "It fell in 1989."),
     ("Give another word for big.", "Another word for big is large."),
+    ("Describe briefly what a volcano is.", "A volcano is a mountain that lets out lava."),
 )
-_ANSWER_OPENING = re.compile(r'\s*\{\s*"answer"\s*:\s*"')
+_ANSWER_OPENING = re.compile(r'\s*\{\s*(?:"tool"\s*:\s*(?:"none"|null)\s*,\s*)?"answer"\s*:\s*"')
+_ANSWER_CLOSING = re.compile(r'"\s*(?:,\s*"tool"\s*:\s*(?:"none"|null)\s*)?(?:\}\s*)?$')
+_CALL_OPENING = re.compile(r'\{\s*"tool"\s*:\s*"(?!none")([^"]+)"')
 _WHOLE_CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|\\["\\/bfnrt])*'
 )
@@ -57,7 +62,7 @@ def _examples(tools: Sequence[BaseTool]) -> list[Json]:
             if example is not None:
                 turns += _worked(tool.name, example)
         for question, answer in _PLAIN_EXAMPLES[index : index + 1]:
-            turns += [{"role": "user", "content": question}, _said({"answer": answer})]
+            turns += [{"role": "user", "content": question}, _answered(answer)]
     return turns
 
 
@@ -67,7 +72,7 @@ def _worked(tool_name: str, example: ToolExample) -> list[Json]:
         {"role": "user", "content": example.prompt},
         _said({"tool": tool_name, "args": example.arguments}),
         {"role": "user", "content": f"Tool result: {result}"},
-        _said({"answer": example.answer}),
+        _answered(example.answer),
     ]
 
 
@@ -83,7 +88,8 @@ def reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
         _object({"tool": {"const": tool.name}, "args": embedded(tool._parameters.schema)})
         for tool in tools
     ]
-    choices.append(_object({"answer": embedded(answer or {"type": "string"})}))
+    text = embedded(answer or {"type": "string"})
+    choices.append(_object({"tool": {"const": "none"}, "answer": text}))
     schema: Json = {"anyOf": choices} if tools else choices[0]
     return schema | {"$defs": definitions} if definitions else schema
 
@@ -99,7 +105,7 @@ class Prompted:
         if not isinstance(message, AssistantMessage):
             return [to_chat(message)]
         if not results:
-            return [_said({"answer": message.text}) if self.wrap_answers else to_chat(message)]
+            return [_answered(message.text) if self.wrap_answers else to_chat(message)]
         turns = []
         for call, result in zip(message.tool_calls, results, strict=True):
             text = f"Tool result: {result_text(result)}"
@@ -140,14 +146,16 @@ class ReplyReader:
         """The text that was held back, and the call, if the reply is one."""
         held = self._held
         if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
-            return re.sub(r'"\s*\}?\s*$', "", held), None
+            return _ANSWER_CLOSING.sub("", held), None
         for brace in list(re.finditer(r"\{", held))[:_MAX_SPANS_TRIED]:
             try:
                 value, _ = json.JSONDecoder(strict=False).raw_decode(held, brace.start())
             except (ValueError, RecursionError):
-                if named := re.match(r'\{\s*"tool"\s*:\s*"([^"]+)"', held[brace.start() :]):
+                if named := _CALL_OPENING.match(held, brace.start()):
                     return "", {"name": named[1], "arguments": held[brace.start() :]}
                 continue
+            if value.get("tool") in ("none", None) and "answer" in value:
+                value = {key: each for key, each in value.items() if key not in ("tool", "args")}
             if isinstance(value.get("tool"), str) and ("args" in value or len(value) == 1):
                 return "", {"name": value["tool"], "arguments": value.get("args")}
             if self._mode == "undecided" and list(value) == ["answer"]:
@@ -155,6 +163,10 @@ class ReplyReader:
                 return answer if isinstance(answer, str) else _dump(answer), None
             break
         return held, None
+
+
+def _answered(text: str) -> Json:
+    return _said({"tool": "none", "answer": text})
 
 
 def _said(reply: Json) -> Json:
