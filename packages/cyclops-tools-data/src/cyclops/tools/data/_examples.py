@@ -87,21 +87,27 @@ STATS = (
         "The sum is 24.",
     ),
     _summary(
-        "Give the highest and the lowest of [61, 95, 27].",
+        "Which are the highest and the lowest of 61, 95, 27?",
         [61, 95, 27],
         [3, 183, 61, 61, 27, 95, 34.0, 44, 78, 91.6],
         "The max is 95 and the min is 27.",
     ),
     _summary(
-        "Profits were -10, 50 and 20. Find the 25th percentile.",
+        "Profits were -10, 50 and 20. Give the median and the 25th percentile.",
         [-10, 50, 20],
         [3, 60, 20, 20, -10, 50, 30.0, 5, 35, 47],
-        "The 25th percentile (p25) is 5.",
+        "The median is 20, and the 25th percentile (p25) is 5.",
     ),
     _summary(
-        "What is the average of 10, 30 and 50?",
+        "What are the average and standard deviation of 10, 30 and 50?",
         [10, 30, 50],
         [3, 90, 30, 30, 10, 50, 20.0, 20, 40, 48],
-        "The mean is 30.",
+        "The mean is 30, and the standard deviation (std_dev) is 20.",
+    ),
+    _summary(
+        "Pick the biggest number in [240, 700, 470].",
+        [240, 700, 470],
+        [3, 1410, 470, 470, 240, 700, 230.0, 355, 585, 677],
+        "The max is 700.",
     ),
 )
