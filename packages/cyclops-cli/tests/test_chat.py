@@ -103,3 +103,17 @@ def test_approval_is_asked_and_leaving_refuses(chat, server, cyclops):
     chat.wait_for('  text: "two"\nRun send?')
     chat.type("\x04")
     assert (chat.exit_code(), cyclops.sent) == (0, ["one"])
+
+
+def test_a_half_typed_line_is_no_answer_to_an_approval_and_comes_back(chat, server, cyclops):
+    server.script(calls(("inbox", {}), ("wait", {})), calls(("send", {"text": "one"})), "Unsent.")
+    chat.type("Go\r")
+    chat.wait_for("> wait {}")
+    chat.type("yes")
+    chat.wait_for("steer: yes")
+    (cyclops.folder / "go").touch()
+    chat.wait_for("Run send?")
+    chat.type("\r")
+    chat.wait_for("Unsent.")
+    assert cyclops.sent == []
+    chat.wait_until(lambda text: text.endswith("you: yes"))

@@ -24,7 +24,7 @@ from cyclops.core import (
     UserMessage,
 )
 
-_HELP = "Type during a run to steer it. Ctrl-C stops the run, /reset starts afresh, Ctrl-D leaves."
+_HELP = "Type during a run to steer it. Ctrl-C stops it, /reset clears, Ctrl-D leaves."
 _FRAME_S = 0.08
 
 
@@ -45,7 +45,7 @@ class Chat:
 
     async def hold(self) -> None:
         """Until the user leaves."""
-        self._print(f"{self._agent.state.model}. {_HELP}", "dim")
+        self._print(f"Model: {self._agent.state.model}\n{_HELP}", "dim")
         if self._agent.state.pending_approvals:
             self._start(resumed(self._agent, {}))
         try:
@@ -132,10 +132,12 @@ class Chat:
         self._print("\n".join(_approval.description(call)), "yellow")
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._question = _approval.question(call), answer
+        # What was typed before the question is no answer to it.
+        draft, self._input.draft = self._input.draft, ""
         try:
             return _approval.decision_from(await answer)
         finally:
-            self._question = None
+            self._question, self._input.draft = None, draft
 
     def _listen(self, event: AgentEvent, _: object) -> None:
         if event.type == "message_update":
