@@ -37,7 +37,7 @@ async def at_home(work: Coroutine[Any, Any, T]) -> T:
     tasks: list[asyncio.Task[None]] = []
 
     def settle(setter: Callable[[Any], None], value: object) -> None:
-        call_soon(here, lambda: outcome.done() or setter(value))
+        call_soon(here, lambda: None if outcome.done() else setter(value))
 
     async def relay() -> None:
         try:
