@@ -1,17 +1,20 @@
 """Requests to one repository of GitHub's REST API."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import json
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import Any, NamedTuple
-
-import httpx
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cyclops.toolkit._threads import run_in_thread
 from cyclops.tools.git._config import PublishConfig
 from cyclops.tools.git._errors import DeliveryError
+
+if TYPE_CHECKING:
+    import httpx
 
 _TIMEOUT_S, _MAX_WAIT_S, _ATTEMPTS, _MAX_PAGES = 30, 60, 3, 100
 _MAX_BODY_CHARS, _MAX_ERROR_CHARS = 65_536, 500
@@ -50,7 +53,8 @@ class GitHub(NamedTuple):
         return (await self._send("POST", self.url + path, fields)).json()
 
     async def get_all(self, path: str, **query: str) -> list[Any]:
-        items, url = [], httpx.URL(self.url + path, params={**query, "per_page": 100})
+        items, parameters = [], {**query, "per_page": "100"}
+        url = self.client.build_request("GET", self.url + path, params=parameters).url
         for _ in range(_MAX_PAGES):
             reply = await self._send("GET", str(url))
             items += reply.json()
@@ -64,6 +68,8 @@ class GitHub(NamedTuple):
     async def _send(
         self, method: str, url: str, fields: Mapping[str, object] | None = None
     ) -> httpx.Response:
+        import httpx
+
         content = None if fields is None else json.dumps(fields)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
@@ -90,16 +96,19 @@ class GitHub(NamedTuple):
 @contextlib.asynccontextmanager
 async def open_github(repository: str, config: PublishConfig) -> AsyncIterator[GitHub]:
     """Within the block, a reply of the wrong shape becomes a `DeliveryError` too."""
-    headers = _HEADERS | ({"authorization": f"Bearer {config.token}"} if config.token else {})
-    # A renamed repository redirects. httpx drops the token if that leads to another server.
-    client = await run_in_thread(
-        lambda: httpx.AsyncClient(headers=headers, follow_redirects=True, timeout=None)
-    )
-    async with client:
+    async with await run_in_thread(lambda: _client(config.token)) as client:
         try:
             yield GitHub(client, f"{config.api_url.rstrip('/')}/repos/{repository}", config.token)
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise DeliveryError(f"{config.api_url} does not answer as GitHub's API.") from error
+
+
+def _client(token: str | None) -> httpx.AsyncClient:
+    import httpx  # Slow, and most runs that import this package never reach GitHub.
+
+    headers = _HEADERS | ({"authorization": f"Bearer {token}"} if token else {})
+    # A renamed repository redirects. httpx drops the token if that leads to another server.
+    return httpx.AsyncClient(headers=headers, follow_redirects=True, timeout=None)
 
 
 def fitted(body: str) -> str:
