@@ -169,6 +169,21 @@ def test_a_check_can_run_in_bubblewrap_as_the_guide_shows(fix, server):
     assert done.returncode == 0, done.stderr
 
 
+def test_an_edit_of_an_ignored_file_is_not_hidden_from_the_commit(fix, repo, server):
+    (repo / "node_modules").mkdir()
+    (repo / "node_modules" / "a.js").write_text("old\n")
+    file = {"path": "node_modules/a.js"}
+    change = ("edit_file", file | {"find": "old", "replace": "new"})
+    server.script(calls(("read_file", file), change), "Done.")
+    assert "+++ b/node_modules/a.js" in fix("--check", "grep new node_modules/a.js").stdout
+
+
+def test_max_cost_covers_the_whole_fix(fix, server):
+    server.script("Done.", READ, "Done.")
+    done = fix("--check", "false", "--model", "openai/gpt-4o-mini", "--max-cost", "0.000005")
+    assert (done.returncode, len(server.requests)) == (4, 2)
+
+
 def test_other_sensitive_tools_are_refused_when_nobody_can_be_asked(fix, cyclops, server):
     server.script(READ, calls(("send", {"text": "code"})), edit("a - b", "a + b"), "Done.")
     assert (fix("--tools", "mail").returncode, cyclops.sent) == (0, [])

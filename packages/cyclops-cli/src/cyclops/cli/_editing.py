@@ -27,7 +27,8 @@ _REMINDER = "The check still fails. Go on, and end with a summary of all your ch
 
 class Outcome(NamedTuple):
     summary: str
-    created: list[str]
+    written: list[str]
+    """Ignored files too: a commit without them would not be what was checked."""
     failure: str | None
     """The output of the last check, unless it was clean."""
     is_cut_short: bool
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 async def edit(task: str, root: Path, check: BaseTool | None, options: Options) -> Outcome:
     system = "\n\n".join(filter(None, [_ROLE, _WITH_CHECK if check else "", options.system]))
     options = replace(options, system=system, workspace=root, disposable=True)
-    rounds, created, prompt = 0, [], UserMessage(content=task)
+    rounds, written, prompt = 0, [], UserMessage(content=task)
 
     def count(event: AgentEvent, _: object) -> None:
         nonlocal rounds
@@ -50,10 +51,10 @@ async def edit(task: str, root: Path, check: BaseTool | None, options: Options) 
         failure = None
         while True:
             response = await show_run(agent, agent.arun_with_response(prompt), json=False)
-            created += [
+            written += [
                 os.path.relpath(os.path.realpath(root / call.arguments["path"]), root)
                 for call in response.tool_calls
-                if call.name == "create_file" and not call.is_error
+                if call.name in ("create_file", "edit_file") and not call.is_error
             ]
             gave_up = failure is not None and not response.tool_calls
             if check and not gave_up:
@@ -65,5 +66,5 @@ async def edit(task: str, root: Path, check: BaseTool | None, options: Options) 
             if (budget := agent.config.budget) and budget.cost:
                 agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
             prompt = UserMessage(content=_REMINDER.format(failure), taint=("diagnostics",))
-    created = [path for path in created if (root / path).is_file()]
-    return Outcome(response.content, created, failure, response.stop_reason == "max_iterations")
+    written = [path for path in written if (root / path).is_file()]
+    return Outcome(response.content, written, failure, response.stop_reason == "max_iterations")

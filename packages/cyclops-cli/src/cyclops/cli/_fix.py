@@ -71,7 +71,7 @@ def _branch_for(task: str) -> str:
 
 
 async def _warn_of_local_work(source: Repository, workspace: git.Workspace, publish: bool) -> None:
-    if await source.git("status", "--porcelain", "--ignore-submodules"):
+    if await source.ask("status", "--porcelain", "--ignore-submodules"):
         note("warning: Your checkout has changes that are not committed. The clone lacks them.")
     if publish:
         base = await pushed_base(Repository.at(workspace.root), source)
@@ -89,7 +89,7 @@ async def _commit(
     problem = None
     try:
         message = "\n\n".join(filter(None, parts))
-        await git.commit(root, message, config.identity, new_files=outcome.created)
+        await git.commit(root, message, config.identity, new_files=outcome.written)
         show_diff(await branch_diff(root))
     except NothingToCommit:
         problem = "The agent changed nothing."
