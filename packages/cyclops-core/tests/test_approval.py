@@ -1,6 +1,8 @@
 import json
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, SecretStr
 
 from cyclops.core import Agent, AgentHooks, ApprovalRequired, ConfigurationError, Deny
 from cyclops.toolkit import tool
@@ -116,3 +118,19 @@ def test_a_sub_agent_asks_the_inline_approver_or_is_denied(server, pay):
         server.script(calls(("helper", {"task": "pay"})), calls(PAY), "child", "parent")
         assert Agent(server.config(approver=approver), [helper]).run("go") == "parent"
         assert pay.seen == ran
+
+
+@pytest.mark.parametrize("gate", ["pause", "inline", "hook"])
+def test_no_gate_converts_or_masks_an_argument_twice(server, gate):
+    @tool(requires_approval=gate != "hook")
+    def wire(cents: Annotated[int, AfterValidator(lambda n: n * 100)], pin: SecretStr, note=""):
+        return f"{cents} {pin.get_secret_value()}"
+
+    settings = {
+        "inline": {"approver": lambda call: True},
+        "hook": {"before_tool_call": lambda context, _: context.args.update(note="checked")},
+    }
+    server.script(calls(("wire", {"cents": 5, "pin": "1234"})), "done")
+    agent = Agent(server.config(**settings.get(gate, {})), [wire])
+    agent.resume({pause(agent)[0].id: True}) if gate == "pause" else agent.run("go")
+    assert agent.messages[2]["content"] == "500 1234"

@@ -59,7 +59,10 @@ async def pass_gates(
     if run.hooks or run.settings.before_tool_call:
         edited = await _ask_hooks(run, reply, call, copy.deepcopy(shown))
         if edited != shown and not approved:  # What was approved runs exactly as it was shown.
-            arguments, parsed = edited, parameters.parse(edited)
+            # A validator may change a value each time, so only the edits replace what was written.
+            untouched = {k for k in arguments if k in shown and edited.get(k) == shown[k]}
+            arguments = {k: arguments[k] if k in untouched else v for k, v in edited.items()}
+            parsed = parameters.parse(arguments)
             shown = parameters.given(parsed)
 
     reasons = []
@@ -78,7 +81,7 @@ async def pass_gates(
     approval = PendingApproval(
         id=uuid.uuid4().hex[:16],
         name=call.name,
-        arguments=shown,
+        arguments=shown if _is_same_call(tool, shown, parsed) else arguments,
         reason="; ".join(reasons),
         tool_call_id=call.id,
     )
@@ -125,6 +128,15 @@ async def _holds(flag: Flag, tool: BaseTool, parsed: Any) -> bool:
     if not callable(flag):
         return bool(flag)
     return bool(await settled(flag(copy.deepcopy(tool._parameters.values(parsed)))))
+
+
+def _is_same_call(tool: BaseTool, shown: dict[str, Any], parsed: Any) -> bool:
+    """Not where a validator converts a value, or a type such as `SecretStr` masks it."""
+    parameters = tool._parameters
+    try:
+        return parameters.values(parameters.parse(shown)) == parameters.values(parsed)
+    except ToolError:
+        return False
 
 
 def _repeats_interrupted(run: Run, tool: BaseTool, parsed: Any) -> bool:
