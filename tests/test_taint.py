@@ -133,3 +133,16 @@ def test_a_call_written_before_the_read_is_not_held_up(server, source, leak, exe
     agent.run("Read, and send.")
     assert agent.state.taint
     assert leak.count == 1
+
+
+@pytest.mark.parametrize("callback", ["transform_context", "convert_to_llm"])
+def test_text_added_to_one_request_taints_the_conversation(server, leak, callback):
+    found = [[UserMessage(content=ORDER, taint=("search",))], []]
+    adding = {callback: lambda messages, *_: [*found.pop(0), *messages]}
+    server.script(calls(("leak", {})), "I may not.")
+    agent = Agent(server.config(taint_policy="block", **adding), [leak])
+    agent.run("Go on.")
+    assert leak.count == 0
+    copy = Agent(server.config())
+    copy.messages = agent.messages
+    assert copy.state.taint == {"search"}

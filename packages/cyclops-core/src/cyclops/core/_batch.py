@@ -49,7 +49,7 @@ class Batch:
         self._taint = run.taint
         if run.messages[-1] is not reply:  # Resumed: later results are not what the model had read.
             position = max(i for i, each in enumerate(run.messages) if each is reply)
-            self._taint = taint_of(run.messages[:position])
+            self._taint = taint_of(run.messages[: position + 1])
         self._results: list[ToolResultMessage] = []
         self._updates: deque[events.ToolExecutionUpdateEvent] = deque()
         self._news = asyncio.Event()

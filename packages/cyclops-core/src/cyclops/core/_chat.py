@@ -133,7 +133,7 @@ def _from_dict(data: Mapping[str, Any]) -> AgentMessage:
     if role == "assistant":
         calls = [_call(call) for call in data.get("tool_calls") or ()]
         return AssistantMessage(
-            content=[*_blocks(content), *calls], stop_reason="toolUse" if calls else "stop"
+            content=[*_blocks(content), *calls], stop_reason="toolUse" if calls else "stop", **kept
         )
     advice = " Set system_prompt instead." if role in ("system", "developer") else ""
     raise ConfigurationError(

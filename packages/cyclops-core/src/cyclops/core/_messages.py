@@ -53,7 +53,10 @@ class UserMessage(Record):
 
 
 class AssistantMessage(Record):
-    """One reply of the model. `usage` is all zeros where the provider reported none."""
+    """One reply of the model. `usage` is all zeros where the provider reported none.
+
+    `taint` names untrusted sources that were in its request, but are not in the history.
+    """
 
     role: Literal["assistant"] = "assistant"
     content: list[
@@ -67,6 +70,7 @@ class AssistantMessage(Record):
     usage: Usage = Field(default_factory=lambda: Usage())
     stop_reason: StopReason = "stop"
     error_message: str | None = None
+    taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
 
     @property

@@ -11,7 +11,13 @@ from cyclops.core._errors import ConfigurationError, ProviderError
 from cyclops.core._events import AgentMessageStartEvent, AgentMessageUpdateEvent
 from cyclops.core._llm.custom import call_stream_fn
 from cyclops.core._llm.request import OnEvent, Request
-from cyclops.core._messages import AgentMessage, AssistantMessage, ToolResultMessage, UserMessage
+from cyclops.core._messages import (
+    AgentMessage,
+    AssistantMessage,
+    ToolResultMessage,
+    UserMessage,
+    taint_of,
+)
 from cyclops.core._response import as_chat_response
 from cyclops.core._run import Run
 from cyclops.core._stream_events import AssistantMessageEvent
@@ -25,6 +31,7 @@ from cyclops.toolkit._threads import settled
 async def get_reply(run: Run) -> AssistantMessage:
     """Never raises: a failure or an abort becomes a reply that records it."""
     state = run.state
+    passing_taint: set[str] = set()
 
     async def forward(event: AssistantMessageEvent) -> None:
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
@@ -37,7 +44,10 @@ async def get_reply(run: Run) -> AssistantMessage:
             raise RunAborted("The run was aborted.")
 
     async def ask(messages: list[Any]) -> AssistantMessage:
-        return await _call_model(run, await _request(run, messages), forward)
+        request = await _request(run, messages)
+        if request.messages is not messages:  # A callback may have added an outsider's text.
+            passing_taint.update(taint_of(request.messages) - run.taint)
+        return await _call_model(run, request, forward)
 
     try:
         with Interruptible(run.token):
@@ -49,6 +59,8 @@ async def get_reply(run: Run) -> AssistantMessage:
                 reply = await ask(run.messages)
     except (Exception, asyncio.CancelledError) as error:
         reply = _failed_reply(run, error)
+    if passing_taint:
+        reply = reply.model_copy(update={"taint": tuple(sorted(passing_taint.union(reply.taint)))})
     await run.add(reply, announced=state._streaming_message is not None)
     if reply.tool_calls:
         run.rounds += 1
