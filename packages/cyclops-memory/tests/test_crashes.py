@@ -65,8 +65,7 @@ def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
     assert kills == 100 and cut_off > 0
 
 
-@pytest.mark.parametrize("idempotent", [True, False])
-def test_a_cut_off_call_runs_again_only_if_it_is_idempotent(server, store, store_url, idempotent):
+def crash_while_sending(server, store_url):
     crash = """
         import os, sys
         from cyclops import Agent, AgentConfig
@@ -78,9 +77,32 @@ def test_a_cut_off_call_runs_again_only_if_it_is_idempotent(server, store, store
         config = AgentConfig(model="openai/m", api_base=sys.argv[2], api_key="x")
         Agent(config, [send], session=open_store(sys.argv[1]).session("s")).run("go")
     """
-    server.script(calls(("send", {})), "done")
+    server.script(calls(("send", {})))
     start_python(crash, store_url, server.url).communicate()
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_a_cut_off_call_runs_again_only_if_it_is_idempotent(server, store, store_url, idempotent):
+    crash_while_sending(server, store_url)
+    server.script("done")
     send = tool(lambda: "sent", name="send", idempotent=idempotent)
     assert Agent(server.config(), [send], session=store.session("s")).resume() == "done"
     told = server.requests[-1]["messages"][-1]["content"]
     assert told == "sent" if idempotent else "outcome is unknown" in told
+
+
+@pytest.mark.parametrize("edit", ["assign", "append"])
+def test_editing_the_history_does_not_make_a_cut_off_call_new(server, store, store_url, edit):
+    crash_while_sending(server, store_url)
+    server.script(calls(("send", {})))
+    sent = []
+    send = tool(lambda: sent.append(1), name="send")
+    agent = Agent(server.config(), [send], session=store.session("s"))
+    agent.load()
+    if edit == "assign":
+        agent.messages = ["Be careful.", *agent.messages]
+    else:
+        agent.state.messages.append("Be careful.")
+    with pytest.raises(ApprovalRequired):
+        agent.resume()
+    assert sent == []

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -163,3 +164,41 @@ async def test_sessions_are_listed_exported_reset_and_deleted(server, store):
     assert await store.delete_session("s") and not await store.delete_session("s")
     with pytest.raises(StoreError, match="no session 's'"):
         await store.export_session("s")
+
+
+def test_an_abort_while_paused_is_saved_by_load(server, store):
+    agent = paused_agent(server, store)
+    agent.abort()
+    agent.load()
+    other = Agent(server.config(), session=store.session("s"))
+    other.load()
+    assert agent.state.pending_approvals == other.state.pending_approvals == []
+
+
+def test_a_message_appended_before_loading_joins_the_saved_ones(server, store):
+    server.default = "ok"
+    Agent(server.config(), session=store.session("s")).run("first")
+    agent = Agent(server.config(), session=store.session("s"))
+    agent.state.messages.append("note")
+    agent.run("second")
+    other = Agent(server.config(), session=store.session("s"))
+    other.load()
+    assert [m["content"] for m in other.messages] == ["first", "ok", "note", "second", "ok"]
+
+
+def test_trimming_the_history_keeps_a_pending_approval(server, store):
+    agent = paused_agent(server, store)
+    pending = agent.state.pending_approvals
+    agent.messages = agent.messages[2:]
+    agent.load()
+    assert agent.state.pending_approvals == pending
+
+
+async def test_wait_for_idle_waits_for_a_new_task_and_saves_what_it_left(server, store):
+    server.default = "ok"
+    agent = Agent(server.config(), session=store.session("s"))
+    agent.subscribe(lambda event, _: event.type == "agent_end" and agent.follow_up("late"))
+    task = asyncio.create_task(agent.prompt("go"))
+    await agent.wait_for_idle()
+    saved = await store.export_session("s")
+    assert task.done() and (len(saved["messages"]), len(saved["queued"])) == (2, 1)

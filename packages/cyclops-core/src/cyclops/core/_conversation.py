@@ -2,7 +2,6 @@
 
 import threading
 import uuid
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -82,9 +81,38 @@ class Conversation:
     def _on_reset(self) -> None:
         self.queued: dict[str, Queued] = {}
         self.spent: dict[str, Any] = {}
-        self._on_history(())
+        self._clear_history()
 
-    def _on_history(self, messages: Iterable[Any]) -> None:
+    def _on_history(self, messages: list[Any]) -> None:
+        progress, interrupted = self._progress(), self.interrupted
+        self._clear_history()
+        if messages:
+            self._extend(messages, progress)
+            self.interrupted += [call for call in interrupted if call not in self.interrupted]
+        self.run_start = len(self.messages)
+
+    def _on_appended(self, messages: list[Any]) -> None:
+        self.messages = list(self.messages)  # A run under way sees by this that it was edited.
+        self._extend(messages, self._progress())
+
+    def _progress(self) -> list[tuple[ToolCallContent, CallState]]:
+        return [(call, self.calls[call.id]) for call in self._latest_calls if call.id in self.calls]
+
+    def _extend(
+        self, messages: list[Any], progress: list[tuple[ToolCallContent, CallState]]
+    ) -> None:
+        """An edit of the history must not make a call that has started look new."""
+        for message in messages:
+            self._on_message(message)
+        batch, self.calls = self.open_batch(), {}
+        still_open = [(call.id, call.name, call.arguments) for call in (batch[1] if batch else ())]
+        for call, state in progress:
+            if (call.id, call.name, call.arguments) in still_open:
+                self.calls[call.id] = state
+            elif state.started:
+                self.interrupted.append(call)
+
+    def _clear_history(self) -> None:
         self.messages: list[Any] = []
         self.shown: list[Any] = []  # What `state.messages` hands out, which its holder may edit.
         self.taint: frozenset[str] = frozenset()
@@ -92,9 +120,7 @@ class Conversation:
         self.interrupted: list[ToolCallContent] = []
         self.summary: tuple[int, str] | None = None
         self._latest_calls: list[ToolCallContent] = []
-        for message in messages:
-            self._on_message(message)
-        self.run_start = len(self.messages)
+        self.run_start = 0
 
     def _on_message(self, message: Any, queued_id: str | None = None) -> None:
         self.messages.append(message)

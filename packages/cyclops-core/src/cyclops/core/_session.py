@@ -17,7 +17,7 @@ from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._content import to_plain
 
 FORMAT_VERSION = 1
-_MADE_BY_THE_USER = ("queued", "cleared", "history", "reset")
+_MADE_BY_THE_USER = ("queued", "cleared", "history", "appended", "reset")
 
 
 class SessionLog(Protocol):

@@ -124,10 +124,17 @@ class AgentState:
         return message
 
     def _adopt_edits(self) -> None:
-        """Editing the list in place counts as assigning it."""
+        """Editing the list in place counts as assigning it, but an append stays an append.
+
+        Before a session is loaded the list is empty, and assigning would replace what is saved.
+        """
         conversation = self._conversation
         with conversation.lock:
             if conversation.shown != conversation.messages:
-                shown = conversation.shown
-                self.messages = shown
+                shown, known = conversation.shown, len(conversation.messages)
+                if shown[:known] == conversation.messages:
+                    added = [self._accept(each) for each in shown[known:]]
+                    conversation.change("appended", messages=added)
+                else:
+                    self.messages = shown
                 shown[:], conversation.shown = conversation.messages, shown

@@ -75,6 +75,7 @@ class Agent:
         self._listeners: list[Listener] = []
         self._run: Run | None = None
         self._parent: Run | None = None
+        self._denied: set[str] = set()
         self._lock = threading.Lock()
 
     @property
@@ -206,17 +207,19 @@ class Agent:
             if run := self._run:
                 run.token.cancel()
             elif conversation.pending_approvals and (batch := conversation.open_batch()):
+                self._denied = {each.id for each in conversation.pending_approvals}
                 for call in batch[1]:
                     result = unfinished_result(call, conversation.calls.get(call.id))
                     conversation.change("message", message=result)
 
     async def wait_for_idle(self) -> None:
         """Wait until no run is under way and, with a session, every change is saved."""
+        await asyncio.sleep(0)  # Lets a prompt that was just made a task begin.
         if run := self._run:
             if current_run.get() is run:
                 raise AgentStateError("wait_for_idle() inside the run would wait for itself.")
             await run.ended.wait()
-        elif self._session is not None:
+        if self._session is not None and self._run is None:
             self._state._adopt_edits()
             if not self._session.is_loaded:
                 await self._session.load()
@@ -235,6 +238,8 @@ class Agent:
         self._state._adopt_edits()
         await self._session.load()
         self._state._spending = None
+        if any(each.id in self._denied for each in self._state.pending_approvals):
+            self.abort()  # It was not saved yet, and loading has undone it.
         await self._session.save()
 
     def reset(self) -> None:
