@@ -85,3 +85,14 @@ def test_breaking_out_of_a_sync_stream_frees_the_agent(server, config):
     for _ in agent.stream("go"):
         break
     assert not agent.state.is_streaming and agent.run("more") == "ok"
+
+
+async def test_a_sync_call_that_blocks_an_aborted_run_fails_instead_of_hanging(server, monkeypatch):
+    monkeypatch.setattr("cyclops.core.agent._ENDING_WAIT_S", 0.1)
+    server.script(Reply([chunk(content="a"), STALL]), "ok")
+    agent = Agent(server.config())
+    async for _ in agent.astream("go"):
+        break
+    with pytest.raises(RuntimeError, match="already processing"):
+        agent.run("again")
+    assert await agent.arun("again") == "ok"

@@ -282,3 +282,27 @@ def test_a_listener_that_blocks_one_thread_does_not_stall_another(server):
     assert Agent(server.config()).run("go") == "ok"
     release.set()
     thread.join()
+
+
+def test_the_round_limit_holds_for_an_agent_with_no_tools(server):
+    server.script(*(calls(("search", {})) for _ in range(9)))
+    response = Agent(server.config(max_iterations=2)).run_with_response("go")
+    assert (response.stop_reason, len(server.requests)) == ("max_iterations", 3)
+
+
+def test_a_change_to_the_config_reaches_the_next_run(server):
+    server.default = "ok"
+    agent = Agent(server.config(system_prompt="first"))
+    agent.state.system_prompt = "from the state"
+    agent.config.model = "openai/other"
+    agent.run("go")
+    agent.config = server.config(system_prompt="second", max_tokens=5)
+    agent.run("go")
+    sent = [(r["model"], r["messages"][0]["content"], r.get("max_tokens")) for r in server.requests]
+    assert sent == [("other", "from the state", None), ("m", "second", 5)]
+
+
+def test_a_prompt_that_no_model_could_read_is_refused(server, tmp_path):
+    with pytest.raises(ValueError, match=r"cannot read a \w*Path"):
+        Agent(server.config()).run(tmp_path)
+    assert server.requests == []

@@ -87,3 +87,11 @@ def test_the_answer_type_checks_as_the_response_model(tmp_path):
         text=True,
     )
     assert checked.returncode == 0, checked.stdout
+
+
+def test_resume_gives_the_last_answer_and_not_the_record_of_its_failure(server):
+    server.script("many")
+    agent = Agent(server.config(output_retries=0))
+    with pytest.raises(OutputError):
+        agent.run("go", int)
+    assert agent.resume() == "many"

@@ -7,6 +7,7 @@ from cyclops.core._approval import Decision, Deny
 from cyclops.core._errors import AgentStateError, ConfigurationError
 from cyclops.core._loop import next_queued
 from cyclops.core._messages import AssistantMessage, has_failed
+from cyclops.core._response import last_reply
 from cyclops.core._run import Run
 
 
@@ -48,15 +49,10 @@ def by_resuming(run: Run, decisions: Mapping[str, Decision]) -> Opening:
     run.claim(resumes=True)
     for key, decision in decisions.items():
         run.conversation.change("decided", call_id=pending[key].tool_call_id, decision=decision)
-    if opening.incoming is None and run.output is not None:
-        reply = next(
-            m
-            for m in reversed(run.messages)
-            if isinstance(m, AssistantMessage) and not has_failed(m)
-        )
-        if correction := run.output.read(reply.text):
-            return Opening([correction])
-    return opening
+    if opening.incoming is not None or run.output is None:
+        return opening
+    correction = run.output.read(last_reply(run).text)
+    return Opening([correction]) if correction else opening
 
 
 def _where_it_stopped(run: Run) -> Opening:

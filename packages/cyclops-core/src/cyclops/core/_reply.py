@@ -79,7 +79,8 @@ async def _request(run: Run, messages: list[Any]) -> Request:
         messages = [typed for each in messages if (typed := _for_model(each)) is not None]
     if settings.transform_context is not None:
         messages = _mend_trim(messages, run.messages)
-    if run.at_round_limit and run.tools and run.stop_reason != "max_iterations":
+    # A model may call tools that it was never given.
+    if run.at_round_limit and (run.tools or run.rounds) and run.stop_reason != "max_iterations":
         log.warning(
             "Reached max_iterations=%s: asking for a closing answer", settings.max_iterations
         )

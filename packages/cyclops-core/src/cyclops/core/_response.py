@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer
 from typing_extensions import TypeVar
 
 from cyclops.core._chat import result_text, to_chat
-from cyclops.core._messages import AssistantMessage, ToolCallContent, ToolResultMessage
+from cyclops.core._messages import AssistantMessage, ToolCallContent, ToolResultMessage, has_failed
 from cyclops.core._run import Run
 from cyclops.toolkit._content import to_plain
 
@@ -51,7 +51,8 @@ class AgentResponse(BaseModel, Generic[T]):
 
 
 def last_reply(run: Run) -> AssistantMessage:
-    return next(each for each in reversed(run.messages) if isinstance(each, AssistantMessage))
+    replies = (each for each in reversed(run.messages) if isinstance(each, AssistantMessage))
+    return next(each for each in replies if not has_failed(each))
 
 
 def answer_of(run: Run) -> str:

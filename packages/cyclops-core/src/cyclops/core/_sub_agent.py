@@ -14,6 +14,7 @@ def sub_agent_tool(template: Agent, name: str, description: str, options: ToolOp
         """Args:
         task: The whole task. The other agent sees nothing else of this conversation.
         """
+        template._adopt_config()
         child = Agent(
             template.config,
             memory=context.memory if template.memory is None else template.memory,

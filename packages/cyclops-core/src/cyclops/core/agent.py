@@ -3,6 +3,7 @@
 from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
 
 import asyncio
+import contextlib
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, TypeVar, Unpack, overload
 from cyclops.core._approval import Decision
 from cyclops.core._batch import unfinished_result
 from cyclops.core._chat import to_chat
-from cyclops.core._config import AgentConfig, AgentOptions, InitialAgentState, QueueMode
+from cyclops.core._config import AgentConfig, AgentOptions, QueueMode
 from cyclops.core._errors import AgentStateError, ApprovalRequired, ConfigurationError
 from cyclops.core._llm.client import ModelClient
 from cyclops.core._llm.model import Model, as_model
@@ -34,6 +35,8 @@ __all__ = ["Agent", "AgentConfig"]
 
 T = TypeVar("T")
 
+_ENDING_WAIT_S = 5
+
 
 class Agent:
     """One conversation with a model that can call tools. It does one run at a time.
@@ -55,23 +58,20 @@ class Agent:
         config = AgentOptions() if config is None else config
         if not isinstance(config, AgentConfig | AgentOptions):
             raise ConfigurationError("config must be an AgentConfig(model=...) or an AgentOptions.")
-        start = (
-            config
-            if isinstance(config, AgentConfig)
-            else config.initial_state or InitialAgentState()
-        )
         self.config, self.memory, self.deps = config, memory, deps
         self.steering_mode: QueueMode = config.steering_mode
         self.follow_up_mode: QueueMode = config.follow_up_mode
         self._state = state = AgentState(registry)
-        state.system_prompt, state.thinking_level = start.system_prompt or "", start.thinking_level
-        if start.model is not None:
-            state.model = start.model
+        self._client = ModelClient(config)
+        self._configured: dict[str, Any] = {}
+        self._adopt_config()
         state.tools = () if tools is None else tools
-        if isinstance(start, InitialAgentState):
+        if isinstance(config, AgentOptions) and (start := config.initial_state):
+            state.system_prompt, state.thinking_level = start.system_prompt, start.thinking_level
+            if start.model is not None:
+                state.model = start.model
             state.tools, state.messages = [*(start.tools or ()), *state.tools], start.messages or ()
         self._session = None if session is None else SessionWriter(session, state._conversation)
-        self._client = ModelClient(config)
         self._listeners: list[Listener] = []
         self._run: Run | None = None
         self._parent: Run | None = None
@@ -287,6 +287,18 @@ class Agent:
 
         return sub_agent_tool(self, name, description, options)
 
+    def _adopt_config(self) -> None:
+        """Take up what was changed in `agent.config`. What was set in `state` stays until then."""
+        config = self.config
+        if self._client.settings is not config:
+            self._client = ModelClient(config)
+        if isinstance(config, AgentConfig):
+            for field in ("model", "system_prompt", "thinking_level"):
+                value = getattr(config, field) or ""
+                if value != self._configured.get(field):
+                    setattr(self._state, field, value)
+                    self._configured[field] = value
+
     def _model_name(self, model: Model) -> str:
         """The model as the config spells it."""
         given = getattr(self.config, "model", None)
@@ -299,6 +311,12 @@ class Agent:
         if not messages:
             raise ConfigurationError(
                 "The prompt is an empty list. To add nothing, use continue_()."
+            )
+        converts = self.config.convert_to_llm or self.config.transform_context
+        if not (converts or any(hasattr(each, "role") for each in messages)):
+            raise ConfigurationError(
+                f"A model cannot read a {type(messages[0]).__name__}. "
+                "Give text, a chat dict or a UserMessage, or set convert_to_llm."
             )
         return lambda run: by_prompt(run, messages)
 
@@ -322,8 +340,11 @@ class Agent:
     ) -> Run:
         """The one way that every entry point takes."""
         # A run that was aborted is about to end, so a new one waits for it instead of failing.
+        # Not for ever: a sync call may be blocking the very loop that it has to end on.
         if (ending := self._run) and ending.token.is_cancelled and current_run.get() is not ending:
-            await ending.ended.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
+        self._adopt_config()
         state, run = self._state, Run(self, token or CancellationToken(), output)
         with self._lock:
             if self._run is not None:

@@ -28,19 +28,19 @@ class ModelClient:
     """An agent's way to its models."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
         self._builders: dict[tuple[str, str, str | None], PayloadBuilder] = {}
 
     async def context_window(self, model: Model) -> int:
-        if self._settings.stream_fn is not None or model.provider != "local":
+        if self.settings.stream_fn is not None or model.provider != "local":
             return model.context_window
-        started = (await find_route(Request(model, "", [], []), self._settings)).started
+        started = (await find_route(Request(model, "", [], []), self.settings)).started
         return started.context_window if started else model.context_window
 
     async def complete(
         self, request: Request, on_event: OnEvent, on_usage: Callable[[Usage], None]
     ) -> AssistantMessage:
-        settings, model = self._settings, request.model
+        settings, model = self.settings, request.model
         route = await find_route(request, settings)
         key = model.provider, model.id, route.base_url
         builder = self._builders.get(key) or self._builders.setdefault(
@@ -95,7 +95,7 @@ class ModelClient:
     async def _send(
         self, payload: Payload, route: Route, model: Model
     ) -> AsyncGenerator[list[Any], None]:
-        settings, edited = self._settings, None
+        settings, edited = self.settings, None
         if settings.on_payload is not None:
             shown = payload.as_dict()
             returned = await settled(settings.on_payload(shown, model))
@@ -121,9 +121,9 @@ class ModelClient:
         return lite.stream(arguments, settings.router, settings.timeout)
 
     async def _wait_to_retry(self, error: ProviderError, retries: int) -> None:
-        if not error.retryable or retries >= self._settings.max_retries:
+        if not error.retryable or retries >= self.settings.max_retries:
             raise error
-        delay, cap_ms = error.retry_after, self._settings.max_retry_delay_ms
+        delay, cap_ms = error.retry_after, self.settings.max_retry_delay_ms
         if delay is None:
             delay = min(_FIRST_BACKOFF_S * 2 ** min(retries, 8), _MAX_BACKOFF_S) * random.uniform(
                 0.75, 1
