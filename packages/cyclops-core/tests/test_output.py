@@ -95,3 +95,9 @@ def test_resume_gives_the_last_answer_and_not_the_record_of_its_failure(server):
     with pytest.raises(OutputError):
         agent.run("go", int)
     assert agent.resume() == "many"
+
+
+def test_a_reply_with_two_values_that_match_goes_back(server):
+    server.script("As [1] says:\n```json\n[5, 6]\n```", "[5, 6], I said: [5, 6]")
+    assert Agent(server.config()).run("go", list[int]) == [5, 6]
+    assert len(server.requests) == 2

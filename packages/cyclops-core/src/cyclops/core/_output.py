@@ -35,16 +35,21 @@ class Output:
 
     def read(self, text: str) -> UserMessage | None:
         """Keep the answer in `value`, or return a correction. Raises when out of retries."""
-        errors = []
-        for candidate in (text, *_json_spans(text)):
+        errors, values = [], []
+        for candidate in dict.fromkeys((text.strip(), *_json_spans(text))):
             try:
-                self.value = self._adapter.validate_json(candidate)
+                values.append(self._adapter.validate_json(candidate))
             except ValidationError as error:
                 errors.append(error)
-            else:
-                return None
+            if values and not errors:
+                break
+        # With two that match, such as an example and the answer, picking one would be a guess.
+        if len(values) == 1:
+            self.value = values[0]
+            return None
         # The complaint about a JSON value helps more than "the prose around it is not JSON".
-        telling = next((e for e in errors if e.errors()[0]["type"] != "json_invalid"), errors[0])
+        about_values = (e for e in errors if not values and e.errors()[0]["type"] != "json_invalid")
+        telling = next(about_values, errors[0])
         if self.corrections >= self._retries:
             raise OutputError._of(telling)
         self.corrections += 1
