@@ -55,11 +55,15 @@ def test_an_id_that_two_turns_share_is_kept_and_both_calls_run(server, config, a
 
 
 @pytest.mark.parametrize("arguments", ["", " ", "null", {}])
-def test_blank_or_object_arguments_are_resent_as_a_json_string(server, config, arguments):
+def test_blank_or_object_arguments_are_resent_as_a_json_string(
+    server, config, arguments, monkeypatch, recwarn
+):
+    monkeypatch.setattr("cyclops.core._llm.lite._litellm", None)  # pytest resets warning filters.
     server.script(tool_chunks(call_delta("ping", arguments, id="x", index=0)), "ok")
     response = Agent(config(), [tool(lambda: "pong", name="ping")]).run_with_response("go")
     assert response.tool_calls[0].result == "pong"
     assert server.requests[1]["messages"][1]["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert not [each for each in recwarn if each.category is UserWarning]
 
 
 def test_a_call_runs_even_when_the_finish_reason_is_stop(server, config, add):

@@ -29,8 +29,9 @@ class CallParts:
 
     @property
     def is_whole(self) -> bool:
-        text = "".join(self.pieces)
-        return text.rstrip().endswith("}") and _parse(text)[1] is None
+        # Asked on every delta where a server repeats the name, so most answers must be cheap.
+        last = next(filter(None, map(str.rstrip, reversed(self.pieces))), "")
+        return last.endswith("}") and _parse("".join(self.pieces))[1] is None
 
     def finished(self, names: dict[str, str], cut_off: bool) -> ToolCallContent:
         arguments, error = ({}, CUT_OFF) if cut_off else _parse("".join(self.pieces))

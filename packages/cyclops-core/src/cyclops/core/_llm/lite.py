@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import os
+import warnings
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -22,6 +23,7 @@ _QUIET_IMPORT = {
     "LITELLM_MODE": "PRODUCTION",
 }
 _EARLY_END = "Stream ended before a finish_reason"
+_OBJECT_ARGUMENTS = r"Pydantic serializer warnings:\s.*Expected `str`.*field_name='arguments'"
 _litellm: Any = None
 
 
@@ -33,6 +35,8 @@ async def load_litellm() -> Any:
             os.environ.setdefault(name, value)
         module: Any = await run_in_thread(lambda: importlib.import_module("litellm"))
         module.suppress_debug_info = True  # Or it prints banners to stdout.
+        # Where a server sends arguments as an object, LiteLLM would print them in a warning.
+        warnings.filterwarnings("ignore", _OBJECT_ARGUMENTS, UserWarning, "pydantic")
         _litellm = module
     return _litellm
 
