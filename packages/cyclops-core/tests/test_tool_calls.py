@@ -210,3 +210,16 @@ def test_an_after_hook_that_raises_fails_the_run_and_withholds_the_result(server
     with pytest.raises(OSError, match="gate broke"):
         agent.run("go")
     assert "hunter2" not in repr(agent.state.messages)
+
+
+def test_events_keep_their_shape_whatever_is_in_the_details(server):
+    @tool
+    def plot():
+        return AgentToolResult(content=[TextContent(text="drawn")], details=b"\x89PNG")
+
+    server.script(calls(("plot", {})), "done")
+    agent, heard = Agent(server.config(), [plot]), {}
+    agent.subscribe(lambda event, _: heard.update({event.type: event.to_dict()}))
+    agent.run("go")
+    assert heard["tool_execution_end"]["result"]["content"][0]["text"] == "drawn"
+    assert heard["agent_end"]["messages"][2]["tool_name"] == "plot"

@@ -155,3 +155,15 @@ def test_options_can_be_overridden_on_a_copy():
     original = tool(lambda: 1, name="a", sensitive=True)
     changed = original.with_options(name="b", sensitive=False)
     assert (original.sensitive, changed.sensitive, changed.definition.name) == (True, False, "b")
+
+
+def test_a_generator_is_refused():
+    def lines():
+        yield "a"
+
+    async def async_lines():
+        yield "a"
+
+    for function in (lines, async_lines):
+        with pytest.raises(ToolDefinitionError, match="generator"):
+            tool(function)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cyclops.core._usage import Usage
 from cyclops.toolkit import ImageContent, TextContent
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._content import Details, Record
 
 StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
 
@@ -91,7 +91,7 @@ class ToolResultMessage(Record):
     tool_call_id: str
     tool_name: str
     content: list[TextContent | ImageContent] = Field(default=[])
-    details: Any = None
+    details: Details = None
     is_error: bool = False
     taint: tuple[str, ...] = ()
     interrupted: bool = False

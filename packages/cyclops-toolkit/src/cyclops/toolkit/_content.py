@@ -1,9 +1,9 @@
 """Text and image blocks, and how a tool's return value becomes them."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasGenerator, BaseModel, ConfigDict
+from pydantic import AliasGenerator, BaseModel, ConfigDict, PlainSerializer
 from pydantic.alias_generators import to_camel
 from pydantic_core import to_jsonable_python
 
@@ -42,11 +42,15 @@ class ImageContent(Record):
     mime_type: str
 
 
+# One value with no JSON form must not turn the whole event around it into text.
+Details = Annotated[Any, PlainSerializer(lambda value: to_plain(value), when_used="json")]
+
+
 class AgentToolResult(Record):
     """A tool's result in full: `content` goes to the model, `details` only to the application."""
 
     content: list[TextContent | ImageContent]
-    details: Any = None
+    details: Details = None
 
 
 def text_result(text: str, details: Any = None) -> AgentToolResult:

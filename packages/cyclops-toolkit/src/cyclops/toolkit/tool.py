@@ -4,6 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import functools
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -59,6 +60,13 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         if not isinstance(name, str) or not name.strip():
             raise ToolDefinitionError(
                 f"A tool's name must be text that is not empty, not {name!r}."
+            )
+        if inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(
+            self._function
+        ):
+            raise ToolDefinitionError(
+                f"{name} is a generator. Return one result, and report progress with "
+                "ToolContext.update()."
             )
         self.name = name
         if description:
