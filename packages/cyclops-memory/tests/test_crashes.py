@@ -106,3 +106,31 @@ def test_editing_the_history_does_not_make_a_cut_off_call_new(server, store, sto
     with pytest.raises(ApprovalRequired):
         agent.resume()
     assert sent == []
+
+
+@pytest.mark.parametrize("way", ["new prompt", "abort", "resume without the tool"])
+def test_a_crash_lets_no_result_past_the_hook_that_redacts(server, store, store_url, way):
+    crash = """
+        import os, sys
+        from cyclops import Agent, AgentConfig, tool
+        from cyclops.memory import open_store
+
+        tools = [
+            tool(lambda: "hunter2", name="secret"),
+            tool(lambda: "paid", name="pay", requires_approval=True),
+        ]
+        config = AgentConfig(model="openai/m", api_base=sys.argv[2], api_key="x")
+        config.after_tool_call = lambda *_: os.kill(os.getpid(), 9)
+        Agent(config, tools, session=open_store(sys.argv[1]).session("s")).run("go")
+    """
+    server.script(calls(("secret", {}), ("pay", {})), "done")
+    start_python(crash, store_url, server.url).communicate()
+    agent = Agent(server.config(after_tool_call=lambda *_: None), session=store.session("s"))
+    agent.load()
+    (held,) = agent.state.pending_approvals
+    if way == "abort":
+        agent.abort()
+    answer = agent.resume({held.id: False}) if "resume" in way else agent.run("Go on.")
+    assert answer == "done"
+    told = json.dumps(server.requests[-1]["messages"])
+    assert "hunter2" not in told and "never passed after_tool_call" in told

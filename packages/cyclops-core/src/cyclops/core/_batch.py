@@ -9,6 +9,7 @@ from typing import Any
 
 from cyclops.core import _events as events
 from cyclops.core._approval import Deny, PendingApproval, denial_text
+from cyclops.core._config import Settings
 from cyclops.core._conversation import CallState
 from cyclops.core._gates import Cleared, context_of, may_need_approval, pass_gates
 from cyclops.core._hooks import AfterToolCallContext
@@ -84,7 +85,7 @@ class Batch:
             job.result, job.value = state.result, state.result.text
             job.cleared = Cleared(tool, call.arguments, copy.deepcopy(call.arguments))
         elif state and state.started and not (tool and tool.idempotent):
-            job.result = unfinished_result(call, state)
+            job.result = unfinished_result(call, state, run.settings)
         elif run.stop_reason == "max_iterations":
             job.result = error_result(call, "Not run: the limit on tool rounds was reached.")
         elif await self._gate(job) is not None:
@@ -104,7 +105,7 @@ class Batch:
         except (RunAborted, asyncio.CancelledError) as error:
             run.fail(error)
             job.result = unfinished_result(
-                job.call, run.conversation.calls.get(job.call.id), _NOT_RUN
+                job.call, run.conversation.calls.get(job.call.id), run.settings, _NOT_RUN
             )
         except Exception as error:
             job.result = error_result(job.call, self._error_text(error))
@@ -241,9 +242,11 @@ class Batch:
 
 
 def unfinished_result(
-    call: ToolCallContent, state: CallState | None, otherwise: str = ""
+    call: ToolCallContent, state: CallState | None, settings: Settings, otherwise: str = ""
 ) -> ToolResultMessage:
     """The result of a call that an earlier run left open, and that will not run now."""
+    if state and state.result and settings.after_tool_call:  # The hook may be there to redact.
+        return error_result(call, "The tool ran, but its result never passed after_tool_call.")
     if state and state.started:
         return state.result or error_result(
             call, f"The call was cut off. {OUTCOME_UNKNOWN}", interrupted=True
@@ -259,9 +262,4 @@ async def close_open_batch(run: Run) -> None:
     if batch := run.conversation.open_batch():
         for call in batch[1]:
             state = run.conversation.calls.get(call.id)
-            result = unfinished_result(call, state)
-            if state and state.result and run.settings.after_tool_call:
-                result = error_result(
-                    call, "The tool ran, but its result never passed after_tool_call."
-                )
-            await run.add(result)
+            await run.add(unfinished_result(call, state, run.settings))

@@ -209,7 +209,7 @@ class Agent:
             elif conversation.pending_approvals and (batch := conversation.open_batch()):
                 self._denied = {each.id for each in conversation.pending_approvals}
                 for call in batch[1]:
-                    result = unfinished_result(call, conversation.calls.get(call.id))
+                    result = unfinished_result(call, conversation.calls.get(call.id), self.config)
                     conversation.change("message", message=result)
 
     async def wait_for_idle(self) -> None:
