@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import datetime
 import enum
+import functools
 import socket
 import threading
 from typing import TYPE_CHECKING, Annotated, Literal, Optional
@@ -167,3 +168,23 @@ def test_a_generator_is_refused():
     for function in (lines, async_lines):
         with pytest.raises(ToolDefinitionError, match="generator"):
             tool(function)
+
+
+@pytest.mark.parametrize("parameters", [Node, {"properties": {"children": {"type": "array"}}}])
+async def test_the_context_is_injected_beside_declared_parameters(parameters):
+    class Visit(BaseTool):
+        async def execute(self, children, context: ToolContext):
+            return children, context.deps
+
+    visit = Visit("visit", "Visit.", parameters=parameters)
+    assert await visit.invoke({"children": []}, ToolContext(deps=7)) == ([], 7)
+
+
+async def test_what_a_partial_binds_is_not_the_models_to_see_or_set():
+    def search(query: str, key: str, **filters):
+        return key, filters
+
+    bound = tool(functools.partial(search, key="hunter2", owner="me"))
+    assert list(bound.definition.parameters) == ["query"]
+    given = {"query": "q", "key": "other", "owner": "you", "year": 1999}
+    assert await bound.invoke(given) == ("hunter2", {"owner": "me", "year": 1999})

@@ -29,10 +29,13 @@ class SignatureParameters(ModelParameters):
         notes = read_docstring(function)[1]
         fields: dict[str, Any] = {}
         hints: dict[str, Any] = {}
+        # What a partial has bound, often a key or a client, is not the model's to see or set.
+        self._bound = {*function.keywords} if isinstance(function, functools.partial) else set()
         takes_any = False
         for name, parameter in inspect.signature(function).parameters.items():
             takes_any |= parameter.kind is parameter.VAR_KEYWORD
-            if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+            is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if is_variadic or name in self._bound:
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional_names.append(name)
@@ -56,7 +59,13 @@ class SignatureParameters(ModelParameters):
 
     def values(self, parsed: BaseModel) -> dict[str, Any]:
         declared = {name: getattr(parsed, key) for key, name in self._names.items()}
-        return (parsed.model_extra or {}) | declared
+        extra = parsed.model_extra or {}
+        return {name: extra[name] for name in extra if name not in self._bound} | declared
+
+
+def context_names(function: Callable[..., Any], local_names: Mapping[str, Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if _is_context(_resolve(each, function, local_names))]
 
 
 def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -17,7 +17,12 @@ from cyclops.toolkit._cancellation import CancellationToken, Interruptible
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError
 from cyclops.toolkit._parameters import ModelParameters, Parameters, SchemaParameters
-from cyclops.toolkit._signature import SignatureParameters, enclosing_names, read_docstring
+from cyclops.toolkit._signature import (
+    SignatureParameters,
+    context_names,
+    enclosing_names,
+    read_docstring,
+)
 from cyclops.toolkit._threads import is_async, run_in_thread, settled
 from cyclops.toolkit.types import Flag, ToolDefinition, ToolExample, ToolOptions
 
@@ -140,6 +145,12 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     def _parameters(self) -> Parameters:
         return SignatureParameters(self._function, self._local_names)
 
+    @cached_property
+    def _context_names(self) -> list[str]:
+        if isinstance(self._parameters, SignatureParameters):
+            return self._parameters.context_names
+        return context_names(self.execute, self._local_names)
+
     def _set_options(self, options: ToolOptions) -> None:
         for option, value in options.items():
             if option not in ToolOptions.__annotations__:
@@ -153,8 +164,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
 
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         keywords = self._parameters.values(parsed)
-        if isinstance(self._parameters, SignatureParameters):
-            keywords.update(dict.fromkeys(self._parameters.context_names, context))
+        keywords.update(dict.fromkeys(self._context_names, context))
         return await _call_function(self.execute, (), keywords)
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
