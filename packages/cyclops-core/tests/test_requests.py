@@ -110,6 +110,12 @@ def test_a_key_that_the_server_echoes_reaches_no_error_log_or_event(server, conf
     assert server.headers[0]["authorization"] == f"Bearer {key}"
 
 
+def test_a_url_with_a_password_stays_out_of_reprs():
+    url = "http://user:hunter2@localhost/v1"
+    config = AgentConfig(model=get_model("openai", "m", base_url=url), api_base=url)
+    assert "hunter2" not in repr(config)
+
+
 def test_a_missing_key_names_its_variable(server, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     with pytest.raises(AuthenticationError, match="ANTHROPIC_API_KEY"):

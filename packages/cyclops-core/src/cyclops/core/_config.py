@@ -31,7 +31,7 @@ class Settings(BaseModel):
         extra="forbid", defer_build=True, validate_assignment=True, hide_input_in_errors=True
     )
 
-    api_base: str | None = None
+    api_base: str | None = Field(default=None, repr=False)  # A URL may hold a password or a key.
     """The server's URL, where it is not the provider's usual one."""
     api_key: str | None = Field(default=None, repr=False, exclude=True)
     """By default, the provider's usual environment variable."""

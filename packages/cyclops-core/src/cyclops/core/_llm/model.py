@@ -41,7 +41,7 @@ class Model(Record):
     name: str = ""
     api: str = ""
     provider: str = ""
-    base_url: str | None = None
+    base_url: str | None = Field(default=None, repr=False)
     reasoning: bool = False
     input_types: list[str] = Field(default_factory=lambda: ["text"])
     cost: ModelCost | None = None
