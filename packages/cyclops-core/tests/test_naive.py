@@ -1,8 +1,9 @@
+import jsonschema
 import pytest
 from pydantic import BaseModel
 
 from cyclops.core import Agent
-from cyclops.toolkit import ToolExample
+from cyclops.toolkit import BaseTool, ToolExample
 from support.model_server import say
 
 
@@ -49,3 +50,21 @@ def test_the_examples_of_several_tools_take_turns(server, add):
     Agent(server.config(tool_mode="naive"), tools).run("go")
     sent = [message["content"] for message in server.requests[0]["messages"]]
     assert [text for text in sent if len(text) == 2] == ["x1", "y1", "x2", "y2", "go"]
+
+
+def test_each_tool_keeps_its_own_references_in_the_reply_schema(server):
+    class Echo(BaseTool):
+        async def execute(self, **arguments):
+            return arguments
+
+    def of(kind):
+        fields = {"a": {"$ref": "#/$defs/Item"}, "b": {"$ref": "#/properties/a"}}
+        return Echo(kind, "", parameters={"properties": fields, "$defs": {"Item": {"type": kind}}})
+
+    server.script("Done.")
+    Agent(server.config(tool_mode="naive"), [of("string"), of("integer")]).run("go")
+    schema = server.requests[0]["response_format"]["json_schema"]["schema"]
+    allows = jsonschema.Draft202012Validator(schema).is_valid
+    assert allows({"tool": "string", "args": {"a": "x", "b": "y"}})
+    assert allows({"tool": "integer", "args": {"a": 1, "b": 2}})
+    assert not allows({"tool": "string", "args": {"b": 2}})

@@ -81,8 +81,12 @@ def reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
     definitions: Json = {}
 
     def embedded(schema: Json) -> Json:
-        definitions.update(schema.get("$defs", {}))
-        return {key: value for key, value in schema.items() if key != "$defs"}
+        """References start at their own schema's root, so that root moves with them."""
+        text, name = _dump(schema), f"schema{len(definitions)}"
+        if '"$ref": "#' not in text:
+            return schema
+        definitions[name] = json.loads(text.replace('"$ref": "#', f'"$ref": "#/$defs/{name}'))
+        return {"$ref": f"#/$defs/{name}"}
 
     choices = [
         _object({"tool": {"const": tool.name}, "args": embedded(tool._parameters.schema)})
