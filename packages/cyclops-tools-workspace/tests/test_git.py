@@ -101,11 +101,76 @@ async def test_cloning_refuses_what_would_lose_or_change_something(source, tmp_p
         (source, "main/x", {}, "beside the branch 'main'"),
         (source, "b", {"at": source / "tmp"}, "must be outside"),
         (source, "b", {"at": tmp_path / "hosted"}, "is in use"),
+        (source, "b", {"copy": ["app.py"]}, "'app.py' is a file"),
         (tmp_path / "empty", "b", {}, "no commit yet"),
         (tmp_path / "nowhere", "b", {}, "Cannot use"),
     ]:
         with pytest.raises(DeliveryError, match=cause):
             await clone_to_branch(repo, branch, **options)
+
+
+async def test_a_temporary_folder_inside_the_checkout_is_not_made(source, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(source))
+    before = sorted(source.iterdir())
+    with pytest.raises(DeliveryError, match="must be outside"):
+        await clone_to_branch(source, "b")
+    assert sorted(source.iterdir()) == before
+
+
+def lean_checkout(source, github, *flags):
+    """As CI and large repositories have it. Only origin's branch `theirs` has a third file."""
+    for branch, path in (("main", "lib/a.py"), ("theirs", "lib/b.py")):
+        (source / "lib").mkdir(exist_ok=True)
+        (source / path).write_text(path)
+        git(source, "add", ".")
+        git(source, "commit", "-m", path)
+        git(source, "push", github.bare, f"HEAD:refs/heads/{branch}")
+    git(github.bare, "config", "uploadpack.allowFilter", "true")
+    git(source.parent, "clone", "--no-single-branch", *flags, github.bare.as_uri(), "lean")
+    return source.parent / "lean"
+
+
+@pytest.mark.parametrize("branch", ["new", "theirs"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--depth=1",
+        "--filter=blob:none --sparse",
+        "--filter=tree:0 --sparse",
+        "--filter=blob:none --sparse --depth=1",
+    ],
+)
+async def test_a_shallow_or_partial_checkout_loses_no_file(source, github, config, flags, branch):
+    lean = lean_checkout(source, github, *flags.split())
+    before = checkout_state(lean)
+    workspace = await changed_clone(lean, branch, reuse=True)
+    await publish_branch(workspace, lean, "Title", "", config)
+    assert (workspace.root / "lib" / "b.py").exists() == (branch == "theirs")
+    assert git(github.bare, "show", "--name-status", "--format=", branch) == "M\tapp.py"
+    assert checkout_state(lean) == before
+
+
+async def test_files_that_cannot_be_had_stop_the_clone(source, github, tmp_path):
+    lean = lean_checkout(source, github, "--filter=blob:none", "--sparse")
+    git(lean, "remote", "set-url", "origin", tmp_path / "gone")
+    with pytest.raises(DeliveryError, match="could not fetch its other files"):
+        await clone_to_branch(lean, "b", at=tmp_path / "clone")
+    blob = git(source, "rev-parse", "HEAD:app.py")
+    (source / ".git" / "objects" / blob[:2] / blob[2:]).unlink()
+    with pytest.raises(DeliveryError, match="app.py"):
+        await clone_to_branch(source, "b", at=tmp_path / "clone")
+    assert not (tmp_path / "clone").exists()
+
+
+async def test_reuse_goes_on_from_what_others_have_pushed(source, github, config):
+    await publish_branch(await changed_clone(source), source, "Title", "", config)
+    tree = git(github.bare, "rev-parse", "fix/x^{tree}")
+    theirs = git(github.bare, "commit-tree", tree, "-p", "fix/x", "-m", "Suggestion")
+    git(github.bare, "update-ref", "refs/heads/fix/x", theirs)
+    git(source, "fetch", github.bare, "fix/x:refs/remotes/origin/fix/x")
+    workspace = await changed_clone(source, folder="again", text="x = 3\n", reuse=True)
+    await publish_branch(workspace, source, "Title", "", config)
+    assert git(github.bare, "rev-parse", "fix/x^") == theirs
 
 
 async def test_dependencies_are_copied_and_never_committed(source, tmp_path):

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from cyclops.toolkit._threads import run_in_thread
 from cyclops.tools.git._errors import DeliveryError
-from cyclops.tools.git._git import Folder, Repository
+from cyclops.tools.git._git import Folder, Refused, Repository
 
 # Kept in the clone, so that a later process can go on with it.
 START, BASE = "refs/cyclops/start", "cyclops.base"
 _MAX_BRANCH_BYTES = 200
+_PARTIAL = r"^(remote\..*\.promisor|extensions\.partialclone)$"
 
 
 class Workspace(NamedTuple):
@@ -37,18 +38,20 @@ async def clone_to_branch(
     if isinstance(copy, str):
         raise DeliveryError(f"copy is a list of names, such as [{copy!r}].")
     source = await Repository.around(repo_root)
+    if files := [name for name in copy if (source.root / name).is_file()]:
+        raise DeliveryError(f"copy takes folders, and {files[0]!r} is a file.")
     start = await _starting_point(source, branch, reuse)
-    root = Path(tempfile.mkdtemp(prefix="cyclops-") if at is None else at).expanduser().resolve()
+    root = Path(tempfile.gettempdir() if at is None else at).expanduser().resolve()
     if root.is_relative_to(source.root):
-        raise DeliveryError(f"The clone must be outside {source.root}, which is never changed.")
+        raise DeliveryError(
+            f"The clone must be outside {source.root}, which is never changed, so not in {root}."
+        )
+    if at is None:
+        root = Path(tempfile.mkdtemp(prefix="cyclops-", dir=root))
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise DeliveryError(f"{root} is in use. Clone into a new or empty folder.")
     try:
-        # Through hard links, a check could damage the source's objects.
-        flags = ("--quiet", "--no-hardlinks", "--no-checkout", "--template=")
-        await source.git("clone", *flags, "--", str(source.root), str(root))
-        clone = Repository.at(root)
-        await clone.git("checkout", "--quiet", "-B", branch, start, "--")
+        clone = await _check_out(source, root, branch, start)
         await clone.git("update-ref", START, start)
         if base := await source.git("branch", "--show-current"):
             await clone.git("config", "--", BASE, base)
@@ -79,7 +82,10 @@ async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
     ref = await branch_ref(source, branch)
     if not (head := await source.commit_at("HEAD")):
         raise DeliveryError(f"{source.root} has no commit yet. Commit its files first.")
-    taken = await source.commit_at(ref) or await source.commit_at(f"refs/remotes/origin/{branch}")
+    taken = await source.commit_at(ref)
+    pushed = await source.commit_at(f"refs/remotes/origin/{branch}")
+    if pushed and (not taken or await source.ask("merge-base", taken, pushed) == taken):
+        taken = pushed  # Publishing leaves a branch here, which falls behind when others push.
     if taken and not reuse:
         raise DeliveryError(f"The branch {branch!r} already exists. Choose another name.")
     if f"branch {ref}" in (await source.git("worktree", "list", "--porcelain")).split("\n"):
@@ -88,6 +94,31 @@ async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
         if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
             raise DeliveryError(f"git cannot hold {branch!r} beside the branch {other!r}.")
     return taken or head
+
+
+async def _check_out(source: Repository, root: Path, branch: str, start: str) -> Repository:
+    if await source.ask("config", "--get-regexp", _PARTIAL):
+        # A partial clone downloads the files that it is asked to compare, in one batch.
+        nothing = await source.git("hash-object", "-t", "tree", "--stdin")
+        try:
+            await source.git("diff-tree", "-r", "--shortstat", nothing, start)
+        except Refused as error:
+            raise DeliveryError(
+                f"{source.root} is a partial clone, and could not fetch its other files. {error}"
+            ) from None
+    # Through hard links, a check could damage the source's objects.
+    flags = ("--quiet", "--no-hardlinks", "--no-checkout", "--template=")
+    await source.git("clone", *flags, "--", str(source.root), str(root))
+    clone = Repository.at(root)
+    if not await clone.commit_at(start):  # A shallow source hands over only its own branches.
+        await clone.git("fetch", "--no-tags", "--update-shallow", "--", str(source.root), start)
+    await clone.git("checkout", "--quiet", "-B", branch, start, "--")
+    # git may pass over a file that it cannot read, and the next commit would then delete it.
+    if lost := await clone.git("ls-files", "--deleted"):
+        raise DeliveryError(
+            f"git could not read {lost.splitlines()[0]!r} from {source.root}. Run git fsck there."
+        )
+    return clone
 
 
 def _bring_along(source: Path, root: Path, folders: Collection[str], excludes: Path) -> None:
