@@ -223,6 +223,42 @@ async def test_origin_host_and_token_are_checked(token):
             assert await status(authorization=wrong) == (401 if token else 200)
 
 
+async def test_a_browser_lets_only_an_allowed_page_call():
+    token, page = "a-token-for-these-tests", "https://app.example"
+    asking = {
+        "access-control-request-method": "POST",
+        "access-control-request-headers": "authorization,content-type,mcp-protocol-version",
+    }
+    async with (
+        serving(token=token, allowed_origins=[page]) as url,
+        httpx2.AsyncClient(trust_env=False, headers={"origin": page}) as http,
+    ):
+        asked = await http.options(url, headers=asking)
+        assert (asked.status_code, asked.headers["access-control-allow-origin"]) == (200, page)
+        other = await http.options(url, headers=asking | {"origin": "https://other.example"})
+        assert "access-control-allow-origin" not in other.headers
+        hello = request(1, "initialize", **HELLO)
+        assert (await http.post(url, json=hello)).status_code == 401
+        called = await http.post(url, json=hello, headers={"authorization": f"Bearer {token}"})
+        assert called.headers["access-control-allow-origin"] == page
+        assert called.headers["access-control-expose-headers"] == "mcp-session-id"
+
+
+async def test_keys_in_a_url_reach_no_log_or_error(client, server, caplog):
+    caplog.set_level("DEBUG")
+    async with serving(tool(lambda: "hi", name="hello")) as url, client:
+        await client.connect_http(f"{url.replace('//', '//me:hunter2@')}?key=hunter2")
+        assert await client.call_tool("hello") == "hi"
+    elsewhere = f"http://127.0.0.1:{free_port()}/hunter2/mcp"
+    server.default = Reply([], status=307, headers={"location": elsewhere})
+    with pytest.raises(MCPConnectionError, match="Redirect") as caught:
+        await client.connect_http(str(httpx2.URL(server.url).join("/hunter2/mcp")))
+    # httpcore traces a reply's headers, which here repeat the path.
+    logged = [each.getMessage() for each in caplog.records if not each.name.startswith("httpcore")]
+    assert any("HTTP Request: POST http://127.0.0.1" in line for line in logged)
+    assert "hunter2" not in f"{caught.value} {logged}"
+
+
 async def test_http_failures_are_explained_without_keys(client, our_url, peers, server):
     good = {"authorization": f"Bearer {peers.token}"}
     server.default = Reply([b" " * 2**20] * 65, headers={"content-type": "application/json"})

@@ -1,6 +1,7 @@
 """A server reached over streamable HTTP."""
 
 import contextlib
+import logging
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_error
 
 _NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
+_URL_LOGGERS = ("httpx2", "mcp.client.streamable_http")
 _CREDENTIALS = "Check the credentials in its headers"
 _ENDPOINT = "Check the URL's path, often /mcp. The older SSE transport is not supported"
 _REMEDIES = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ENDPOINT, 405: _ENDPOINT}
@@ -34,7 +36,9 @@ class HttpPeer(Peer):
         # The last word, for "Bearer KEY". The path and the query may hold keys too.
         secrets = {name: value.rpartition(" ")[2] for name, value in self._headers.items()}
         secrets |= {**parsed.params, "password": parsed.password}
-        super().__init__(f"{parsed.scheme}://{parsed.netloc.decode()}", secrets)
+        secrets["URL path"] = parsed.path.rstrip("/")
+        self._site = f"{parsed.scheme}://{parsed.netloc.decode()}"
+        super().__init__(self._site, secrets)
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
@@ -47,6 +51,7 @@ class HttpPeer(Peer):
             event_hooks={"response": [self._inspect]},
         )
         async with (
+            self._keys_out_of_logs(),
             http,
             streamable_http_client(
                 self._url,
@@ -56,6 +61,22 @@ class HttpPeer(Peer):
             ) as streams,
         ):
             yield streams
+
+    @contextlib.asynccontextmanager
+    async def _keys_out_of_logs(self) -> AsyncIterator[None]:
+        """The libraries log each request's whole URL, at INFO."""
+
+        def hide(record: logging.LogRecord) -> bool:
+            text = record.getMessage()
+            if (safe := self.redacted(text.replace(self._url, self._site))) != text:
+                record.msg, record.args = safe, ()
+            return True
+
+        with contextlib.ExitStack() as stack:
+            for logger in map(logging.getLogger, _URL_LOGGERS):
+                logger.addFilter(hide)
+                stack.callback(logger.removeFilter, hide)
+            yield
 
     async def _inspect(self, response: httpx2.Response) -> None:
         """The SDK reports no status, and limits only event streams."""

@@ -12,6 +12,7 @@ from typing import Any
 import uvicorn
 from mcp.server import Server
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -46,18 +47,29 @@ async def serve_http(
         address, port = listener.getsockname()[:2]
         own_name = f"[{address}]" if ":" in address else address
         local = [name + ports for name in _LOOPBACK for ports in ("", ":*")]
-        origins = [allowed_origins] if isinstance(allowed_origins, str) else allowed_origins
+        given = [allowed_origins] if isinstance(allowed_origins, str) else allowed_origins
+        origins = [origin.rstrip("/") for origin in given]
         security = TransportSecuritySettings(
             # A page that rebinds its name to this address has no token. A proxy has any name.
             validate_host=token is None,
             allowed_hosts=[*local, f"{own_name}:*", f"{host}:*"],
-            allowed_origins=[*(f"http://{n}" for n in local), *(o.rstrip("/") for o in origins)],
+            allowed_origins=[*(f"http://{n}" for n in local), *origins],
         )
         app: ASGIApp = server.streamable_http_app(
             transport_security=security, max_request_body_size=MAX_MESSAGE_BYTES
         )
+        if token:
+            app = _with_token(app, token)
+        if origins:  # Outermost, since a browser asks for permission without the token.
+            app = CORSMiddleware(
+                app,
+                allow_origins=origins,
+                allow_methods=("GET", "POST", "DELETE"),
+                allow_headers=("*",),
+                expose_headers=("mcp-session-id",),
+            )
         config = uvicorn.Config(
-            _with_token(app, token) if token else app,
+            app,
             log_config=None,
             access_log=False,
             ws="none",
