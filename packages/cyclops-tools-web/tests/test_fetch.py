@@ -58,6 +58,28 @@ async def test_text_has_no_marks(site, fetch):
     assert "Read the log too." in body and "#" not in body and "Shop" not in body
 
 
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        (
+            "<dl><dt>trim()</dt><dd><p>Does this:</p><div><pre><b>if</b> lit:\n    <i>cut</i> *= 2"
+            "<br>done<button>Copy</button></pre></div></dd></dl>",
+            "this:\n```\nif lit:\n    cut *= 2\ndone\n```",
+        ),
+        (
+            "<p>Use <code>wick(<em><code>n</code></em>)</code> at dusk.</p>",
+            "Use `wick(n)` at dusk.",
+        ),
+        ("<p>The lamp gives 10<sup>6</sup> candela.</p>", "10^6 candela"),
+    ],
+    ids=["block", "inline", "exponent"],
+)
+async def test_extraction_keeps_code_and_numbers_whole(site, fetch, html, expected):
+    url = site.page("/", ARTICLE.replace("<p>Read", f"{html}<p>Read"), "text/html")
+    body = (await fetch(url, extract="markdown"))["body"]
+    assert expected in body and "Shop" not in body
+
+
 async def test_a_page_with_no_article_is_converted_whole(site, fetch):
     url = site.page("/", '<img src="chart.png" alt="Chart">', "text/html")
     assert (await fetch(url, extract="markdown"))["body"] == f"![Chart]({site.url}/chart.png)"

@@ -37,6 +37,12 @@ async def test_text_mode_has_no_marks():
     assert await converted(html, mode="text") == "Title\n\nSee this."
 
 
+@pytest.mark.parametrize("mode", ["markdown", "text"])
+async def test_an_exponent_does_not_join_its_base(mode):
+    html = "10<sup>6</sup>, 2<SUP class=x>n-1</SUP>, 5<sup>&minus;3</sup>, 1<sup>st</sup>"
+    assert await converted(html + "<sup>[2]</sup>", mode=mode) == "10^6, 2^(n-1), 5^\u22123, 1st[2]"
+
+
 async def test_text_nested_too_deeply_is_not_dropped_silently():
     with pytest.raises(ToolError, match="nested too deeply"):
         await converted("<div>" * 3000 + "deep")
