@@ -99,17 +99,28 @@ async def test_an_echoed_key_reaches_no_schema_result_error_or_log(site, caplog)
     tool = api()
     echo = site.page("/", lambda request: [f"{request.headers} {quote(KEY, safe='')}".encode()])
     result = await tool.execute(url=echo)
-    logged = caplog.text
     with pytest.raises(ToolError) as caught:
         away = site.redirect("/away", f"http://other.test/?key={KEY}", 307)
         await tool.execute(url=away, method="POST")
     assert "authorization: [redacted]" in result["body"] and "[redacted]" in str(caught.value)
-    assert "4f9a" not in f"{result} {caught.value} {tool.definition} {tool!r} {logged}"
+    assert "4f9a" not in f"{result} {caught.value} {tool.definition} {tool!r} {caplog.text}"
+    assert "other.test/?key=[redacted]" in caplog.text
 
 
-async def test_a_key_cut_by_the_size_cap_is_hidden_too(site):
-    result = await api(max_response_bytes=14).execute(url=site.page("/", f"key {KEY}"))
+@pytest.mark.parametrize(
+    "echo",
+    [KEY, r"sk-4f9a\/77\u002Bc1d2e3", "sk-4f9a%2f77%2bc1d2e3", "sk-4f9a&#x2F;77&#43;c1d2e3"],
+)
+@pytest.mark.parametrize("cap", [None, 13, 18])
+async def test_a_key_is_hidden_however_it_is_escaped_or_cut(site, echo, cap):
+    result = await api(max_response_bytes=cap).execute(url=site.page("/", f"key {echo}"))
     assert result["body"] == "key [redacted]"
+
+
+async def test_a_long_reply_to_a_post_offers_no_offset(site):
+    result = await api(max_chars=3).execute(url=site.page("/", "created"), method="POST")
+    assert (result["body"], result["truncated"], result["total_chars"]) == ("cre", True, 7)
+    assert "next_offset" not in result and "POST was done" in result["note"]
 
 
 async def test_a_post_that_times_out_has_an_unknown_outcome(site):

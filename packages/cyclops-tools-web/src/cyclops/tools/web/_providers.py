@@ -76,8 +76,9 @@ class Service(ABC):
             }
         )
         try:
-            async with self._connections.open(request) as response:
-                data, _ = await Body(response).first(_MAX_REPLY_BYTES)
+            with self._secrets.hidden_from_errors_and_logs():
+                async with self._connections.open(request) as response:
+                    data, _ = await Body(response).first(_MAX_REPLY_BYTES)
         except ToolError as error:
             raise self._error("failed", str(error)) from None
         text = self._secrets.hide(data.decode(errors="replace"))

@@ -76,13 +76,16 @@ def http_request_tool(
             headers.setdefault(
                 "content-type", "application/json" if is_json else "text/plain; charset=utf-8"
             )
-        with secrets.hidden_from_errors():
+        with secrets.hidden_from_errors_and_logs():
             async with client.open(arguments.url, method, headers, body) as response:
                 fetched = await download(response, max_response_bytes)
             document = await run_in_thread(
                 lambda: to_document(fetched, None, secrets, context.cancellation)
             )
-        return document.part(arguments.offset, max_chars)
+        result = document.part(arguments.offset, max_chars)
+        if method != "GET" and result.pop("next_offset", None):
+            result["note"] = f"The {method} was done, but the rest of its reply is past max_chars."
+        return result
 
     return _RequestTool(
         "http_request",

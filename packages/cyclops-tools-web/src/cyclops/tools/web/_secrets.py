@@ -3,10 +3,11 @@
 import base64
 import contextlib
 import html
-import json
+import logging
 import re
 from collections.abc import Iterator, Mapping
-from urllib.parse import quote, quote_plus
+from contextvars import ContextVar
+from urllib.parse import quote_plus
 
 from cyclops.toolkit import ToolError
 
@@ -20,40 +21,39 @@ class Secrets:
     """The values of configured headers, in the spellings in which servers echo them."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
-        values = {
-            spelling
-            for name, value in headers.items()
-            for secret in _secrets_in(name, value)
-            for spelling in _spellings(secret)
-        }
-        self._values = sorted(values, key=len, reverse=True)
-        # A short value counts only as a word of its own, or it would be found all over.
-        self._pattern = re.compile(
-            "|".join(
-                re.escape(value) if len(value) >= _SHORT else rf"\b{re.escape(value)}(?!\w)"
-                for value in self._values
-            )
+        values = {secret for name, value in headers.items() for secret in _secrets_in(name, value)}
+        longest_first = sorted(values, key=len, reverse=True)
+        self._whole, self._cut = (
+            "|".join(_pattern(value, cut) for value in longest_first) for cut in (False, True)
         )
 
     def hide(self, text: str, *, cut: bool = False) -> str:
         """`cut` says that the text may end part of the way through a secret."""
-        if not self._values:
-            return text
-        text = self._pattern.sub(_MARK, text)
-        if cut:
-            for value in self._values:
-                for size in range(len(value) - 1, 3, -1):
-                    if text.endswith(value[:size]):
-                        return text[:-size] + _MARK
-        return text
+        return re.sub(self._cut if cut else self._whole, _MARK, text) if self._whole else text
 
     @contextlib.contextmanager
-    def hidden_from_errors(self) -> Iterator[None]:
+    def hidden_from_errors_and_logs(self) -> Iterator[None]:
+        previous = _in_use.set(self)
         try:
             yield
         except ToolError as error:
             error.args = (self.hide(str(error)),)
             raise
+        finally:
+            _in_use.reset(previous)
+
+
+_in_use: ContextVar[Secrets] = ContextVar("secrets")
+
+
+def _hide_in_record(record: logging.LogRecord) -> bool:
+    if secrets := _in_use.get(None):
+        record.msg, record.args = secrets.hide(record.getMessage()), ()
+    return True
+
+
+# At debug level it logs response headers, where a server may echo a cookie or key.
+logging.getLogger("httpcore.http11").addFilter(_hide_in_record)
 
 
 def _secrets_in(name: str, value: str) -> list[str]:
@@ -73,7 +73,19 @@ def _secrets_in(name: str, value: str) -> list[str]:
     return [value, *filter(None, parts)]
 
 
-def _spellings(value: str) -> set[str]:
-    in_json = json.dumps(value)[1:-1]
-    in_urls = {quote(value), quote(value, safe=""), quote_plus(value)}
-    return {value, in_json, in_json.replace("/", r"\/"), html.escape(value), *in_urls}
+def _pattern(value: str, cut: bool) -> str:
+    pieces = [_spellings(character) for character in value]
+    if cut:
+        pieces[4:] = [rf"(?:{piece}|(?:[\\%&][#\w]{{0,4}})?\Z)" for piece in pieces[4:]]
+    # A short value counts only as a word of its own, or it would be found all over.
+    return "".join(pieces) if len(value) >= _SHORT else rf"(?<!\w){''.join(pieces)}(?!\w)"
+
+
+def _spellings(character: str) -> str:
+    """Servers differ in which characters they escape for JSON, HTML or a URL, and in how."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, in_url = ord(character), "".join(f"%{byte:02x}" for byte in character.encode())
+    named = [html.escape(character), "\\" + character, quote_plus(character), character]
+    numbered = rf"\\u{code:04x}|&#0*{code};|&#x0*{code:x};|{in_url}"
+    return f"(?:(?i:{numbered})|{'|'.join(map(re.escape, dict.fromkeys(named)))})"
