@@ -68,6 +68,12 @@ async def test_one_private_address_among_public_ones_refuses_the_host(network):
     assert "10.0.0.1" in await refusal(network, "http://site.test/")
 
 
+async def test_ipv4_is_tried_before_a_second_ipv6_address(network):
+    network.names["site.test"] = ["2606:2800::1", "2606:2800::2", PUBLIC]
+    tried = [address for address, _ in await dialled(network, "http://site.test/")]
+    assert tried == ["2606:2800::1", PUBLIC, "2606:2800::2"]
+
+
 async def test_a_name_that_changes_its_answer_is_not_asked_twice(network):
     answers = iter([[PUBLIC, OTHER_PUBLIC], ["10.0.0.1"]])
     network.names["site.test"] = lambda: next(answers)

@@ -5,6 +5,7 @@ import functools
 import ssl
 import threading
 from collections.abc import AsyncIterator, Iterable
+from itertools import zip_longest
 
 import httpcore
 import httpx
@@ -89,12 +90,19 @@ class _GuardedBackend(httpcore.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: Iterable[httpcore.SOCKET_OPTION] | None = None,
     ) -> httpcore.AsyncNetworkStream:
-        *others, last = await self._guard.resolve(host, port)
+        *others, last = _alternating(await self._guard.resolve(host, port))
         dialler = httpcore.AnyIOBackend()
         for address in others:
             with contextlib.suppress(httpcore.ConnectError, httpcore.ConnectTimeout):
                 return await dialler.connect_tcp(address, port, _NEXT_ADDRESS_AFTER_S)
         return await dialler.connect_tcp(last, port, timeout)
+
+
+def _alternating(addresses: list[str]) -> list[str]:
+    """IPv6 and IPv4 in turns, so that a dead route to one does not use up the timeout."""
+    first = [address for address in addresses if (":" in address) == (":" in addresses[0])]
+    other = [address for address in addresses if address not in first]
+    return [address for pair in zip_longest(first, other) for address in pair if address]
 
 
 def configured_url(setting: str, text: str) -> httpx.URL:
