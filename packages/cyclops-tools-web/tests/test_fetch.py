@@ -85,6 +85,19 @@ async def test_a_page_with_no_article_is_converted_whole(site, fetch):
     assert (await fetch(url, extract="markdown"))["body"] == f"![Chart]({site.url}/chart.png)"
 
 
+async def test_a_page_that_only_scripts_fill_says_so(site, fetch):
+    url = site.page("/", "<html><body><div></div><script>draw()</script></body>", "text/html")
+    result = await fetch(url, extract="markdown")
+    assert result["body"] == "" and "JavaScript" in result["note"]
+
+
+@pytest.mark.parametrize("tag", ["script", "style"])
+async def test_code_that_the_cap_cuts_is_not_read_as_text(site, fetch, tag):
+    url = site.page("/", f"<html><head><{tag}>{'draw();' * 500}</{tag}></head>Hi", "text/html")
+    result = await fetch(url, extract="markdown", max_response_bytes=1000)
+    assert result["body"] == "" and "limit of 1,000 bytes" in result["note"]
+
+
 async def test_only_html_is_extracted(site, fetch):
     url = site.page("/", data := json.dumps({"page": ARTICLE}), "application/json")
     assert (await fetch(url, extract="markdown"))["body"] == data

@@ -22,6 +22,7 @@ class Document:
     content_type: str
     text: str
     cut_at: int | None
+    blank_page: bool
 
     def part(self, offset: int, max_chars: int | None) -> dict[str, Any]:
         """The tool's result for the text from `offset` on."""
@@ -50,6 +51,8 @@ class Document:
             result |= {"next_offset": end, "total_chars": len(self.text)}
         elif self.cut_at is not None:
             result["note"] = f"The rest is past the limit of {self.cut_at:,} bytes and is not read."
+        elif self.blank_page:
+            result["note"] = "The page has no text. It may need JavaScript, which is not run."
         return result
 
 
@@ -62,13 +65,15 @@ def to_document(
     else:
         text, cut = _decoded(download), download.cut
     if extract and download.kind == "html":
-        text = main_content(text, extract, download.url)
+        # A script that the cap left open would be read as text.
+        text = main_content(text + "</script></style>" * cut, extract, download.url)
     return Document(
         secrets.hide(download.url),
         download.status,
         secrets.hide(download.content_type),
         secrets.hide(clean_text(text), cut=cut),
         download.limit if cut else None,
+        download.kind == "html" and not text,
     )
 
 

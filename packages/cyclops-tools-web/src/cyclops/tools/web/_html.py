@@ -12,8 +12,8 @@ Mode = Literal["markdown", "text"]
 _SCRIPT_LINK = re.compile(
     r"""(<a\s[^<>]*?)\bhref(?=\s*=\s*["']?(?:javascript|vbscript|data):)""", re.IGNORECASE
 )
-_SUPERSCRIPT = re.compile(r"<sup\b[^<>]*>(.{1,200}?)</sup>", re.IGNORECASE | re.DOTALL)
-_NO_EXPONENT = re.compile(r"\s*(\[.*|st|nd|rd|th|\W*)\s*", re.DOTALL)
+_SUPERSCRIPT = re.compile(r"<sup\b[^<>]*>((?:(?!<sup).){1,200}?)</sup>", re.IGNORECASE | re.DOTALL)
+_NO_EXPONENT = re.compile(r"\[.*|st|nd|rd|th|\W*", re.DOTALL)
 _FENCE_IN_LINE = re.compile(r"(?<=\S) (?=```[\w+-]*$)", re.MULTILINE)
 
 # Importing trafilatura warns of a proxy library that only its own downloader would use.
@@ -65,7 +65,7 @@ def main_content(html: str, mode: Mode, url: str) -> str:
 def _with_caret(superscript: re.Match[str]) -> str:
     """Both libraries would turn ten to the sixth into 106."""
     inner = superscript[1].strip()
-    text = unescape(re.sub(r"<[^<>]*>", "", inner))
+    text = unescape(re.sub(r"<[^<>]*>", "", inner)).strip()
     if _NO_EXPONENT.fullmatch(text):
         return superscript[0]
     return f"^{inner}" if re.fullmatch(r"[-−+]?\w+", text) else f"^({inner})"
