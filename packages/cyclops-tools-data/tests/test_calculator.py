@@ -70,6 +70,7 @@ async def test_variables_are_exact_and_hide_constants():
         ("round(1, 10^9)", "digits"),
         ("1 / 0", "zero"),
         ("1 % 0", "zero"),
+        ("1e30 % 7", "not exact enough"),
         ("0^-1", "zero"),
         ("sqrt(-1)", "no finite real value"),
         ("log(0)", "no finite real value"),

@@ -113,6 +113,10 @@ async def test_rows_past_the_limit_are_counted(arguments, count):
     assert (len(table["rows"]), table["total_rows"], table["truncated"]) == (count, 1500, True)
 
 
+async def test_max_rows_may_be_written_as_a_float():
+    assert (await csv_parse_tool(max_rows=1e0).execute(csv="a\n1\n2"))["rows"] == [{"a": "1"}]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -29,6 +29,12 @@ async def test_the_models_zone_overrides_the_default(monkeypatch):
     assert there["human"] == "Thursday, July 4, 2024 at 12:04:05 PM HKT"
 
 
+@pytest.mark.parametrize("name", ["PST", "GMT+2", "UTC-05:00"])
+async def test_a_like_name_with_another_time_is_not_suggested(name):
+    with pytest.raises(ToolError, match="written Region/City"):
+        await current_time_tool().execute(timezone=name)
+
+
 @pytest.mark.parametrize(
     ("name", "hint"), [("Tokyo", "Asia/Tokyo"), ("Europe/Pariss", "Europe/Paris"), ("../x", "IANA")]
 )

@@ -40,6 +40,15 @@ async def test_reads_javascript_and_python_patterns(text, pattern, flags, expect
     assert [match["match"] for match in found["matches"]] == expected
 
 
+async def test_a_pattern_in_slashes_that_finds_nothing_says_why():
+    assert "slashes" in (await extract("a1", r"/\d/g"))["notes"][0]
+    assert "notes" not in await extract("/1/", r"/\d/")
+
+
+async def test_a_deadline_may_be_endless():
+    assert (await extract("a", "a", regex_timeout_ms=float("inf")))["count"] == 1
+
+
 async def test_stops_at_the_cap():
     found = await extract("aaaa", "a", "g", max_matches=3)
     assert (found["count"], found["truncated"]) == (3, True)

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 _HEADER_BYTES = 8
 _GRACE_SECONDS = 0.25
+_LONGEST_TIMER_SECONDS = 1_000_000
 _PR_SET_PDEATHSIG = 1
 
 
@@ -69,7 +70,7 @@ def _die_in(seconds: float) -> None:
 
 def _answer(handle: Callable[[Any], object], message: bytearray) -> bytes:
     seconds, request = json.loads(message)
-    _die_in(seconds + _GRACE_SECONDS)
+    _die_in(min(seconds + _GRACE_SECONDS, _LONGEST_TIMER_SECONDS))
     reply = json.dumps(["value", handle(request)]).encode()
     _die_in(0)
     return reply

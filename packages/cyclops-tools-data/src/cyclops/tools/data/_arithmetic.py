@@ -59,6 +59,10 @@ def _power(base: Number, exponent: Number) -> Number:
 
 
 def _remainder(dividend: Number, divisor: Number) -> Number:
+    if isinstance(dividend, float) and abs(dividend) >= _EXACT_FLOATS:
+        raise ToolError(
+            f"{dividend} is not exact enough for a remainder. Write whole numbers as 10^30."
+        )
     size = _abs(dividend) % _abs(divisor)
     return -size if dividend < 0 else size
 

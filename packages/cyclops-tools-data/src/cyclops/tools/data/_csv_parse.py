@@ -51,7 +51,7 @@ def csv_parse_tool(
         return read_table(
             read_layout(arguments.csv, arguments.delimiter),
             has_header=arguments.has_header,
-            limit=min(arguments.limit, max_rows),
+            limit=int(min(arguments.limit, max_rows)),
         )
 
     async def run(arguments: CsvParseParameters, context: ToolContext) -> dict[str, Any]:

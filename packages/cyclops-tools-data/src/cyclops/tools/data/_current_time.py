@@ -65,10 +65,13 @@ def _zone(name: str) -> zoneinfo.ZoneInfo:
     names, wanted = _zone_names(), name.strip().lower().replace(" ", "_")
     if wanted in names:
         return zoneinfo.ZoneInfo(names[wanted])
-    close = [key for key in names if key.endswith(f"/{wanted}")]
-    close = close or difflib.get_close_matches(wanted, names)
-    hint = " or ".join(names[key] for key in close) or "America/New_York"
-    raise ToolError(f"Unknown timezone {name!r}. Use an IANA name, such as {hint}.")
+    # Offsets and abbreviations look like other times: Etc/GMT+2 is behind UTC, and MST is not PST.
+    places = [key for key in names if "/" in key and not key.startswith("etc/")]
+    close = [key for key in places if key.endswith(f"/{wanted}")]
+    close = close or difflib.get_close_matches(wanted, places)
+    hint = " or ".join(names[key] for key in close)
+    advice = f"such as {hint}" if hint else "written Region/City, of a place in that zone"
+    raise ToolError(f"Unknown timezone {name!r}. Use an IANA name, {advice}.")
 
 
 @functools.cache

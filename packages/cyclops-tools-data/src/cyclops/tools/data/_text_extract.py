@@ -1,6 +1,7 @@
 """The text_extract tool."""
 
 import functools
+import re
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +66,10 @@ def text_extract_tool(
         if "error" in reply:
             raise ToolError(f"The pattern is not valid: {reply['error']}.")
         count = len(reply["matches"])
-        return {**reply, "count": count, "truncated": "g" in flags and count == limit}
+        result = {**reply, "count": count, "truncated": "g" in flags and count == limit}
+        if not count and re.fullmatch(r"/.+/[gimsu]*", arguments.pattern):
+            result["notes"] = ["The slashes were matched as text. Leave them out, and use `flags`."]
+        return result
 
     return PackTool(
         "text_extract",
