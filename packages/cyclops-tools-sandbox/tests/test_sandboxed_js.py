@@ -15,6 +15,8 @@ def js():
         ("input.x + input.y * 2", 5),
         ("const total = input.x; ({total, gone: undefined})", {"total": 1, "gone": None}),
         ("{a: 1}", {"a": 1}),
+        ("{a: 1};\n", {"a": 1}),
+        ("```js\n`${input.x}`\n```\n", "1"),
         ("{ let a = 1; a + 1 }", 2),
         ("var x = 3", None),
         ("const input = 4; input", 4),
@@ -99,6 +101,15 @@ async def test_logs_are_captured_and_capped(js):
     code = "for (let i = 0; i < 150; i++) console.log('語'.repeat(5000))"
     logs = (await js.execute(code=code))["logs"]
     assert logs == ["語" * 1023 + "…"] * 100 + ["[50 more lines were not kept]"]
+
+
+async def test_a_table_is_logged_as_json(js):
+    assert (await js.execute(code="console.table([{a: 1}])"))["logs"] == ['[{"a":1}]']
+
+
+async def test_an_id_that_javascript_rounds_is_reported(js):
+    [note] = (await js.execute(code="1", input=[2**53, str(2**53 + 1), 2**53 + 1]))["logs"]
+    assert "rounded 1 whole number(s) in `input`, such as 9007199254740993" in note
 
 
 async def test_input_and_result_may_fill_their_limits(js):

@@ -55,13 +55,14 @@
   }
 
   // As in a console, a script that is one object literal is not read as a block.
-  if (/^\s*\{/.test(code) && code.trimEnd().endsWith("}")) {
+  const bare = code.trimEnd().replace(/;$/, "");
+  if (/^\s*\{/.test(bare) && bare.endsWith("}")) {
     try {
-      Function(`return (${code})`);
-      code = `(${code})`;
+      Function(`return (${bare})`);
+      code = `(${bare})`;
     } catch {}
   }
-  globalThis.console = { log, info: log, warn: log, error: log, debug: log };
+  globalThis.console = { log, info: log, warn: log, error: log, debug: log, table: log, dir: log };
   globalThis.input = input === null ? undefined : parse(input);
   let value;
   try {

@@ -1,6 +1,7 @@
 """The sandboxed_js tool."""
 
 import json
+import re
 import sys
 import weakref
 from importlib.util import find_spec
@@ -16,6 +17,7 @@ from cyclops.toolkit._workers import DeadlinePassed, OutOfMemory, ReplyTooLarge,
 
 _MIB = 1024 * 1024
 _MAX_LOGS, _MAX_LOG_CHARS, _LOGS_IN_ERRORS = 100, 1024, 10
+_FENCED = re.compile(r"\A\s*```\w*(\r?\n.*\n)```\s*\Z", re.DOTALL)
 _HINTS = {
     "return not in a function": "The last expression is the result: leave out `return`.",
     "Maximum call stack size": "The recursion or nesting is too deep.",
@@ -89,9 +91,11 @@ def sandboxed_js_tool(
     too_large = f"The result is over the limit of {max_result_bytes:,} bytes. Return less."
 
     async def run(arguments: SandboxedJsParameters, context: ToolContext) -> dict[str, Any]:
+        code = _within(max_code_bytes, "code", arguments.code)
+        input_text = _input_text(arguments.input, max_input_bytes)
         request = {
-            "code": _within(max_code_bytes, "code", arguments.code),
-            "input": _input_text(arguments.input, max_input_bytes),
+            "code": _FENCED.sub(r"\1", code),
+            "input": input_text,
             "maxResult": max_result_bytes,
             "maxLogs": _MAX_LOGS,
             "maxLogChars": _MAX_LOG_CHARS,
@@ -114,7 +118,7 @@ def sandboxed_js_tool(
             raise ToolError("The script changed built-ins that its result needs.") from None
         if outcome.too_large or len(outcome.result.encode()) > max_result_bytes:
             raise ToolError(too_large)
-        return _report(outcome)
+        return _report(outcome, input_text)
 
     weakref.finalize(run, pool.close)
     return PackTool(
@@ -153,10 +157,23 @@ def _input_text(value: object, max_bytes: int) -> str | None:
     return _within(max_bytes, "input", text)
 
 
-def _report(outcome: _Outcome) -> dict[str, Any]:
+def _rounded_numbers(input_text: str | None) -> list[str]:
+    """The whole numbers in the input, such as long ids, that JavaScript cannot hold."""
+    found: list[str] = []
+    if input_text and re.search(r"\d{16}", input_text):
+        json.loads(input_text, parse_int=found.append)
+    return [digits for digits in found if len(digits) > 15 and float(digits) != int(digits)]
+
+
+def _report(outcome: _Outcome, input_text: str | None) -> dict[str, Any]:
     logs = [line[:_MAX_LOG_CHARS] for line in outcome.logs]
     if outcome.dropped:
         logs.append(f"[{outcome.dropped:,} more lines were not kept]")
+    if rounded := _rounded_numbers(input_text):
+        logs.append(
+            f"[JavaScript rounded {len(rounded):,} whole number(s) in `input`, such as "
+            f"{rounded[0][:40]}. Send them as strings.]"
+        )
     if outcome.error is not None:
         where = f" on line {outcome.line}" if outcome.line else ""
         lines = [f"The script failed{where}: {outcome.error}"]
