@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from cyclops.core import Agent, ConfigurationError
-from cyclops.memory import Fact, StoreError, _schema, open_store
+from cyclops.memory import Fact, StoreError, _postgres, _schema, _sqlite, open_store
 from cyclops.toolkit import ToolContext
 from support.model_server import calls
 from support.programs import free_port, start_python
@@ -156,3 +156,34 @@ async def test_a_restart_of_postgresql_goes_unnoticed(postgres):
         assert await store.memory().retrieve("a") == 1
     with pytest.raises(StoreError, match="is closed"):
         await store.memory().retrieve("a")
+
+
+async def test_a_database_that_publishes_its_changes_can_be_written(postgres):
+    with raw(url := postgres.new_database()) as connection:
+        connection.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    with open_store(url) as store:
+        fact = await store.graph().put_fact(Fact(content="x"))
+        assert await store.graph().delete_fact(fact.id)
+
+
+async def test_a_database_in_another_encoding_keeps_text_or_says_why_not(postgres):
+    with raw(url := postgres.new_database()) as connection:
+        for name in ("sql_ascii", "latin1"):
+            connection.execute(f"CREATE DATABASE {name} ENCODING '{name}' TEMPLATE template0")
+    server = url.rpartition("/")[0]
+    for _ in range(2):
+        with open_store(f"{server}/sql_ascii") as store:
+            await store.memory().store("日本", 1)
+            assert await store.memory().list_keys() == ["日本"]
+    with open_store(f"{server}/latin1") as store, pytest.raises(StoreError, match="LATIN1"):
+        await store.memory().store("日本", 1)
+
+
+async def test_a_writer_stops_waiting_for_a_lock(store_url, monkeypatch):
+    for driver in (_postgres, _sqlite):
+        monkeypatch.setattr(driver, "LOCK_WAIT_S", 1)
+    with open_store(store_url) as store, raw(store_url) as other:
+        other.execute("BEGIN")
+        other.execute("UPDATE cyclops_schema SET version = version")
+        with pytest.raises(StoreError, match="lock"):
+            await store.graph().put_fact(Fact(content="x"))

@@ -70,7 +70,8 @@ INSERT INTO "cyclops_records" VALUES(3,'Relationship','at',3,1577836800000000,46
 INSERT INTO "cyclops_records" VALUES(4,'Fact','old',5,1577836800000000,1640995200000000,2,'{"id":"old","tags":["order"],"provenance":{"source":"system","created_at":"2026-12-25T23:27:42.726878Z","agent_id":null,"tool_name":null,"run_id":null,"node_id":null,"confidence":null,"taint":[]},"valid_from":"2020-01-01T00:00:00Z","valid_until":"2022-01-01T00:00:00Z","invalidated_by":"new","content":"It is packed.","entity_ids":["order"],"scope_tags":[]}',X'0000803F00000000');
 INSERT INTO "cyclops_records" VALUES(5,'Fact','new',5,1640995200000000,4611686018427387904,2,'{"id":"new","tags":["order"],"provenance":{"source":"agent","created_at":"2026-12-25T23:27:42.734814Z","agent_id":null,"tool_name":null,"run_id":null,"node_id":null,"confidence":null,"taint":["read"]},"valid_from":"2022-01-01T00:00:00Z","valid_until":null,"invalidated_by":null,"content":"It has shipped.","entity_ids":["order"],"scope_tags":["shop"]}',X'0000003F0000803E');
 INSERT INTO "cyclops_records" VALUES(6,'Fact',NULL,7,NULL,NULL,NULL,NULL,NULL);
-CREATE TABLE cyclops_schema (version INTEGER NOT NULL, graph_revision BIGINT NOT NULL);
+CREATE TABLE cyclops_schema (
+            version INTEGER NOT NULL PRIMARY KEY, graph_revision BIGINT NOT NULL);
 INSERT INTO "cyclops_schema" VALUES(1,7);
 CREATE TABLE cyclops_values (
             seq INTEGER PRIMARY KEY, namespace TEXT NOT NULL, key TEXT NOT NULL, entry TEXT NOT NULL,

@@ -5,24 +5,26 @@ from cyclops.memory._database import Database, Driver, Sql, StoreError
 # Step N takes a database from version N - 1 to N. A released step never changes: add another.
 MIGRATIONS: list[list[str]] = [
     [
-        "CREATE TABLE cyclops_schema (version INTEGER NOT NULL, graph_revision BIGINT NOT NULL)",
+        # Every table has a primary key: logical replication refuses to update one without.
+        """CREATE TABLE cyclops_schema (
+            version INTEGER NOT NULL PRIMARY KEY, graph_revision BIGINT NOT NULL)""",
         "INSERT INTO cyclops_schema VALUES (0, 0)",
         """CREATE TABLE cyclops_values (
-            seq {serial}, namespace TEXT NOT NULL, key TEXT NOT NULL, entry TEXT NOT NULL,
+            seq {serial}, namespace {name} NOT NULL, key {name} NOT NULL, entry TEXT NOT NULL,
             UNIQUE (namespace, key))""",
         """CREATE TABLE cyclops_entries (
-            session_id TEXT NOT NULL, position BIGINT NOT NULL, saved_at BIGINT NOT NULL,
+            session_id {name} NOT NULL, position BIGINT NOT NULL, saved_at BIGINT NOT NULL,
             digest BIGINT NOT NULL, entry TEXT NOT NULL, PRIMARY KEY (session_id, position))""",
         "CREATE INDEX cyclops_sessions ON cyclops_entries (session_id) WHERE position = 0",
         # A deleted record leaves a row of nulls, from which indexes learn that it is gone.
         """CREATE TABLE cyclops_records (
-            seq {serial}, kind TEXT NOT NULL, id TEXT, revision BIGINT NOT NULL,
+            seq {serial}, kind {name} NOT NULL, id {name}, revision BIGINT NOT NULL,
             valid_from BIGINT, valid_until BIGINT, dimensions INTEGER, record TEXT,
             embedding {bytes}, UNIQUE (kind, id))""",
         "CREATE INDEX cyclops_changes ON cyclops_records (revision)",
         "CREATE INDEX cyclops_dimensions ON cyclops_records (dimensions)",
         """CREATE TABLE cyclops_labels (
-            label TEXT NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (label, seq)) {clustered}""",
+            label {name} NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (label, seq)) {clustered}""",
         "CREATE INDEX cyclops_labelled ON cyclops_labels (seq, label)",
     ],
 ]

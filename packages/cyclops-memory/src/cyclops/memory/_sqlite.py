@@ -18,6 +18,7 @@ class SqliteDriver:
             "parameter": "?",
             "begin": "BEGIN IMMEDIATE",
             "serial": "INTEGER PRIMARY KEY",
+            "name": "TEXT",
             "bytes": "BLOB",
             "clustered": "WITHOUT ROWID",
             "keep_row": "",
