@@ -1,5 +1,6 @@
 import asyncio
 import random
+import uuid
 from datetime import UTC, datetime
 
 import pytest
@@ -182,3 +183,27 @@ def test_a_bad_fact_is_refused(fields):
 async def test_a_bad_query_is_refused(query):
     with pytest.raises(ValidationError):
         await InMemoryMemoryStore().retrieve(**query)
+
+
+@pytest.mark.parametrize("time", ["2024", "20240301", 2024, "2024.03"])
+async def test_a_number_is_not_taken_for_a_time_in_1970(time):
+    with pytest.raises(ValidationError, match="Write it as 2024-03-01"):
+        Fact(content="x", valid_from=time)
+    with pytest.raises(ValidationError, match="Write it as 2024-03-01"):
+        await InMemoryMemoryStore().retrieve(as_of=time)
+
+
+async def test_an_argument_of_the_wrong_kind_is_refused_and_not_a_miss(embed):
+    graph = InMemoryMemoryStore()
+    fact = await graph.put_fact(Fact(content="tea", embedding=[1, 0, 0]))
+    for call, cause in [
+        (graph.delete_fact(fact), "must be text"),
+        (graph.get_fact(None), "must be text"),
+        (graph.embed_missing(embed, scope_tags="us"), "list of tags"),
+        (graph.embed_missing(embed, scope_tags=[]), "list of tags"),
+        (graph.retrieve(embedding="tea"), "takes a vector"),
+        (graph.retrieve(embedding=[[1, 0, 0]]), "one vector"),
+    ]:
+        with pytest.raises(ConfigurationError, match=cause):
+            await call
+    assert await graph.delete_fact(uuid.UUID(fact.id))

@@ -120,6 +120,11 @@ async def test_refusals_say_what_to_do():
     for scope in ("us", []):
         with pytest.raises(ToolDefinitionError, match="list of tags"):
             remember_tool(store=InMemoryMemoryStore(), scope_tags=scope)
+    for factory in (memory_search_tool, remember_tool):
+        with pytest.raises(ToolDefinitionError, match="litellm_embedder"):
+            factory(store=InMemoryMemoryStore(), embed="openai/text-embedding-3-small")
+    with pytest.raises(ToolDefinitionError, match="from -1 to 1"):
+        memory_search_tool(store=InMemoryMemoryStore(), min_similarity=50)
 
 
 async def test_the_local_model_finds_a_paraphrase():

@@ -11,6 +11,7 @@ from typing import Any
 from cyclops.core import ConfigurationError
 from cyclops.core._llm import lite
 from cyclops.core._llm.failures import keys_in_env, without_secrets
+from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._threads import is_async, run_in_thread, settled
 
 Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
@@ -75,6 +76,13 @@ def _load(model: str) -> Any:
         return TextEmbedding(model, cache_dir=os.environ.get("FASTEMBED_CACHE_PATH", HF_HUB_CACHE))
     except (ValueError, OSError) as error:
         raise ConfigurationError(f"Cannot load the embedding model {model}: {error}") from error
+
+
+def require_embedder(embed: Embed | None) -> None:
+    if embed is not None and not callable(embed):
+        raise ToolDefinitionError(
+            "embed= takes a function, such as litellm_embedder(MODEL) or local_embedder()."
+        )
 
 
 async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:

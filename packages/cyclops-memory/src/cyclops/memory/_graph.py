@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from cyclops.core import ConfigurationError
 from cyclops.memory import _rows as rows
-from cyclops.memory._database import Database, Sql, require_name
+from cyclops.memory._database import Database, Sql
 from cyclops.memory._embedders import Embed, embed_all
-from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, now
+from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._retrieval import Query, retrieve
 from cyclops.memory._rows import Filter, R, labels
 from cyclops.memory._schema import open_database
@@ -73,11 +73,11 @@ class MemoryStore:
 
     async def supersede_fact(self, old_id: str, new: Fact) -> Fact:
         """Write `new`, and close the old fact at the moment when `new` becomes valid."""
-        new = _checked(Fact, new)
+        old_id, new = as_id(old_id), _checked(Fact, new)
 
         def work(sql: Sql) -> Fact:
             with rows.writing(sql) as revision:
-                found = rows.get(sql, Fact, [require_name(str(old_id), "An id")])
+                found = rows.get(sql, Fact, [old_id])
                 rows.put(sql, revision, [_closed(old_id, found, new), new])
             return new
 
@@ -162,6 +162,8 @@ class MemoryStore:
                 "min_similarity": min_similarity,
             }
         )
+        if isinstance(embedding, str):
+            raise ConfigurationError("embedding= takes a vector, such as `await embed(text)`.")
         index = index or self._index
         return await self._database.run(
             lambda sql: retrieve(sql, query, embedding, lambda: index._of(self))
@@ -169,6 +171,8 @@ class MemoryStore:
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
         """Give each fact that has no embedding one, and return how many that was."""
+        if isinstance(scope_tags, str) or not (scope_tags is None or scope_tags):
+            raise ConfigurationError("scope_tags is a list of tags, or None for the whole graph.")
         among, count = Filter([[rows.UNEMBEDDED]]).also(labels(Fact, "scope", scope_tags)), 0
         while facts := await self._database.run(lambda s: rows.find(s, Fact, among, _EMBED_BATCH)):
             texts = [fact.content for fact in facts]
@@ -200,7 +204,7 @@ class MemoryStore:
         return await self._database.run(work)
 
     async def _get(self, kind: type[R], id: str) -> R | None:
-        id = require_name(str(id), "An id")
+        id = as_id(id)
         return next(iter(await self._database.run(lambda sql: rows.get(sql, kind, [id]))), None)
 
     async def _page(
@@ -208,13 +212,13 @@ class MemoryStore:
     ) -> list[R]:
         if isinstance(names, str) or limit < 1 or offset < 0:
             raise ConfigurationError("Give a list of names, a limit above 0 and an offset from 0.")
-        among = Filter().also(labels(kind, role, (require_name(str(name)) for name in names)))
+        among = Filter().also(labels(kind, role, map(as_id, names)))
         return await self._database.run(
             lambda sql: rows.find(sql, kind, among, limit, offset, newest_first=False)
         )
 
     async def _delete(self, kind: type[R], id: str) -> bool:
-        id = require_name(str(id), "An id")
+        id = as_id(id)
 
         def work(sql: Sql) -> bool:
             with rows.writing(sql) as revision:

@@ -1,5 +1,6 @@
 """What the knowledge graph holds."""
 
+import re
 import uuid
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
@@ -32,16 +33,23 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def _not_a_number(value: Any) -> Any:
+    """pydantic would read the year 2024, or the day 20240301, as seconds since 1970."""
+    if isinstance(value, int | float | str) and re.fullmatch(r"[-+]?[\d.]+", str(value)):
+        raise ValueError("a number is no time. Write it as 2024-03-01 or 2024-03-01T09:30:00Z")
+    return value
+
+
 def _uuid_as_text(value: Any) -> Any:
     return str(value) if isinstance(value, uuid.UUID) else value
 
 
-def _checked_name(name: str) -> str:
-    return require_name(name, "An id or tag")
+def as_id(name: str | uuid.UUID) -> str:
+    return require_name(_uuid_as_text(name), "An id or tag")
 
 
-Time = Annotated[datetime, AfterValidator(in_utc)]
-Name = Annotated[str, BeforeValidator(_uuid_as_text), AfterValidator(_checked_name)]
+Time = Annotated[datetime, BeforeValidator(_not_a_number), AfterValidator(in_utc)]
+Name = Annotated[str, BeforeValidator(_uuid_as_text), AfterValidator(as_id)]
 Names = Annotated[list[Name], Field(max_length=1000)]
 
 

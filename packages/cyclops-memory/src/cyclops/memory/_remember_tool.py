@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph import MemoryStore
 from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
 from cyclops.memory._retrieval import visible_entities
@@ -34,6 +34,7 @@ def remember_tool(
 ) -> BaseTool:
     """`remember`: write or supersede a fact within `scope_tags`. It keeps the writer's taint."""
     scope = checked_scope(store, scope_tags)
+    require_embedder(embed)
 
     async def replaced(id: str) -> Fact:
         old = await store.get_fact(id)

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from cyclops.memory._database import require_name
-from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph import InMemoryMemoryIndex, MemoryStore
 from cyclops.memory._records import Fact, GraphRecord, MemoryResult, Names, Time
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
@@ -41,7 +41,10 @@ def memory_search_tool(
     With `untrusted`, every result taints. Otherwise only facts that were written tainted do.
     """
     require_positive(max_results=max_results)
+    if not -1 <= min_similarity <= 1:
+        raise ToolDefinitionError("min_similarity is a cosine, from -1 to 1.")
     scope = checked_scope(store, scope_tags)
+    require_embedder(embed)
 
     async def run(arguments: MemorySearchParameters, context: ToolContext) -> dict[str, Any]:
         embedding = None

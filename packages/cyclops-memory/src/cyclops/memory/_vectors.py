@@ -58,6 +58,8 @@ class Vectors:
         self, embedding: Sequence[float], among: Filter, limit: int, least: float
     ) -> dict[int, float]:
         query, matrix = np.asarray(embedding, np.float32), self._matrix[: len(self._seqs)]
+        if query.ndim != 1:
+            raise ConfigurationError(f"embedding= takes one vector, not the shape {query.shape}.")
         if query.shape != matrix.shape[1:]:
             raise ConfigurationError(
                 f"The query has {query.size} dimensions, but the stored facts have "
