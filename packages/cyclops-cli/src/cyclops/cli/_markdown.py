@@ -1,8 +1,13 @@
 """Markdown that arrives in pieces, as coloured lines."""
 
+import re
+from typing import ClassVar
+
 from markdown_it import MarkdownIt
-from rich.console import Console, RenderableType
-from rich.markdown import Markdown
+from markdown_it.token import Token
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.markdown import Markdown, MarkdownElement, TableElement
+from rich.table import Table
 from rich.text import Text
 
 from cyclops.cli._terminal import harmless
@@ -13,6 +18,24 @@ _PARSER = (
     .enable(["table", "strikethrough"])
     .disable(["reference", "image"])
 )
+_OPERAND = re.compile(r"[A-Za-z0-9)\]/]")
+
+
+class _FoldedTable(TableElement):
+    """rich would cut a long word, such as a URL, at its column's edge."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = {
+        **Markdown.elements,
+        "table_open": _FoldedTable,
+    }
 
 
 class MarkdownStream:
@@ -42,13 +65,31 @@ class MarkdownStream:
     def _rendered(self, source: str) -> str:
         if not source.strip():
             return ""
-        markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+        markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
         markdown.parsed = _PARSER.parse(source)
-        for token in (child for block in markdown.parsed for child in block.children or ()):
-            token.content = harmless(token.content)  # An entity can spell a control character.
-            if token.type == "softbreak":
-                token.type = "hardbreak"
+        for inline in (block.children for block in markdown.parsed if block.children):
+            _keep_literal_marks(inline)
+            for token in inline:
+                token.content = harmless(token.content)  # An entity can spell a control character.
+                if token.type == "softbreak":
+                    token.type = "hardbreak"
         return _styled(self._console, markdown).strip("\n") + "\n\n"
+
+
+def _keep_literal_marks(inline: list[Token]) -> None:
+    """CommonMark finds emphasis in 2*3*4 and __init__, which would show as 234 and init."""
+    open_marks: list[bool] = []
+    before = ""
+    for token in inline:
+        is_literal = False
+        if token.type in ("em_open", "strong_open"):
+            is_literal = token.markup == "__" or bool(_OPERAND.match(before))
+            open_marks.append(is_literal)
+        elif token.type in ("em_close", "strong_close"):
+            is_literal = open_marks.pop()
+        if is_literal:
+            token.type, token.tag, token.nesting, token.content = "text", "", 0, token.markup
+        before = token.content[-1:]
 
 
 def _styled(console: Console, content: RenderableType) -> str:
