@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from support.github import TOKEN, checkout_state, git
-from support.model_server import calls
+from support.model_server import calls, say
 from support.programs import require
 
 FILES = {
@@ -117,6 +117,7 @@ def test_the_last_word_is_the_commands_own_check(fix, server, github):
     [
         (["Nothing to do."], [], "changed nothing"),
         ([READ, edit("a - b", "a"), "Half done."], ["--max-rounds", "2"], "met --max-rounds"),
+        ([READ, edit("a - b", "a"), say("Next I", finish="length")], [], "token limit"),
         ([READ], [], "no more replies"),
     ],
 )
@@ -189,16 +190,21 @@ def test_other_sensitive_tools_are_refused_when_nobody_can_be_asked(fix, cyclops
     assert (fix("--tools", "mail").returncode, cyclops.sent) == (0, [])
 
 
-def test_ctrl_c_ends_the_check_and_names_the_clone(cyclops, repo, server):
-    server.script("Done.")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("reply", ["Done.", DIAGNOSE], ids=["our check", "the agent's"])
+def test_a_signal_ends_the_check_and_names_the_clone(cyclops, repo, server, reply, stop):
+    server.script(reply)
     pid = repo.parent / "pid"
     check = f"sh -c 'echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 100'"
-    process = cyclops.start("fix", "Go", "--repo", "repo", "--check", check)
+    process = cyclops.start(
+        *("fix", "Go", "--repo", "repo", "--check", check),
+        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
+    )
     while not pid.exists() and process.poll() is None:
         time.sleep(0.02)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(stop)
     stderr = process.communicate()[1].decode()
-    assert (process.returncode, kept_clone(stderr).exists()) == (130, True)
+    assert (process.returncode, kept_clone(stderr).exists()) == (128 + stop, True)
     assert not psutil.pid_exists(int(pid.read_text()))
 
 

@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     """Ignored files too: a commit without them would not be what was checked."""
     failure: str | None
     """The output of the last check, unless it was clean."""
-    is_cut_short: bool
+    stop_reason: str
 
 
 async def edit(task: str, root: Path, check: BaseTool | None, options: Options) -> Outcome:
@@ -67,4 +67,4 @@ async def edit(task: str, root: Path, check: BaseTool | None, options: Options) 
                 agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
             prompt = UserMessage(content=_REMINDER.format(failure), taint=("diagnostics",))
     written = [path for path in written if (root / path).is_file()]
-    return Outcome(response.content, written, failure, response.stop_reason == "max_iterations")
+    return Outcome(response.content, written, failure, response.stop_reason)

@@ -21,6 +21,7 @@ from cyclops.tools.git._origin import origin_of
 from cyclops.tools.git._publish import hand_over, pushed_base
 
 _MAX_NAMES_CHARS = 200
+_LIMITS = {"max_iterations": "--max-rounds", "length": "the model's token limit"}
 
 
 class Fix(NamedTuple):
@@ -99,8 +100,8 @@ async def _commit(
     if outcome.failure is not None:
         note_lines([outcome.failure])
         problem = "The check still fails."
-    elif outcome.is_cut_short and not fix.check:
-        problem = "The agent met --max-rounds, and no check says that it had finished."
+    elif (limit := _LIMITS.get(outcome.stop_reason)) and not fix.check:
+        problem = f"The agent met {limit}, and no check says that it had finished."
     if problem:
         raise git.DeliveryError(problem + " Nothing was pushed." * fix.publish)
     if fix.check:

@@ -1,6 +1,10 @@
 """cyclops fix"""
 
+import contextlib
 import functools
+import signal
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -57,4 +61,30 @@ async def fix(
     from cyclops.cli._fix import Fix, carry_out
 
     parsed = None if check is None else Check.parse(check, check_env or (), check_timeout)
-    await carry_out(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)
+    with _cancelled_by_signals():
+        await carry_out(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)
+
+
+@contextlib.contextmanager
+def _cancelled_by_signals() -> Iterator[None]:
+    """The check has a process group of its own, so it would run on, with no time limit."""
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if task and not received:
+            received.append(number)
+            task.cancel()
+
+    if sys.platform != "win32":
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
+                loop.add_signal_handler(number, stop, number)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if received:
+            raise typer.Exit(128 + received[0]) from None
+        raise
