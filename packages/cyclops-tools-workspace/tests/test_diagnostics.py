@@ -109,8 +109,11 @@ async def test_a_child_left_running_neither_delays_nor_survives_the_check(tmp_pa
 async def test_a_command_line_given_as_the_program_is_explained(tmp_path):
     with pytest.raises(ToolError, match="Could not run 'pytest -q'.*`args`"):
         await diagnostics_tool(tmp_path, "pytest -q").execute()
-    with pytest.raises(ToolDefinitionError, match="a list"):
-        diagnostics_tool(tmp_path, "pytest", "-q")
+    for command in (["pytest", "-q"], [["pytest", "-q"]], ["pytest", ["-n", 2]]):
+        with pytest.raises(ToolDefinitionError, match="a list of texts"):
+            diagnostics_tool(tmp_path, *command)
+    with pytest.raises(ToolDefinitionError, match="env.'CI'. must be text"):
+        diagnostics_tool(tmp_path, "pytest", env={"CI": 1})
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")

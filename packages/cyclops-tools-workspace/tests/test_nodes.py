@@ -6,7 +6,7 @@ from typing import TypedDict
 import pytest
 
 from cyclops.core import Agent
-from cyclops.tools.git import delivery_nodes
+from cyclops.tools.git import DeliveryError, delivery_nodes
 from cyclops.tools.workspace import workspace_tools
 from support.github import git
 from support.model_server import calls
@@ -79,6 +79,11 @@ async def test_a_dry_or_empty_run_pushes_nothing(nodes, github, options, text, c
     state |= await steps.publish(state)
     assert (state["committed"], state["published"], state["detail"]) == (committed, False, why)
     assert ("+x = 2" in state["diff"], github.branches) == (text == "x = 2\n", ["main"])
+
+
+def test_misspelt_evidence_is_refused_before_any_work(nodes):
+    with pytest.raises(DeliveryError, match="not 'sumary'"):
+        nodes(evidence={"sumary": "Tidy"})
 
 
 async def test_the_printed_command_pushes_by_hand(nodes, source, github):

@@ -127,3 +127,7 @@ async def test_a_large_tree_is_outlined_and_can_be_paged(tmp_path):
     )
     for pattern in ("1.*", "**/1.py", "src/**/1.py", "[ab]/1.py"):
         assert await tool.execute(pattern=pattern) == "src/a/1.py\nsrc/b/1.py"
+    assert await tool.execute(pattern="src/a/") == await tool.execute(path="src/a")
+    assert await tool.execute(pattern="*.txt") == "no files"
+    with pytest.raises(ToolError, match="one at a time"):
+        await tool.execute(pattern="*.{md,py}")

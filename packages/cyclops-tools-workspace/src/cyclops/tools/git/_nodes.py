@@ -76,7 +76,7 @@ class DeliveryNodes:
             "summary": "\n\n".join(detail for _, detail in made if detail) or title,
             "changes": [subject for subject, _ in made],
             "provenance": "Made by an automated Cyclops workflow.",
-            **(self._evidence(state) if callable(self._evidence) else self._evidence),
+            **(_checked(self._evidence(state)) if callable(self._evidence) else self._evidence),
         }
         root = (await Repository.around(self._repo_root)).root
         body = pr_body_for(root, **evidence)
@@ -97,6 +97,12 @@ class DeliveryNodes:
             for name in ("subject", "detail")
         )
         return f"{commits.subject_of(subject) or self._title}\n\n{detail}"
+
+
+def _checked(evidence: Mapping[str, Any]) -> Mapping[str, Any]:
+    if unknown := [key for key in evidence if key not in ("summary", "changes", "provenance")]:
+        raise DeliveryError(f"evidence takes summary, changes and provenance, not {unknown[0]!r}.")
+    return evidence
 
 
 def delivery_nodes(
@@ -124,7 +130,7 @@ def delivery_nodes(
         _branch=branch,
         _title=title,
         _detail_from=detail_from,
-        _evidence=evidence or {},
+        _evidence=evidence if callable(evidence) else _checked(evidence or {}),
         _config=config or publish_config_from_env(),
         _reuse=reuse,
         _commits=commit,

@@ -44,10 +44,13 @@ def diagnostics_tool(
     A check that runs tests runs code that the model wrote, with your rights: confine it.
     """
     require_positive(max_lines=max_lines)
-    if isinstance(args, str) or not command:
-        raise ToolDefinitionError('Give a program and a list, as in: "pytest", ["-q", "tests"].')
-    folder, words = existing_folder("cwd", cwd), [os.fspath(word) for word in (command, *args)]
-    given = dict(env or {})
+    parts, given = (command, *args), dict(env or {})
+    is_text = all(isinstance(part, str | os.PathLike) for part in parts)
+    if isinstance(args, str) or not command or not is_text:
+        raise ToolDefinitionError('Give a program and a list of texts, as in: "pytest", ["-q"].')
+    if odd := [key for key, value in given.items() if not isinstance(value, str | os.PathLike)]:
+        raise ToolDefinitionError(f"env[{odd[0]!r}] must be text.")
+    folder, words = existing_folder("cwd", cwd), [os.fspath(part) for part in parts]
 
     async def check(seconds: float | None) -> dict[str, Any]:
         variables = check_environment(given)

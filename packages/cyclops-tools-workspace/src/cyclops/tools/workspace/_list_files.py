@@ -46,6 +46,8 @@ def list_files_tool(
         paths = [listing.path + name for listing in listings for name in listing.names]
         if arguments.pattern:
             entries = _matching(paths, arguments.pattern)
+            if not entries and "," in arguments.pattern:  # "no files" would be believed.
+                raise ToolError("`pattern` takes no list such as {a,b}. Give one at a time.")
         else:
             entries = _outline(paths, max_entries)
         return _window(entries, arguments.offset or 1, int(max_entries))
@@ -67,7 +69,7 @@ def list_files_tool(
 
 def _matching(paths: list[str], pattern: str) -> list[str]:
     """A pattern may match the end of a path, and its `*` crosses folders."""
-    glob = pattern.removeprefix("./").replace("**/", "*")
+    glob = pattern.removeprefix("./").replace("**/", "*") + "*" * pattern.endswith("/")
     if "/" not in glob:
         return [path for path in paths if fnmatch.fnmatchcase(path.rpartition("/")[2], glob)]
     return [path for path in paths if fnmatch.fnmatchcase(f"/{path}", f"*/{glob.lstrip('/')}")]
