@@ -54,6 +54,9 @@ async def test_only_images_that_models_take_stay_images(raw):
     note, image = (await reply.invoke({"content": content})).content
     assert note.text == "[image/svg+xml, 3 bytes, not shown]"
     assert image == ImageContent(data="ZG90", mime_type="image/png")
+    content = [PNG | {"data": data} for data in ("data:image/png;base64,ZG90", "ZG\n90\n", "é.png")]
+    *mended, note = (await reply.invoke({"content": content})).content
+    assert (mended, note.text) == ([image] * 2, "[image/png, not shown: its data is not base64]")
 
 
 async def test_flagged_and_protocol_errors_raise_without_keys(client, peers, tmp_path):

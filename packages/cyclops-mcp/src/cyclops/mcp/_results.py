@@ -1,5 +1,6 @@
 """A server's result as what a model can read."""
 
+import binascii
 import json
 from typing import Any
 
@@ -79,9 +80,15 @@ def _block(item: types.ContentBlock) -> Block:
         return TextContent(text=f"[Resource {item.resource.uri}]\n{item.resource.text}")
     else:
         kind, source = item.resource.mime_type or "binary data", f" at {item.resource.uri}"
-    if kind.lower() in _VIEWABLE and _media(item):
-        return ImageContent(data=_media(item), mime_type=kind.lower())
-    return TextContent(text=_left_out(kind + source, _media(item)))
+    if kind.lower() not in _VIEWABLE or not _media(item):
+        return TextContent(text=_left_out(kind + source, _media(item)))
+    # Servers send data URLs and wrapped lines. In the history, those would fail every request.
+    data = "".join(_media(item).rpartition(";base64,")[2].split())
+    try:
+        binascii.a2b_base64(data, strict_mode=True)
+    except ValueError:
+        return TextContent(text=f"[{kind + source}, not shown: its data is not base64]")
+    return ImageContent(data=data, mime_type=kind.lower())
 
 
 def _left_out(kind: str, base64: str) -> str:
