@@ -20,3 +20,4 @@ def recorder(session):
 
 
 agents = {"recorder": recorder}
+broken = {"broken": lambda session: os.environ["A_MISSING_SETTING"]}

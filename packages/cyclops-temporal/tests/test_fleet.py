@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from cyclops.core import CyclopsError
 from support.model_server import STALL, Reply, calls
 
 HERE = Path(__file__).parent
@@ -138,6 +139,17 @@ async def test_the_submit_command_prints_the_answer(fleet, server, temporal, que
     server.script("Hello.")
     ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
     assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
+
+
+async def test_the_workers_log_has_the_error_that_a_client_is_sent_to(
+    client, temporal, queue, database, capfd
+):
+    options = "--store", database, "--task-queue", queue
+    temporal.start_worker("fleet_agents:broken", *options, cwd=HERE)
+    with pytest.raises(CyclopsError, match="KeyError. See the worker's log"):
+        await client.run("order-17", "hi")
+    logged = capfd.readouterr().err
+    assert "order-17" in logged and "KeyError: 'A_MISSING_SETTING'" in logged
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pydantic import TypeAdapter
+from temporalio import activity
 
 from cyclops import core
 from cyclops.core import (
@@ -42,7 +43,7 @@ def paused(calls: list[PendingApproval]) -> Outcome:
 def failed(error: BaseException) -> Outcome:
     """Only our own messages are known to hold no key, so any other stays in the worker's log."""
     if not isinstance(error, CyclopsError):
-        log.error("A run failed", exc_info=error)
+        log.error("A run of %s failed", activity.info().workflow_id, exc_info=error)
         error = CyclopsError(f"The run failed with {type(error).__name__}. See the worker's log.")
     kind = next(each for each in type(error).__mro__ if each.__name__ in core.__all__)
     fields = ("status_code", "code", "param", "retryable", "retry_after")

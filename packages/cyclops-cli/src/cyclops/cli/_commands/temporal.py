@@ -1,7 +1,9 @@
 """cyclops worker and cyclops submit"""
 
 import importlib.util
+import logging
 import sys
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +23,14 @@ _Namespace = Annotated[
     str | None, typer.Option(metavar="NAME", help="By default TEMPORAL_NAMESPACE, else default.")
 ]
 _TaskQueue = Annotated[str, typer.Option(metavar="NAME", help="Temporal's task queue.")]
+
+
+class _Tracebacks(logging.Handler):
+    """A client learns only the type of an unexpected error, and is sent here for the rest."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.ERROR and record.exc_info:
+            _terminal.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
 
 
 def worker(
@@ -60,6 +70,7 @@ def worker(
             finally:
                 started.cancel()
 
+    logging.getLogger().addHandler(_Tracebacks())
     asyncio.run(serve(_imported(agents)))
 
 
