@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 
+import psycopg
 import pytest
 from pydantic import BaseModel
 from temporalio.client import Client
@@ -18,7 +19,7 @@ from cyclops.core import (
     ProviderError,
     RunAborted,
 )
-from cyclops.temporal import AgentClient
+from cyclops.temporal import AgentClient, run_worker
 from cyclops.toolkit import tool
 from support.model_server import STALL, Reply, calls, error
 from support.programs import free_port
@@ -288,3 +289,76 @@ async def test_a_missing_server_is_named():
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(CyclopsError, match=f"Cannot connect to Temporal at {address}"):
         await AgentClient.connect(address)
+
+
+async def test_a_missing_namespace_is_named(temporal):
+    with pytest.raises(ConfigurationError, match="no namespace 'defualt'"):
+        await AgentClient.connect(temporal.address, namespace="defualt")
+
+
+async def test_a_broken_config_file_is_not_quoted(temporal, tmp_path, monkeypatch):
+    (file := tmp_path / "temporal.toml").write_text("[profile.default]\napi_key = sk-unquoted\n")
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(file))
+    with pytest.raises(ConfigurationError, match="line 2") as raised:
+        await AgentClient.connect(temporal.address)
+    assert "sk-unquoted" not in str(raised.value) and raised.value.__context__ is None
+
+
+async def test_arguments_that_would_stall_a_run_are_refused(client, shared_store, database):
+    agents = {"main": lambda session: Agent(session=session)}
+    with pytest.raises(ConfigurationError, match="open_store"):
+        await run_worker(agents, database, client)
+    with pytest.raises(ConfigurationError, match="takes an AgentClient"):
+        await run_worker(agents, shared_store, "localhost:7233")
+    with pytest.raises(ConfigurationError, match="id must be text"):
+        await client.abort("c", 17)
+
+
+def execute(database, statement):
+    with psycopg.connect(database) as connection:
+        connection.execute(statement)
+
+
+async def test_a_session_that_cannot_be_read_fails_its_runs(client, serve, server, database):
+    serve()
+    server.script("ok")
+    await client.run("c", "hi")
+    execute(database, "UPDATE cyclops_entries SET entry = '{' WHERE position = 1")
+    with pytest.raises(CyclopsError, match="Entry 1 of the session is damaged"):
+        await client.run("c", "again")
+    with pytest.raises(CyclopsError, match="Entry 1 of the session is damaged"):
+        await client.result("c", "earlier")
+
+
+async def test_a_database_outage_uses_up_no_attempts(client, serve, server, database, caplog):
+    serve(worker={"max_attempts": 1})
+    server.script("ok")
+    execute(database, "ALTER TABLE cyclops_entries RENAME TO away")
+    id = await client.submit("c", "hi")
+    while "will be tried again" not in caplog.text:
+        await asyncio.sleep(0.05)
+    execute(database, "ALTER TABLE away RENAME TO cyclops_entries")
+    assert (await client.result("c", id)).content == "ok"
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_a_deleted_conversation_is_not_run_again(
+    client, serve, server, shared_store, is_paused
+):
+    gate = Gate()
+    serve(gate.wait, tool(requires_approval=True)(add))
+    server.script(calls(("add", {"a": 1, "b": 2}) if is_paused else ("wait", {})), "again")
+    id = await client.submit("c", "go")
+    if is_paused:
+        with pytest.raises(ApprovalRequired) as paused:
+            await client.result("c", id)
+        await shared_store.delete_session("c")
+        await client.answer("c", {paused.value.calls[0].id: True})
+    else:
+        await gate.entered.wait()
+        await shared_store.delete_session("c")
+        gate.leave.set()
+    # Nothing is saved, so a caller who comes after the workflow has closed finds no such run.
+    with pytest.raises((RunAborted, ConfigurationError), match="was deleted|has no run"):
+        await client.result("c", id)
+    assert len(server.requests) == 1 and await shared_store.list_sessions() == []

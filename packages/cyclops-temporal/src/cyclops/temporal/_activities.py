@@ -14,6 +14,7 @@ from cyclops.temporal._outcomes import failed
 from cyclops.temporal._payloads import Outcome, Step
 from cyclops.temporal._signals import follow_signals
 from cyclops.temporal._workflow import ADVANCE, LOOK_UP
+from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
 
 _AT_ONCE = timedelta(milliseconds=1)
@@ -27,9 +28,8 @@ class Activities:
     async def advance(self, step: Step) -> Outcome:
         info = activity.info()
         attempt = Attempt(step, self._store.session(step.conversation), self._factories)
-        work = asyncio.create_task(
-            attempt.advance(info.started_time.timestamp(), info.attempt, self._max_attempts)
-        )
+        times = info.scheduled_time.timestamp(), info.started_time.timestamp()
+        work = asyncio.create_task(attempt.advance(*times, self._max_attempts))
         helpers = [
             asyncio.create_task(follow_signals(attempt.hear, attempt.abort, attempt.caught_up)),
             asyncio.create_task(_beat(info.heartbeat_timeout)),
@@ -49,7 +49,11 @@ class Activities:
 
     @activity.defn(name=LOOK_UP)
     async def look_up(self, conversation: str, id: str) -> Outcome:
-        notes = replay(await self._store.session(conversation).read()).notes
+        entries = await self._store.session(conversation).read()
+        try:
+            notes = replay(entries).notes
+        except CyclopsError as error:
+            return failed(error)
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
         return saved_outcome(notes, id) or failed(unknown)
 

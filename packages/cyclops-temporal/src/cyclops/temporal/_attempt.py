@@ -29,8 +29,9 @@ from cyclops.toolkit._threads import settled
 
 Factories = Mapping[str, Callable[..., Any]]
 
-# The session's notes. The first names the latest run, its agent, and when its attempt began.
+# The session's notes. The first names the latest run, its agent, its step and its attempt.
 _CURRENT, _OUTCOME, _JOINED = "temporal.current", "temporal.outcome/", "temporal.joined/"
+_DELETED = "The conversation was deleted, so the run has stopped."
 
 
 class _HeldSession:
@@ -91,8 +92,20 @@ class Attempt:
             if self._is_open:
                 self._agent.abort()
 
-    async def advance(self, began: float, number: int, limit: int) -> Outcome:
-        """This is attempt `number` of `limit`, and it `began` then by Temporal's clock."""
+    async def advance(self, scheduled: float, began: float, limit: int) -> Outcome:
+        """By Temporal's clock, the step was `scheduled` then, and this attempt `began` then."""
+        try:
+            return await self._advance(scheduled, began, limit)
+        except SessionConflict:
+            if self._session.is_held and not await self._session.read():
+                return failed(RunAborted(_DELETED))  # A retry would start it from its prompt.
+            raise
+        except (StoreError, ProviderError):
+            raise
+        except CyclopsError as error:  # The session cannot be read or saved, now or later.
+            return failed(error)
+
+    async def _advance(self, scheduled: float, began: float, limit: int) -> Outcome:
         request, fault = self._request, await self._load()
         if outcome := saved_outcome(self._notes, request.id):
             return outcome
@@ -100,6 +113,10 @@ class Attempt:
         if current.get("began", 0) > began:  # This worker stalled before it read the session.
             raise SessionConflict("A later attempt has taken the run over.")
         has_begun = current.get("id") == request.id and self._has_prompt()
+        if self._step.decisions and not has_begun:
+            raise RunAborted(_DELETED)
+        # Counted in the session, so that attempts while the database is down cost nothing.
+        number = current["attempt"] + 1 if current.get("scheduled") == scheduled else 1
         await self.caught_up.wait()
         try:
             if fault is not None:
@@ -108,7 +125,8 @@ class Attempt:
                 raise CyclopsError(f"The run was given up after {limit} attempts.")
             if request.aborted:
                 raise RunAborted("The run was aborted.")
-            self._note(_CURRENT, {"id": request.id, "agent": request.agent, "began": began})
+            attempt = {"scheduled": scheduled, "began": began, "attempt": number}
+            self._note(_CURRENT, {"id": request.id, "agent": request.agent, **attempt})
             outcome = await self._run(has_begun)
         except ApprovalRequired as pause:
             outcome = paused(pause.calls)

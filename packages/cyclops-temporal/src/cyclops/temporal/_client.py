@@ -121,6 +121,7 @@ class AgentClient:
 
     async def abort(self, conversation: str, id: str | None = None) -> None:
         """Stop the run under way or paused, or else the one with this id."""
+        id = id if id is None else _checked(id, "A run's id")
         await _if_open(self._handle(conversation).signal(ConversationWorkflow.abort, id))
 
     async def pending_approvals(self, conversation: str) -> list[PendingApproval]:

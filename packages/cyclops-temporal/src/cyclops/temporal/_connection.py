@@ -3,32 +3,54 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Any
 
 from temporalio import runtime
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowUpdateRPCTimeoutOrCancelledError
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
+from cyclops.core import ConfigurationError
 from cyclops.toolkit import CyclopsError
+
+_DESCRIBE_TIMEOUT = timedelta(seconds=10)
 
 
 async def connect(address: str | None, settings: dict[str, Any]) -> Client:
     config: dict[str, Any] = {
         "target_host": "localhost:7233",
-        **ClientConfig.load_client_connect_config(),
+        **_usual_settings(),
         **({"target_host": address} if address else {}),
         **{name: value for name, value in settings.items() if value is not None},
     }
     try:
-        return await Client.connect(**config, runtime=_quiet_runtime())
+        client = await Client.connect(**config, runtime=_quiet_runtime())
     except (RuntimeError, ValueError) as error:
         cause = " ".join(str(error).split())[:300]
         raise CyclopsError(
             f"Cannot connect to Temporal at {config['target_host']}. Set TEMPORAL_ADDRESS, or "
             f"start a server with 'temporal server start-dev'. The cause: {cause}"
         ) from None
+    try:
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request, timeout=_DESCRIBE_TIMEOUT)
+    except RPCError as error:  # Credentials that may not ask this can still be good for runs.
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise ConfigurationError(
+                f"Temporal at {config['target_host']} has no namespace {client.namespace!r}."
+            ) from None
+    return client
+
+
+def _usual_settings() -> Mapping[str, Any]:
+    try:
+        return ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        cause = str(error).partition("\n")[0]  # The rest quotes the file, and so perhaps its key.
+    raise ConfigurationError(f"Cannot read Temporal's settings. {cause}")
 
 
 @contextlib.contextmanager

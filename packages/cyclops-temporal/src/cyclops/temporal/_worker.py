@@ -35,6 +35,10 @@ async def run_worker(
     """
     if not (isinstance(agents, Mapping) and agents and all(map(callable, agents.values()))):
         raise ConfigurationError("agents must be a dict of names to factories: {'name': factory}.")
+    if not isinstance(store, Store):
+        raise ConfigurationError("store takes what open_store(url) returns.")
+    if not isinstance(client, AgentClient | None):
+        raise ConfigurationError("client takes an AgentClient, which can wrap Temporal's Client.")
     if max_runs < 1 or max_attempts < 1 or takeover_after < 1 or shutdown_grace < 0:
         raise ConfigurationError(
             "max_runs, max_attempts and takeover_after must be at least 1, shutdown_grace 0."
