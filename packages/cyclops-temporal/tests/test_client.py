@@ -4,6 +4,7 @@ import datetime
 import psycopg
 import pytest
 from pydantic import BaseModel
+from temporalio.api.workflowservice import v1 as service
 from temporalio.client import Client
 
 from cyclops.core import (
@@ -158,6 +159,8 @@ async def test_a_paused_run_holds_no_worker_and_goes_on_in_another(client, serve
         await client.answer("c", {"x": True})
     with pytest.raises(ConfigurationError, match="True, False or Deny"):
         await client.answer("c", {one.id: "yes"})
+    with pytest.raises(ConfigurationError, match="with a dict"):
+        await client.answer("c", [one.id])
     assert await client.answer("c", {one.id: True}) == "run"
     with pytest.raises(ConfigurationError, match="already answered"):
         await client.answer("c", {one.id: True})
@@ -166,6 +169,26 @@ async def test_a_paused_run_holds_no_worker_and_goes_on_in_another(client, serve
     assert (await client.result("c", queued)).content == "re: next"
     assert paid == [1]
     assert await client.pending_approvals("c") == await client.pending_approvals("none") == []
+
+
+async def test_callers_wait_while_workers_drop_the_workflows_task(
+    client, serve, server, temporal, queue
+):
+    server.script("ok")
+    id = await client.submit("c", "hi")
+    raw = (await Client.connect(temporal.address)).workflow_service
+    poll = service.PollWorkflowTaskQueueRequest(namespace="default", task_queue={"name": queue})
+    for _ in range(3):
+        token = (await raw.poll_workflow_task_queue(poll)).task_token
+        drop = service.RespondWorkflowTaskFailedRequest(namespace="default", task_token=token)
+        await raw.respond_workflow_task_failed(drop)
+    asked = client.result("c", id), client.pending_approvals("c"), client.answer("c", {"x": True})
+    callers = [asyncio.create_task(each) for each in asked]
+    done, _ = await asyncio.wait(callers, timeout=1)
+    assert not done
+    serve()
+    response, pending, refusal = await asyncio.gather(*callers, return_exceptions=True)
+    assert (response.content, pending, type(refusal)) == ("ok", [], ConfigurationError)
 
 
 async def test_abort_denies_what_a_paused_run_waits_on(client, serve, server):

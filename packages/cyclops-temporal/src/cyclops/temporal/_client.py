@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self, TypeVar
 
 from temporalio.client import (
@@ -122,25 +122,27 @@ class AgentClient:
     async def abort(self, conversation: str, id: str | None = None) -> None:
         """Stop the run under way or paused, or else the one with this id."""
         id = id if id is None else _checked(id, "A run's id")
-        await _if_open(self._handle(conversation).signal(ConversationWorkflow.abort, id))
+        await _if_open(self._handle(conversation).signal, ConversationWorkflow.abort, id)
 
     async def pending_approvals(self, conversation: str) -> list[PendingApproval]:
         """The calls that the conversation's run waits on."""
-        calls = await _if_open(self._handle(conversation).query(ConversationWorkflow.pending))
+        calls = await _if_open(self._handle(conversation).query, ConversationWorkflow.pending)
         return [PendingApproval.model_validate(call) for call in calls or ()]
 
     async def answer(self, conversation: str, decisions: Mapping[str, bool | Deny]) -> str:
         """Answer pending approvals by id. Returns the id of the run, which goes on."""
+        if not isinstance(decisions, Mapping):
+            raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
         for key, decision in decisions.items():
             if not isinstance(decision, bool | Deny):
                 raise ConfigurationError(
                     f"Answer {key} with True, False or Deny(reason), not {decision!r}."
                 )
-        sent = {key: d.reason if isinstance(d, Deny) else d for key, d in decisions.items()}
+        sent = {key: str(d.reason) if isinstance(d, Deny) else d for key, d in decisions.items()}
         _require_small(sent)
-        update = self._handle(conversation).execute_update(ConversationWorkflow.answer, sent)
+        update = self._handle(conversation).execute_update
         try:
-            run_id = await _if_open(update)
+            run_id: str | None = await _if_open(update, ConversationWorkflow.answer, sent)
         except WorkflowUpdateFailedError as error:
             raise ConfigurationError(getattr(error.cause, "message", str(error))) from None
         if run_id is None:
@@ -150,7 +152,7 @@ class AgentClient:
     async def _send(self, conversation: str, request: Request) -> str:
         _require_small(request)
         handle = self._handle(conversation)
-        state = await _if_open(handle.describe())
+        state = await _if_open(handle.describe)
         if (
             state
             and not state.close_time
@@ -193,8 +195,8 @@ class AgentClient:
         except (RPCError, RPCTimeoutOrCancelledError) as error:
             # The SDK puts the failure in this future too, and asyncio would print it as unread.
             await asyncio.gather(start.workflow_handle(), return_exceptions=True)
-            if not (
-                isinstance(error, RPCError) and (error.status in _PASSING or _is_closed(error))
+            if not isinstance(error, RPCError) or not (
+                error.status in _PASSING or _is_closed(error) or _is_between_workers(error)
             ):
                 raise
         await asyncio.sleep(_ASK_AGAIN_S)
@@ -228,16 +230,24 @@ def _require_small(payload: Any) -> None:
         )
 
 
-async def _if_open(call: Awaitable[T]) -> T | None:
+async def _if_open(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
     """`None` where the conversation has no workflow, which means that it is idle."""
     with explained():
-        try:
-            return await call
-        except RPCError as error:
-            if _is_closed(error):
-                return None
-            raise
+        while True:
+            try:
+                return await call(*arguments)
+            except RPCError as error:
+                if _is_closed(error):
+                    return None
+                if not _is_between_workers(error):
+                    raise
+            await asyncio.sleep(_ASK_AGAIN_S)
 
 
 def _is_closed(error: RPCError) -> bool:
     return error.status == RPCStatusCode.NOT_FOUND and not error.message.startswith("Namespace")
+
+
+def _is_between_workers(error: RPCError) -> bool:
+    """Once workers have dropped a workflow's task twice, it takes no calls until one gets by."""
+    return error.status == RPCStatusCode.FAILED_PRECONDITION and "in failed state" in error.message
