@@ -105,6 +105,63 @@ async def test_steering_and_follow_ups_join_the_run_under_way(client, serve, ser
     ]
 
 
+async def test_a_repeated_message_does_not_join_the_run_that_it_started(client, serve, server):
+    gate = Gate()
+    serve(gate.wait)
+    server.script(calls(("wait", {})), echo)
+    await client.steer("c", "go", id="s")
+    await gate.entered.wait()
+    await client.steer("c", "go", id="s")
+    await asyncio.sleep(1)
+    gate.leave.set()
+    await client.result("c", "s")
+    assert prompts_in(server.requests[-1]) == ["go"]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+async def test_a_message_that_the_model_has_not_read_can_be_aborted(
+    client, serve, server, is_paused
+):
+    gate = Gate()
+    serve(gate.wait, tool(requires_approval=is_paused)(add))
+    server.script(calls(("wait", {})), calls(("add", {"a": 1, "b": 2})))
+    server.default = echo
+    run = await client.submit("c", "go")
+    await gate.entered.wait()
+    _, dropped, _ = [await client.follow_up("c", text) for text in ("one", "two", "three")]
+    await asyncio.sleep(1)
+    if is_paused:
+        gate.leave.set()
+        with pytest.raises(ApprovalRequired) as paused:
+            await client.result("c", run)
+        await client.abort("c", dropped)
+        await client.answer("c", {paused.value.calls[0].id: True})
+    else:
+        await client.abort("c", dropped)
+        await asyncio.sleep(1)
+        gate.leave.set()
+    with pytest.raises(RunAborted):
+        await client.result("c", dropped)
+    assert (await client.result("c", run)).content == "re: three"
+    assert prompts_in(server.requests[-1]) == ["go", "one", "three"]
+
+
+async def test_a_message_that_a_failed_run_left_unread_runs_by_itself(client, serve, server):
+    gate = Gate()
+    serve(gate.wait)
+    server.script(calls(("wait", {})), error(400, "Bad"), echo, echo)
+    run = await client.submit("c", "go")
+    await gate.entered.wait()
+    later = await client.follow_up("c", "later")
+    await asyncio.sleep(1)
+    gate.leave.set()
+    with pytest.raises(ProviderError, match="Bad"):
+        await client.result("c", run)
+    assert (await client.result("c", later)).content == "re: later"
+    assert (await client.run("c", "next")).content == "re: next"
+    assert prompts_in(server.requests[-1]) == ["go", "later", "next"]
+
+
 async def test_a_message_with_no_run_starts_one_with_the_last_agent(client, serve, server):
     def factory(name):
         return lambda session: Agent(server.config(system_prompt=name), session=session)

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -50,7 +50,7 @@ class _HeldSession:
 
 
 def saved_outcome(notes: Mapping[str, Any], id: str) -> Outcome | None:
-    saved = notes.get(_OUTCOME + notes.get(_JOINED + id, id))
+    saved = notes.get(_OUTCOME + (notes.get(_JOINED + id) or id))
     return Outcome(**saved) if saved else None
 
 
@@ -61,7 +61,8 @@ class Attempt:
         self._step, self._request, self._factories = step, step.request, factories
         self._session = _HeldSession(session)
         self._agent = Agent(session=self._session)  # Until there is a real one, this keeps notes.
-        self._joining = {each.id: each for each in step.joining if not each.aborted}
+        self._joining = {each.id: each for each in step.joining}
+        self._dropped = {each.id for each in step.joining if each.aborted}
         self._is_open = False
         self.caught_up = asyncio.Event()
 
@@ -86,11 +87,14 @@ class Attempt:
                 self._take_joining()
 
     def abort(self, id: str | None) -> None:
-        self._joining.pop(id or "", None)
-        if id in (None, self._request.id):
+        if id is None or id == self._request.id:
             self._request.aborted = True
             if self._is_open:
                 self._agent.abort()
+        else:
+            self._dropped.add(id)
+            if self._is_open:
+                self._take_joining()
 
     async def advance(self, scheduled: float, began: float, limit: int) -> Outcome:
         """By Temporal's clock, the step was `scheduled` then, and this attempt `began` then."""
@@ -205,6 +209,7 @@ class Attempt:
             agent.abort()
             agent.clear_all_queues()
         if not outcome.pending:
+            self._give_back(agent.state._conversation.queued)
             outcome.joined = [
                 key.removeprefix(_JOINED)
                 for key, run_id in self._notes.items()
@@ -218,10 +223,26 @@ class Attempt:
         """A message and the note that it was taken are saved as one entry."""
         conversation = self._agent.state._conversation
         for id, request in self._joining.items():
-            if request.kind != "prompt" and not {_JOINED + id, _OUTCOME + id} & self._notes.keys():
-                conversation.enqueue(request.kind, UserMessage.model_validate(request.message))
+            is_known = self._notes.get(_JOINED + id) or _OUTCOME + id in self._notes
+            if not (is_known or id == self._request.id or id in self._dropped):
+                message = UserMessage.model_validate(request.message)
+                conversation.change("queued", id=_JOINED + id, queue=request.kind, message=message)
                 self._note(_JOINED + id, self._request.id)
         self._joining = {}
+        self._give_back(_JOINED + id for id in self._dropped)
+
+    def _give_back(self, keys: Iterable[str]) -> None:
+        """Take unread messages out of this run. The workflow then makes each a run of its own."""
+        conversation = self._agent.state._conversation
+        queued = dict(conversation.queued)
+        if not (unread := {key for key in keys if key in queued and key.startswith(_JOINED)}):
+            return
+        self._agent.clear_all_queues()
+        for key, each in queued.items():
+            if key in unread:
+                self._note(key, None)
+            else:
+                conversation.change("queued", id=key, queue=each.queue, message=each.message)
 
     def _has_prompt(self) -> bool:
         conversation = self._agent.state._conversation
