@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -113,6 +114,26 @@ async def test_a_server_that_never_answers_is_ended(peers, tmp_path, ending):
     with pytest.raises(MCPConnectionError, match=f"(?s){message}.*loading"):
         await connecting
     assert peers.alive(pids) == []
+
+
+async def test_a_time_limit_that_ends_while_the_server_starts_leaves_nothing(
+    peers, tmp_path, monkeypatch
+):
+    class SlowToReturn(subprocess.Popen):
+        """As on a busy machine, the child gets well ahead of the loop that started it."""
+
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            time.sleep(0.1)
+            while not (tmp_path / "pids").exists():
+                time.sleep(0.01)
+
+    monkeypatch.setattr(subprocess, "Popen", SlowToReturn)
+    command = ["sh", "-c", "sleep 100 & echo $$ $! > new; mv new pids; wait"]
+    with pytest.raises(MCPConnectionError, match="did not answer"):
+        async with asyncio.timeout(20):
+            await MCPClient(connect_timeout_ms=0.001).connect_stdio(command, cwd=tmp_path)
+    assert peers.alive(map(int, (tmp_path / "pids").read_text().split())) == []
 
 
 async def test_a_crash_fails_every_call_with_status_and_stderr(client, peers):

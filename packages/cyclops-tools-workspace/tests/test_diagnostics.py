@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sys
+import time
 
 import psutil
 import pytest
@@ -99,6 +100,18 @@ async def test_an_abort_ends_the_group(tmp_path, timeout_ms):
     with pytest.raises(RunAborted):
         await call
     await until_child_ends(tmp_path)
+
+
+async def test_an_abort_while_the_check_starts_ends_the_group(tmp_path):
+    others = psutil.Process().children()
+    call = asyncio.create_task(shell(tmp_path, LEAVES_A_CHILD + "wait").execute())
+    while set(psutil.Process().children()) <= set(others):
+        await asyncio.sleep(0)
+    while not (tmp_path / "pid").exists():
+        time.sleep(0.01)  # Blocks the loop before it has the pipes, as a busy machine does.
+    call.cancel()
+    await until_child_ends(tmp_path)
+    await until(call.cancelled)
 
 
 async def test_a_child_left_running_neither_delays_nor_survives_the_check(tmp_path):

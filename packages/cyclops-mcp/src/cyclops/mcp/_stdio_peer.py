@@ -60,6 +60,22 @@ class StdioPeer(Peer):
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
+        starting = asyncio.create_task(self._start(on_lost))
+        try:
+            # Cancelled midway, asyncio would kill only the leader, and then wait for its children.
+            process, pipes = await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            with contextlib.suppress(OSError):
+                await self._stop(*await starting)
+            raise
+        try:
+            yield pipes.inbox, pipes
+        finally:
+            await self._stop(process, pipes)
+
+    async def _start(
+        self, on_lost: Callable[[], object]
+    ) -> tuple[asyncio.SubprocessTransport, Pipes]:
         program, *arguments = self._command
         if sys.platform == "win32":  # There, npx is npx.cmd.
             program = shutil.which(program, path=self._env.get("PATH")) or program
@@ -71,14 +87,9 @@ class StdioPeer(Peer):
             cwd=self._cwd,
             start_new_session=True,
         )
-        self._pipes, pipes.stdin = (
-            pipes,
-            cast(asyncio.WriteTransport, process.get_pipe_transport(0)),
-        )
-        try:
-            yield pipes.inbox, pipes
-        finally:
-            await self._stop(process, pipes)
+        pipes.stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+        self._pipes = pipes
+        return process, pipes
 
     async def _stop(self, process: asyncio.SubprocessTransport, pipes: Pipes) -> None:
         """Close its input, then end its process group: first politely, then by force."""

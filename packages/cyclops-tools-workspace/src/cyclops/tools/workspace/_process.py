@@ -36,22 +36,35 @@ async def run_command(
 ) -> tuple[int | None, str]:
     """The exit status, or None if time ran out, and the output."""
     listener = _Listener(max_lines)
-    process, _ = await asyncio.get_running_loop().subprocess_exec(
-        lambda: listener,
-        *command,
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
+            lambda: listener,
+            *command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
     )
-    with contextlib.closing(process):
-        try:
-            await _wait(listener.exited, seconds)
-            status = process.get_returncode()
-        finally:
-            _end_group(process.get_pid())
-            await _wait(listener.drained, _DRAIN_SECONDS)
+    try:
+        # Cancelled midway, asyncio would kill only the leader, and then wait for its children.
+        process, _ = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with contextlib.suppress(OSError):
+            await _stop(*await starting)
+        raise
+    try:
+        await _wait(listener.exited, seconds)
+        status = process.get_returncode()
+    finally:
+        await _stop(process, listener)
     return status, summary(listener.streams, max_lines)
+
+
+async def _stop(process: asyncio.SubprocessTransport, listener: _Listener) -> None:
+    with contextlib.closing(process):
+        _end_group(process.get_pid())
+        await _wait(listener.drained, _DRAIN_SECONDS)
 
 
 async def _wait(event: asyncio.Event, seconds: float | None) -> None:
