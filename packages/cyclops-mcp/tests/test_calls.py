@@ -119,7 +119,9 @@ async def test_a_list_without_end_is_refused_and_no_list_is_empty(client, peers)
     assert await client.tools() == []
 
 
-@pytest.mark.parametrize(("prefix", "name"), [("m", "m_add"), ("m_", "m_add"), ("m-", "m-add")])
+@pytest.mark.parametrize(
+    ("prefix", "name"), [("m", "m_add"), ("m_", "m_add"), ("m-", "m-add"), ("c++", "c++_add")]
+)
 async def test_prefix_and_include(raw, prefix, name):
     (add,) = await raw.tools(prefix=prefix, include=["add"])
     assert (add.name, await add.execute(a=1, b=2)) == (name, "3")

@@ -93,6 +93,8 @@ async def test_bad_options_are_named(client, peers):
         await client.connect_stdio(peers.raw(), {"PORT": 80})
     with pytest.raises(MCPConnectionError, match="working folder 'nowhere' does not exist"):
         await client.connect_stdio(peers.raw(), cwd="nowhere")
+    with pytest.raises(ToolDefinitionError, match="URL must be like"):
+        await client.connect_http(None)
     with pytest.raises(ToolDefinitionError, match="timeout_ms must be 0 or more"):
         MCPClient(timeout_ms=-1)
 

@@ -101,7 +101,7 @@ class MCPClient:
                 f"The MCP server {self._connected().peer.name!r} has no tool named "
                 f"{', '.join(map(repr, missing))}. It has: {', '.join(listed) or 'none'}."
             )
-        if prefix[-1:].isalnum():
+        if prefix and not prefix.endswith(("_", "-", ".")):
             prefix += "_"
         return [
             MCPClientTool(None, self, **listed[name]).with_options(name=prefix + name, **options)

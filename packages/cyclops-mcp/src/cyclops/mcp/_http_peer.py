@@ -26,7 +26,7 @@ class HttpPeer(Peer):
 
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         try:
-            parsed = httpx2.URL(url.strip())
+            parsed = httpx2.URL(str(url).strip())
         except httpx2.InvalidURL:
             parsed = httpx2.URL()
         if parsed.scheme not in ("http", "https") or not parsed.host:
