@@ -150,13 +150,34 @@ def test_a_check_gets_named_variables_and_an_untracked_program(fix, repo, server
     assert "hunter2" not in f"{github.lists} {server.requests}"
 
 
-def test_the_check_imports_the_clone_though_the_source_is_installed(fix, repo, server):
+@pytest.mark.parametrize("in_src", [[], ["lib.rs"], ["__init__.py", "argparse.py"]])
+def test_the_check_imports_the_clone_though_the_source_is_installed(fix, repo, server, in_src):
     (repo / "pyproject.toml").touch()
+    (repo / "src").mkdir()
+    for name in in_src:
+        (repo / "src" / name).touch()
     git(repo, "add", ".")
     git(repo, "commit", "-m", "Package it")
     server.script(READ, edit("a - b", "a + b"), "Done.")
-    check = f"{PYTHON} -P -c 'import calc; assert calc.add(2, 3) == 5'"
+    check = f"{PYTHON} -P -c 'from argparse import Action; import calc; assert calc.add(2, 3) == 5'"
     assert fix("--check", check, env={"PYTHONPATH": str(repo)}).returncode == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--publish"]])
+def test_work_is_kept_when_the_check_leaves_the_branch(fix, repo, server, github, options):
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    done = fix("--check", "git switch --detach", *options)
+    assert (done.returncode, "is not on the branch" in done.stderr) == (1, True)
+    assert git(kept_clone(done.stderr), "show", "HEAD:calc.py").endswith("a + b")
+    assert (github.branches, git(repo, "branch")) == (["main"], "* main")
+
+
+def test_missing_submodules_are_warned_of(fix, repo, server):
+    git(repo, "config", "--file=.gitmodules", "submodule.lib.path", "lib")
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "Add lib")
+    server.script(READ, edit("a - b", "a + b"), "Done.")
+    assert "The clone lacks your submodules" in fix().stderr
 
 
 def test_a_check_can_run_in_bubblewrap_as_the_guide_shows(fix, server):

@@ -72,8 +72,11 @@ def _python_path(clone: Path) -> dict[str, str]:
     """Otherwise an editable install has the check import the source's code, not the clone's."""
     if not any((clone / name).is_file() for name in ("pyproject.toml", "setup.py")):
         return {}
-    code = clone / "src" if (clone / "src").is_dir() else clone
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(code), os.getenv("PYTHONPATH")]))}
+    src = clone / "src"
+    # Where src is itself a package, its types.py or logging.py would hide Python's own.
+    holds_packages = src.is_dir() and not (src / "__init__.py").exists()
+    places = [str(src) if holds_packages else None, str(clone), os.getenv("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
 async def failure_of(check: BaseTool) -> str | None:

@@ -47,7 +47,7 @@ async def carry_out(fix: Fix, options: Options) -> None:
     try:
         check = fix.check.tool_in(root, source.root) if fix.check else None
         note(f"Working on the branch {branch}, in the clone {root}")
-        await _warn_of_local_work(source, workspace, fix.publish)
+        await _warn_of_differences(source, workspace, fix.publish)
         outcome = await edit(fix.task, root, check, options)
         await _commit(fix, outcome, workspace, config)
         if fix.publish:
@@ -61,7 +61,7 @@ async def carry_out(fix: Fix, options: Options) -> None:
         raise
     finally:
         if is_kept:
-            note(f"The clone, on the branch {branch}, is kept at {root}")
+            note(f"The clone is kept at {root}")
         else:
             shutil.rmtree(root, ignore_errors=True)
 
@@ -71,9 +71,11 @@ def _branch_for(task: str) -> str:
     return f"cyclops/{words or 'fix'}-{secrets.token_hex(3)}"
 
 
-async def _warn_of_local_work(source: Repository, workspace: git.Workspace, publish: bool) -> None:
+async def _warn_of_differences(source: Repository, workspace: git.Workspace, publish: bool) -> None:
     if await source.ask("status", "--porcelain", "--ignore-submodules"):
         note("warning: Your checkout has changes that are not committed. The clone lacks them.")
+    if (workspace.root / ".gitmodules").exists():
+        note("warning: The clone lacks your submodules. A check that needs them will fail.")
     if publish:
         base = await pushed_base(Repository.at(workspace.root), source)
         known = f"refs/remotes/origin/{base}" if base else "--remotes=origin"

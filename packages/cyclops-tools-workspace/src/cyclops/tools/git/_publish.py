@@ -63,8 +63,11 @@ async def publish_branch(
 async def hand_over(workspace: Workspace, source: Repository) -> None:
     """Give the source the branch. git refuses if it is checked out there, or has other commits."""
     root, branch = workspace
-    ref, clone = await branch_ref(source, branch), Repository.at(root).root
-    await source.git("fetch", *_FETCH, "--", str(clone), f"{ref}:{ref}")
+    ref, clone = await branch_ref(source, branch), Repository.at(root)
+    # A check may have switched branches. The commits would then stay behind, unnoticed.
+    if await clone.commit_at("HEAD") != await clone.commit_at(ref):
+        raise DeliveryError(f"{clone.root} is not on the branch {branch}. Move its commits there.")
+    await source.git("fetch", *_FETCH, "--", str(clone.root), f"{ref}:{ref}")
 
 
 async def pushed_base(clone: Repository, source: Repository) -> str | None:
