@@ -58,6 +58,7 @@ def snapshot(folder):
         "../root-2/file",
         "absent/../../root-2/file",
         "{outside}/file",
+        "~/file",
         "to_file",
         "chain",
         "deep/er/to_folder/file",

@@ -67,6 +67,13 @@ async def test_dependencies_builds_and_binaries_are_skipped_unless_named(tmp_pat
     assert await own.execute(query="hit") == "dist/a\n  1: hit"
 
 
+@pytest.mark.parametrize("data", [b"\0hit", "hit".encode("utf-16")])
+async def test_a_named_file_that_cannot_be_searched_is_refused(tmp_path, data):
+    (tmp_path / "f").write_bytes(data)
+    with pytest.raises(ToolError, match="binary or UTF-16"):
+        await search_tool(tmp_path).execute(query="hit", path="f")
+
+
 @pytest.mark.parametrize(("query", "cause"), [("a", "2"), ("a\nb", "lines"), ("a" * 1001, "1,000")])
 async def test_bad_queries_are_refused(tmp_path, query, cause):
     with pytest.raises(ToolError, match=cause):

@@ -12,6 +12,7 @@ from cyclops.tools.workspace._folder import CREATE
 from cyclops.tools.workspace._jail import Place
 
 MIB = 1024 * 1024
+SNIFFED_BYTES = 8000
 _LOCKS = [threading.Lock() for _ in range(256)]
 
 
@@ -27,7 +28,7 @@ def stop_if_cancelled(token: CancellationToken) -> None:
 
 
 def is_binary(start: bytes) -> bool:
-    return b"\0" in start[:8000]  # As git decides.
+    return b"\0" in start[:SNIFFED_BYTES]  # As git decides.
 
 
 def encoded(name: str, text: str, max_bytes: int) -> bytes:
@@ -58,9 +59,13 @@ def read_text_file(place: Place, max_bytes: int) -> tuple[bytes, os.stat_result]
         )
     with os.fdopen(place.folder.open(place.name), "rb") as file:
         data = file.read(status.st_size) or b""
-    if is_binary(data) or data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
+    require_text(place, data)
     return data, status
+
+
+def require_text(place: Place, start: bytes) -> None:
+    if is_binary(start) or start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
 
 
 def create(place: Place, data: bytes) -> None:

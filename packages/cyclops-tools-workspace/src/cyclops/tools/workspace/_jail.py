@@ -57,7 +57,9 @@ class Jail:
 
     def resolve(self, path: str) -> Path:
         resolved = Path(os.path.realpath(self.root / path))
-        if not resolved.is_relative_to(self.root):
+        # Meant as the home folder, it would make a folder named ~, which is perilous to remove.
+        means_home = Path(path).parts[:1] == ("~",) and not os.path.lexists(self.root / "~")
+        if means_home or not resolved.is_relative_to(self.root):
             raise WorkspaceEscapeError(
                 f"{path!r} leads outside the workspace. Use a path relative to its root."
             )

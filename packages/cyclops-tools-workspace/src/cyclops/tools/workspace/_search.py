@@ -29,7 +29,10 @@ class SearchParameters(PackParameters):
     """The arguments of `search`."""
 
     query: str = Field(min_length=2, description="Exact text, case-sensitive. Not a pattern")
-    path: PathText | None = Field(default=None, description="Only this folder or file")
+    path: PathText | None = Field(
+        default=None,
+        description="Only this folder or file. Name an ignored or build folder to search it",
+    )
 
 
 def search_tool(
@@ -48,7 +51,7 @@ def search_tool(
         needle = encoded("query", query, _MAX_QUERY_BYTES)
         if b"\n" in needle:
             raise ToolError("`query` has several lines. Search for one of them.")
-        is_one_file = tree.is_file(path)
+        is_one_file = tree.is_text_file(path)
         most = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
         found: list[str] = []
         for listing in tree.walk(path, token):

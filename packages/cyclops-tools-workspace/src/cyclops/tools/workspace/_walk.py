@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit import CancellationToken, ToolDefinitionError
-from cyclops.tools.workspace._files import MIB, require_file, stop_if_cancelled
+from cyclops.tools.workspace._files import (
+    MIB,
+    SNIFFED_BYTES,
+    require_file,
+    require_text,
+    stop_if_cancelled,
+)
 from cyclops.tools.workspace._folder import Folder
 from cyclops.tools.workspace._ignore import Ignore
 from cyclops.tools.workspace._jail import Jail, Root, is_git
@@ -36,9 +42,14 @@ class Tree:
             raise ToolDefinitionError(f"skip_dirs is a list of names, such as [{skip_dirs!r}].")
         self._jail, self._skipped = Jail(root), frozenset(skip_dirs)
 
-    def is_file(self, path: str) -> bool:
+    def is_text_file(self, path: str) -> bool:
+        """Any other file is refused, since "no file contains it" would be believed."""
         with self._jail.locate(path) as place:
-            return stat.S_ISREG(place.folder.stat(place.name).st_mode)
+            if not stat.S_ISREG(place.folder.stat(place.name).st_mode):
+                return False
+            with os.fdopen(place.folder.open(place.name), "rb") as file:
+                require_text(place, file.read(SNIFFED_BYTES) or b"")
+            return True
 
     def walk(self, path: str, token: CancellationToken) -> Iterator[Listing]:
         """In order of name, files first. `path` itself is entered even if it is ignored."""
