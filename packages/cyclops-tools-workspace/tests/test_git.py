@@ -10,6 +10,7 @@ from cyclops.tools.git import (
     PublishConfig,
     clone_to_branch,
     commit,
+    delivery_nodes,
     pending_diff,
     pr_body_for,
     publish_branch,
@@ -45,6 +46,21 @@ async def test_a_busy_checkout_is_untouched_and_no_hook_runs(source, github, con
         await publish_branch(await changed_clone(source), source, "Title", "Body", config)
     assert (checkout_state(source), ran.exists()) == (before, False)
     assert git(github.bare, "show", "fix/x:app.py") == "x = 2"
+
+
+async def test_the_users_settings_for_gits_output_change_nothing(source):
+    git(source, "config", "--global", "column.ui", "always")
+    git(source, "config", "--global", "i18n.commitEncoding", "latin1")
+    git(source, "config", "--global", "i18n.logOutputEncoding", "latin1")
+    git(source, "branch", "docs")
+    clone = source.parent / "clone"
+    with pytest.raises(DeliveryError, match="beside the branch 'docs'"):
+        await clone_to_branch(source, "docs/x", at=clone)
+    nodes = delivery_nodes(repo_root=source, workspace_at=clone, branch="b", title="Café")
+    state = await nodes.clone({})
+    (clone / "app.py").write_text("x = 2\n")
+    assert (await nodes.commit(state))["subjects"] == ["Café"]
+    assert git(clone, "log", "-1", "--encoding=UTF-8", "--format=%s") == "Café"
 
 
 async def test_the_pending_diff_has_new_files_and_leaves_the_index(source):

@@ -90,7 +90,8 @@ async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
         raise DeliveryError(f"The branch {branch!r} already exists. Choose another name.")
     if f"branch {ref}" in (await source.git("worktree", "list", "--porcelain")).split("\n"):
         raise DeliveryError(f"The branch {branch!r} is checked out. Switch away from it first.")
-    for other in (await source.git("branch", "--format=%(refname:lstrip=2)")).split("\n"):
+    branches = await source.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/")
+    for other in branches.split("\n"):
         if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
             raise DeliveryError(f"git cannot hold {branch!r} beside the branch {other!r}.")
     return taken or head

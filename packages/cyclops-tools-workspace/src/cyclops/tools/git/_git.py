@@ -18,6 +18,7 @@ _MAX_ERROR_CHARS = 2_000
 _SETTINGS = (
     *(f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=false"),
     *("gc.auto=0", "maintenance.auto=false", "submodule.recurse=false"),
+    *("i18n.commitEncoding=UTF-8", "i18n.logOutputEncoding=UTF-8"),
 )
 # Without optional locks, `status` does not rewrite the index.
 _VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
