@@ -93,6 +93,7 @@ class Command:
             if not name.startswith(("CYCLOPS_", "OPENAI_")) and not name.endswith("_API_KEY")
         } | {"CYCLOPS_MODEL": "openai/m", "OPENAI_BASE_URL": server.url}
         self.env |= {"XDG_DATA_HOME": str(folder / "data"), "PYTHONPATH": str(folder / "site")}
+        self.env["UV_RUN_RECURSION_DEPTH"] = "1"  # As under `uv run`, however pytest was started.
         metadata = folder / "site" / "mail-1.dist-info"
         metadata.mkdir(parents=True)
         (metadata / "METADATA").write_text("Name: mail\nVersion: 1\n")

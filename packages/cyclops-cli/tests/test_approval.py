@@ -117,6 +117,15 @@ def test_anything_but_yes_refuses(cyclops, server, keys, code):
     assert "Traceback" not in terminal.text
 
 
+def test_a_chat_without_the_tool_leaves_a_paused_call_waiting(cyclops, server):
+    server.script(send("one"))
+    cyclops("run", "--tools", "send", "--session", "s", stdin=b"Go")
+    terminal = cyclops.on_terminal("chat", "--session", "s")
+    terminal.wait_for("waits to call send")
+    assert terminal.exit_code() == 2
+    assert "needs approval" in cyclops("sessions", "show", "s").stdout
+
+
 @pytest.mark.parametrize(
     "command", [["resume", "s"], ["chat", "--session", "s", "--tools", "send"]]
 )

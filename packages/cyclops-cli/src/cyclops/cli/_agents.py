@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 
@@ -34,6 +34,17 @@ async def open_agent(options: Options, session: SessionLog | None = None) -> Asy
         yield Agent(config, tools, session=session)
 
 
+async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
+    """Refuses to go on without the tool of a waiting call, which would be lost as unknown."""
+    await agent.aload()
+    needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
+    if missing := needed - {tool.name for tool in agent.tools}:
+        raise UsageError(
+            f"The run waits to call {', '.join(sorted(missing))}, which these options do not "
+            "give. Add the tool, or refuse the call with 'cyclops resume ID --deny CALL'."
+        )
+
+
 def config_from(options: Options) -> AgentConfig:
     model = DEMO_MODEL if options.model is None else options.model
     is_local = model.strip().startswith("local/")
@@ -50,8 +61,9 @@ def config_from(options: Options) -> AgentConfig:
         budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
         compaction=True,
     )
+    if is_local:
+        config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
     if options.model is None:
-        config.temperature = 0
         note(
             "Using SmolLM2-360M, a small demonstration model that makes mistakes. Pick a real one "
             "with --model or CYCLOPS_MODEL, such as openai/gpt-5.4-mini or ollama/qwen3."

@@ -42,7 +42,11 @@ class InputLine:
             keys.add(interrupt)(lambda _: on_interrupt())
         self._output = display(sys.stdout)
         self._session: PromptSession[str] = PromptSession(
-            lambda: ANSI(heading()), key_bindings=keys, output=self._output, erase_when_done=True
+            lambda: ANSI(heading()),
+            key_bindings=keys,
+            output=self._output,
+            erase_when_done=True,
+            enable_suspend=True,
         )
         self._session.app.min_redraw_interval = 0.05
 

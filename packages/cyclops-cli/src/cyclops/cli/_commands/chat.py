@@ -14,7 +14,7 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("chat needs a terminal. In a script, use 'cyclops run --session ID'.")
 
-    from cyclops.cli._agents import open_agent
+    from cyclops.cli._agents import load_session, open_agent
     from cyclops.cli._chat import Chat
     from cyclops.cli._sessions import Sessions, checked_id
 
@@ -25,7 +25,7 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
             # This starts a local model, whose download needs the terminal for its progress bar.
             await agent._client.context_window(agent.state.model)
             if sessions and session:
-                await agent.aload()
+                await load_session(agent)
                 sessions.save_options_with_runs(session, options, agent)
                 note(f"Session {session} has {len(agent.state.messages)} messages.")
             await Chat(agent).hold()

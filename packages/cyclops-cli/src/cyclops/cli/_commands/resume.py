@@ -33,7 +33,7 @@ async def resume(
 
     The run keeps the options that it had, except for those given here.
     """
-    from cyclops.cli._agents import open_agent
+    from cyclops.cli._agents import load_session, open_agent
     from cyclops.cli._pause import pause
     from cyclops.cli._sessions import Sessions
     from cyclops.cli._view import resumed, show_run
@@ -52,13 +52,7 @@ async def resume(
         options = await sessions.restore(id, options, typed)
         try:
             async with open_agent(options, sessions.store.session(id)) as agent:
-                await agent.aload()
-                needed = {c.name for c in agent.state.pending_approvals if c.id not in denied}
-                if missing := needed - {tool.name for tool in agent.tools}:
-                    raise UsageError(
-                        f"The run waits to call {', '.join(sorted(missing))}, which these options "
-                        "do not give. Add the tool, or --deny the call."
-                    )
+                await load_session(agent, denied)
                 sessions.save_options_with_runs(id, options, agent)
                 await show_run(agent, resumed(agent, decisions), json)
         except ApprovalRequired as paused:
