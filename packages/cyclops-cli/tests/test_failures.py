@@ -45,6 +45,7 @@ def test_a_refusal_is_one_plain_line_without_the_key(cyclops, server):
         (["run", "Hi", "--tools", "calculater"], "No tool or pack is named 'calculater'"),
         (["run", "Hi", "--api-base", "localhost"], "--api-base must be a URL"),
         (["run", "Hi", "--model", "local/a/b", "--api-base", "x"], "--model openai/NAME"),
+        (["run", "Hi", "--model", "olama/qwen3"], "Write --model PROVIDER/NAME"),
         (["run", "Hi", "--model", ""], "model"),
         (["run", "Hi", "--max-cost", "nan"], "--max-cost takes US dollars above 0"),
         (["run", "Hi", "--max-cost", "1"], "needs prices, but openai/m has no known price."),

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.model_server import STALL, Reply, calls, chunk, say
+from support.model_server import STALL, Reply, calls, chunk, error, say
 
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\rd\x08e"
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -82,6 +82,26 @@ def test_control_characters_never_reach_the_terminal(cyclops, server):
 def test_an_answer_that_was_cut_off_is_flagged(cyclops, server):
     server.script(say("Once upon", finish="length"))
     assert "warning: The answer was cut off" in cyclops("run", "Hi").stderr
+
+
+def test_an_empty_answer_is_flagged(cyclops, server):
+    server.script(say(""))
+    assert "warning: The model's answer is empty." in cyclops("run", "Hi").stderr
+
+
+def test_a_long_wait_to_retry_is_announced_without_the_key(cyclops, server):
+    server.script(error(429, "Slow down, sk-very-secret-key", {"retry-after": "2"}), "Done.")
+    done = cyclops("run", "Hi", env={"OPENAI_API_KEY": "sk-very-secret-key"})
+    assert done.stdout == "Done.\n"
+    assert re.match(r"warning: Retrying in 2.0 s: .*Slow down", done.stderr)
+    assert "sk-very-secret-key" not in done.stderr
+
+
+def test_a_failed_run_shows_what_it_spent(cyclops, server):
+    server.script(calls(("current_time", {})), error(400, "No good"))
+    spent, failure = cyclops("run", "Hi", "--model", "openai/gpt-4o-mini").stderr.splitlines()[2:]
+    assert spent == "So far: 10 tokens (7 in, 3 out), $0.000003"
+    assert "No good" in failure
 
 
 def test_text_streams_and_ctrl_c_stops_a_stalled_model(cyclops, server):

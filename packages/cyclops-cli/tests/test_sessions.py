@@ -76,6 +76,7 @@ def test_the_round_limit_closes_the_run(cyclops, server):
     server.script(calls(("current_time", {})), "Enough.")
     done = cyclops("run", "Go", "--max-rounds", "1", "--json")
     assert json.loads(done.stdout)["stop_reason"] == "max_iterations"
+    assert "Reached --max-rounds 1" in done.stderr
 
 
 @pytest.mark.timeout(600)  # It may download the embedding model.

@@ -11,7 +11,7 @@ from cyclops.cli._failures import explain
 from cyclops.cli._keyboard import InputLine
 from cyclops.cli._markdown import MarkdownStream
 from cyclops.cli._terminal import harmless, note, one_line
-from cyclops.cli._view import resumed, show_tool_event, show_totals
+from cyclops.cli._view import resumed, show_spent, show_tool_event, show_totals
 from cyclops.core import (
     Agent,
     AgentEvent,
@@ -108,12 +108,14 @@ class Chat:
             if response := await work:
                 show_totals(response)
         except RunAborted:
+            show_spent(self._agent)
             note("Stopped.")
         except Exception as error:
             if isinstance(error, SessionConflict) or not isinstance(error, CyclopsError):
                 self._failure = error
                 self._input.close()
             else:
+                show_spent(self._agent)
                 self._print(f"error: {' '.join(explain(error)[0].split())}", "red")
         self._print("")
         if self._turn is asyncio.current_task():

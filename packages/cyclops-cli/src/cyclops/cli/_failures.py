@@ -16,11 +16,20 @@ _REMEDIES = {
     "Raise the budget, or start a new run": "Raise --max-cost",
     "Pass token=": "Set CYCLOPS_MCP_TOKEN",
     " Call load() to take up what was saved.": "",
+    ", over max_retry_delay_ms": "",
+    "max_iterations=": "--max-rounds ",
 }
+_NO_PROVIDER = "LLM Provider NOT provided"  # LiteLLM's, followed by advice on its own functions.
 
 
 class UsageError(Exception):
     """The arguments or the input cannot work. The message says how to change them."""
+
+
+def in_command_terms(message: str) -> str:
+    for library, command in _REMEDIES.items():
+        message = message.replace(library, command)
+    return message
 
 
 def explain(error: Exception) -> tuple[str, int]:
@@ -36,9 +45,12 @@ def explain(error: Exception) -> tuple[str, int]:
 
     if not isinstance(error, CyclopsError):
         return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
-    message = str(error)
-    for library, command in _REMEDIES.items():
-        message = message.replace(library, command)
+    message = in_command_terms(str(error))
+    if _NO_PROVIDER in message:
+        return (
+            "The model's provider is not known. Write --model PROVIDER/NAME, such as "
+            "openai/gpt-5.4-mini or ollama/qwen3."
+        ), BAD_USAGE
     if isinstance(error, RunAborted | BudgetExceeded):
         return message, INTERRUPTED if isinstance(error, RunAborted) else OVER_BUDGET
     is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)

@@ -7,12 +7,16 @@ import logging
 import re
 import sys
 from collections.abc import Iterable
+from typing import cast
+
+from cyclops.cli._failures import in_command_terms
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_CONTROLS}]")
 # A status line must also read in its true order, so direction overrides are shown too.
 _IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
 _LOGGED_AND_RAISED = "The run failed: %s"  # It is shown once, as the error.
+_RETRYING, _NOTICEABLE_WAIT_S = "Retrying in %.1f s: %s", 2
 
 
 class OutputClosed(Exception):
@@ -21,14 +25,19 @@ class OutputClosed(Exception):
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.msg != _LOGGED_AND_RAISED:
-            note(f"warning: {record.getMessage()}")
+        if record.msg == _RETRYING:  # A long wait in silence would look like a hang.
+            is_shown = cast("tuple[float, ...]", record.args)[0] >= _NOTICEABLE_WAIT_S
+        else:
+            is_shown = record.levelno >= logging.WARNING and record.msg != _LOGGED_AND_RAISED
+        if is_shown:
+            note(f"warning: {in_command_terms(record.getMessage())}")
 
 
 def set_up() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.getLogger().addHandler(_Notes(logging.WARNING))
+    logging.getLogger().addHandler(_Notes())
+    logging.getLogger("cyclops").setLevel(logging.INFO)
 
 
 def write(text: str) -> None:

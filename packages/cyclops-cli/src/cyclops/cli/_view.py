@@ -21,10 +21,14 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     view = _View(streams_text=not json)
     unsubscribe = agent.subscribe(view.listen)
     try:
-        response = await run
-    finally:
-        unsubscribe()
-        view.end()
+        try:
+            response = await run
+        finally:
+            unsubscribe()
+            view.end()
+    except BaseException:
+        show_spent(agent)
+        raise
     if json:
         write_json(response.model_dump(mode="json"))
     elif not view.has_written and response.content:
@@ -94,14 +98,26 @@ def result_line(name: str, text: str, is_error: bool) -> str:
 def show_totals(response: AgentResponse) -> None:
     if response.stop_reason == "length":
         note("warning: The answer was cut off at the model's token limit.")
+    elif not response.content.strip():
+        note("warning: The model's answer is empty.")
     tokens = "tokens unknown"
     if response.tokens_used is not None:
-        tokens = (
-            f"{response.tokens_used:,} tokens "
-            f"({response.prompt_tokens:,} in, {response.completion_tokens:,} out)"
-        )
-    if response.cost is not None:
-        cost = f"${response.cost:.6f}"
-    else:
-        cost = "no cost" if response.model.startswith("local/") else "cost unknown"
-    note(f"{tokens}, {cost}")
+        tokens = _tokens(response.tokens_used, response.completion_tokens or 0)
+    note(f"{tokens}, {_cost(response.cost, response.model)}")
+
+
+def show_spent(agent: Agent) -> None:
+    """A run that was stopped, paused or failed has been paid for too."""
+    if usage := agent.state.usage:
+        cost = _cost(usage.cost.total if usage.cost else None, str(agent.state.model))
+        note(f"So far: {_tokens(usage.total_tokens, usage.output)}, {cost}")
+
+
+def _tokens(total: int, output: int) -> str:
+    return f"{total:,} tokens ({total - output:,} in, {output:,} out)"
+
+
+def _cost(dollars: float | None, model: str) -> str:
+    if dollars is not None:
+        return f"${dollars:.6f}"
+    return "no cost" if model.startswith("local/") else "cost unknown"
