@@ -126,6 +126,12 @@ def test_sqlite_is_private_and_in_wal_mode(tmp_path):
         assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
+def test_options_are_not_taken_for_part_of_a_files_name(tmp_path):
+    with pytest.raises(ConfigurationError, match=r"no \?options"):
+        open_store(f"sqlite:///{tmp_path}/a.db?check_same_thread=False")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):
     (notes := tmp_path / "notes.txt").write_text("my notes\n" * 100)
     with pytest.raises(StoreError, match="notes.txt: file is not a database"):

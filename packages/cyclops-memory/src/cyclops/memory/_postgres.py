@@ -23,7 +23,7 @@ class _BinaryCursor(psycopg.Cursor[Any]):
 
 class PostgresDriver:
     def __init__(self, url: str) -> None:
-        self._settings = _parse(url) | {"client_encoding": "utf8"}
+        self._settings: dict[str, Any] = _parse(url) | {"client_encoding": "utf8"}
         if "PGCONNECT_TIMEOUT" not in os.environ:
             self._settings.setdefault("connect_timeout", _CONNECT_TIMEOUT_S)
         self.name = (

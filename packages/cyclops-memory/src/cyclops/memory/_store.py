@@ -1,5 +1,6 @@
 """Opening a database, and what it holds."""
 
+import re
 from typing import Any, Self
 
 from cyclops.core import ConfigurationError
@@ -64,6 +65,8 @@ def open_store(url: str) -> Store:
 def _driver(url: str) -> Driver:
     scheme, _, rest = str(url).strip().partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest != "/":
+        if re.search(r"\?\w+=", rest):  # It would name a new, empty file.
+            raise ConfigurationError("A SQLite URL takes no ?options. End it with the file's name.")
         return SqliteDriver(rest[1:])
     if scheme not in ("postgresql", "postgres"):
         raise ConfigurationError(
