@@ -139,6 +139,8 @@ async def test_the_submit_command_prints_the_answer(fleet, server, temporal, que
     server.script("Hello.")
     ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
     assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
+    ran = cyclops("submit", "c", " ", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+    assert ran.returncode == 2 and "prompt is empty" in ran.stderr
 
 
 async def test_the_workers_log_has_the_error_that_a_client_is_sent_to(
@@ -156,8 +158,9 @@ async def test_the_workers_log_has_the_error_that_a_client_is_sent_to(
     ("agents", "cause"),
     [
         ("fleet_agents", "MODULE:ATTRIBUTE"),
+        ("../fleet_agents.py:agents", "MODULE:ATTRIBUTE"),
+        ("./fleet_agents.py:missing", "no attribute 'missing'"),
         ("missing:agents", "Cannot import missing"),
-        ("fleet_agents:missing", "no attribute 'missing'"),
         ("fleet_agents:recorder", "dict of names to factories"),
     ],
 )

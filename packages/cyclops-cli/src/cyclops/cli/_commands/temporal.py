@@ -86,6 +86,8 @@ def submit(
 ) -> None:
     """Send a prompt to the workers on Temporal, and print the answer."""
     _require_extra()
+    if not prompt.strip():
+        raise UsageError("The prompt is empty.")
     import asyncio
 
     async def ask() -> str:
@@ -111,11 +113,12 @@ def _require_extra() -> None:
 
 def _imported(name: str) -> Any:
     module, _, attribute = name.partition(":")
-    if not (module and attribute):
+    module = ".".join(Path(module.removesuffix(".py")).parts)  # As a shell completes it.
+    if not (module and attribute) or module.startswith((".", "/")):
         raise UsageError(f"Name the agents as MODULE:ATTRIBUTE, such as app:agents, not {name!r}.")
     sys.path.insert(0, str(Path.cwd()))
     try:
-        loaded = importlib.import_module(module.removesuffix(".py"))
+        loaded = importlib.import_module(module)
     except ImportError as error:
         raise UsageError(f"Cannot import {module}: {error}.") from error
     if not hasattr(loaded, attribute):
