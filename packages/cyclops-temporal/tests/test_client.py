@@ -442,3 +442,11 @@ async def test_a_deleted_conversation_is_not_run_again(
     with pytest.raises((RunAborted, ConfigurationError), match="was deleted|has no run"):
         await client.result("c", id)
     assert len(server.requests) == 1 and await shared_store.list_sessions() == []
+
+
+async def test_a_run_writes_as_many_rows_as_the_docs_estimate(client, serve, server, database):
+    serve(add)
+    server.script(*[calls(("add", {"a": 1, "b": b})) for b in (2, 3)], "Done.")
+    await client.run("c", "go")
+    with psycopg.connect(database) as connection:
+        assert connection.execute("SELECT COUNT(*) FROM cyclops_entries").fetchone() == (13,)
