@@ -83,6 +83,16 @@ class Conversation:
         self.spent: dict[str, Any] = {}
         self._clear_history()
 
+    def _clear_history(self) -> None:
+        self.messages: list[Any] = []
+        self.shown: list[Any] = []  # What `state.messages` hands out, which its holder may edit.
+        self.taint: frozenset[str] = frozenset()
+        self.calls: dict[str, CallState] = {}
+        self.interrupted: list[ToolCallContent] = []
+        self.summary: tuple[int, str] | None = None
+        self._latest_calls: list[ToolCallContent] = []
+        self.run_start = 0
+
     def _on_history(self, messages: list[Any]) -> None:
         progress, interrupted = self._progress(), self.interrupted
         self._clear_history()
@@ -111,16 +121,6 @@ class Conversation:
                 self.calls[call.id] = state
             elif state.started:
                 self.interrupted.append(call)
-
-    def _clear_history(self) -> None:
-        self.messages: list[Any] = []
-        self.shown: list[Any] = []  # What `state.messages` hands out, which its holder may edit.
-        self.taint: frozenset[str] = frozenset()
-        self.calls: dict[str, CallState] = {}
-        self.interrupted: list[ToolCallContent] = []
-        self.summary: tuple[int, str] | None = None
-        self._latest_calls: list[ToolCallContent] = []
-        self.run_start = 0
 
     def _on_message(self, message: Any, queued_id: str | None = None) -> None:
         self.messages.append(message)
