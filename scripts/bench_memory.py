@@ -1,7 +1,7 @@
 """Times the knowledge graph at two sizes: python scripts/bench_memory.py [URL URL]
 
 The URLs are of two empty PostgreSQL databases. Then it measures recall at 5 of the local embedder
-on scripts/data/paraphrases.tsv.
+on scripts/data/paraphrases.tsv, whose 50 queries are model-written and model-labelled.
 """
 
 import asyncio
