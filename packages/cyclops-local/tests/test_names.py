@@ -19,6 +19,7 @@ def ask(model):
         ("local/https://huggingface.co/owner/repo", "names no model"),
         ("local/missing.gguf", "There is no file .*missing.gguf"),
         ("local/./models/missing.gguf", "There is no file"),
+        ("local/~no-such-user/m.gguf", "There is no file"),
     ],
 )
 def test_a_wrong_name_is_explained(model, cause):
