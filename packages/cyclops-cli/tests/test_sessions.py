@@ -48,6 +48,13 @@ def test_only_a_named_session_is_saved_and_by_default_in_the_data_folder(cyclops
     assert (listed["id"], set(listed)) == ("a", {"id", "created_at", "updated_at"})
 
 
+@pytest.mark.parametrize("command", [("sessions", "list"), ("resume", "a")])
+def test_a_mistyped_store_is_refused_and_not_created(cyclops, command):
+    result = cyclops(*command, "--store", "sqlite:///agnets.db")
+    assert (result.returncode, "There is no store at" in result.stderr) == (2, True)
+    assert not list(cyclops.folder.rglob("agnets.db*"))
+
+
 def test_a_killed_run_resumes_with_its_options_and_repeats_no_call(cyclops, server):
     server.script(calls(("send", {"text": "once"})), Reply([chunk(content="So"), STALL]), "Done.")
     options = ("--session", "s", "--tools", "send", "--model", "openai/x", "--system", "Be\nbrief.")

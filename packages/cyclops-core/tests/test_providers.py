@@ -4,7 +4,14 @@ import json
 
 import pytest
 
-from cyclops.core import Agent, AgentConfig, ImageContent, ProviderError, get_model
+from cyclops.core import (
+    Agent,
+    AgentConfig,
+    ConfigurationError,
+    ImageContent,
+    ProviderError,
+    get_model,
+)
 from support.model_server import Reply, error
 
 IMAGE = ImageContent(data="aGk=", mime_type="image/png")
@@ -182,3 +189,8 @@ def test_a_litellm_callback_turns_the_direct_transport_off(server, monkeypatch):
     monkeypatch.setattr(litellm, "failure_callback", [lambda *_: None])
     Agent(server.config()).run("go")
     assert ["aiohttp" in headers["user-agent"] for headers in server.headers] == [True, False]
+
+
+def test_a_mistyped_provider_says_how_to_name_a_model():
+    with pytest.raises(ConfigurationError, match=r"'olama/qwen3' is not known.*PROVIDER/NAME"):
+        Agent(AgentConfig(model="olama/qwen3")).run("go")

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 
 import pytest
@@ -202,3 +203,26 @@ async def test_wait_for_idle_waits_for_a_new_task_and_saves_what_it_left(server,
     await agent.wait_for_idle()
     saved = await store.export_session("s")
     assert task.done() and (len(saved["messages"]), len(saved["queued"])) == (2, 1)
+
+
+async def test_a_save_that_fails_after_its_run_was_cancelled_logs_nothing(server, store, caplog):
+    writing, cancelled = asyncio.Event(), asyncio.Event()
+
+    class Failing:
+        read = store.session("s").read
+
+        async def append(self, *_):
+            writing.set()
+            await cancelled.wait()
+            raise StoreError("The disk is full.")
+
+    run = asyncio.create_task(Agent(server.config(), session=Failing()).arun("go"))
+    await writing.wait()
+    run.cancel()
+    await asyncio.sleep(0.05)
+    cancelled.set()
+    await asyncio.gather(run, return_exceptions=True)
+    del run
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert "never retrieved" not in caplog.text

@@ -330,6 +330,17 @@ async def test_typed_output_is_checked_on_the_worker_and_parsed_here(client, ser
         await client.run("c", "again", response_model=Order)
 
 
+async def test_a_result_asked_for_as_another_type_says_why(client, serve, server):
+    serve()
+    server.script("Seventeen.", '{"number": 17}')
+    plain = await client.submit("c", "order?")
+    with pytest.raises(ConfigurationError, match="no typed output"):
+        await client.result("c", plain, response_model=dict[str, int])
+    typed = await client.submit("c", "order?", response_model=dict[str, int])
+    with pytest.raises(OutputError, match="number"):
+        await client.result("c", typed, response_model=dict[str, list[int]])
+
+
 async def test_what_is_too_large_for_temporal_is_refused_or_left_in_the_session(
     client, serve, server
 ):

@@ -18,8 +18,8 @@ _REMEDIES = {
     " Call load() to take up what was saved.": "",
     ", over max_retry_delay_ms": "",
     "max_iterations=": "--max-rounds ",
+    "Write the model as": "Write --model",
 }
-_NO_PROVIDER = "LLM Provider NOT provided"  # LiteLLM's, followed by advice on its own functions.
 
 
 class UsageError(Exception):
@@ -46,11 +46,6 @@ def explain(error: Exception) -> tuple[str, int]:
     if not isinstance(error, CyclopsError):
         return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
     message = in_command_terms(str(error))
-    if _NO_PROVIDER in message:
-        return (
-            "The model's provider is not known. Write --model PROVIDER/NAME, such as "
-            "openai/gpt-5.4-mini or ollama/qwen3."
-        ), BAD_USAGE
     if isinstance(error, RunAborted | BudgetExceeded):
         return message, INTERRUPTED if isinstance(error, RunAborted) else OVER_BUDGET
     is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)

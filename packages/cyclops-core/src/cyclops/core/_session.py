@@ -106,6 +106,8 @@ class SessionWriter:
         await self._let_write_end()
         if self._conversation.unsaved:
             self._writing = asyncio.create_task(self._write())
+            # If nobody is left to hear of a failure, the changes stay unsaved for the next save.
+            self._writing.add_done_callback(lambda task: task.cancelled() or task.exception())
             await asyncio.shield(self._writing)
 
     async def _let_write_end(self) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from temporalio import activity
 
 from cyclops import core
@@ -67,8 +67,15 @@ def response_in(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
         raise kind(error["message"], **(error["fields"] if issubclass(kind, ProviderError) else {}))
     response = AgentResponse[Any].model_validate(outcome.response)
     if response_model is not None:
-        adapter = TypeAdapter[Any](response_model)
-        response.output = adapter.validate_json(TypeAdapter[Any](Any).dump_json(response.output))
+        as_json = TypeAdapter[Any](Any).dump_json(response.output)
+        try:
+            response.output = TypeAdapter[Any](response_model).validate_json(as_json)
+        except ValidationError as mismatch:
+            if response.output is None:
+                raise core.ConfigurationError(
+                    "This run has no typed output. Give response_model to submit() too."
+                ) from None
+            raise OutputError._of(mismatch) from None
     return response
 
 

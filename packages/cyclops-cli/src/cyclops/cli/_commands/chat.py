@@ -19,7 +19,7 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
     from cyclops.cli._sessions import Sessions, checked_id
 
     with ExitStack() as stack:
-        sessions = None if session is None else stack.enter_context(Sessions(store))
+        sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else None
         async with open_agent(options, log) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.

@@ -31,7 +31,7 @@ async def run(
 
     message, unsaved = await read_prompt(prompt or []), Unsaved()
     with ExitStack() as stack:
-        sessions = None if session is None else stack.enter_context(Sessions(store))
+        sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
         try:
             async with open_agent(options, log) as agent:
@@ -39,7 +39,7 @@ async def run(
                     sessions.save_options_with_runs(session, options, agent)
                 await show_run(agent, agent.arun_with_response(message), json)
         except ApprovalRequired as paused:
-            sessions = sessions or stack.enter_context(Sessions(store))
+            sessions = sessions or stack.enter_context(Sessions(store, create=True))
             if session is None:
                 session = await sessions.adopt(unsaved)
                 await sessions.save_options(session, options)

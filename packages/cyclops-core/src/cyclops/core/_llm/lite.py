@@ -8,7 +8,7 @@ import warnings
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from cyclops.core._errors import ProviderError
+from cyclops.core._errors import ConfigurationError, ProviderError
 from cyclops.core._llm.decoder import Decoder
 from cyclops.core._llm.failures import incomplete_reply, provider_error, silent_server
 from cyclops.toolkit._threads import run_in_thread
@@ -23,6 +23,7 @@ _QUIET_IMPORT = {
     "LITELLM_MODE": "PRODUCTION",
 }
 _EARLY_END = "Stream ended before a finish_reason"
+_NO_PROVIDER = "LLM Provider NOT provided"  # Followed by advice on LiteLLM's own functions.
 _OBJECT_ARGUMENTS = r"Pydantic serializer warnings:\s.*Expected `str`.*field_name='arguments'"
 _litellm: Any = None
 
@@ -65,6 +66,11 @@ async def stream(
     except TimeoutError:
         raise silent_server(timeout) from None
     except Exception as error:
+        if response is None and _NO_PROVIDER in str(error):
+            raise ConfigurationError(
+                f"The provider of {arguments.get('model')!r} is not known. Write the model as "
+                "PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3."
+            ) from None
         if not (tap and tap.saw_done and _EARLY_END in str(error)):
             raise translate(error, timeout) from None
     finally:
