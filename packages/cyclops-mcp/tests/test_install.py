@@ -39,4 +39,4 @@ def test_without_the_package_its_names_say_what_to_install(tmp_path):
     done = subprocess.run([python, "-c", program], capture_output=True, text=True)
     assert "MCP" not in done.stdout
     assert "Agent" in done.stdout
-    assert done.stderr.endswith("MCPClient is in another package: pip install cyclops-mcp\n")
+    assert done.stderr.endswith("MCPClient needs the cyclops-mcp package. Install it.\n")

@@ -84,7 +84,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _MCP_NAMES:
             if not _HAS_MCP:
-                raise ImportError(f"{name} is in another package: pip install cyclops-mcp")
+                raise ImportError(f"{name} needs the cyclops-mcp package. Install it.")
             return getattr(importlib.import_module("cyclops.mcp"), name)
         if name not in __all__:
             raise AttributeError(f"module 'cyclops' has no attribute {name!r}")
