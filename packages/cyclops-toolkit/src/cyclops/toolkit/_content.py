@@ -53,10 +53,6 @@ class AgentToolResult(Record):
     details: Details = None
 
 
-def text_result(text: str, details: Any = None) -> AgentToolResult:
-    return AgentToolResult(content=[TextContent(text=clean_text(text))], details=details)
-
-
 def to_result(value: Any, max_chars: int = MAX_RESULT_CHARS) -> AgentToolResult:
     """What the model reads of a return value: text, JSON or blocks, cut with a visible mark."""
     blocks: list[TextContent | ImageContent]
