@@ -3,8 +3,10 @@
 Annotations are left out, because their spelling changes between versions of Python.
 """
 
+import ast
 import importlib
 import inspect
+import textwrap
 from functools import cached_property
 from pathlib import Path
 
@@ -81,7 +83,21 @@ def describe_class(path, cls):
         else:
             settable = isinstance(value, property) and value.fset
             lines.append(f"{path}.{name}" + (" (settable)" if settable else ""))
-    return lines
+    assigned = {name for base in own for name in assigned_in_init(base)}
+    return lines + [f"{path}.{name}" for name in sorted(assigned - listed - members.keys())]
+
+
+def assigned_in_init(cls):
+    """Attributes that only instances have, such as `agent.config`."""
+    init = vars(cls).get("__init__")
+    if not inspect.isfunction(init) or not init.__code__.co_filename.endswith(".py"):
+        return set()
+    return {
+        node.attr
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(init))))
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if ast.unparse(node.value) == "self" and not node.attr.startswith("_")
+    }
 
 
 def is_exported(cls):
