@@ -36,7 +36,7 @@ class ScriptedModel:
     """
 
     def __init__(self, *replies: Any) -> None:
-        self.replies: deque[Any] = deque(replies)
+        self._replies: deque[Any] = deque(replies)
         """The replies not yet given."""
         self.requests: list[_Request] = []
         """Each has `system_prompt`, `messages`, `tools`, `model` and `options`."""
@@ -46,9 +46,9 @@ class ScriptedModel:
     ) -> events.AssistantMessageEventStream:
         request = _Request(context.system_prompt, context.messages, context.tools, model, options)
         self.requests.append(request)
-        if not self.replies:
+        if not self._replies:
             raise CyclopsError(f"The script has no reply for request {len(self.requests)}.")
-        reply = self.replies.popleft()
+        reply = self._replies.popleft()
         reply = await settled(reply(request)) if callable(reply) else reply
         if isinstance(reply, BaseException):
             raise reply
