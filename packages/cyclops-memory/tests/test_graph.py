@@ -207,3 +207,21 @@ async def test_an_argument_of_the_wrong_kind_is_refused_and_not_a_miss(embed):
         with pytest.raises(ConfigurationError, match=cause):
             await call
     assert await graph.delete_fact(uuid.UUID(fact.id))
+
+
+async def test_entities_are_paged_in_the_order_written(graph):
+    for name in ("c", "a", "b"):
+        await graph.put_entity(Entity(name=name, tags=[] if name == "a" else ["site"]))
+    assert [each.name for each in await graph.find_entities()] == ["c", "a", "b"]
+    assert [each.name for each in await graph.find_entities(limit=1, offset=1)] == ["a"]
+    assert [each.name for each in await graph.find_entities(tags=["site"])] == ["c", "b"]
+
+
+async def test_deleting_a_relationship_keeps_its_ends_and_the_others(graph):
+    for name in "ab":
+        await graph.put_entity(Entity(id=name, name=name))
+    there, back = await link(graph, "a", "b"), await link(graph, "b", "a")
+    assert await graph.delete_relationship(there.id)
+    assert not await graph.delete_relationship(there.id)
+    assert await graph.find_relationships() == [back]
+    assert len(await graph.find_entities()) == 2
