@@ -37,7 +37,6 @@ class ScriptedModel:
 
     def __init__(self, *replies: Any) -> None:
         self._replies: deque[Any] = deque(replies)
-        """The replies not yet given."""
         self.requests: list[_Request] = []
         """Each has `system_prompt`, `messages`, `tools`, `model` and `options`."""
 
