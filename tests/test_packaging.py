@@ -67,7 +67,8 @@ def run(*command, cwd, **variables):
 
 def install(folder, *arguments):
     run(UV, "venv", "--quiet", "--python", sys.executable, cwd=folder)
-    run(UV, "pip", "install", "--quiet", *arguments, cwd=folder)
+    # Named, or a developer's UV_PYTHON or conda environment would get the packages.
+    run(UV, "pip", "install", "--quiet", "--python", ".venv", *arguments, cwd=folder)
     return folder / ".venv" / "bin"
 
 
@@ -120,7 +121,7 @@ def test_a_wheel_works_alone(package, built, server, tmp_path):
         closed.bind(("127.0.0.1", 0))
         variables["CLOSED_ADDRESS"] = f"127.0.0.1:{closed.getsockname()[1]}"
         run(programs / "python", "use.py", cwd=tmp_path, **variables)
-    installed = run(UV, "pip", "freeze", cwd=tmp_path)
+    installed = run(UV, "pip", "freeze", "--python", ".venv", cwd=tmp_path)
     assert ("litellm" in installed) is (package not in WITHOUT_CORE)
 
 
