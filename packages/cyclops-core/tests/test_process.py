@@ -36,6 +36,15 @@ def test_the_direct_transport_imports_nothing_heavy_and_exits_silently(server):
     assert start(server, code).communicate() == ("set()\n", "")
 
 
+def test_a_program_whose_tool_used_a_thread_exits_silently(server):
+    server.script(calls(("look_up", {})), "ok")
+    code = (
+        "async def look_up(): return await asyncio.to_thread(ping)\n"
+        "print(Agent(config, [look_up]).run('go'))"
+    )
+    assert start(server, code).communicate() == ("ok\n", "")
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("transport, runs", [("direct", 2000), ("litellm", 200)])
 def test_many_sync_runs_leave_descriptors_threads_and_memory_flat(server, transport, runs):

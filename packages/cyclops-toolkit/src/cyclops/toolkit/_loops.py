@@ -28,11 +28,22 @@ class LoopThread:
         self.thread.start()
 
     def _serve(self) -> None:
+        # Not asyncio.Runner: its clean-up starts a thread, which Python 3.12 refuses at exit.
         try:
-            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                runner.run(self._closing.wait())
+            self.loop.run_until_complete(self._closing.wait())
         finally:
-            _running.discard(self)
+            try:
+                self.loop.run_until_complete(self._wind_down())
+            finally:
+                self.loop.close()
+                _running.discard(self)
+
+    async def _wind_down(self) -> None:
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self.loop.shutdown_asyncgens()
 
     def run(self, work: Awaitable[T]) -> T:
         """Wait for `work`. Ctrl-C cancels it and lets it clean up; a second Ctrl-C gives up."""
