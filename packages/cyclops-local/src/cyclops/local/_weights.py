@@ -1,7 +1,7 @@
 """From a model's name to a GGUF file on this machine."""
 
+import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from cyclops.core._errors import ConfigurationError
@@ -14,9 +14,8 @@ def find_weights(model_id: str) -> Path:
     parts = model_id.split("/")
     names_repo = len(parts) >= 2 and all(re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2])
     if model_id.lower().endswith(".gguf"):
-        path = Path(model_id).absolute()
-        with suppress(RuntimeError):  # A ~name that is no user's stays as it is, as in a shell.
-            path = Path(model_id).expanduser().absolute()
+        # Path.expanduser would raise on a ~name that is no user's.
+        path = Path(os.path.expanduser(model_id)).absolute()  # noqa: PTH111
         if path.is_file():
             return _checked(path)
         if len(parts) > 2 and names_repo and not Path(parts[0], parts[1]).is_dir():
