@@ -20,6 +20,7 @@ from mcp.client.stdio import get_default_environment
 from cyclops.mcp._peer import Peer
 from cyclops.mcp._pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
+from cyclops.toolkit._child_process import child_process
 from cyclops.toolkit._errors import describe_error
 
 PathText = str | os.PathLike[str]
@@ -60,18 +61,8 @@ class StdioPeer(Peer):
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
-        starting = asyncio.create_task(self._start(on_lost))
-        try:
-            # Cancelled midway, asyncio would kill only the leader, and then wait for its children.
-            process, pipes = await asyncio.shield(starting)
-        except asyncio.CancelledError:
-            with contextlib.suppress(OSError):
-                await self._stop(*await starting)
-            raise
-        try:
+        async with child_process(self._start(on_lost), self._stop) as (_, pipes):
             yield pipes.inbox, pipes
-        finally:
-            await self._stop(process, pipes)
 
     async def _start(
         self, on_lost: Callable[[], object]

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cyclops.toolkit._child_process import child_process
 from cyclops.tools.workspace._output import Stream, summary
 
 _DRAIN_SECONDS = 1
@@ -35,29 +36,17 @@ async def run_command(
     command: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float | None, max_lines: int
 ) -> tuple[int | None, str]:
     """The exit status, or None if time ran out, and the output."""
-    listener = _Listener(max_lines)
-    starting = asyncio.create_task(
-        asyncio.get_running_loop().subprocess_exec(
-            lambda: listener,
-            *command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+    start = asyncio.get_running_loop().subprocess_exec(
+        lambda: _Listener(max_lines),
+        *command,
+        cwd=cwd,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,
     )
-    try:
-        # Cancelled midway, asyncio would kill only the leader, and then wait for its children.
-        process, _ = await asyncio.shield(starting)
-    except asyncio.CancelledError:
-        with contextlib.suppress(OSError):
-            await _stop(*await starting)
-        raise
-    try:
+    async with child_process(start, _stop) as (process, listener):
         await _wait(listener.exited, seconds)
         status = process.get_returncode()
-    finally:
-        await _stop(process, listener)
     return status, summary(listener.streams, max_lines)
 
 
