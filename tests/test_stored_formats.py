@@ -4,6 +4,7 @@ Each folder in stored/ is what one format version wrote. Never regenerate one: a
 """
 
 import contextlib
+import json
 import shutil
 import sqlite3
 from pathlib import Path
@@ -14,6 +15,9 @@ import pytest
 from cyclops import Agent, FileStorage, tool
 from cyclops.core import Compaction
 from cyclops.memory import Fact, open_store
+from support.every_change import hold_conversation, without_times_and_ids
+
+EVERY_CHANGE = (Path(__file__).parent / "stored/1/entries.jsonl").read_text("utf-8").splitlines()
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda p: p.name)
@@ -86,3 +90,24 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
     await agent.arun("Hello?")
     assert "The summary." in str(server.requests[0]) and "Question 1" not in str(server.requests[0])
     assert len(agent.messages) == 10
+
+
+async def test_a_run_saves_the_entries_that_version_1_saved(store):
+    session = store.session("s")
+    await hold_conversation(session)
+    saved = list(map(without_times_and_ids, await session.read()))
+    assert saved == list(map(without_times_and_ids, EVERY_CHANGE))
+    assert len({json.loads(change)["kind"] for _, changes in saved for change in changes}) == 14
+
+
+async def test_a_conversation_with_every_kind_of_change_opens(store):
+    session = store.session("s")
+    for position, entry in enumerate(EVERY_CHANGE):
+        await session.append(position, entry, EVERY_CHANGE[position - 1] if position else "")
+    agent = Agent(session=session)
+    await agent.aload()
+    said = [each["content"] for each in agent.messages if each["role"] == "user"]
+    appended = "Pasted mail."
+    assert said[:4] == ["Earlier.", "Pay the bills.", "Then thank them.", appended]
+    assert (len(agent.state.messages), agent.state.taint) == (20, {"email", "read"})
+    assert agent.state.usage.cost.total == 1 and not agent.has_queued_messages()
