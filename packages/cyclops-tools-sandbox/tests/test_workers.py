@@ -103,7 +103,7 @@ async def test_workers_end_with_their_tool():
 
 
 async def test_idle_workers_end_and_come_back(monkeypatch):
-    monkeypatch.setattr("cyclops.toolkit._workers._IDLE_SECONDS", 0.5)
+    monkeypatch.setattr("cyclops.toolkit._runtime.workers._IDLE_SECONDS", 0.5)
     js, worker = await warm()
     await until(lambda: not worker.is_running())
     assert (await js.execute(code="2"))["result"] == 2

@@ -6,7 +6,7 @@ import sys
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal import note
 from cyclops.core import UserMessage
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _PATIENCE_S = 3

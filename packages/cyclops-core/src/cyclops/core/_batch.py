@@ -25,7 +25,7 @@ from cyclops.toolkit import AgentToolResult, RunAborted, ToolContext
 from cyclops.toolkit._cancellation import Interruptible, call_soon
 from cyclops.toolkit._content import clean_text, to_result
 from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._threads import is_async, settled
+from cyclops.toolkit._runtime.threads import is_async, maybe_await
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 
 _NOT_RUN = "The call was cancelled: the run was aborted before it started."
@@ -227,7 +227,7 @@ class Batch:
             context = AfterToolCallContext(
                 self._reply, call, args, context_of(run), shown, result.is_error
             )
-            if (edit := await settled(hook(context, run.token))) is not None:
+            if (edit := await maybe_await(hook(context, run.token))) is not None:
                 changes = {key: value for key, value in vars(edit).items() if value is not None}
                 result = ToolResultMessage(**dict(result) | changes)
         if job.error is not None:

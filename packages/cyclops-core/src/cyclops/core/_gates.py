@@ -11,7 +11,7 @@ from cyclops.core._messages import AssistantMessage, ToolCallContent
 from cyclops.core._run import Run
 from cyclops.core._tools import AdaptedTool
 from cyclops.toolkit import BaseTool, ToolError
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 from cyclops.toolkit.types import Flag
 
 
@@ -52,7 +52,7 @@ async def pass_gates(
     approved = state.approval if state else None
     arguments = copy.deepcopy(approved.arguments if approved else call.arguments)
     if isinstance(tool, AdaptedTool) and not approved:
-        arguments = await settled(tool.source.prepare_arguments(arguments))
+        arguments = await maybe_await(tool.source.prepare_arguments(arguments))
     parameters = tool._parameters
     parsed = parameters.parse(arguments)
     shown = parameters.given(parsed)
@@ -98,7 +98,7 @@ async def _ask_hooks(
 ) -> dict[str, Any]:
     if hook := run.settings.before_tool_call:
         context = BeforeToolCallContext(reply, call, args, context_of(run))
-        verdict = await settled(hook(context, run.token))
+        verdict = await maybe_await(hook(context, run.token))
         if verdict is not None and verdict.block:
             raise ToolError(verdict.reason or "Tool execution was blocked")
         args = context.args
@@ -116,7 +116,7 @@ async def _ask(
             raise _denial(call, Deny("A sub-agent cannot wait for approval."))
         return approval
     with run.clock_stopped():
-        decision = await settled(run.approver(approval.model_copy(deep=True)))
+        decision = await maybe_await(run.approver(approval.model_copy(deep=True)))
     if decision is not True:
         raise _denial(call, decision)
     run.conversation.change("held", approval=approval)
@@ -127,7 +127,7 @@ async def _ask(
 async def _holds(flag: Flag, tool: BaseTool, parsed: Any) -> bool:
     if not callable(flag):
         return bool(flag)
-    return bool(await settled(flag(copy.deepcopy(tool._parameters.values(parsed)))))
+    return bool(await maybe_await(flag(copy.deepcopy(tool._parameters.values(parsed)))))
 
 
 def _is_same_call(tool: BaseTool, shown: dict[str, Any], parsed: Any) -> bool:

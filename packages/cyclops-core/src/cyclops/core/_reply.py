@@ -25,7 +25,7 @@ from cyclops.toolkit import RunAborted
 from cyclops.toolkit._cancellation import Interruptible
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._log import log
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 
 async def get_reply(run: Run) -> AssistantMessage:
@@ -70,9 +70,9 @@ async def get_reply(run: Run) -> AssistantMessage:
 async def _request(run: Run, messages: list[Any]) -> Request:
     settings, output = run.settings, run.output
     if settings.transform_context is not None:
-        messages = await settled(settings.transform_context(list(messages), run.token))
+        messages = await maybe_await(settings.transform_context(list(messages), run.token))
     if settings.convert_to_llm is not None:
-        messages = await settled(settings.convert_to_llm(list(messages)))
+        messages = await maybe_await(settings.convert_to_llm(list(messages)))
     if messages is None:
         raise ConfigurationError("transform_context and convert_to_llm must return the messages.")
     if not {*map(type, messages)} <= {*AgentMessage.__args__}:
@@ -128,7 +128,7 @@ async def _call_model(run: Run, request: Request, on_event: OnEvent) -> Assistan
             "Give one with get_model(..., cost=ModelCost(...)), or cap total_tokens instead."
         )
     if settings.get_api_key is not None:
-        key = await settled(settings.get_api_key(model.provider))
+        key = await maybe_await(settings.get_api_key(model.provider))
         request = dataclasses.replace(request, api_key=key)
     if run.hooks and run.overrides("on_llm_start"):
         system = (

@@ -16,7 +16,7 @@ from cyclops.core._tools import resolve_tools, tools_by_name
 from cyclops.core._usage import Spending, Usage
 from cyclops.toolkit import CancellationToken
 from cyclops.toolkit._log import log
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 if TYPE_CHECKING:
     from cyclops.core.agent import Agent
@@ -86,7 +86,7 @@ class Run:
         for listener in (*self.agent._listeners, *self.listeners):
             try:
                 if (pending := listener(event, self.token)) is not None:
-                    await settled(pending)
+                    await maybe_await(pending)
             except (Exception, asyncio.CancelledError) as error:
                 log.debug("A listener failed on %s", event.type, exc_info=True)
                 self.fail(error)
@@ -153,7 +153,7 @@ class Run:
         )
 
     async def notify(self, hook: str, *arguments: Any) -> list[Any]:
-        return [await settled(getattr(each, hook)(*arguments)) for each in self.hooks]
+        return [await maybe_await(getattr(each, hook)(*arguments)) for each in self.hooks]
 
     def _tick(self) -> None:
         now = time.monotonic()

@@ -16,7 +16,7 @@ from cyclops.toolkit import (
     tool,
 )
 from cyclops.toolkit._catalog import find_tools
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 from cyclops.toolkit.types import ToolOptions
 
 
@@ -68,7 +68,7 @@ class _FunctionTool(AgentTool):
     async def execute(
         self, tool_call_id: str, params: Any, cancellation: Any = None, on_update: Any = None
     ) -> Any:
-        return await settled(self._fn(tool_call_id, params, cancellation, on_update))
+        return await maybe_await(self._fn(tool_call_id, params, cancellation, on_update))
 
 
 class AdaptedTool(BaseTool):
@@ -86,7 +86,7 @@ class AdaptedTool(BaseTool):
         call = self.source.execute(
             context.tool_call_id, parsed, context.cancellation, context.update
         )
-        return await settled(call)
+        return await maybe_await(call)
 
     @property
     def _owner(self) -> str:

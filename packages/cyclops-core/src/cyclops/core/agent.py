@@ -28,7 +28,7 @@ from cyclops.core._text_stream import stream_text
 from cyclops.core.memory import Memory
 from cyclops.toolkit import BaseTool, CancellationToken, ImageContent, TextContent, ToolRegistry
 from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._loops import iterate_sync, run_sync
+from cyclops.toolkit._runtime.loops import iterate_sync, run_sync
 from cyclops.toolkit.types import ToolOptions
 
 __all__ = ["Agent", "AgentConfig"]

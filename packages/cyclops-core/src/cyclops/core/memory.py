@@ -12,7 +12,7 @@ from typing import Any
 from cyclops.core._errors import ConfigurationError
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 
 __all__ = ["FileStorage", "InMemoryStorage", "Memory"]
 

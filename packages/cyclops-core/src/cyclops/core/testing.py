@@ -10,7 +10,7 @@ from cyclops.core._llm.model import Model
 from cyclops.core._llm.request import Context, StreamOptions
 from cyclops.core._messages import AssistantMessage, ThinkingContent, ToolCallContent
 from cyclops.toolkit import CyclopsError, TextContent
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 __all__ = ["ScriptedModel", "tool_call"]
 
@@ -48,7 +48,7 @@ class ScriptedModel:
         if not self._replies:
             raise CyclopsError(f"The script has no reply for request {len(self.requests)}.")
         reply = self._replies.popleft()
-        reply = await settled(reply(request)) if callable(reply) else reply
+        reply = await maybe_await(reply(request)) if callable(reply) else reply
         if isinstance(reply, BaseException):
             raise reply
         if not isinstance(reply, AssistantMessage):

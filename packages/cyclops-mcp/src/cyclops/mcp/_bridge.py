@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from cyclops.mcp._client import MCPClient
 from cyclops.mcp._stdio_peer import PathText, StdioPeer
-from cyclops.toolkit._loops import run_sync
+from cyclops.toolkit._runtime.loops import run_sync
 
 
 class MCPBridge:

@@ -9,7 +9,7 @@ from cyclops.mcp._client import MCPClient
 from cyclops.mcp._config import Listed, servers_in
 from cyclops.mcp._stdio_peer import PathText
 from cyclops.mcp.tools import MCPClientTool
-from cyclops.toolkit._loops import run_sync
+from cyclops.toolkit._runtime.loops import run_sync
 
 
 def tools_from_config(config: PathText | Mapping[str, Any]) -> "_Group":

@@ -29,7 +29,7 @@ from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._content import clean_text, to_plain, to_result
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._log import log
-from cyclops.toolkit._threads import is_async, run_in_thread, settled
+from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 
 Request = ServerRequestContext[Any, Any]
 Approver = Callable[[Any], object]
@@ -82,7 +82,9 @@ class Handlers:
         """Raises to refuse, so a predicate or an approver that breaks refuses too."""
         parameters, needed = tool._parameters, tool.requires_approval
         parsed = parameters.parse(arguments)
-        if callable(needed) and not await settled(needed(copy.deepcopy(parameters.values(parsed)))):
+        if callable(needed) and not await maybe_await(
+            needed(copy.deepcopy(parameters.values(parsed)))
+        ):
             return
         if (approver := self._approver) is None:
             raise ToolError(
@@ -92,7 +94,7 @@ class Handlers:
         async with self._one_question:
             # On a thread, a sync approver can wait for a person without stalling other calls.
             asked = approver(call) if is_async(approver) else run_in_thread(lambda: approver(call))
-            decision = await settled(asked)
+            decision = await maybe_await(asked)
         if decision is not True:
             reason = getattr(decision, "reason", "")
             raise ToolError(f"{tool.name} was not approved. {reason}".strip())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._loops import LoopThread
+from cyclops.toolkit._runtime.loops import LoopThread
 
 T = TypeVar("T")
 

@@ -22,7 +22,7 @@ from mcp.shared.message import SessionMessage
 
 from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
 from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 
 # Without its id, a client would wait on. Python's SDK puts it before `params`, TypeScript's after.
 _ID = rb'"id"\s*:\s*(0|[1-9]\d*|"[\w-]*")\s*'

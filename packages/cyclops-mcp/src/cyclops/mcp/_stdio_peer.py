@@ -20,8 +20,8 @@ from mcp.client.stdio import get_default_environment
 from cyclops.mcp._peer import Peer
 from cyclops.mcp._pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._child_process import child_process
 from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._runtime.child_process import child_process
 
 PathText = str | os.PathLike[str]
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cyclops.mcp._results import joined, progress_of, value_of
 from cyclops.mcp._stdio_peer import PathText
 from cyclops.toolkit import AgentToolResult, BaseTool, ToolContext, ToolDefinitionError
-from cyclops.toolkit._loops import run_sync
 from cyclops.toolkit._parameters import SchemaParameters
+from cyclops.toolkit._runtime.loops import run_sync
 
 if TYPE_CHECKING:
     from cyclops.mcp._bridge import MCPBridge

@@ -12,7 +12,7 @@ from cyclops.core import ConfigurationError
 from cyclops.core._llm import lite
 from cyclops.core._llm.failures import keys_in_env, without_secrets
 from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._threads import is_async, run_in_thread, settled
+from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 
 Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 
@@ -90,9 +90,11 @@ async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:
     if isinstance(embed, _Batched):
         vectors = await embed.many(texts)
     elif is_async(embed):
-        vectors = [await settled(embed(text)) for text in texts]
+        vectors = [await maybe_await(embed(text)) for text in texts]
     else:
-        vectors = [await settled(await run_in_thread(functools.partial(embed, t))) for t in texts]
+        vectors = [
+            await maybe_await(await run_in_thread(functools.partial(embed, t))) for t in texts
+        ]
     try:
         floats = [[float(value) for value in vector] for vector in vectors]
         if len(floats) == len(texts) and all(v and all(map(math.isfinite, v)) for v in floats):

@@ -25,7 +25,7 @@ from cyclops.temporal._outcomes import answered, failed, paused
 from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.toolkit import CyclopsError, RunAborted
 from cyclops.toolkit._json_schema import validator_of
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 Factories = Mapping[str, Callable[..., Any]]
 
@@ -166,7 +166,7 @@ class Attempt:
         if name is None or name not in self._factories:
             wanted = f"There is no agent {name!r}" if name else "Name the agent with agent="
             raise ConfigurationError(f"{wanted}. The worker has: {', '.join(self._factories)}.")
-        agent = await settled(self._factories[name](self._session))
+        agent = await maybe_await(self._factories[name](self._session))
         writer = agent._session if isinstance(agent, Agent) else None
         if writer is None or writer._log is not self._session:
             raise ConfigurationError(

@@ -10,7 +10,13 @@ from cyclops.toolkit.decorators import tool
 from cyclops.toolkit.plugins import PluginManager, Toolkit
 from cyclops.toolkit.registry import ToolRegistry
 from cyclops.toolkit.tool import BaseTool, Tool
-from cyclops.toolkit.types import ToolDefinition, ToolExample, ToolParameter, ToolResult
+from cyclops.toolkit.types import (
+    ToolDefinition,
+    ToolExample,
+    ToolOptions,
+    ToolParameter,
+    ToolResult,
+)
 
 __all__ = [
     "AgentToolResult",
@@ -27,6 +33,7 @@ __all__ = [
     "ToolDefinitionError",
     "ToolError",
     "ToolExample",
+    "ToolOptions",
     "ToolParameter",
     "ToolRegistry",
     "ToolResult",

@@ -31,19 +31,32 @@ class CancellationToken:
     async def wait(self) -> None:
         """Return once the token is cancelled."""
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
-        forget = self._on_cancel(lambda: call_soon(loop, woken.set))
+        unsubscribe = self._on_cancel(lambda: call_soon(loop, woken.set))
         try:
             await woken.wait()
         finally:
-            forget()
+            unsubscribe()
 
     def _on_cancel(self, callback: Callable[[], object]) -> Callable[[], object]:
-        """Call back once, newest first, on the cancelling thread. Returns the way to withdraw."""
+        """Call back once, newest first, on the cancelling thread. Returns `unsubscribe`."""
         key = object()
         self._callbacks[key] = callback
         if self._cancelled and self._callbacks.pop(key, None) is not None:
             callback()
         return lambda: self._callbacks.pop(key, None)
+
+
+class ThreadSafeEvent:
+    """Like `asyncio.Event`, but it can be set from any thread and awaited on any event loop."""
+
+    def __init__(self) -> None:
+        self._flag = CancellationToken()
+
+    def set(self) -> None:
+        self._flag.cancel()
+
+    async def wait(self) -> None:
+        await self._flag.wait()
 
 
 class Interruptible:
@@ -61,7 +74,7 @@ class Interruptible:
         self._task, self._cancels_before, self._inside = task, task.cancelling(), True
         loop = task.get_loop()
         # The extra hop lets code that awaits the token wake first and end in its own way.
-        self._forget = self._token._on_cancel(
+        self._unsubscribe = self._token._on_cancel(
             lambda: call_soon(loop, lambda: loop.call_soon(self._fire))
         )
 
@@ -74,7 +87,7 @@ class Interruptible:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         self._inside = False
-        self._forget()
+        self._unsubscribe()
         only_ours = self._fired and self._task.uncancel() <= self._cancels_before
         if only_ours and kind is asyncio.CancelledError:
             raise RunAborted("The run was aborted.") from None

@@ -1,5 +1,7 @@
 """The root of the exception tree, and the errors that tools raise."""
 
+from typing import Self
+
 from pydantic import ValidationError
 
 _MAX_PROBLEMS = 10
@@ -7,6 +9,18 @@ _MAX_PROBLEMS = 10
 
 class CyclopsError(Exception):
     """The base of every error that Cyclops raises."""
+
+    _remedy: dict[str, str] | None = None
+
+    def _with_remedy(self, name: str, text: str, **facts: str) -> Self:
+        """End the message with `text`, a remedy that names a setting of the library.
+
+        The command has options in place of settings. It finds its own wording by `name`, and
+        fills that in with `facts`.
+        """
+        self.args = (f"{self}{text}",)
+        self._remedy = {"name": name, "text": text, **facts}
+        return self
 
 
 class ToolError(CyclopsError):

@@ -1,8 +1,8 @@
 """JSON Schemas in the plain form that model providers take best."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
+from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 _DEFINITIONS = "#/$defs/"
@@ -56,3 +56,15 @@ def validator_of(schema: dict[str, Any]) -> Any:
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     # With an empty registry, a remote `$ref` is an error instead of a download.
     return kind(schema, registry=referencing.Registry())
+
+
+def type_matching(schema: dict[str, Any]) -> Any:
+    """A pydantic type that takes any value which is valid under the schema."""
+    validator = validator_of(schema)
+
+    def check(value: Any) -> Any:
+        if error := next(validator.iter_errors(value), None):
+            raise ValueError(f"{error.json_path}: {error.message[-300:]}")
+        return value
+
+    return Annotated[Any, AfterValidator(check)]

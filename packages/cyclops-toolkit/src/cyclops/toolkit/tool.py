@@ -17,13 +17,13 @@ from cyclops.toolkit._cancellation import CancellationToken, Interruptible
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError
 from cyclops.toolkit._parameters import ModelParameters, Parameters, SchemaParameters
+from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 from cyclops.toolkit._signature import (
     SignatureParameters,
     context_names,
     enclosing_names,
     read_docstring,
 )
-from cyclops.toolkit._threads import is_async, run_in_thread, settled
 from cyclops.toolkit.types import Flag, ToolDefinition, ToolExample, ToolOptions
 
 P = ParamSpec("P", default=...)
@@ -53,6 +53,9 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     """A batch that calls it runs one call at a time."""
     examples: Sequence[ToolExample] = ()
     """Worked uses, shown to models in naive tool mode."""
+
+    # Where it is set, an agent passes the model's arguments through it before validating them.
+    _prepare_arguments: Callable[[dict[str, Any]], Any] | None = None
 
     def __init__(
         self,
@@ -141,6 +144,11 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         """Where the tool comes from, for the message about a clash of names."""
         return f"{type(self).__module__}.{type(self).__qualname__}"
 
+    @property
+    def _as_given(self) -> object:
+        """What the user put in `tools=`. An adapter gives the tool that it wraps."""
+        return self
+
     @cached_property
     def _parameters(self) -> Parameters:
         return SignatureParameters(self._function, self._local_names)
@@ -177,8 +185,8 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             own.cancel()
             if not limit.expired() or context.cancellation.is_cancelled:
                 raise
-        fate = "It was stopped." if is_async(self._function) else OUTCOME_UNKNOWN
-        raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {fate}")
+        outcome = "It was stopped." if is_async(self._function) else OUTCOME_UNKNOWN
+        raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {outcome}")
 
 
 class Tool(BaseTool, Generic[P, R]):
@@ -236,4 +244,6 @@ async def _call_function(
 ) -> Any:
     if is_async(function):
         return await function(*positional, **keywords)
-    return await settled(await run_in_thread(functools.partial(function, *positional, **keywords)))
+    return await maybe_await(
+        await run_in_thread(functools.partial(function, *positional, **keywords))
+    )

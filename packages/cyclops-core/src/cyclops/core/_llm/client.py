@@ -19,7 +19,7 @@ from cyclops.core._llm.route import Route, find_route
 from cyclops.core._messages import AssistantMessage
 from cyclops.core._usage import Usage
 from cyclops.toolkit._log import log
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 
@@ -98,7 +98,7 @@ class ModelClient:
         settings, edited = self.settings, None
         if settings.on_payload is not None:
             shown = payload.as_dict()
-            returned = await settled(settings.on_payload(shown, model))
+            returned = await maybe_await(settings.on_payload(shown, model))
             edited = shown if returned is None else returned
         if route.direct:
             from cyclops.core._llm import direct

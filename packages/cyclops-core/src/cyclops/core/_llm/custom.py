@@ -12,7 +12,7 @@ from cyclops.core._messages import AssistantMessage
 from cyclops.core._usage import Usage
 from cyclops.toolkit import CancellationToken, RunAborted
 from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._threads import settled
+from cyclops.toolkit._runtime.threads import maybe_await
 
 
 async def call_stream_fn(
@@ -48,7 +48,7 @@ async def call_stream_fn(
     )
     forget = token._on_cancel(lambda: call_soon(loop, cancelled.set))
     try:
-        stream = await settled(settings.stream_fn(request.model, context, options))
+        stream = await maybe_await(settings.stream_fn(request.model, context, options))
         async for event in stream:
             if event.type in ("done", "error"):
                 reply: AssistantMessage = event.message if event.type == "done" else event.error

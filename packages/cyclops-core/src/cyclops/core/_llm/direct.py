@@ -14,7 +14,7 @@ import aiohttp
 from cyclops.core._errors import ConfigurationError, ProviderError
 from cyclops.core._llm.decoder import Decoder
 from cyclops.core._llm.failures import incomplete_reply, provider_error, silent_server
-from cyclops.toolkit._loops import PerLoop
+from cyclops.toolkit._runtime.loops import PerLoop
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_TIMEOUT_S = 30

@@ -11,7 +11,7 @@ from typing import Any
 from cyclops.core._errors import ConfigurationError, ProviderError
 from cyclops.core._llm.decoder import Decoder
 from cyclops.core._llm.failures import incomplete_reply, provider_error, silent_server
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 
 # Without these, importing LiteLLM downloads several files and loads any `.env` above it.
 _QUIET_IMPORT = {

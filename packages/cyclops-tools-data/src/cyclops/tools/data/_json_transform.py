@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.data._fields import MIB, at_most, require_size, unwrapped
 from cyclops.tools.data._json_path import Missing, describe, resolve
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
 from cyclops.tools.data._fields import MIB, at_most
 
 _MEMORY_MIB, _REPLY_MIB = 128, 8

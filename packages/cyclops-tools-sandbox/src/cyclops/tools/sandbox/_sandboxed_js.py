@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
 
 _MIB = 1024 * 1024
 _MAX_LOGS, _MAX_LOG_CHARS, _LOGS_IN_ERRORS = 100, 1024, 10

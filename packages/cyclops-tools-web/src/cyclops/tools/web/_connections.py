@@ -11,8 +11,8 @@ import httpcore
 import httpx
 
 from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.toolkit._loops import PerLoop
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.loops import PerLoop
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 from cyclops.tools.web._guard import Guard, Origin
 

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError
 from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, Document, require_counts, to_document
 from cyclops.tools.web._download import download

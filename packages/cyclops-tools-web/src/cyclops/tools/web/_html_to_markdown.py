@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from cyclops.toolkit import BaseTool, ToolContext, ToolError
 from cyclops.toolkit._content import clean_text
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.web._guard import MAX_URL_CHARS
 from cyclops.tools.web._html import Mode, convert
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._content import clean_text
 from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, require_counts, to_document

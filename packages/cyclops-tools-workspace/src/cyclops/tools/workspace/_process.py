@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cyclops.toolkit._child_process import child_process
+from cyclops.toolkit._runtime.child_process import child_process
 from cyclops.tools.workspace._output import Stream, summary
 
 _DRAIN_SECONDS = 1

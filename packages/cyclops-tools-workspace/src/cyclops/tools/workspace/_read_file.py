@@ -7,7 +7,7 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace._files import MIB, lock_for, read_text_file
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._session import WorkspaceSession

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._threads import run_in_thread
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace._files import encoded, is_binary, stop_if_cancelled
 from cyclops.tools.workspace._folder import READ
 from cyclops.tools.workspace._jail import PathText, Root

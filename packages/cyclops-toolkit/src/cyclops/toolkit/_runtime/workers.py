@@ -19,9 +19,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from cyclops.toolkit import _worker_main as wire
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._errors import ToolError
+from cyclops.toolkit._runtime import worker_main as wire
 
 _IDLE_SECONDS = 60
 _MAX_WORKERS = max(2, min(8, os.cpu_count() or 1))

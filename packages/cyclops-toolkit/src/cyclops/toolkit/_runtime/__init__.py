@@ -1,0 +1,1 @@
+"""Threads, event loops, worker processes and child processes, for all Cyclops packages."""
