@@ -18,6 +18,7 @@ from cyclops.core import (
     Usage,
     UserMessage,
 )
+from cyclops.core._addons import session_of
 from cyclops.core.testing import ScriptedModel
 
 USAGE = Usage(input=5, output=3, cache_read=2, total_tokens=10, cost=Cost(input=0.5, total=0.5))
@@ -43,10 +44,6 @@ def call(id, name, **arguments):
     return ToolCallContent(id=id, name=name, arguments=arguments)
 
 
-def set_note(agent, key, value):
-    agent.state._conversation.change("note", key=key, value=value)
-
-
 async def hold_conversation(session):
     model = ScriptedModel(
         reply("Forgotten."),
@@ -68,7 +65,7 @@ async def hold_conversation(session):
     agent.steer("Never sent.")
     agent.clear_steering_queue()
     agent.follow_up("Then thank them.")
-    set_note(agent, "an add-on", {"attempt": 1})
+    session_of(agent).set_note("an add-on", {"attempt": 1})
     with contextlib.suppress(ApprovalRequired):
         await agent.arun("Pay the bills.")
     held = [each.id for each in agent.state.pending_approvals]

@@ -88,7 +88,7 @@ def test_breaking_out_of_a_sync_stream_frees_the_agent(server, config):
 
 
 async def test_a_sync_call_that_blocks_an_aborted_run_fails_instead_of_hanging(server, monkeypatch):
-    monkeypatch.setattr("cyclops.core.agent._ENDING_WAIT_S", 0.1)
+    monkeypatch.setattr("cyclops.core._agent.base._ENDING_WAIT_S", 0.1)
     server.script(Reply([chunk(content="a"), STALL]), "ok")
     agent = Agent(server.config())
     async for _ in agent.astream("go"):

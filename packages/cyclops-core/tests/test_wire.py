@@ -58,7 +58,9 @@ def test_an_id_that_two_turns_share_is_kept_and_both_calls_run(server, config, a
 def test_blank_or_object_arguments_are_resent_as_a_json_string(
     server, config, arguments, monkeypatch, recwarn
 ):
-    monkeypatch.setattr("cyclops.core._llm.lite._litellm", None)  # pytest resets warning filters.
+    monkeypatch.setattr(
+        "cyclops.core._models.litellm_library._litellm", None
+    )  # pytest resets warning filters.
     server.script(tool_chunks(call_delta("ping", arguments, id="x", index=0)), "ok")
     response = Agent(config(), [tool(lambda: "pong", name="ping")]).run_with_response("go")
     assert response.tool_calls[0].result == "pong"

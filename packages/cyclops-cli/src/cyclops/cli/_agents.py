@@ -10,7 +10,7 @@ from cyclops.cli._failures import UsageError
 from cyclops.cli._options import DEMO_MODEL, Options
 from cyclops.cli._terminal import note
 from cyclops.core import Agent, AgentConfig, Budget
-from cyclops.core._session import SessionLog
+from cyclops.core._addons import SessionLog
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._catalog import find_tools
 

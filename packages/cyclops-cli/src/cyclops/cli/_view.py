@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Mapping
 from cyclops.cli import _approval
 from cyclops.cli._terminal import note, shortened, write, write_json
 from cyclops.core import Agent, AgentEvent, AgentResponse, Deny
-from cyclops.core._messages import text_of
-from cyclops.core._openings import by_resuming
-from cyclops.core._response import response_of
+from cyclops.core._addons import Resume, drive
 from cyclops.toolkit import CancellationToken
 
 _DETAIL_WIDTH = 200
@@ -39,7 +37,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
 
 async def resumed(agent: Agent, decisions: Mapping[str, bool | Deny]) -> AgentResponse:
     """`agent.aresume`, with the whole response."""
-    return response_of(await agent._answer(lambda run: by_resuming(run, decisions), None))
+    return await drive(agent, Resume(decisions))
 
 
 class _View:
@@ -83,7 +81,8 @@ def show_tool_event(event: AgentEvent) -> None:
     if event.type == "tool_execution_start":
         note(call_line(event.tool_name, event.args))
     elif event.type == "tool_execution_end":
-        note(result_line(event.tool_name, text_of(event.result.content, " "), event.is_error))
+        text = " ".join(block.text for block in event.result.content if block.type == "text")
+        note(result_line(event.tool_name, text, event.is_error))
 
 
 def call_line(name: str, arguments: Mapping[str, object]) -> str:

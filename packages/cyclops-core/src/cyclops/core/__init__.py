@@ -1,9 +1,23 @@
 """The agent, its loop, events and queues, and model calls."""
 
-from cyclops.core._approval import Deny, PendingApproval
-from cyclops.core._chat import Message
-from cyclops.core._config import AgentConfig, AgentOptions, Compaction, InitialAgentState
-from cyclops.core._errors import (
+from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentState
+from cyclops.core._agent.response import AgentResponse, ToolCall
+from cyclops.core._agent.state import AgentState
+from cyclops.core._agent.tools import AgentTool
+from cyclops.core._data.approvals import Deny, PendingApproval
+from cyclops.core._data.callbacks import (
+    AfterToolCallContext,
+    AfterToolCallResult,
+    AgentContext,
+    AgentHooks,
+    BeforeToolCallContext,
+    BeforeToolCallResult,
+    Context,
+    StreamOptions,
+)
+from cyclops.core._data.chat_dicts import Message
+from cyclops.core._data.errors import (
+    AgentStateError,
     ApprovalRequired,
     AuthenticationError,
     BudgetExceeded,
@@ -15,7 +29,7 @@ from cyclops.core._errors import (
     RefusalError,
     SessionConflict,
 )
-from cyclops.core._events import (
+from cyclops.core._data.events import (
     AgentEndEvent,
     AgentEvent,
     AgentMessageEndEvent,
@@ -29,26 +43,15 @@ from cyclops.core._events import (
     TurnEndEvent,
     TurnStartEvent,
 )
-from cyclops.core._hooks import (
-    AfterToolCallContext,
-    AfterToolCallResult,
-    AgentContext,
-    AgentHooks,
-    BeforeToolCallContext,
-    BeforeToolCallResult,
-)
-from cyclops.core._llm.model import Model, ModelCost, get_model
-from cyclops.core._llm.request import Context, StreamOptions
-from cyclops.core._messages import (
+from cyclops.core._data.messages import (
     AssistantMessage,
     ThinkingContent,
     ToolCallContent,
     ToolResultMessage,
     UserMessage,
 )
-from cyclops.core._response import AgentResponse, ToolCall
-from cyclops.core._state import AgentState
-from cyclops.core._stream_events import (
+from cyclops.core._data.model import Model, ModelCost
+from cyclops.core._data.stream_events import (
     AssistantMessageEvent,
     AssistantMessageEventStream,
     DoneEvent,
@@ -64,9 +67,12 @@ from cyclops.core._stream_events import (
     ToolCallEndEvent,
     ToolCallStartEvent,
 )
-from cyclops.core._telemetry import TelemetryHooks
-from cyclops.core._tools import AgentTool
-from cyclops.core._usage import Budget, Cost, Usage
+from cyclops.core._data.usage import Cost, Usage
+from cyclops.core._features.budget import Budget
+from cyclops.core._features.compaction import Compaction
+from cyclops.core._features.telemetry import TelemetryHooks
+from cyclops.core._models.catalog import get_model
+from cyclops.core._models.request import Endpoint
 from cyclops.core.agent import Agent
 from cyclops.core.memory import FileStorage, InMemoryStorage, Memory
 from cyclops.toolkit import (
@@ -96,6 +102,7 @@ __all__ = [
     "AgentResponse",
     "AgentStartEvent",
     "AgentState",
+    "AgentStateError",
     "AgentTool",
     "AgentToolResult",
     "ApprovalRequired",
@@ -117,6 +124,7 @@ __all__ = [
     "CyclopsError",
     "Deny",
     "DoneEvent",
+    "Endpoint",
     "ErrorEvent",
     "FileStorage",
     "ImageContent",

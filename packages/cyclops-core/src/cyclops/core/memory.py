@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cyclops.core._errors import ConfigurationError
+from cyclops.core._data.errors import ConfigurationError
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
 from cyclops.toolkit._runtime.threads import run_in_thread

@@ -5,10 +5,10 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from cyclops.core import _stream_events as events
-from cyclops.core._llm.model import Model
-from cyclops.core._llm.request import Context, StreamOptions
-from cyclops.core._messages import AssistantMessage, ThinkingContent, ToolCallContent
+from cyclops.core._data import stream_events as events
+from cyclops.core._data.callbacks import Context, StreamOptions
+from cyclops.core._data.messages import AssistantMessage, ThinkingContent, ToolCallContent
+from cyclops.core._data.model import Model
 from cyclops.toolkit import CyclopsError, TextContent
 from cyclops.toolkit._runtime.threads import maybe_await
 

@@ -13,7 +13,7 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 
-from cyclops.core._errors import ConfigurationError, ProviderError
+from cyclops.core import ConfigurationError, ProviderError
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._errors import describe_error
 

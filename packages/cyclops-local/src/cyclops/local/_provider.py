@@ -5,7 +5,7 @@ import os
 import threading
 from concurrent.futures import Future
 
-from cyclops.core._llm.route import Endpoint
+from cyclops.core import Endpoint
 from cyclops.local._server import Server, ServerSettings
 from cyclops.local._weights import find_weights
 

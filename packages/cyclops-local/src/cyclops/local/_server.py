@@ -13,8 +13,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from cyclops.core._errors import ConfigurationError, ProviderError
-from cyclops.core._llm.route import Endpoint
+from cyclops.core import ConfigurationError, Endpoint, ProviderError
 
 _DEFAULT_CONTEXT = 8192
 _MAX_LOG_BYTES = 2**16

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from cyclops.core._errors import ConfigurationError
+from cyclops.core import ConfigurationError
 
 _FORMS = "local/<owner>/<repo>, local/<owner>/<repo>/<file>.gguf or local/<path>.gguf"
 

@@ -9,8 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from cyclops.core import ConfigurationError
-from cyclops.core._llm import lite
-from cyclops.core._llm.failures import keys_in_env, without_secrets
+from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm, without_secrets
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 
@@ -35,12 +34,12 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
     """Any of LiteLLM's embedding models. `options`, such as `api_key`, go to its `aembedding`."""
 
     async def many(texts: list[str]) -> list[list[float]]:
-        litellm, arguments = await lite.load_litellm(), {"timeout": _TIMEOUT_S} | options
+        litellm, arguments = await load_litellm(), {"timeout": _TIMEOUT_S} | options
         try:
             response = await litellm.aembedding(model=model, input=texts, **arguments)
             return [row["embedding"] for row in sorted(response.data, key=lambda r: r["index"])]
         except Exception as caught:
-            error = lite.translate(caught, _TIMEOUT_S)
+            error = from_litellm_error(caught, _TIMEOUT_S)
         without_secrets(error, options.get("api_key"), *keys_in_env())
         raise error
 

@@ -4,7 +4,7 @@ import re
 from typing import Any, Self
 
 from cyclops.core import ConfigurationError
-from cyclops.core._session import SessionLog, export
+from cyclops.core._addons import SessionLog, export_session
 from cyclops.core.memory import Memory
 from cyclops.memory._database import Database, Driver, StoreError
 from cyclops.memory._graph import MemoryStore
@@ -40,7 +40,7 @@ class Store:
         """A conversation as JSON data. Its `messages` can be assigned to `agent.messages`."""
         if not (entries := await Session(self._database, id).read()):
             raise StoreError(f"{self._database.driver.name} has no session {id!r}.")
-        return {"id": id, **export(entries)}
+        return {"id": id, **export_session(entries)}
 
     async def delete_session(self, id: str) -> bool:
         """Delete a conversation, and say whether it was there. A run on it stops."""

@@ -7,7 +7,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from cyclops.core import ConfigurationError
-from cyclops.core._session import replay
+from cyclops.core._addons import notes_in
 from cyclops.memory import Store
 from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
 from cyclops.temporal._outcomes import failed
@@ -51,7 +51,7 @@ class Activities:
     async def look_up(self, conversation: str, id: str) -> Outcome:
         entries = await self._store.session(conversation).read()
         try:
-            notes = replay(entries).notes
+            notes = notes_in(entries)
         except CyclopsError as error:
             return failed(error)
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")

@@ -2,10 +2,8 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Any
-
-from pydantic import AfterValidator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from cyclops.core import (
     Agent,
@@ -16,15 +14,11 @@ from cyclops.core import (
     SessionConflict,
     UserMessage,
 )
-from cyclops.core._openings import Opening, by_prompt, by_resuming
-from cyclops.core._response import response_of
-from cyclops.core._run import Run
-from cyclops.core._session import SessionLog
+from cyclops.core._addons import Prompt, Resume, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import StoreError
 from cyclops.temporal._outcomes import answered, failed, paused
 from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.toolkit import CyclopsError, RunAborted
-from cyclops.toolkit._json_schema import validator_of
 from cyclops.toolkit._runtime.threads import maybe_await
 
 Factories = Mapping[str, Callable[..., Any]]
@@ -61,6 +55,7 @@ class Attempt:
         self._step, self._request, self._factories = step, step.request, factories
         self._session = _HeldSession(session)
         self._agent = Agent(session=self._session)  # Until there is a real one, this keeps notes.
+        self._saved = SessionHandle(self._agent)
         self._joining = {each.id: each for each in step.joining}
         self._dropped = {each.id for each in step.joining if each.aborted}
         self._is_open = False
@@ -111,12 +106,12 @@ class Attempt:
 
     async def _advance(self, scheduled: float, began: float, limit: int) -> Outcome:
         request, fault = self._request, await self._load()
-        if outcome := saved_outcome(self._notes, request.id):
+        if outcome := saved_outcome(self._saved.notes, request.id):
             return outcome
-        current = self._notes.get(_CURRENT, {})
+        current = self._saved.notes.get(_CURRENT, {})
         if current.get("began", 0) > began:  # This worker stalled before it read the session.
             raise SessionConflict("A later attempt has taken the run over.")
-        has_begun = current.get("id") == request.id and self._has_prompt()
+        has_begun = current.get("id") == request.id and self._saved.run_has_prompt()
         if self._step.decisions and not has_begun:
             raise RunAborted(_DELETED)
         # Counted in the session, so that attempts while the database is down cost nothing.
@@ -130,7 +125,7 @@ class Attempt:
             if request.aborted:
                 raise RunAborted("The run was aborted.")
             attempt = {"scheduled": scheduled, "began": began, "attempt": number}
-            self._note(_CURRENT, {"id": request.id, "agent": request.agent, **attempt})
+            self._saved.set_note(_CURRENT, {"id": request.id, "agent": request.agent, **attempt})
             outcome = await self._run(has_begun)
         except ApprovalRequired as pause:
             outcome = paused(pause.calls)
@@ -149,32 +144,31 @@ class Attempt:
         request, fault = self._request, None
         if request.agent is None:
             await self._agent.aload()
-            request.agent = self._notes.get(_CURRENT, {}).get("agent")
+            request.agent = self._saved.notes.get(_CURRENT, {}).get("agent")
         try:
-            self._agent = await self._make(request.agent)
+            self._agent, self._saved = await self._make(request.agent)
         except StoreError:
             raise
         except Exception as error:
             fault = error
-        assert self._agent._session is not None
-        await self._agent._session.load()  # Unlike `aload`, this writes nothing yet.
+        await self._saved.read()
         return fault
 
-    async def _make(self, name: str | None) -> Agent:
+    async def _make(self, name: str | None) -> tuple[Agent, SessionHandle]:
         if name is None and len(self._factories) == 1:
             (name,) = self._factories
         if name is None or name not in self._factories:
             wanted = f"There is no agent {name!r}" if name else "Name the agent with agent="
             raise ConfigurationError(f"{wanted}. The worker has: {', '.join(self._factories)}.")
         agent = await maybe_await(self._factories[name](self._session))
-        writer = agent._session if isinstance(agent, Agent) else None
-        if writer is None or writer._log is not self._session:
+        saved = session_of(agent)
+        if saved is None or saved.log is not self._session:
             raise ConfigurationError(
                 f"The factory of {name!r} must return a new Agent(..., session=session), "
                 "with the session that it was given."
             )
         self._request.agent = name
-        return agent  # type: ignore[no-any-return]
+        return agent, saved
 
     async def _run(self, has_begun: bool) -> Outcome:
         agent, request = self._agent, self._request
@@ -184,22 +178,16 @@ class Attempt:
             for id, decision in self._step.decisions.items()
             if id in held  # An earlier attempt may have saved the others.
         }
-
-        def opening(run: Run) -> Opening:
-            if run.output and request.output_schema:
-                run.output.schema = request.output_schema
-            if has_begun:
-                return by_resuming(run, decisions)
-            return by_prompt(run, [UserMessage.model_validate(request.message)])
-
         self._is_open = True
         self._take_joining()
+        prompt = Prompt([UserMessage.model_validate(request.message)])
+        start = Resume(decisions) if has_begun else prompt
         while True:
-            run = await agent._answer(opening, _matching(request.output_schema))
-            came_late = agent.has_queued_messages() and run.stop_reason == "stop"
+            response = await drive(agent, start, output_schema=request.output_schema)
+            came_late = agent.has_queued_messages() and response.stop_reason == "stop"
             if request.aborted or not came_late:
-                return answered(response_of(run))
-            has_begun, decisions = True, {}
+                return answered(response)
+            start = Resume({})
 
     async def _save(self, outcome: Outcome) -> Outcome:
         agent, request = self._agent, self._request
@@ -209,63 +197,29 @@ class Attempt:
             agent.abort()
             agent.clear_all_queues()
         if not outcome.pending:
-            self._give_back(agent.state._conversation.queued)
+            self._give_back({key for key in self._saved.notes if key.startswith(_JOINED)})
             outcome.joined = [
                 key.removeprefix(_JOINED)
-                for key, run_id in self._notes.items()
+                for key, run_id in self._saved.notes.items()
                 if key.startswith(_JOINED) and run_id == request.id
             ]
-            self._note(_OUTCOME + request.id, dataclasses.asdict(outcome))
+            self._saved.set_note(_OUTCOME + request.id, dataclasses.asdict(outcome))
         await agent.wait_for_idle()
         return outcome
 
     def _take_joining(self) -> None:
         """A message and the note that it was taken are saved as one entry."""
-        conversation = self._agent.state._conversation
         for id, request in self._joining.items():
-            is_known = self._notes.get(_JOINED + id) or _OUTCOME + id in self._notes
+            is_known = self._saved.notes.get(_JOINED + id) or _OUTCOME + id in self._saved.notes
             if not (is_known or id == self._request.id or id in self._dropped):
                 message = UserMessage.model_validate(request.message)
-                conversation.change("queued", id=_JOINED + id, queue=request.kind, message=message)
-                self._note(_JOINED + id, self._request.id)
+                queue: Any = request.kind  # Never "prompt": only queued messages join a run.
+                self._saved.enqueue(_JOINED + id, queue, message)
+                self._saved.set_note(_JOINED + id, self._request.id)
         self._joining = {}
-        self._give_back(_JOINED + id for id in self._dropped)
+        self._give_back({_JOINED + id for id in self._dropped})
 
-    def _give_back(self, keys: Iterable[str]) -> None:
+    def _give_back(self, keys: set[str]) -> None:
         """Take unread messages out of this run. The workflow then makes each a run of its own."""
-        conversation = self._agent.state._conversation
-        queued = dict(conversation.queued)
-        if not (unread := {key for key in keys if key in queued and key.startswith(_JOINED)}):
-            return
-        self._agent.clear_all_queues()
-        for key, each in queued.items():
-            if key in unread:
-                self._note(key, None)
-            else:
-                conversation.change("queued", id=key, queue=each.queue, message=each.message)
-
-    def _has_prompt(self) -> bool:
-        conversation = self._agent.state._conversation
-        latest = conversation.messages[conversation.run_start :]
-        return any(isinstance(message, UserMessage) for message in latest)
-
-    @property
-    def _notes(self) -> dict[str, Any]:
-        return self._agent.state._conversation.notes
-
-    def _note(self, key: str, value: Any) -> None:
-        self._agent.state._conversation.change("note", key=key, value=value)
-
-
-def _matching(schema: dict[str, Any] | None) -> Any:
-    """A `response_model` for a JSON Schema: the caller's class is not on this machine."""
-    if schema is None:
-        return None
-    validator = validator_of(schema)
-
-    def check(value: Any) -> Any:
-        if error := next(validator.iter_errors(value), None):
-            raise ValueError(f"{error.json_path}: {error.message[-300:]}")
-        return value
-
-    return Annotated[Any, AfterValidator(check)]
+        for key in self._saved.withdraw(keys):
+            self._saved.set_note(key, None)

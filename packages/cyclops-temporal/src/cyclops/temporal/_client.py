@@ -22,8 +22,7 @@ from cyclops.core import (
     PendingApproval,
     UserMessage,
 )
-from cyclops.core._chat import to_message
-from cyclops.core._output import Output
+from cyclops.core._addons import output_schema_of, to_message
 from cyclops.memory._database import require_name
 from cyclops.temporal._connection import connect, explained
 from cyclops.temporal._outcomes import response_in
@@ -78,7 +77,7 @@ class AgentClient:
         """
         request = _request("prompt", prompt, id)
         request.agent = agent if agent is None else _checked(agent, "An agent's name")
-        request.output_schema = None if response_model is None else Output(response_model, 0).schema
+        request.output_schema = None if response_model is None else output_schema_of(response_model)
         return await self._send(conversation, request)
 
     async def result(

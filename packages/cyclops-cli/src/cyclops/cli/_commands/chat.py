@@ -17,13 +17,14 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
     from cyclops.cli._agents import load_session, open_agent
     from cyclops.cli._chat import Chat
     from cyclops.cli._sessions import Sessions, checked_id
+    from cyclops.core._addons import start_model
 
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else None
         async with open_agent(options, log) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
-            await agent._client.context_window(agent.state.model)
+            await start_model(agent)
             if sessions and session:
                 await load_session(agent)
                 sessions.save_options_with_runs(session, options, agent)

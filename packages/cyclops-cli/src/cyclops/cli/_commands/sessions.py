@@ -60,7 +60,7 @@ def _write_transcript(exported: dict[str, Any]) -> None:
     from cyclops.cli._approval import description
     from cyclops.cli._view import call_line, result_line
     from cyclops.core import AssistantMessage, PendingApproval, ToolResultMessage
-    from cyclops.core._chat import to_message
+    from cyclops.core._addons import to_message
 
     def said(speaker: str, text: str) -> str:
         return f"{speaker}: {text}".replace("\n", "\n  ")  # So that no text can pose as a turn.

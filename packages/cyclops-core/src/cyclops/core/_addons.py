@@ -1,0 +1,77 @@
+"""All that the other Cyclops packages may use of core beyond its public names."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from cyclops.core._agent.response import AgentResponse
+from cyclops.core._agent.setup import model_options_for, window_of
+from cyclops.core._conversation.changes import Noted, Queued, QueueName
+from cyclops.core._conversation.session import SessionLog, export_session, notes_in
+from cyclops.core._data.chat_dicts import to_message
+from cyclops.core._data.messages import Json, UserMessage
+from cyclops.core._features.typed_output import output_schema_of
+from cyclops.core._loop.start import Prompt, Resume
+from cyclops.core._models.failures import keys_in_env, without_secrets
+from cyclops.core._models.litellm_library import from_litellm_error, load_litellm
+from cyclops.core._models.request import ModelRequest
+from cyclops.core.agent import Agent
+
+__all__ = [
+    "Prompt", "Resume", "SessionHandle", "SessionLog", "drive", "export_session",
+    "from_litellm_error", "keys_in_env", "load_litellm", "notes_in", "output_schema_of",
+    "session_of", "start_model", "to_message", "without_secrets",
+]  # fmt: skip
+
+
+async def drive(
+    agent: Agent, start: Prompt | Resume, *, output_schema: Json | None = None
+) -> AgentResponse[Any]:
+    """Run to the whole response. `output_schema` stands in for a class that is not at hand."""
+    from cyclops.toolkit._json_schema import type_matching
+
+    response_model = None if output_schema is None else type_matching(output_schema)
+    return agent._response(await agent._answer(start, response_model, schema=output_schema))
+
+
+async def start_model(agent: Agent) -> None:
+    """Start the agent's model now, if it is a local one."""
+    options = model_options_for(agent.config, "off")
+    await window_of(agent.config, ModelRequest(agent.state.model, "", [], [], options))
+
+
+class SessionHandle:
+    """An agent's saved conversation. Changes are saved with the agent's next entry."""
+
+    def __init__(self, agent: Agent) -> None:
+        assert agent._session is not None
+        self._agent, self._conversation = agent, agent.state._conversation
+        self.log = agent._session.log
+        self.read = agent._session.load  # Unlike `Agent.aload`, this writes nothing.
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        return self._conversation.notes
+
+    def set_note(self, key: str, value: Any) -> None:
+        self._conversation.record(Noted(key, value))
+
+    def enqueue(self, id: str, queue: QueueName, message: UserMessage) -> None:
+        self._conversation.record(Queued(id, queue, message))
+
+    def withdraw(self, ids: Collection[str]) -> list[str]:
+        """Take messages out of their queues. Returns the ids of those that were still there."""
+        queued = list(self._conversation.queued.values())
+        if withdrawn := [each.id for each in queued if each.id in ids]:
+            self._agent.clear_all_queues()  # The stored format has no change that removes just one.
+            for each in queued:
+                if each.id not in ids:
+                    self._conversation.record(each)
+        return withdrawn
+
+    def run_has_prompt(self) -> bool:
+        latest = self._conversation.messages[self._conversation.run_start :]
+        return any(isinstance(message, UserMessage) for message in latest)
+
+
+def session_of(agent: object) -> SessionHandle | None:
+    return SessionHandle(agent) if isinstance(agent, Agent) and agent._session else None

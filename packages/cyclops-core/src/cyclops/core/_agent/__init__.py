@@ -1,0 +1,1 @@
+"""From an agent's settings to a run."""

@@ -1,0 +1,105 @@
+"""An agent's settings."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
+
+from cyclops.core._data import callbacks
+from cyclops.core._data.approvals import Approver
+from cyclops.core._data.callbacks import AgentHooks
+from cyclops.core._data.model import Model, ThinkingLevel
+from cyclops.core._features.budget import Budget
+from cyclops.core._features.compaction import Compaction
+from cyclops.core._features.queues import QueueMode
+from cyclops.core._features.taint import TaintPolicy
+from cyclops.toolkit._content import MAX_RESULT_CHARS
+
+
+class Settings(BaseModel):
+    """What `AgentConfig` and `AgentOptions` share."""
+
+    model_config = ConfigDict(
+        extra="forbid", defer_build=True, validate_assignment=True, hide_input_in_errors=True
+    )
+
+    api_base: str | None = Field(default=None, repr=False)  # A URL may hold a password or a key.
+    """The server's URL, where it is not the provider's usual one."""
+    api_key: str | None = Field(default=None, repr=False, exclude=True)
+    """By default, the provider's usual environment variable."""
+    get_api_key: callbacks.GetApiKey | None = None
+    """Gets the provider's name before each model call, and returns a key or `None`."""
+    transport: Literal["auto", "direct", "litellm"] = "auto"
+    router: Any = Field(default=None, repr=False, exclude=True)
+    """A LiteLLM `Router`. The model's name is then the name of a group."""
+    timeout: float | None = Field(default=300, gt=0)
+    """Seconds for which the server may stay silent."""
+    max_retries: int = Field(default=2, ge=0)
+    max_retry_delay_ms: float | None = Field(default=60_000, ge=0)
+    """A server that asks for a longer wait fails the call at once."""
+    temperature: float | None = Field(default=None, ge=0)
+    max_tokens: int | None = Field(default=None, gt=0)
+    model_params: dict[str, Any] = Field(default={}, repr=False)
+    """Added to each request as they are."""
+    thinking_budgets: dict[str, int] | None = None
+    """Tokens by thinking level, for Anthropic models that take a budget."""
+    send_reasoning: bool | None = None
+    """Whether `reasoning_content` goes back to the server. By default, decided by provider."""
+    think_tags: Literal["pair", "closing", "off"] = "pair"
+    """Reads a leading `<think>...</think>` as reasoning. `closing` needs no opening tag."""
+    session_id: str | None = None
+    """The provider's prompt cache key."""
+    on_payload: callbacks.OnPayload | None = None
+    """Gets each request and the model, and may return another request."""
+    stream_fn: callbacks.StreamFn | None = None
+    """Replaces the model call: `(model, context, options)` to a stream of events."""
+    transform_context: callbacks.TransformContext | None = None
+    """`(messages, cancellation)` to the messages for this one request."""
+    convert_to_llm: callbacks.ConvertToLlm | None = None
+    """Turns an app's own messages into ones that a model can read."""
+    compaction: bool | Compaction = False
+
+    tool_mode: Literal["auto", "native", "naive"] = "auto"
+    tool_execution: Literal["parallel", "sequential"] = "parallel"
+    max_result_chars: int = Field(default=MAX_RESULT_CHARS, gt=0)
+    before_tool_call: callbacks.BeforeToolCall | None = None
+    after_tool_call: callbacks.AfterToolCall | None = None
+    approver: Approver | None = None
+    """Answers approvals inline. Without one, the run pauses."""
+    taint_policy: TaintPolicy = "track"
+
+    max_iterations: int | None = Field(default=None, ge=0)
+    """Tool rounds in one run."""
+    output_retries: int = Field(default=2, ge=0)
+    """How often a reply that does not match `response_model` goes back to the model."""
+    budget: Budget | None = None
+    steering_mode: QueueMode = "one-at-a-time"
+    follow_up_mode: QueueMode = "one-at-a-time"
+    hooks: InstanceOf[AgentHooks] | list[InstanceOf[AgentHooks]] | None = None
+
+
+class AgentConfig(Settings):
+    """Settings, with the starting state as flat fields: `AgentConfig(model="openai/...")`."""
+
+    model: str | Model
+    system_prompt: str | None = None
+    thinking_level: ThinkingLevel = "off"
+    temperature: float | None = Field(default=0.1, ge=0)
+    max_iterations: int | None = Field(default=10, ge=0)
+
+
+class InitialAgentState(BaseModel):
+    """The state that an agent starts in."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    system_prompt: str = ""
+    model: Model | str | None = None
+    thinking_level: ThinkingLevel = "off"
+    tools: SkipValidation[list[Any] | None] = None
+    messages: SkipValidation[list[Any] | None] = None
+
+
+class AgentOptions(Settings):
+    """Settings, with the starting state in `initial_state`. No limit on rounds by default."""
+
+    initial_state: InitialAgentState | None = None

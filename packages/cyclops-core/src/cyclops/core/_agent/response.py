@@ -1,0 +1,119 @@
+"""What a run gives back."""
+
+from typing import Any, Generic
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from typing_extensions import TypeVar
+
+from cyclops.core._data.chat_dicts import result_text
+from cyclops.core._data.messages import (
+    AssistantMessage,
+    ToolCallContent,
+    ToolResultMessage,
+    has_failed,
+)
+from cyclops.core._features.typed_output import TypedOutput
+from cyclops.core._loop.feature import Feature, TurnResult
+from cyclops.core._loop.run import Run
+from cyclops.toolkit._content import to_plain
+
+T = TypeVar("T", default=Any)
+
+
+class ToolCall(BaseModel):
+    """A call made during a run. `result` is what the tool returned, or the text of its error."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    result: Any = None
+    is_error: bool = False
+
+    @field_serializer("result", "arguments", when_used="json")
+    def _as_json(self, value: Any) -> Any:
+        return to_plain(value)
+
+
+class AgentResponse(BaseModel, Generic[T]):
+    """A run's answer. Tokens and cost sum all of its model calls, and are `None` where unknown.
+
+    `stop_reason` is `stop`, `length` or `max_iterations`. `output` is the parsed `response_model`.
+    """
+
+    model_config = ConfigDict(defer_build=True)
+
+    content: str
+    tool_calls: list[ToolCall] = Field(default=[])
+    model: str = ""
+    tokens_used: int | None = None
+    cost: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    stop_reason: str = "stop"
+    output: T = None  # type: ignore[assignment]
+
+
+class ToolValues(Feature):
+    """Keeps what each tool returned, of which the history has only the text."""
+
+    def __init__(self) -> None:
+        self.by_result: dict[int, Any] = {}  # By the `id()` of the result's message.
+
+    async def after_turn(self, turn: TurnResult) -> None:
+        for result, value in zip(turn.results, turn.values, strict=True):
+            if not result.is_error:
+                self.by_result[id(result)] = value
+
+
+def answer_text(run: Run) -> str:
+    at_limit = run.stop_reason == "max_iterations"
+    return _last_reply(run).text or ("Reached maximum tool call iterations." if at_limit else "")
+
+
+def text_or_output(run: Run) -> Any:
+    output = run.features.find(TypedOutput)
+    return output.value if output else answer_text(run)
+
+
+def response_of(run: Run, model_name: str | None) -> AgentResponse:
+    """With no `model_name`, the response names the model that gave the last reply."""
+    output, values = run.features.find(TypedOutput), run.features.find(ToolValues)
+    assert values is not None
+    asked: list[tuple[ToolCallContent, dict[str, ToolResultMessage]]] = []
+    results: dict[str, ToolResultMessage] = {}
+    for message in run.messages[run.start :]:
+        if isinstance(message, AssistantMessage):
+            results = {}
+            asked += [(call, results) for call in message.tool_calls]
+        elif isinstance(message, ToolResultMessage):
+            results[message.tool_call_id] = message
+    calls = [
+        ToolCall(
+            id=call.id,
+            name=call.name,
+            arguments=call.arguments,
+            result=values.by_result.get(id(result), result_text(result)),
+            is_error=result.is_error,
+        )
+        for call, answers in asked
+        if (result := answers.get(call.id))
+    ]
+    usage = None if run.meter.spent.uncounted_calls else run.meter.spent.usage
+    return AgentResponse(
+        content=answer_text(run),
+        tool_calls=calls,
+        model=model_name or _last_reply(run).model,
+        tokens_used=usage.total_tokens if usage else None,
+        prompt_tokens=usage.input + usage.cache_read + usage.cache_write if usage else None,
+        completion_tokens=usage.output if usage else None,
+        cost=usage.cost.total if usage and usage.cost else None,
+        stop_reason=run.stop_reason,
+        output=output.value if output else None,
+    )
+
+
+def _last_reply(run: Run) -> AssistantMessage:
+    replies = (each for each in reversed(run.messages) if isinstance(each, AssistantMessage))
+    return next(each for each in replies if not has_failed(each))

@@ -1,0 +1,139 @@
+"""An agent's state, as its user sees and sets it."""
+
+import typing
+from collections.abc import Iterable
+from typing import Any
+
+from cyclops.core._agent.tools import resolve_tools, tools_by_name
+from cyclops.core._conversation.changes import HistoryAppended, HistoryReplaced
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._conversation.session import require_savable
+from cyclops.core._data.approvals import PendingApproval
+from cyclops.core._data.chat_dicts import to_message
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.model import Model, ThinkingLevel
+from cyclops.core._data.usage import Usage
+from cyclops.core._loop.run import Status
+from cyclops.core._models.catalog import as_model
+from cyclops.toolkit import ToolRegistry
+
+_LEVELS = typing.get_args(ThinkingLevel)
+
+
+class AgentState:
+    """`agent.state`. A run takes the model, prompt, tools and messages as they are at its start."""
+
+    def __init__(self, registry: ToolRegistry | None) -> None:
+        self.system_prompt = ""
+        self._registry = registry
+        self._conversation = Conversation()
+        self._model: Model | None = None
+        self._thinking_level: ThinkingLevel = "off"
+        self._tools: list[Any] = []
+        self._status = Status()
+
+    @property
+    def model(self) -> Model:
+        """The model. Assign a `Model` or a model string."""
+        if self._model is None:
+            raise ConfigurationError(
+                "The agent has no model. Set one in its config or in state.model."
+            )
+        return self._model
+
+    @model.setter
+    def model(self, model: Model | str) -> None:
+        self._model = as_model(model)
+
+    @property
+    def thinking_level(self) -> ThinkingLevel:
+        """How hard the model reasons. It is lowered to what the model supports."""
+        return self._thinking_level
+
+    @thinking_level.setter
+    def thinking_level(self, level: ThinkingLevel) -> None:
+        if level not in _LEVELS:
+            raise ConfigurationError(
+                f"thinking_level must be one of {', '.join(_LEVELS)}, not {level!r}."
+            )
+        self._thinking_level = level
+
+    @property
+    def tools(self) -> list[Any]:
+        """The tools. Assigning copies the list and looks up names."""
+        return self._tools
+
+    @tools.setter
+    def tools(self, tools: Iterable[Any]) -> None:
+        resolved = resolve_tools(tools, self._registry)
+        tools_by_name(resolved)
+        self._tools = resolved
+
+    @property
+    def messages(self) -> list[Any]:
+        """The history. Assigning copies the list, and takes text and chat dicts too."""
+        return self._conversation.editable_messages
+
+    @messages.setter
+    def messages(self, messages: Iterable[Any]) -> None:
+        if isinstance(messages, str | dict):
+            raise ConfigurationError("messages must be a list of messages.")
+        self._conversation.record(HistoryReplaced([self._accept(each) for each in messages]))
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether a run is under way."""
+        return self._status.is_running
+
+    @property
+    def streaming_message(self) -> Any:
+        """The message being written, or `None`."""
+        return self._status.streaming_message
+
+    @property
+    def pending_tool_calls(self) -> set[str]:
+        """The ids of the tool calls under way."""
+        return set(self._status.pending_tool_calls)
+
+    @property
+    def pending_approvals(self) -> list[PendingApproval]:
+        """The calls that a paused run waits on."""
+        return [each.model_copy(deep=True) for each in self._conversation.pending_approvals]
+
+    @property
+    def error_message(self) -> str | None:
+        """Why the last run failed, or `None`."""
+        return self._status.error_message
+
+    @property
+    def taint(self) -> frozenset[str]:
+        """The untrusted sources whose text is in the history."""
+        self._adopt_edits()
+        return self._conversation.taint
+
+    @property
+    def usage(self) -> Usage | None:
+        """What the current or last run has used, with its sub-agents, if any was reported."""
+        return (self._status.meter or self._conversation).spent.usage
+
+    def _accept(self, value: Any) -> Any:
+        message = to_message(value)
+        if self._conversation.unsaved is not None:
+            require_savable(message)
+        return message
+
+    def _adopt_edits(self) -> None:
+        """Editing the list in place counts as assigning it, but an append stays an append.
+
+        Before a session is loaded the list is empty, and assigning would replace what is saved.
+        """
+        conversation = self._conversation
+        with conversation.lock:
+            edited, known = conversation.editable_messages, conversation.messages
+            if edited != known:
+                if edited[: len(known)] == known:
+                    added = [self._accept(each) for each in edited[len(known) :]]
+                    conversation.record(HistoryAppended(added))
+                else:
+                    self.messages = edited
+                edited[:], conversation.editable_messages = conversation.messages, edited

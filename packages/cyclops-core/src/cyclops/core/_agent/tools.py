@@ -1,0 +1,129 @@
+"""Everything that `tools=` takes, as `BaseTool`s."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from cyclops.core._data.callbacks import ToolSchema
+from cyclops.toolkit import (
+    AgentToolResult,
+    BaseTool,
+    CancellationToken,
+    ToolContext,
+    ToolDefinitionError,
+    Toolkit,
+    ToolRegistry,
+    tool,
+)
+from cyclops.toolkit._catalog import find_tools
+from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit.types import ToolOptions
+
+
+class AgentTool(ABC):
+    """A tool described by a JSON Schema. It may set `BaseTool`'s options as attributes."""
+
+    def __init__(self, name: str, label: str, description: str, parameters: dict[str, Any]) -> None:
+        self.name, self.label = name, label
+        self.description, self.parameters = description, parameters
+
+    @abstractmethod
+    async def execute(
+        self,
+        tool_call_id: str,
+        params: dict[str, Any],
+        cancellation: CancellationToken | None = None,
+        on_update: Callable[[AgentToolResult], object] | None = None,
+    ) -> AgentToolResult:
+        """Do the work. `on_update` reports progress to listeners."""
+
+    def prepare_arguments(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Adjust the model's arguments before they are validated."""
+        return args
+
+    def to_tool(self) -> ToolSchema:
+        """The name, description and parameters."""
+        return ToolSchema(self.name, self.description, self.parameters)
+
+    @staticmethod
+    def from_function(
+        name: str, label: str, description: str, parameters: dict[str, Any], fn: Callable[..., Any]
+    ) -> "AgentTool":
+        """A tool whose `execute` passes its four arguments to `fn`."""
+        made = _FunctionTool(name, label, description, parameters)
+        made._fn = fn
+        return made
+
+
+class _FunctionTool(AgentTool):
+    _fn: Callable[..., Any]
+
+    async def execute(
+        self, tool_call_id: str, params: Any, cancellation: Any = None, on_update: Any = None
+    ) -> Any:
+        return await maybe_await(self._fn(tool_call_id, params, cancellation, on_update))
+
+
+class AdaptedTool(BaseTool):
+    def __init__(self, source: AgentTool) -> None:
+        self.source, self._prepare_arguments = source, source.prepare_arguments
+        options: Any = {
+            k: getattr(source, k) for k in ToolOptions.__annotations__ if hasattr(source, k)
+        }
+        super().__init__(source.name, source.description, parameters=source.parameters, **options)
+
+    async def execute(self, /, **arguments: Any) -> Any:
+        return await self.invoke(arguments)
+
+    async def _call(self, parsed: Any, context: ToolContext) -> Any:
+        call = self.source.execute(
+            context.tool_call_id, parsed, context.cancellation, context.update
+        )
+        return await maybe_await(call)
+
+    @property
+    def _as_given(self) -> object:
+        return self.source
+
+    @property
+    def _owner(self) -> str:
+        return f"the AgentTool {self.source.label!r}"
+
+
+def resolve_tools(
+    given: Iterable[Any], registry: ToolRegistry | None
+) -> list[BaseTool | AgentTool]:
+    if isinstance(given, str | BaseTool | AgentTool):
+        raise ToolDefinitionError(f"tools must be a list. Write tools=[{given!r}].")
+    resolved: dict[int, BaseTool | AgentTool] = {}
+    for item in given:
+        found: Iterable[BaseTool | AgentTool]
+        if isinstance(item, BaseTool | AgentTool):
+            found = (item,)
+        elif isinstance(item, str):
+            registered = registry.get_tool(item) if registry else None
+            found = [registered] if registered else find_tools(item)
+        elif isinstance(item, Toolkit):
+            found = item.get_tools()
+        elif callable(item) and not isinstance(item, type):
+            found = (tool(item),)
+        else:
+            raise ToolDefinitionError(
+                f"{item!r} is not a tool, a function, a Toolkit or a tool's name."
+            )
+        for each in found:
+            resolved[id(each)] = each
+    return list(resolved.values())
+
+
+def tools_by_name(tools: Iterable[BaseTool | AgentTool]) -> dict[str, BaseTool]:
+    named: dict[str, BaseTool] = {}
+    for each in tools:
+        adapted = each if isinstance(each, BaseTool) else AdaptedTool(each)
+        if (earlier := named.setdefault(adapted.name, adapted)) is not adapted:
+            raise ToolDefinitionError(
+                f"Two tools are named {adapted.name!r}: from {earlier._owner} "
+                f"and from {adapted._owner}. "
+                "Rename one with .with_options(name=...), or give an MCP server's tools a prefix."
+            )
+    return named

@@ -1,0 +1,1 @@
+"""What outlives a run, and how it is saved."""

@@ -1,0 +1,118 @@
+"""One record for each change to a conversation. Its fields are the keys that a session stores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
+
+from cyclops.core._data.approvals import Decision, Deny, PendingApproval
+from cyclops.core._data.chat_dicts import to_message
+from cyclops.core._data.messages import HistoryMessage, Json, ToolResultMessage
+from cyclops.core._data.usage import Spending
+
+QueueName = Literal["steering", "follow_up"]
+CHANGE_BY_KIND: dict[str, type["Change"]] = {}
+
+
+def _read_with(read: Callable[[Any], object]) -> Any:
+    """A field whose stored JSON has to be turned back into its type."""
+    return field(metadata={"read": read})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(_read_with,))
+class Change:
+    """Each subclass is a frozen dataclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    kind: ClassVar[str]
+    version: ClassVar[int] = 1  # Of the stored format: the one that introduced this kind.
+
+    def __init_subclass__(cls) -> None:
+        CHANGE_BY_KIND[cls.kind] = dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def to_json(self) -> Json:
+        return {"kind": self.kind} | {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def from_json(cls, saved: Json) -> Self:
+        readers = {each.name: each.metadata.get("read") for each in fields(cls)}
+        return cls(**{k: read(v) if (read := readers[k]) else v for k, v in saved.items()})
+
+
+class MessageAdded(Change):
+    kind = "message"
+    message: HistoryMessage = _read_with(to_message)
+    queued_id: str | None = None  # With this, the same change takes it out of its queue.
+
+
+class HistoryReplaced(Change):
+    kind = "history"
+    messages: list[HistoryMessage] = _read_with(lambda saved: list(map(to_message, saved)))
+
+
+class HistoryAppended(Change):
+    kind = "appended"
+    messages: list[HistoryMessage] = _read_with(lambda saved: list(map(to_message, saved)))
+
+
+class Reset(Change):
+    kind = "reset"
+
+
+class Queued(Change):
+    kind = "queued"
+    id: str
+    queue: QueueName
+    message: HistoryMessage = _read_with(to_message)
+
+
+class QueueCleared(Change):
+    kind = "cleared"
+    queue: QueueName
+
+
+class Claimed(Change):
+    kind = "claim"
+    resumes: bool
+
+
+class Spent(Change):
+    kind = "spent"
+    spent: Spending = _read_with(lambda saved: Spending(**saved))
+
+    def to_json(self) -> Json:
+        keys = ("tokens", "dollars", "uncounted_calls", "unpriced_calls", "seconds")
+        return {"kind": self.kind, "spent": {key: getattr(self.spent, key) for key in keys}}
+
+
+class CallHeld(Change):
+    kind = "held"
+    approval: PendingApproval = _read_with(PendingApproval.model_validate)
+
+
+class CallDecided(Change):
+    kind = "decided"
+    call_id: str
+    # A `Deny` is stored as its reason.
+    decision: Decision = _read_with(lambda saved: Deny(saved) if isinstance(saved, str) else saved)
+
+
+class CallStarted(Change):
+    kind = "started"
+    call_id: str
+
+
+class CallEnded(Change):
+    kind = "ended"
+    result: ToolResultMessage = _read_with(to_message)
+
+
+class Summarised(Change):
+    kind = "summary"
+    covers: int  # How many messages, from the first on, the text stands for.
+    text: str
+
+
+class Noted(Change):
+    kind = "note"  # Only for what an older reader may safely ignore.
+    key: str
+    value: Any

@@ -1,0 +1,138 @@
+"""Saving a conversation as a log of versioned JSON entries. Not public: stores build on it."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from pydantic import BaseModel
+
+from cyclops.core._conversation.changes import CHANGE_BY_KIND, HistoryReplaced
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._data.approvals import Deny
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.messages import AgentMessage, ToolResultMessage
+from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._content import to_plain
+
+FORMAT_VERSION = 1
+_MADE_BY_THE_USER = ("queued", "cleared", "history", "appended", "reset")
+
+
+class SessionLog(Protocol):
+    """An append-only list of entries, which a store keeps."""
+
+    id: str
+
+    async def read(self) -> Sequence[str]: ...
+
+    async def append(self, position: int, entry: str, after: str) -> None:
+        """Add the entry durably if `after` is the last of `position` entries, or else raise
+        `SessionConflict`."""
+
+
+def replay(entries: Sequence[str]) -> Conversation:
+    conversation = Conversation()
+    for position, entry in enumerate(entries):
+        try:
+            data = json.loads(entry)
+            if data["version"] > FORMAT_VERSION:
+                raise CyclopsError("A newer Cyclops saved this session. Upgrade to open it.")
+            for change in data["changes"]:
+                conversation.record(CHANGE_BY_KIND[change.pop("kind")].from_json(change))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CyclopsError(f"Entry {position} of the session is damaged: {error}") from error
+    return conversation
+
+
+def notes_in(entries: Sequence[str]) -> dict[str, Any]:
+    return replay(entries).notes
+
+
+def export_session(entries: Sequence[str]) -> dict[str, Any]:
+    conversation = replay(entries)
+    state = {
+        "version": FORMAT_VERSION,
+        "messages": conversation.messages,
+        "queued": [{"queue": q.queue, "message": q.message} for q in conversation.queued.values()],
+        "pending_approvals": conversation.pending_approvals,
+        "taint": sorted(conversation.taint),
+        "usage": conversation.spent.usage,
+    }
+    exported: dict[str, Any] = json.loads(json.dumps(state, default=_to_json))
+    return exported
+
+
+def require_savable(message: object) -> None:
+    if not isinstance(message, AgentMessage):
+        raise ConfigurationError(
+            f"A session cannot save a {type(message).__name__}: it holds Cyclops messages only."
+        )
+
+
+class SessionWriter:
+    """Keeps a conversation and its log in step."""
+
+    def __init__(self, log: SessionLog, conversation: Conversation) -> None:
+        if not (hasattr(log, "read") and hasattr(log, "append")):
+            raise ConfigurationError("session= takes what a store's .session(id) returns.")
+        self.log, self._conversation = log, conversation
+        self._position: int | None = None
+        self._last = ""
+        self._writing: asyncio.Task[None] | None = None
+        self._initial_messages = list(conversation.messages)
+        conversation.unsaved = []
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._position is not None
+
+    async def load(self) -> None:
+        """Take the saved state, and lay over it what the user has changed since the last save."""
+        await self._wait_for_write()
+        entries = await self.log.read()
+        loaded, ours = replay(entries), self._conversation
+        loaded.unsaved = []
+        if self._initial_messages and not entries:
+            loaded.record(HistoryReplaced(self._initial_messages))
+        with ours.lock:
+            for change in ours.unsaved or ():
+                if change.kind in _MADE_BY_THE_USER:
+                    loaded.record(change)
+            vars(ours).update(vars(loaded), lock=ours.lock)
+        self._position, self._initial_messages = len(entries), []
+        self._last = entries[-1] if entries else ""
+
+    async def save(self) -> None:
+        """Append every change so far. A cancelled caller leaves the write to finish."""
+        await self._wait_for_write()
+        if self._conversation.unsaved:
+            self._writing = asyncio.create_task(self._write())
+            # If nobody is left to hear of a failure, the changes stay unsaved for the next save.
+            self._writing.add_done_callback(lambda task: task.cancelled() or task.exception())
+            await asyncio.shield(self._writing)
+
+    async def _wait_for_write(self) -> None:
+        while self._writing and not self._writing.done():
+            await asyncio.wait([self._writing])
+
+    async def _write(self) -> None:
+        unsaved = self._conversation.unsaved
+        assert unsaved is not None and self._position is not None
+        changes = list(unsaved)
+        data = {
+            "version": max(change.version for change in changes),
+            "changes": [change.to_json() for change in changes],
+        }
+        entry = json.dumps(data, default=_to_json, separators=(",", ":"))
+        await self.log.append(self._position, entry, self._last)
+        self._position, self._last = self._position + 1, entry
+        del unsaved[: len(changes)]
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Deny):
+        return value.reason
+    if isinstance(value, ToolResultMessage):
+        return value.model_dump(exclude={"details"}) | {"details": to_plain(value.details)}
+    return value.model_dump() if isinstance(value, BaseModel) else to_plain(value)

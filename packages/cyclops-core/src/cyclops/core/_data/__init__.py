@@ -1,0 +1,1 @@
+"""Values only: messages, events, errors, and the types that callbacks see."""

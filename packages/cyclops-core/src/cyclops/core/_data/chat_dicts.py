@@ -1,0 +1,170 @@
+"""Typed messages to and from Chat Completions dicts."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.messages import (
+    AgentMessage,
+    AssistantMessage,
+    Json,
+    ToolCallContent,
+    ToolResultMessage,
+    UserMessage,
+)
+from cyclops.toolkit import ImageContent, TextContent
+from cyclops.toolkit._errors import describe_problems
+
+
+class Message(BaseModel):
+    """One turn in the flat Chat Completions form. The agent turns it into a typed message."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    role: str
+    content: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read a chat dict, ignoring unknown keys."""
+        return cls.model_validate(data)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The chat dict, without empty fields."""
+        return self.model_dump(exclude_none=True)
+
+
+def to_chat(message: AgentMessage) -> Json:
+    if isinstance(message, UserMessage):
+        content = message.content
+        return {
+            "role": "user",
+            "content": content if isinstance(content, str) else chat_parts(content),
+        }
+    if isinstance(message, ToolResultMessage):
+        return {
+            "role": "tool",
+            "tool_call_id": message.tool_call_id,
+            "name": message.tool_name,
+            "content": result_text(message),
+        }
+    chat: Json = {"role": "assistant", "content": message.text}
+    if calls := message.tool_calls:
+        chat["content"] = chat["content"] or None
+        chat["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {
+                    "name": call.name,
+                    "arguments": json.dumps(call.arguments, ensure_ascii=False),
+                },
+            }
+            for call in calls
+        ]
+    return chat
+
+
+def result_text(result: ToolResultMessage) -> str:
+    """Chat Completions has no error flag, so a failure has to say that it is one."""
+    text = result.text
+    if result.is_error and not text.startswith(("Error: ", "[Tool '")):
+        return f"Error executing {result.tool_name}: {text}"
+    return text
+
+
+def chat_parts(blocks: Iterable[TextContent | ImageContent]) -> list[Json]:
+    return [
+        {"type": "text", "text": block.text}
+        if isinstance(block, TextContent)
+        else {
+            "type": "image_url",
+            "image_url": {"url": f"data:{block.mime_type};base64,{block.data}"},
+        }
+        for block in blocks
+    ]
+
+
+def to_message(value: Any) -> Any:
+    """A typed message from text, a chat dict or a `Message`. An app's own class passes as it is."""
+    if isinstance(value, AgentMessage):
+        return value
+    if isinstance(value, str):
+        return UserMessage(content=value)
+    if isinstance(value, Message):
+        value = value.to_dict()
+    if isinstance(value, Mapping):
+        try:
+            return _from_dict(value)
+        except ValidationError as error:
+            raise ConfigurationError(f"Not a valid message: {describe_problems(error)}.") from None
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise ConfigurationError(f"Not a valid chat message: {error!r}.") from None
+    is_ours = type(value).__module__.startswith(("builtins", "cyclops."))
+    if is_ours:
+        raise ConfigurationError(
+            f"A {type(value).__name__} is not a message. Give text, a chat dict or a UserMessage."
+        )
+    return value
+
+
+def _from_dict(data: Mapping[str, Any]) -> AgentMessage:
+    role, content = data.get("role"), data.get("content") or ""
+    if role == "toolResult":
+        return ToolResultMessage.model_validate(data)
+    if role == "assistant" and ("stop_reason" in data or "stopReason" in data):
+        return AssistantMessage.model_validate(data)
+    kept = {key: data[key] for key in ("taint", "timestamp") if key in data}
+    if role == "user":
+        return UserMessage(
+            content=content if isinstance(content, str) else _blocks(content), **kept
+        )
+    if role == "tool":
+        return ToolResultMessage(
+            tool_call_id=data["tool_call_id"],
+            tool_name=data.get("name") or "",
+            content=_blocks(content),
+            **kept,
+        )
+    if role == "assistant":
+        calls = [_call(call) for call in data.get("tool_calls") or ()]
+        return AssistantMessage(
+            content=[*_blocks(content), *calls], stop_reason="toolUse" if calls else "stop", **kept
+        )
+    advice = " Set system_prompt instead." if role in ("system", "developer") else ""
+    raise ConfigurationError(
+        f"A message's role must be user, assistant or tool, not {role!r}.{advice}"
+    )
+
+
+def _blocks(content: Any) -> list[Any]:
+    if isinstance(content, str):
+        return [TextContent(text=content)] if content else []
+    return [_image(part) if _is_image_url(part) else part for part in content]
+
+
+def _is_image_url(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "image_url"
+
+
+def _image(part: Mapping[str, Any]) -> ImageContent:
+    head, found, data = part["image_url"]["url"].partition(";base64,")
+    if not (found and head.startswith("data:")):
+        raise ConfigurationError("An image must be a base64 data: URL. Download it first.")
+    return ImageContent(data=data, mime_type=head.removeprefix("data:"))
+
+
+def _call(call: Mapping[str, Any]) -> ToolCallContent:
+    arguments = call["function"].get("arguments") or {}
+    return ToolCallContent(
+        id=call["id"],
+        name=call["function"]["name"],
+        arguments=json.loads(arguments) if isinstance(arguments, str) else arguments,
+        provider_data={"extra_content": call["extra_content"]} if "extra_content" in call else None,
+    )

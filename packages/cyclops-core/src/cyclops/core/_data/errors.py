@@ -1,0 +1,87 @@
+"""The errors of a run. They are the same on every transport."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from cyclops.core._data.approvals import PendingApproval
+from cyclops.toolkit import CyclopsError
+
+
+class ConfigurationError(CyclopsError, ValueError):
+    """A setting or an argument cannot work. The message says how to change it."""
+
+
+class AgentStateError(CyclopsError, RuntimeError):
+    """The agent cannot do this now: it is busy, paused, or has nothing to go on from."""
+
+
+class ProviderError(CyclopsError):
+    """A model call failed. `retryable` says whether the same call may work later."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status_code: int | None = None,
+        code: str | None = None,
+        param: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status_code, self.code, self.param = status_code, code, param
+        self.retryable, self.retry_after = retryable, retry_after
+
+
+class AuthenticationError(ProviderError):
+    """The key is missing or was refused."""
+
+
+class RateLimitError(ProviderError):
+    """A rate limit or quota was reached. `retry_after` is the wait in seconds, if one was given."""
+
+
+class ContextOverflowError(ProviderError):
+    """The conversation does not fit the model's context window."""
+
+
+class RefusalError(ProviderError):
+    """The model declined to answer, or the provider's content filter ended its answer."""
+
+
+class OutputError(CyclopsError, ValidationError):
+    """No reply matched `response_model`. It is also pydantic's error for the last reply."""
+
+    @classmethod
+    def _of(cls, error: ValidationError) -> "OutputError":
+        details = [
+            InitErrorDetails(
+                type=PydanticCustomError(each["type"], each["msg"]),
+                loc=each["loc"],
+                input=each["input"],
+            )
+            for each in error.errors()
+        ]
+        return cls.from_exception_data(f"the model's reply as {error.title}", details)
+
+
+class BudgetExceeded(CyclopsError):
+    """The run used up its `Budget`. `agent.state.usage` has what it spent."""
+
+
+class SessionConflict(CyclopsError):
+    """Another agent has written to this session since this one read it."""
+
+
+class ApprovalRequired(CyclopsError):
+    """The run is paused until `calls` are answered through `Agent.resume`."""
+
+    def __init__(self, calls: Sequence[PendingApproval]) -> None:
+        super().__init__(calls)
+        self.calls = list(calls)
+
+    def __str__(self) -> str:
+        waiting = ", ".join(f"{call.name} (id {call.id})" for call in self.calls)
+        return f"Waiting for approval of {waiting}. Answer with agent.resume({{id: True}})."

@@ -1,0 +1,57 @@
+"""Tokens and money."""
+
+from typing import NamedTuple
+
+from cyclops.toolkit._content import Record
+
+
+class Cost(Record):
+    """US dollars, by kind of token."""
+
+    input: float = 0
+    output: float = 0
+    cache_read: float = 0
+    cache_write: float = 0
+    total: float = 0
+
+
+class Usage(Record):
+    """Tokens used. `input` leaves out cached tokens. `cost` is `None` where no price is known."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    total_tokens: int = 0
+    cost: Cost | None = None
+
+
+class Spending(NamedTuple):
+    """What a run has used so far, as plain numbers that are quick to add to and to save."""
+
+    tokens: dict[str, int]
+    dollars: dict[str, float]
+    uncounted_calls: int = 0
+    unpriced_calls: int = 0
+    seconds: float = 0.0
+
+    def plus(self, usage: Usage) -> "Spending":
+        tokens = {kind: count + getattr(usage, kind) for kind, count in self.tokens.items()}
+        total = usage.total_tokens or sum(getattr(usage, kind) for kind in _KINDS)
+        tokens["total_tokens"] = self.tokens["total_tokens"] + total
+        dollars = {kind: d + getattr(usage.cost, kind, 0) for kind, d in self.dollars.items()}
+        uncounted = self.uncounted_calls + (total == 0)
+        unpriced = self.unpriced_calls + (usage.cost is None)
+        return Spending(tokens, dollars, uncounted, unpriced, self.seconds)
+
+    @property
+    def usage(self) -> Usage | None:
+        if not self.tokens["total_tokens"]:
+            return None
+        return Usage(**self.tokens, cost=None if self.unpriced_calls else Cost(**self.dollars))
+
+
+_KINDS = ("input", "output", "cache_read", "cache_write")
+NOTHING_SPENT = Spending(
+    dict.fromkeys((*_KINDS, "total_tokens"), 0), dict.fromkeys((*_KINDS, "total"), 0.0)
+)

@@ -1,0 +1,34 @@
+"""Steering and follow-ups: when a queued message joins the run."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from cyclops.core._conversation.changes import Queued, QueueName
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._loop.feature import Continue, Feature, Incoming, Stop, TurnResult
+
+QueueMode = Literal["one-at-a-time", "all"]
+
+
+class Queues(Feature):
+    """It only looks: a message leaves its queue in the change that adds it to the history."""
+
+    def __init__(self, conversation: Conversation, mode_of: Callable[[QueueName], QueueMode]):
+        self._conversation, self._mode_of = conversation, mode_of
+
+    def extra_incoming(self, incoming: Incoming) -> Incoming:
+        is_steered = (
+            incoming and isinstance(first := incoming[0], Queued) and first.queue == "steering"
+        )
+        return [] if is_steered else self._next_in("steering")
+
+    async def before_stop(self, turn: TurnResult, stop: Stop) -> Continue | None:
+        if turn.results or turn.is_aborted or stop.reason not in ("stop", "length"):
+            return None
+        waiting = self._next_in("steering") or self._next_in("follow_up")
+        return Continue(waiting) if waiting else None
+
+    def _next_in(self, queue: QueueName) -> list[Queued]:
+        with self._conversation.lock:
+            waiting = [each for each in self._conversation.queued.values() if each.queue == queue]
+        return waiting if self._mode_of(queue) == "all" else waiting[:1]

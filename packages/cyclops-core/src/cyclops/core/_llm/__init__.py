@@ -1,1 +1,0 @@
-"""Model calls: one request builder and one chunk assembler, over two transports."""

@@ -1,0 +1,1 @@
+"""The loop and its invariants. Nothing here names a feature."""

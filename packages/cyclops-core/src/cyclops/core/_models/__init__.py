@@ -1,0 +1,1 @@
+"""Model calls. Nothing here knows an agent, a run or their settings."""

@@ -1,0 +1,28 @@
+"""A request's JSON body, whose long lists are already encoded."""
+
+import json
+from typing import NamedTuple
+
+from cyclops.core._data.messages import Json
+from cyclops.core._models.history import encode
+from cyclops.core._models.request import ModelRequest
+from cyclops.toolkit._runtime.threads import maybe_await
+
+
+class Body(NamedTuple):
+    fields: Json
+    lists: dict[str, list[bytes]]
+
+    async def to_bytes(self, request: ModelRequest) -> bytes:
+        if request.options.on_payload is not None:
+            return encode(await self.to_json(request))
+        lists = [b',"%b":[%b]' % (k.encode(), b",".join(v)) for k, v in self.lists.items()]
+        return b"".join([encode(self.fields)[:-1], *lists, b"}"])
+
+    async def to_json(self, request: ModelRequest) -> Json:
+        """As data, with the changes that the user's `on_payload` makes."""
+        lists = {k: json.loads(b"[%b]" % b",".join(v)) for k, v in self.lists.items() if v}
+        data, edited = self.fields | lists, None
+        if request.options.on_payload is not None:
+            edited = await maybe_await(request.options.on_payload(data, request.model))
+        return data if edited is None else edited

@@ -1,0 +1,155 @@
+"""Reading Chat Completions chunks into a `ReplyBuilder`."""
+
+import contextlib
+import json
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from cyclops.core._data.errors import ProviderError, RefusalError
+from cyclops.core._data.messages import Json
+from cyclops.core._models.failures import incomplete_reply, provider_error
+from cyclops.core._models.reply_builder import OpenCall, ReplyBuilder
+from cyclops.core._models.think_tags import ThinkTags
+
+_STANDARD_CALL_KEYS = frozenset({"id", "index", "type", "function"})
+
+
+class ChunkReader:
+    def __init__(self, reply: ReplyBuilder, think_tags: str) -> None:
+        self.first_chunk: Json = {}
+        self._reply = reply
+        self._tags = None if think_tags == "off" else ThinkTags(opened=think_tags == "closing")
+        self._calls: list[tuple[str, Any, OpenCall]] = []  # With the id and index that were sent.
+        self._finish_reason: str | None = None
+        self._refusal = ""
+
+    async def read(self, reads: AsyncGenerator[list[Any], None]) -> None:
+        """Read to the end. `None` among the chunks is the `[DONE]` marker."""
+        has_end_marker = False
+        async with contextlib.aclosing(reads):
+            async for chunks in reads:
+                for chunk in chunks:
+                    if chunk is None:
+                        has_end_marker = True
+                        continue
+                    try:
+                        self._read_chunk(chunk)
+                    except (AttributeError, TypeError, KeyError, ValueError) as error:
+                        problem = f"The server's reply is not Chat Completions: {error!r}."
+                        raise ProviderError(problem) from None
+                    await self._reply.flush()
+        if not (self._finish_reason or has_end_marker):
+            raise incomplete_reply()
+        self._finish()
+
+    def _read_chunk(self, chunk: Json) -> None:
+        if usage := chunk.get("usage"):
+            self._read_usage(usage)
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise provider_error(None, chunk)
+        choices = chunk.get("choices")
+        if not choices:
+            return
+        self.first_chunk = self.first_chunk or chunk
+        choice = choices[0]
+        if choice.get("index"):  # Further choices, asked for through `n`.
+            return
+        delta = choice.get("delta") or choice.get("message") or {}
+        content = delta.get("content")
+        if len(delta) > 1 or not content:
+            self._read_reasoning(delta)
+        if content:
+            self._read_content(content)
+        for call in delta.get("tool_calls") or ():
+            self._read_call(call)
+        if reason := choice.get("finish_reason"):
+            self._finish_reason = reason
+            if reason == "error":
+                raise provider_error(None, choice.get("error") or "the reply ended in an error")
+
+    def _read_usage(self, usage: Json) -> None:
+        prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+        details = usage.get("prompt_tokens_details") or {}
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0
+        if prompt or output:
+            total = max(usage.get("total_tokens") or 0, prompt + output)
+            self._reply.usage(
+                input=max(0, prompt - read - written),
+                output=total - prompt,  # Some servers count reasoning in the total only.
+                cache_read=read,
+                cache_write=written,
+                total=total,
+            )
+
+    def _read_reasoning(self, delta: Json) -> None:
+        reply = self._reply
+        self._refusal += delta.get("refusal") or ""
+        reply.thinking(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        for block in delta.get("thinking_blocks") or ():
+            redacted = block.get("type") == "redacted_thinking"
+            if signature := block.get("data" if redacted else "signature"):
+                reply.thinking("", signature=signature, redacted=redacted)
+        if items := delta.get("reasoning_items"):
+            earlier = (reply.message.provider_data or {}).get("reasoning_items", [])
+            reply.set(provider_data={"reasoning_items": earlier + items})
+
+    def _read_content(self, content: Any) -> None:
+        if not isinstance(content, str):  # A list of parts, as Mistral sends.
+            for part in content:
+                for thought in part.get("thinking") or ():
+                    self._reply.thinking(thought["text"])
+                if part.get("text"):
+                    self._read_content(part["text"])
+            return
+        if self._tags is not None:
+            thinking, content = self._tags.feed(content)
+            self._reply.thinking(thinking)
+            if self._tags.is_past:
+                self._tags = None
+        self._reply.text(content)
+
+    def _read_call(self, delta: Json) -> None:
+        function = delta.get("function") or {}
+        id, index = str(delta.get("id") or ""), delta.get("index")
+        name, piece = function.get("name") or "", function.get("arguments")
+        if not isinstance(piece, str):
+            piece = "" if piece is None else json.dumps(piece)
+        call = self._call_continued_by(id, index, name, piece)
+        if call is None:
+            call = self._reply.start_call(id, name)
+            self._calls.append((id, index, call))
+        if name != call.name:  # Some servers repeat the name, others send it in pieces.
+            call.name += name
+        self._reply.call_arguments(call, piece)
+        call.provider_data |= {k: v for k, v in delta.items() if v and k not in _STANDARD_CALL_KEYS}
+        if isinstance(extra := delta.get("extra_content"), dict) and extra:
+            call.signature = (extra.get("google") or {}).get("thought_signature")
+
+    def _call_continued_by(self, id: str, index: Any, name: str, piece: str) -> OpenCall | None:
+        """The call that a delta adds to, whichever of id and index the server leaves out."""
+        at_index = [(i, call) for i, n, call in self._calls if index is None or n in (index, None)]
+        same = [call for sent_id, call in at_index if not id or sent_id == id]
+        if not same:
+            # A few servers put a fresh id on every piece of one call.
+            is_piece = at_index and piece and not name and not at_index[-1][1].is_whole
+            return at_index[-1][1] if is_piece else None
+        call = same[-1]
+        if name and call.name and call.is_whole and (piece.strip() or not id):
+            return None
+        if name and call.name and name != call.name and not id and index is None:
+            return None
+        return call
+
+    def _finish(self) -> None:
+        if not self.first_chunk:
+            raise ProviderError("The server's reply has no choices.", retryable=True)
+        if self._refusal or self._finish_reason == "content_filter":
+            reason = self._refusal or "the provider's content filter ended the reply."
+            raise RefusalError(f"The model refused: {reason}", code="refusal")
+        if self._tags is not None:
+            thinking, text = self._tags.end()
+            self._reply.thinking(thinking)
+            self._reply.text(text)
+        cut_off = self._finish_reason == "length"
+        self._reply.finish(cut_off=cut_off, response_id=self.first_chunk.get("id"))

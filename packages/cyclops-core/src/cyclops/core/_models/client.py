@@ -1,0 +1,92 @@
+"""One model call from request to message: its wire, its retries and its price."""
+
+import asyncio
+import importlib
+import random
+from collections.abc import Callable
+
+from cyclops.core._data.errors import ProviderError
+from cyclops.core._data.messages import AssistantMessage
+from cyclops.core._data.usage import Usage
+from cyclops.core._models.catalog import cost_of
+from cyclops.core._models.failures import incomplete_reply, keys_in_env, without_secrets
+from cyclops.core._models.prompted_tools import PromptedReply, PromptedTools
+from cyclops.core._models.providers import find_route
+from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
+from cyclops.core._models.request import ModelOptions, ModelRequest, Route, Wire
+from cyclops.toolkit._log import log
+
+_FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
+
+
+class ModelClient:
+    """An agent's way to its models. It keeps their wires, and with them what each has learned."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str | None, ...], tuple[Wire, PromptedTools]] = {}
+
+    async def call(
+        self, on_usage: Callable[[Usage], None], request: ModelRequest, on_event: OnEvent
+    ) -> AssistantMessage:
+        """`on_usage` also hears what an attempt used before it failed."""
+        model, route, retries = request.model, await find_route(request), 0
+        key = route.wire, route.base_url, model.provider, model.id
+        if key not in self._known:
+            module, _, name = f"{__package__}.wires.{route.wire}".rpartition(".")
+            self._known[key] = getattr(importlib.import_module(module), name)(), PromptedTools()
+        wire, prompted = self._known[key]
+        while True:
+            sent = prompted.rewrite(request) if prompted.is_needed(request, route) else request
+            builder = PromptedReply if request.tools and sent is not request else ReplyBuilder
+            reply = builder(model, wire.api, request.tools, on_event)
+            try:
+                return await _attempt(wire, sent, route, reply, on_usage)
+            except ProviderError as caught:
+                error = caught
+            without_secrets(error, route.api_key, *(model.headers or {}).values(), *keys_in_env())
+            if reply.message.content:  # Listeners have heard part of it, and a retry would differ.
+                raise error
+            if not (prompted.adapt(error, sent) or wire.adapt(error)):
+                await _wait_to_retry(error, retries, request.options)
+                retries += 1
+
+
+async def context_window(request: ModelRequest) -> int:
+    """The model's window. A local model is started, because only its server knows."""
+    endpoint = (await find_route(request)).endpoint if request.model.provider == "local" else None
+    return (endpoint or request.model).context_window
+
+
+async def _attempt(
+    wire: Wire,
+    request: ModelRequest,
+    route: Route,
+    reply: ReplyBuilder,
+    on_usage: Callable[[Usage], None],
+) -> AssistantMessage:
+    try:
+        await wire.send(request, route, reply)
+    finally:
+        if reply.total_tokens:
+            cost = cost_of(reply.model, reply.tokens)
+            reply.set(usage=Usage(**reply.tokens, total_tokens=reply.total_tokens, cost=cost))
+        if reply.total_tokens or reply.is_finished:
+            on_usage(reply.message.usage)
+    if not reply.is_finished:
+        raise incomplete_reply()
+    await reply.flush()
+    return reply.message
+
+
+async def _wait_to_retry(error: ProviderError, retries: int, options: ModelOptions) -> None:
+    if not error.retryable or retries >= options.max_retries:
+        raise error
+    delay, cap_ms = error.retry_after, options.max_retry_delay_ms
+    if delay is None:
+        delay = min(_FIRST_BACKOFF_S * 2 ** min(retries, 8), _MAX_BACKOFF_S)
+        delay *= random.uniform(0.75, 1)
+    elif cap_ms is not None and delay * 1000 > cap_ms:
+        error.args = (f"{error} The server asks to wait {delay:.0f} s",)
+        raise error._with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
+    log.info("Retrying in %.1f s: %s", delay, error, extra={"cyclops_event": "retry"})
+    await asyncio.sleep(delay)

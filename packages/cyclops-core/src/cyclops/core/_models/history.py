@@ -1,0 +1,100 @@
+"""A history as valid rounds, and caches so that each message and tool is encoded only once."""
+
+import json
+import operator
+import re
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from cyclops.core._data.messages import (
+    AgentMessage,
+    AssistantMessage,
+    Json,
+    ToolResultMessage,
+    error_result,
+    has_failed,
+)
+from cyclops.toolkit import BaseTool
+
+T = TypeVar("T")
+Round = tuple[AgentMessage, list[ToolResultMessage]]
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def encode(value: Any) -> bytes:
+    return _dumps(value).encode(errors="replace")
+
+
+@lru_cache(maxsize=4096)
+def wire_name(name: str) -> str:
+    """A stable alias for a tool name that providers would refuse."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{zlib.crc32(encode(name)):08x}"
+
+
+def valid_rounds(messages: Sequence[AgentMessage]) -> Iterator[Round]:
+    """Each message with exactly one result per call. Failed, empty and stray messages drop out."""
+    for position, message in enumerate(messages):
+        if isinstance(message, ToolResultMessage) or has_failed(message):
+            continue
+        if not isinstance(message, AssistantMessage):
+            yield message, []
+        elif calls := message.tool_calls:
+            found: dict[str, ToolResultMessage] = {}
+            for index in range(position + 1, len(messages)):
+                later = messages[index]
+                if isinstance(later, ToolResultMessage):
+                    found.setdefault(later.tool_call_id, later)
+                elif isinstance(later, AssistantMessage) and not has_failed(later):
+                    break
+            yield message, [found.get(c.id) or error_result(c, "No result provided") for c in calls]
+        elif message.text.strip():
+            yield message, []
+
+
+class RoundCache(Generic[T]):
+    """Remembers the last history that it converted, and converts only what has been added."""
+
+    def __init__(self) -> None:
+        self._variant: object = None
+        self._seen: list[AgentMessage] = []
+        self._converted: list[T] = []
+
+    def convert(
+        self, messages: Sequence[AgentMessage], write: Callable[[Round], list[T]], variant: object
+    ) -> list[T]:
+        """`variant` is whatever else decides what `write` gives. A new one empties the cache."""
+        count = len(self._seen)
+        is_extension = (
+            variant == self._variant
+            and len(messages) >= count
+            and all(map(operator.is_, self._seen, messages))
+            and not (len(messages) > count and isinstance(messages[count], ToolResultMessage))
+        )
+        if not is_extension:
+            self._variant, self._seen, self._converted, count = variant, [], [], 0
+        added = messages[count:]
+        self._converted += [item for each in valid_rounds(added) for item in write(each)]
+        self._seen += added
+        return self._converted
+
+
+class ToolCache:
+    """Each tool in one protocol's form, encoded once for all the agents that use it."""
+
+    def __init__(self, write: Callable[[str, str, Json], Json]) -> None:
+        self._write = write
+        # By the tool's parameters, because a user's own tool class may not be hashable.
+        self._encoded = weakref.WeakKeyDictionary[object, dict[str, tuple[str, bytes]]]()
+
+    def get(self, tool: BaseTool) -> bytes:
+        by_name = self._encoded.setdefault(tool._parameters, {})
+        known = by_name.get(tool.name)
+        if known is None or known[0] != tool.description:
+            entry = self._write(wire_name(tool.name), tool.description, tool._parameters.schema)
+            known = by_name[tool.name] = tool.description, encode(entry)
+        return known[1]

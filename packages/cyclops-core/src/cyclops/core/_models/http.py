@@ -1,0 +1,105 @@
+"""Posting a request and streaming its answer, on one pool of connections for each event loop."""
+
+import asyncio
+import contextlib
+import json
+import urllib.request
+from collections.abc import AsyncGenerator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from cyclops.core._data.errors import ConfigurationError, ProviderError
+from cyclops.core._models.failures import incomplete_reply, provider_error, silent_server
+from cyclops.core._models.sse import EventDecoder
+from cyclops.toolkit._runtime.loops import PerLoop
+
+_MAX_ERROR_BYTES = 2**16
+_CONNECT_TIMEOUT_S = 30
+_LINGER_S = 1
+
+_sessions = PerLoop(
+    lambda: aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+    ),
+    aiohttp.ClientSession.close,
+)
+
+
+async def post(
+    base_url: str, path: str, headers: dict[str, str], body: bytes, timeout: float | None
+) -> AsyncGenerator[list[Any], None]:
+    """Yield the JSON events of each read. `None` among them is the `[DONE]` marker."""
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise ConfigurationError(
+            "The API key or a header has a line break or a non-ASCII character."
+        )
+    session = await _sessions.get()
+    address, _, query = base_url.partition("?")
+    limits = aiohttp.ClientTimeout(
+        connect=min(timeout or _CONNECT_TIMEOUT_S, _CONNECT_TIMEOUT_S), sock_read=timeout
+    )
+    try:
+        async with session.post(
+            f"{address}{path}{'?' if query else ''}{query}",
+            data=body,
+            headers=headers,
+            timeout=limits,
+            proxy=_proxy_for(base_url),
+            allow_redirects=False,
+        ) as response:
+            if response.status >= 300:
+                raise await _error_of(response)
+            decoder = EventDecoder()
+            while data := await response.content.readany():
+                if chunks := decoder.feed(data):
+                    yield chunks
+                if decoder.done:
+                    await _wait_for_end_of_body(response)
+                    return
+            yield decoder.end()
+    except aiohttp.SocketTimeoutError:
+        raise silent_server(timeout) from None
+    except aiohttp.ClientPayloadError:
+        raise incomplete_reply() from None
+    except (aiohttp.ClientError, OSError) as error:
+        cause = getattr(error, "os_error", None) or getattr(error, "message", None) or error
+        retryable = not isinstance(error, aiohttp.ClientSSLError)
+        raise ProviderError(
+            f"Cannot reach {address}: {cause}.", code="connection", retryable=retryable
+        )._with_remedy("server", " Check that the server is up and api_base is right.") from None
+
+
+async def _error_of(response: aiohttp.ClientResponse) -> ProviderError:
+    data = b""
+    while len(data) < _MAX_ERROR_BYTES and (more := await response.content.read(_MAX_ERROR_BYTES)):
+        data += more
+    body: Any = data.decode(errors="replace") or response.reason
+    with contextlib.suppress(ValueError, RecursionError):  # A gateway's error page stays text.
+        body = json.loads(data)
+    return provider_error(response.status, body, response.headers)
+
+
+async def _wait_for_end_of_body(response: aiohttp.ClientResponse) -> None:
+    """The connection can be reused only once the body has ended, which may trail the marker."""
+    if not response.content.is_eof():
+        try:
+            async with asyncio.timeout(_LINGER_S):
+                await response.content.wait_eof()
+        except (TimeoutError, aiohttp.ClientError):
+            response.close()
+
+
+@lru_cache(maxsize=64)
+def _proxy_for(url: str) -> str | None:
+    # aiohttp's own look-up costs two thread hops a request, and also reads ~/.netrc.
+    parts = urlsplit(url)
+    if parts.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(
+        parts.netloc
+    ):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

@@ -1,0 +1,247 @@
+"""Tool calls by prompt, for models that have no native ones: `tool_mode="naive"`.
+
+A request is rewritten as plain turns and its reply read back, so this works over any wire.
+"""
+
+import dataclasses
+import json
+import re
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from cyclops.core._data.chat_dicts import result_text
+from cyclops.core._data.errors import ProviderError
+from cyclops.core._data.json_in_text import find_json
+from cyclops.core._data.messages import AgentMessage, AssistantMessage, Json, UserMessage, text_of
+from cyclops.core._models.history import Round, RoundCache
+from cyclops.core._models.price_table import find_row
+from cyclops.core._models.reply_builder import ReplyBuilder
+from cyclops.core._models.request import ModelRequest, Route
+from cyclops.toolkit import BaseTool, ImageContent, TextContent, ToolExample
+from cyclops.toolkit._content import to_result
+from cyclops.toolkit._log import log
+
+# An answer opens as a call does, so the model weighs "none" against each tool. With a key of its
+# own it would be weighed against all tools together, and small models then nearly always call one.
+_PROTOCOL = """\
+You can use these tools:
+{tools}
+
+Reply with one JSON object and nothing else.
+To use a tool: {{"tool": "<name>", "args": {{...}}}}
+To answer the user: {{"tool": "none", "answer": "<text>"}}
+Use a tool only when the request needs it. After a tool result, answer from that result."""
+_EXAMPLES_NOTE = "\nThe first turns are examples: their results are not real."
+_PLAIN_EXAMPLES = (
+    ("What do bees make?", "Bees make honey and wax."),
+    ("Thanks, that helps.", "You are welcome."),
+    ("When did the Berlin Wall fall?", "It fell in 1989."),
+    ("Give another word for big.", "Another word for big is large."),
+    ("Describe briefly what a volcano is.", "A volcano is a mountain that lets out lava."),
+)
+_ANSWER_OPENING = re.compile(r'\s*\{\s*(?:"tool"\s*:\s*(?:"none"|null)\s*,\s*)?"answer"\s*:\s*"')
+_ANSWER_CLOSING = re.compile(r'"\s*(?:,\s*"tool"\s*:\s*(?:"none"|null)\s*)?(?:\}\s*)?$')
+_CALL_OPENING = re.compile(r'\{\s*"tool"\s*:\s*"(?!none")([^"]+)"')
+_WHOLE_CHARACTERS = re.compile(
+    r'(?:[^"\\]+|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|\\["\\/bfnrt])*'
+)
+_REFUSES_TOOLS = (
+    r"(not|n't) support(ed)? (for )?(parameters: \[)?['\"]?(native )?(tools?\b|function.call)"
+    r"|(\btools?|tool.(use|call\w*)|function.call\w*)['\"`]? (is |are )?"
+    r"(not |un)(supported|enabled)"
+    r"|(unsupported|unknown|unrecognized) (parameter|field|request argument)[\w ]*:? ['\"`]?tools\b"
+    r"|enable-auto-tool-choice|tools param requires|no endpoints found that support tool"
+)
+
+
+class PromptedTools:
+    """Serves one model, and remembers whether its server has refused native tools."""
+
+    def __init__(self) -> None:
+        self._was_refused = False
+        self._history: RoundCache[AgentMessage] = RoundCache()
+        self._tools: Sequence[BaseTool] = ()
+        self._examples: list[AgentMessage] = []
+
+    def is_needed(self, request: ModelRequest, route: Route) -> bool:
+        if request.options.tool_mode != "auto":
+            return request.options.tool_mode == "naive"
+        if route.endpoint is not None:
+            return not route.endpoint.supports_tools
+        row = find_row(request.model.provider, request.model.id)
+        return self._was_refused or row.get("supports_function_calling") is False
+
+    def adapt(self, error: ProviderError, sent: ModelRequest) -> bool:
+        """Whether the error is a clear refusal of native tools."""
+        may_switch = sent.tools and sent.options.tool_mode == "auto" and not self._was_refused
+        if not may_switch or error.status_code not in (400, 404, 422, 500, 501):
+            return False
+        self._was_refused = bool(re.search(_REFUSES_TOOLS, f"{error.param} {error}".lower()))
+        if self._was_refused:
+            log.warning("%s refuses native tools: using tool_mode='naive'", sent.model.id)
+        return self._was_refused
+
+    def rewrite(self, request: ModelRequest) -> ModelRequest:
+        """Tools go into the system prompt, and their examples in front of the history."""
+        tools = request.tools
+        messages = self._history.convert(
+            request.messages, lambda round: _plain_turns(round, bool(tools)), bool(tools)
+        )
+        if not tools:
+            return dataclasses.replace(request, messages=messages)
+        if tools != self._tools:  # While they stay the same, the wire need not encode them again.
+            self._tools, self._examples = tools, _examples(tools)
+        listing = "\n".join(
+            f"- {tool.name}: {tool.description} Arguments: {_dump(tool._parameters.schema)}"
+            for tool in tools
+        )
+        system = request.system_prompt or "You are a helpful assistant."
+        protocol = _PROTOCOL.format(tools=listing) + (_EXAMPLES_NOTE if self._examples else "")
+        schema = _reply_schema(tools if request.may_call_tools else (), request.output_schema)
+        return dataclasses.replace(
+            request,
+            system_prompt=f"{system}\n\n{protocol}",
+            messages=[*self._examples, *messages],
+            tools=(),
+            output_schema=schema,
+        )
+
+
+def _examples(tools: Sequence[BaseTool]) -> list[AgentMessage]:
+    """Small models repeat what they saw last, so the tools and plain answers take turns."""
+    turns: list[AgentMessage] = []
+    rows = zip_longest(*(tool.examples for tool in tools))
+    for index, row in enumerate(rows):
+        for tool, example in zip(tools, row, strict=True):
+            if example is not None:
+                turns += _example_turns(tool.name, example)
+        for question, answer in _PLAIN_EXAMPLES[index : index + 1]:
+            turns += [UserMessage(content=question), _answered(answer)]
+    return turns
+
+
+def _example_turns(tool_name: str, example: ToolExample) -> list[AgentMessage]:
+    result = text_of(to_result(example.result).content, "\n")
+    return [
+        UserMessage(content=example.prompt),
+        _reply(_dump({"tool": tool_name, "args": example.arguments})),
+        UserMessage(content=f"Tool result: {result}"),
+        _answered(example.answer),
+    ]
+
+
+def _reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
+    """Allows one call of one of `tools`, or an answer."""
+    definitions: Json = {}
+
+    def embedded(schema: Json) -> Json:
+        """References start at their own schema's root, so that root moves with them."""
+        text, name = _dump(schema), f"schema{len(definitions)}"
+        if '"$ref": "#' not in text:
+            return schema
+        definitions[name] = json.loads(text.replace('"$ref": "#', f'"$ref": "#/$defs/{name}'))
+        return {"$ref": f"#/$defs/{name}"}
+
+    choices = [
+        _object({"tool": {"const": tool.name}, "args": embedded(tool._parameters.schema)})
+        for tool in tools
+    ]
+    text = embedded(answer or {"type": "string"})
+    choices.append(_object({"tool": {"const": "none"}, "answer": text}))
+    schema: Json = {"anyOf": choices} if tools else choices[0]
+    return schema | {"$defs": definitions} if definitions else schema
+
+
+def _plain_turns(round: Round, answers_as_json: bool) -> list[AgentMessage]:
+    message, results = round
+    if not isinstance(message, AssistantMessage):
+        return [message]
+    if not results:
+        return [_answered(message.text) if answers_as_json else _reply(message.text)]
+    turns: list[AgentMessage] = []
+    for call, result in zip(message.tool_calls, results, strict=True):
+        text = f"Tool result: {result_text(result)}"
+        images = [block for block in result.content if isinstance(block, ImageContent)]
+        turns.append(_reply(_dump({"tool": call.name, "args": call.arguments})))
+        turns.append(UserMessage(content=[TextContent(text=text), *images] if images else text))
+    return turns
+
+
+class PromptedReply(ReplyBuilder):
+    """Reads a reply as it streams: an answer's text comes out at once, a call at the end."""
+
+    _held = ""
+    _mode = "undecided"
+
+    def text(self, delta: str) -> None:
+        super().text(self._text_for_the_user(delta))
+
+    def finish(self, *, cut_off: bool, response_id: str | None = None) -> None:
+        text, call = self._read_held_text()
+        super().text(text)
+        if call is not None:
+            name, given = call
+            arguments = (
+                given if isinstance(given, str) else "" if given is None else json.dumps(given)
+            )
+            self.call_arguments(self.start_call("", name), arguments)
+        super().finish(cut_off=cut_off, response_id=response_id)
+
+    def _text_for_the_user(self, text: str) -> str:
+        """The part of `text` that is surely no tool call. The rest is held back."""
+        self._held += text
+        if self._mode == "undecided":
+            if opened := _ANSWER_OPENING.match(self._held):
+                self._mode, self._held = "answer", self._held[opened.end() :]
+            elif self._held.strip() and self._held.lstrip()[0] not in "{`":
+                self._mode = "prose"
+        if self._mode == "answer" and (whole := _WHOLE_CHARACTERS.match(self._held)):
+            self._held = self._held[whole.end() :]
+            return str(json.loads(f'"{whole[0]}"', strict=False))
+        if self._mode == "prose":  # A call may still follow, from a brace or a code fence on.
+            ready = re.split("[{`]", self._held, maxsplit=1)[0]
+            self._held = self._held[len(ready) :]
+            return ready
+        return ""
+
+    def _read_held_text(self) -> tuple[str, tuple[str, Any] | None]:
+        """The text that was held back or, if it is a call, the tool's name and arguments."""
+        held = self._held
+        if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
+            return _ANSWER_CLOSING.sub("", held), None
+        for start, _, value in find_json(held, "{", lenient=True):
+            if value is None:
+                if named := _CALL_OPENING.match(held, start):
+                    return "", (named[1], held[start:])
+                continue
+            if value.get("tool") in ("none", None) and "answer" in value:
+                value = {key: each for key, each in value.items() if key not in ("tool", "args")}
+            if isinstance(value.get("tool"), str) and ("args" in value or len(value) == 1):
+                return "", (value["tool"], value.get("args"))
+            if self._mode == "undecided" and list(value) == ["answer"]:
+                answer = value["answer"]
+                return answer if isinstance(answer, str) else _dump(answer), None
+            break
+        return held, None
+
+
+def _answered(text: str) -> AssistantMessage:
+    return _reply(_dump({"tool": "none", "answer": text}))
+
+
+def _reply(text: str) -> AssistantMessage:
+    return AssistantMessage(content=[TextContent(text=text)])
+
+
+def _dump(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _object(properties: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }

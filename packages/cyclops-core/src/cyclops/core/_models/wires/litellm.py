@@ -1,0 +1,147 @@
+"""Every provider that LiteLLM knows, and its routers. It takes and gives Chat Completions."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.messages import AssistantMessage, Json, ThinkingContent
+from cyclops.core._data.model import CHAT_API, RESPONSES_API, Model
+from cyclops.core._models.chat_body import ChatBodyWriter
+from cyclops.core._models.chat_chunks import ChunkReader
+from cyclops.core._models.failures import silent_server
+from cyclops.core._models.litellm_library import EARLY_END, from_litellm_error, load_litellm
+from cyclops.core._models.reply_builder import ReplyBuilder
+from cyclops.core._models.request import ModelRequest, Route
+from cyclops.core._models.sse import EventDecoder
+
+_NO_PROVIDER = "LLM Provider NOT provided"  # Followed by advice on LiteLLM's own functions.
+_NAME_THE_PROVIDER = (
+    " Write the model as PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3."
+)
+
+
+class LiteLLMWire(ChatBodyWriter):
+    async def send(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
+        model, options = request.model, request.options
+        arguments = dict(await self.write_body(request, route).to_json(request))
+        if arguments.get("model") == model.id:
+            arguments["model"] = _litellm_name(model, route, options.router)
+        given = {
+            "api_base": route.base_url,
+            "api_key": route.api_key,
+            "extra_headers": model.headers,
+        }
+        arguments |= {name: value for name, value in given.items() if value}
+        reader = ChunkReader(reply, options.think_tags)
+        try:
+            await reader.read(_stream(arguments, options.router, options.timeout))
+        finally:
+            if options.router is not None and (name := reader.first_chunk.get("model")):
+                reply.answered_by(name)
+
+    def _write_reply(self, message: AssistantMessage) -> Json:
+        chat = super()._write_reply(message)
+        if message.provider in (self._provider, ""):
+            chat.update(message.provider_data or {})
+            thoughts = [block for block in message.content if isinstance(block, ThinkingContent)]
+            if signed := [_signed(block) for block in thoughts if block.thinking_signature]:
+                chat["thinking_blocks"] = signed
+        return chat
+
+
+def _signed(block: ThinkingContent) -> Json:
+    if block.redacted:
+        return {"type": "redacted_thinking", "data": block.thinking_signature}
+    return {"type": "thinking", "thinking": block.thinking, "signature": block.thinking_signature}
+
+
+def _litellm_name(model: Model, route: Route, router: Any) -> str:
+    if router is not None:
+        return model.id if model.id in router.registry().names() else str(model)
+    if model.api == RESPONSES_API and model.provider == "openai":
+        return f"openai/responses/{model.id.removeprefix('responses/')}"
+    if route.endpoint or model.api == CHAT_API or (route.base_url and not model.provider):
+        return f"openai/{model.id}"
+    # LiteLLM's `ollama/` fakes tools by prompt; `ollama_chat/` sends real ones.
+    return f"ollama_chat/{model.id}" if model.provider == "ollama" else str(model)
+
+
+async def _stream(
+    arguments: dict[str, Any], router: Any, timeout: float | None
+) -> AsyncGenerator[list[Any], None]:
+    """Yield Chat Completions chunks, as `http.post` does."""
+    litellm = await load_litellm()
+    # A router needs time to try its fallbacks, so there each attempt has the limit to itself.
+    opening_limit = None if router else timeout
+    defaults = {"timeout": timeout, "max_retries": 0, "num_retries": 0}
+    response, tap = None, None
+    try:
+        async with asyncio.timeout(opening_limit):
+            response = await (router or litellm).acompletion(**defaults | arguments)
+        tap = _Tap(response)
+        while True:
+            async with asyncio.timeout(timeout):
+                chunk = await anext(response, None)
+            if chunk is None:
+                break
+            if not tap.is_plain_json:
+                yield [chunk.model_dump(exclude={"usage"}, exclude_none=True, warnings=False)]
+                tap.reported_usage = getattr(chunk, "usage", None) or tap.reported_usage
+    except TimeoutError:
+        raise silent_server(timeout) from None
+    except Exception as error:
+        if response is None and _NO_PROVIDER in str(error):
+            raise ConfigurationError(
+                f"The provider of {arguments.get('model')!r} is not known."
+            )._with_remedy("provider", _NAME_THE_PROVIDER) from None
+        if not (tap and tap.saw_done and EARLY_END in str(error)):
+            raise from_litellm_error(error, timeout) from None
+    finally:
+        if response is not None:
+            with contextlib.suppress(Exception):
+                await response.aclose()
+    yield tap.closing_chunks()
+
+
+class _Tap:
+    """Reads along on an OpenAI-style response, for what LiteLLM drops or makes up.
+
+    It drops refusals, a lone `[DONE]` and a reply that is plain JSON, and guesses missing usage.
+    """
+
+    def __init__(self, response: Any) -> None:
+        self.reported_usage: Any = None
+        self._decoder: EventDecoder | None = None
+        self._missed: list[Any] = []
+        self._saw_usage = False
+        http: Any = getattr(getattr(response, "completion_stream", None), "response", None)
+        if hasattr(http, "aiter_bytes") and http.url.path.endswith("/chat/completions"):
+            self._read, http.aiter_bytes = http.aiter_bytes, self._read_along
+
+    async def _read_along(self) -> AsyncGenerator[bytes, None]:
+        decoder = self._decoder = EventDecoder()
+        async for data in self._read():
+            for chunk in filter(None, decoder.feed(data)):
+                self._saw_usage |= bool(chunk.get("usage"))
+                for choice in chunk.get("choices") or ():
+                    if refusal := (choice.get("delta") or {}).get("refusal"):
+                        self._missed.append({"choices": [{"delta": {"refusal": refusal}}]})
+            yield data
+
+    @property
+    def saw_done(self) -> bool:
+        return self._decoder is not None and self._decoder.done
+
+    @property
+    def is_plain_json(self) -> bool:
+        return self._decoder is not None and not self._decoder.is_stream
+
+    def closing_chunks(self) -> list[Any]:
+        if self._decoder is not None and self.is_plain_json:
+            return self._decoder.end()
+        chunks = self._missed + ([None] if self.saw_done else [])
+        if self.reported_usage and (self._saw_usage or self._decoder is None):
+            chunks.append({"usage": self.reported_usage.model_dump(warnings=False)})
+        return chunks
