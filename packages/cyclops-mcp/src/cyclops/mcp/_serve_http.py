@@ -94,8 +94,8 @@ def _listen(host: str, port: int, needs_loopback: bool) -> socket.socket:
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         if needs_loopback and not ipaddress.ip_address(address[0]).is_loopback:
             raise ToolDefinitionError(
-                f"Other machines could reach {host!r}, so it needs a bearer token. Pass token=."
-            )
+                f"Other machines could reach {host!r}, so it needs a bearer token."
+            )._with_remedy("mcp_token", " Pass token=.")
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise CyclopsError(f"Cannot listen on {host}, port {port}: {error}.") from None

@@ -49,9 +49,8 @@ class Session:
 
         if not await self._database.run(write):
             raise SessionConflict(
-                f"Session {self.id!r} has been changed elsewhere since this agent read it. "
-                "Call load() to take up what was saved."
-            )
+                f"Session {self.id!r} has been changed elsewhere since this agent read it."
+            )._with_remedy("load", " Call load() to take up what was saved.")
 
     async def delete(self) -> bool:
         def work(sql: Sql) -> bool:
