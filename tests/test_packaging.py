@@ -140,7 +140,7 @@ def test_one_command_sets_the_version_and_the_ranges(clone):
         extras = project.get("optional-dependencies", {}).values()
         needs = [each for group in [project["dependencies"], *extras] for each in group]
         assert project["version"] == "3.14.2"
-        assert all(each.endswith("~=3.14.0") for each in needs if each.startswith("cyclops-"))
+        assert all(each.endswith("==3.14.2") for each in needs if each.startswith("cyclops-"))
     build = clone / "scripts" / "build"
     assert run(build, "cyclops-toolkit-v3.14.2", cwd=clone) == "cyclops-toolkit 3.14.2\n"
     assert len(list(clone.glob("dist/cyclops_*"))) == 2
