@@ -1,7 +1,6 @@
 """The client of one MCP server."""
 
 import json
-import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, Unpack
@@ -10,7 +9,7 @@ from mcp import types
 from pydantic_core import from_json, to_jsonable_python
 
 from cyclops.mcp._connection import Connection, OnProgress
-from cyclops.mcp._home import at_home, home_loop
+from cyclops.mcp._home import io_thread, run_on_io_loop
 from cyclops.mcp._http_peer import HttpPeer
 from cyclops.mcp._peer import MCPConnectionError, Peer
 from cyclops.mcp._results import text_of
@@ -19,6 +18,7 @@ from cyclops.mcp.tools import MCPClientTool
 from cyclops.toolkit import ToolDefinitionError, ToolError
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._content import clean_text
+from cyclops.toolkit._runtime.fork import process_key
 from cyclops.toolkit.types import ToolOptions
 
 
@@ -65,7 +65,7 @@ class MCPClient:
             if self._connection:
                 await self._connection.close()
 
-        await at_home(close())
+        await run_on_io_loop(close())
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `input_schema`."""
@@ -75,7 +75,7 @@ class MCPClient:
                 "description": tool.description or "",
                 "input_schema": tool.input_schema,
             }
-            for tool in await at_home(self._connected().list_tools())
+            for tool in await run_on_io_loop(self._connected().list_tools())
         ]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> str:
@@ -117,7 +117,7 @@ class MCPClient:
     @property
     def _connection(self) -> Connection | None:
         # After a fork, the parent's connection is still the parent's.
-        return self._held if self._held and self._held.pid == os.getpid() else None
+        return self._held if self._held and self._held.process == process_key() else None
 
     async def _connect(self, peer: Peer) -> None:
         async def claim() -> None:
@@ -127,10 +127,10 @@ class MCPClient:
                     "Disconnect it first, or use another MCPClient."
                 )
             connection = self._held = Connection(peer, *self._limits)
-            weakref.finalize(self, call_soon, home_loop(), connection.end).atexit = False
+            weakref.finalize(self, call_soon, io_thread.get().loop, connection.end).atexit = False
             await connection.open()
 
-        await at_home(claim())
+        await run_on_io_loop(claim())
 
     def _connected(self) -> Connection:
         if self._connection is None:
@@ -143,7 +143,7 @@ class MCPClient:
         self, name: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
     ) -> types.CallToolResult:
         connection = self._connected()
-        result = await at_home(
+        result = await run_on_io_loop(
             connection.call_tool(clean_text(name), _plain(arguments), on_progress)
         )
         if result.is_error:

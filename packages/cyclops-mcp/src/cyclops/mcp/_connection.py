@@ -1,7 +1,6 @@
-"""Requests to one server, with time limits and clear failures. All of it runs on the home loop."""
+"""Requests to one server, with time limits and clear failures. All of it runs on the I/O loop."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from cyclops.mcp._peer import MCPConnectionError, Peer
 from cyclops.mcp._session import Session
 from cyclops.toolkit import ToolError
 from cyclops.toolkit._errors import describe_error, describe_problems
+from cyclops.toolkit._runtime.fork import process_key
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _MAX_TOOLS = 10_000
 
 class Connection:
     def __init__(self, peer: Peer, connect_timeout_ms: float, timeout_ms: float) -> None:
-        self.peer, self.pid = peer, os.getpid()
+        self.peer, self.process = peer, process_key()
         self._connect_timeout_ms, self._timeout_ms = connect_timeout_ms, timeout_ms
         self._session: Session | None = None
         self._opening = asyncio.Lock()

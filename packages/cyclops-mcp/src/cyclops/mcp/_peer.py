@@ -1,13 +1,13 @@
 """What a connection needs to know about the server at its other end."""
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._redaction import redact
 
 _SHORTEST_SECRET = 8  # Shorter values, such as "1" or "debug", occur in any text.
 
@@ -44,14 +44,10 @@ class Peer(ABC):
 
     def redacted(self, text: str) -> str:
         """Servers quote their keys when they fail. Paths stay, since errors are about them."""
-        names = {
-            value: name
+        marks = {
+            value: f"[{name}]"
             for name, value in self.secrets.items()
             if len(value) >= _SHORTEST_SECRET
-            and value in text
             and not (os.path.isabs(value) and os.path.exists(value))  # noqa: PTH110, PTH117
         }
-        if not names:
-            return text
-        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(pattern, lambda found: f"[{names[found[0]]}]", text)
+        return redact(text, marks)

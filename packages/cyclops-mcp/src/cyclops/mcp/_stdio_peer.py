@@ -9,7 +9,6 @@ import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +20,7 @@ from cyclops.mcp._peer import Peer
 from cyclops.mcp._pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._runtime.child_process import child_process
+from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
 
 PathText = str | os.PathLike[str]
 
@@ -88,19 +87,19 @@ class StdioPeer(Peer):
         hurried = pipes.fault or (task is not None and task.cancelling())
         try:
             pipes.stdin.close()
-            await _wait(pipes.exited, _HURRIED_GRACE_S if hurried else _EXIT_GRACE_S)
+            await wait_at_most(pipes.exited, _HURRIED_GRACE_S if hurried else _EXIT_GRACE_S)
             self._status = process.get_returncode()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_SIGNAL_GRACE_S):
-                    alive = _signal_group(process, "SIGTERM")
+                    alive = signal_group(process, "SIGTERM")
                     while alive:
                         await asyncio.sleep(0.01)
-                        alive = _signal_group(process, None)
+                        alive = signal_group(process, None)
         finally:
-            _signal_group(process, "SIGKILL")
+            signal_group(process, "SIGKILL")
             try:
-                await _wait(pipes.exited, _SIGNAL_GRACE_S)
-                await _wait(pipes.drained, _DRAIN_S)
+                await wait_at_most(pipes.exited, _SIGNAL_GRACE_S)
+                await wait_at_most(pipes.drained, _DRAIN_S)
             finally:
                 pipes.end()
                 pipes.inbox.close()
@@ -130,24 +129,3 @@ class StdioPeer(Peer):
     def last_words(self) -> str:
         tail = self._pipes.tail if self._pipes else ""
         return tail and f" Its last output:\n{tail}"
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
-def _signal_group(process: asyncio.SubprocessTransport, name: str | None) -> bool:
-    """Whether any of the server's processes was still there."""
-    if sys.platform == "win32":
-        running = process.get_returncode() is None
-        if running and name:
-            tree = ["taskkill", "/F", "/T", "/PID", str(process.get_pid())]
-            subprocess.run(tree, capture_output=True, check=False)
-        return running
-    try:
-        os.killpg(process.get_pid(), signal.Signals[name] if name else 0)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True

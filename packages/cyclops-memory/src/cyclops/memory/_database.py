@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from cyclops.core import ConfigurationError
 from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._runtime.fork import PerProcess
 
 T = TypeVar("T")
 
@@ -60,18 +60,27 @@ class Sql:
             raise
 
 
+class _ConnectionPool:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.threads = ThreadPoolExecutor(driver.connections, "cyclops-store")
+        self.idle: list[Sql] = []
+
+    def acquire(self) -> Sql:
+        with contextlib.suppress(IndexError):
+            while not self._driver.is_usable((sql := self.idle.pop()).connection):
+                sql.connection.close()
+            return sql
+        return Sql(self._driver)
+
+
 class Database:
     """A few connections on threads of their own, which every event loop shares."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self._start()
-
-    def _start(self) -> None:
-        self._pid = os.getpid()
-        self._threads = ThreadPoolExecutor(self.driver.connections, "cyclops-store")
-        self._idle: list[Sql] = []
-        self._close_idle = weakref.finalize(self, _close_all, self._idle, self._pid)
+        self._pool = PerProcess(lambda: _ConnectionPool(driver))
+        self._close_idle = weakref.finalize(self, _close_idle_connections, self._pool)
 
     async def run(self, work: Callable[[Sql], T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
@@ -79,36 +88,30 @@ class Database:
     def submit(self, work: Callable[[Sql], T]) -> Future[T]:
         if not self._close_idle.alive:
             raise StoreError(f"The store {self.driver.name} is closed.")
-        if self._pid != os.getpid():  # A forked child must not use its parent's connections.
-            self._start()
-        return self._threads.submit(self._work, work)
+        pool = self._pool.get()
+        return pool.threads.submit(self._run_with_connection, pool, work)
 
     def close(self) -> None:
-        self._threads.shutdown()
+        if pool := self._pool.existing():
+            pool.threads.shutdown()
         self._close_idle()
 
-    def _work(self, work: Callable[[Sql], T]) -> T:
+    def _run_with_connection(self, pool: _ConnectionPool, work: Callable[[Sql], T]) -> T:
         try:
-            sql = self._take()
+            sql = pool.acquire()
             try:
                 return work(sql)
             finally:
-                self._idle.append(sql)
+                pool.idle.append(sql)
         except self.driver.errors as error:
             cause = " ".join(str(error).split())
             raise StoreError(f"Cannot use the store {self.driver.name}: {cause}") from None
 
-    def _take(self) -> Sql:
-        with contextlib.suppress(IndexError):
-            while not self.driver.is_usable((sql := self._idle.pop()).connection):
-                sql.connection.close()
-            return sql
-        return Sql(self.driver)
 
-
-def _close_all(idle: list[Sql], pid: int) -> None:
-    while idle and pid == os.getpid():
-        idle.pop().connection.close()
+def _close_idle_connections(pools: PerProcess[_ConnectionPool]) -> None:
+    pool = pools.existing()
+    while pool and pool.idle:
+        pool.idle.pop().connection.close()
 
 
 def require_name(name: str, what: str = "A name") -> str:

@@ -175,6 +175,10 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         keywords.update(dict.fromkeys(self._context_names, context))
         return await _call_function(self.execute, (), keywords)
 
+    def _cancelling_stops(self, parsed: Any) -> bool:
+        """Whether cancelling this call ends its work. A sync function runs on in its thread."""
+        return is_async(self._function)
+
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
         # Its own token, so that a thread which polls for cancellation also learns of the timeout.
         own = CancellationToken()
@@ -185,7 +189,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             own.cancel()
             if not limit.expired() or context.cancellation.is_cancelled:
                 raise
-        outcome = "It was stopped." if is_async(self._function) else OUTCOME_UNKNOWN
+        outcome = "It was stopped." if self._cancelling_stops(parsed) else OUTCOME_UNKNOWN
         raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {outcome}")
 
 

@@ -77,10 +77,11 @@ def incomplete_reply() -> ProviderError:
 
 
 def without_secrets(error: ProviderError, *secrets: str | None) -> ProviderError:
-    message = str(error)
-    for secret in secrets:
-        if secret and len(secret) >= 6:  # Shorter ones are placeholders, and match ordinary words.
-            message = message.replace(secret, "[key]")
+    from cyclops.toolkit._redaction import redact  # Here, so that importing core stays quick.
+
+    # Values under six characters are placeholders, and would match ordinary words.
+    marks = {secret: "[key]" for secret in secrets if secret and len(secret) >= 6}
+    message = redact(str(error), marks)
     error.args = (re.sub(r"//[^/\s@]+@", "//", message),)
     error.__context__ = error.__cause__ = None
     return error

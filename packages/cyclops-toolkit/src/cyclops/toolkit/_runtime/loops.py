@@ -3,13 +3,13 @@
 import asyncio
 import atexit
 import contextlib
-import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from cyclops.toolkit._cancellation import call_soon
+from cyclops.toolkit._runtime.fork import PerProcess
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class LoopThread:
         self.loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self.thread = threading.Thread(target=self._serve, name="cyclops-loop", daemon=True)
-        _running.add(self)
+        _running.get().add(self)
         self.thread.start()
 
     def _serve(self) -> None:
@@ -36,7 +36,7 @@ class LoopThread:
                 self.loop.run_until_complete(self._wind_down())
             finally:
                 self.loop.close()
-                _running.discard(self)
+                _running.get().discard(self)
 
     async def _wind_down(self) -> None:
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
@@ -48,54 +48,83 @@ class LoopThread:
     def run(self, work: Awaitable[T]) -> T:
         """Wait for `work`. Ctrl-C cancels it and lets it clean up; a second Ctrl-C gives up."""
         outcome: Future[T] = Future()
+        cancel = self._start_task(work, outcome.set_result, outcome.set_exception)
+        try:
+            outcome.exception()
+        except BaseException:
+            cancel()
+            outcome.exception()
+            raise
+        return outcome.result()
+
+    async def run_async(self, work: Awaitable[T]) -> T:
+        """Await `work` on this loop, from any other. Cancelling the caller cancels `work`.
+
+        `run_coroutine_threadsafe` takes twice as long: a tenth of a whole MCP call over stdio.
+        """
+        caller = asyncio.get_running_loop()
+        outcome: asyncio.Future[T] = caller.create_future()
+
+        def on_caller(setter: Callable[[Any], None]) -> Callable[[Any], None]:
+            return lambda value: call_soon(caller, lambda: outcome.done() or setter(value))
+
+        cancel = self._start_task(
+            work, on_caller(outcome.set_result), on_caller(outcome.set_exception)
+        )
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            cancel()
+            raise
+
+    def _start_task(
+        self,
+        work: Awaitable[T],
+        on_result: Callable[[T], None],
+        on_error: Callable[[BaseException], None],
+    ) -> Callable[[], None]:
+        """Start `work` from any thread. Returns a function that cancels it, from any thread."""
+        loop = self.loop
         tasks: list[asyncio.Task[None]] = []
 
         async def relay() -> None:
             try:
-                outcome.set_result(await work)
+                on_result(await work)
             except BaseException as error:
-                outcome.set_exception(error)
+                on_error(error)
 
-        def cancel() -> None:
-            # One turn later, so that a task which has not begun still reaches its `try`.
-            self.loop.call_soon(tasks[0].cancel)
-
-        self.loop.call_soon_threadsafe(lambda: tasks.append(self.loop.create_task(relay())))
-        try:
-            outcome.exception()
-        except BaseException:
-            call_soon(self.loop, cancel)
-            outcome.exception()
-            raise
-        return outcome.result()
+        loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(relay())))
+        # Cancel one turn of the loop later, so that a task which has not begun reaches its `try`.
+        return lambda: call_soon(loop, lambda: loop.call_soon(tasks[0].cancel))
 
     def close(self) -> None:
         call_soon(self.loop, self._closing.set)
 
 
-_running: set[LoopThread] = set()
-_idle: list[LoopThread] = []
+_running: PerProcess[set[LoopThread]] = PerProcess(set)
+_idle: PerProcess[list[LoopThread]] = PerProcess(list)
 _last_used = threading.local()
 
 
 @contextlib.contextmanager
 def _lease() -> Iterator[LoopThread]:
     """A loop for this caller alone, so that blocking in it stalls no other, and calls can nest."""
+    idle = _idle.get()
     try:
         # The same loop as last time, where the caller's tools may keep connections.
         leased: LoopThread = _last_used.loop
-        _idle.remove(leased)
+        idle.remove(leased)
     except (AttributeError, ValueError):
         try:
-            leased = _idle.pop()
+            leased = idle.pop()
         except IndexError:
             leased = LoopThread()
     _last_used.loop = leased
     try:
         yield leased
     finally:
-        if len(_idle) < _MAX_IDLE_LOOPS:
-            _idle.append(leased)
+        if len(idle) < _MAX_IDLE_LOOPS:
+            idle.append(leased)
         else:
             leased.close()
 
@@ -117,8 +146,9 @@ def iterate_sync(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
                     return
                 yield item
         finally:
-            # The collector may close this at exit, or on the loop's own thread: no waiting there.
-            if leased in _running and leased.thread is not threading.current_thread():
+            # The garbage collector may close this generator after the loop has ended, or on the
+            # loop's own thread. Waiting for the loop would then never end.
+            if leased in _running.get() and leased.thread is not threading.current_thread():
                 leased.run(items.aclose())
 
 
@@ -150,15 +180,10 @@ class PerLoop(Generic[T]):
 
 @atexit.register
 def _close_all() -> None:
-    loops = list(_running)
-    _running.clear()
-    _idle.clear()
+    loops = list(_running.get())
+    _running.get().clear()
+    _idle.get().clear()
     for each in loops:
         each.close()
     for each in loops:
         each.thread.join(_EXIT_WAIT_S)
-
-
-if hasattr(os, "register_at_fork"):  # A forked child has the loops but not their threads.
-    os.register_at_fork(after_in_child=_idle.clear)
-    os.register_at_fork(after_in_child=_running.clear)

@@ -13,7 +13,6 @@ import subprocess
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -22,6 +21,7 @@ from typing import Any
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._errors import ToolError
 from cyclops.toolkit._runtime import worker_main as wire
+from cyclops.toolkit._runtime.fork import PerProcess
 
 _IDLE_SECONDS = 60
 _MAX_WORKERS = max(2, min(8, os.cpu_count() or 1))
@@ -49,17 +49,15 @@ class WorkerPool:
     def __init__(
         self, script: Path, arguments: Sequence[str], *, memory_bytes: int, max_reply_bytes: int
     ) -> None:
-        self._arguments = [str(memory_bytes), str(script), *arguments]
-        self._max_reply_bytes = max_reply_bytes
-        self._forget_workers()
-        _pools.add(self)
+        command_line = [str(memory_bytes), str(script), *arguments]
+        self._dispatcher = PerProcess(lambda: _Dispatcher(command_line, max_reply_bytes))
 
     async def call(self, request: object, seconds: float) -> Any:
         """The handler's reply. `seconds` counts from when a started worker takes the request."""
         loop, finished = asyncio.get_running_loop(), asyncio.Event()
         job = _Job(json.dumps([seconds, request]).encode(), seconds)
         job.reply.add_done_callback(lambda _: call_soon(loop, finished.set))
-        self._submit(job)
+        self._dispatcher.get().submit(job)
         try:
             while not job.reply.done():
                 if (left := job.seconds_left()) <= 0:
@@ -73,14 +71,23 @@ class WorkerPool:
 
     def close(self) -> None:
         """End the workers once they are idle. Takes no lock, so a finaliser may call it."""
-        self._jobs.put(None)
+        if dispatcher := self._dispatcher.existing():
+            dispatcher.close()
 
-    def _forget_workers(self) -> None:
+
+class _Dispatcher:
+    """A queue of jobs, and the threads that take them. Each thread has one worker."""
+
+    def __init__(self, arguments: list[str], max_reply_bytes: int) -> None:
+        self._arguments, self._max_reply_bytes = arguments, max_reply_bytes
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._threads = self._unfinished = 0
 
-    def _submit(self, job: "_Job") -> None:
+    def close(self) -> None:
+        self._jobs.put(None)
+
+    def submit(self, job: "_Job") -> None:
         with self._lock:
             if self._threads <= self._unfinished and self._threads < _MAX_WORKERS:
                 threading.Thread(target=self._serve, name="cyclops-worker", daemon=True).start()
@@ -215,15 +222,3 @@ class _Worker:
         if kind != "value":
             raise ToolError(f"The worker process failed: {value}")
         return value
-
-
-_pools: weakref.WeakSet[WorkerPool] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for pool in _pools:
-        pool._forget_workers()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)

@@ -10,7 +10,6 @@ from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolErro
 from cyclops.toolkit._content import clean_text
 from cyclops.toolkit._pack import PackParameters, PackTool
 from cyclops.toolkit._runtime.threads import run_in_thread
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, require_counts, to_document
 from cyclops.tools.web._download import download
@@ -101,10 +100,6 @@ def http_request_tool(
 
 
 class _RequestTool(PackTool[HttpRequestParameters]):
-    async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
-        try:
-            return await super()._call_within(timeout_ms, parsed, context)
-        except ToolError as error:
-            if parsed.method != "GET":  # Hanging up does not stop the server's work.
-                error.args = (str(error).replace("It was stopped.", OUTCOME_UNKNOWN),)
-            raise
+    def _cancelling_stops(self, parsed: HttpRequestParameters) -> bool:
+        # Closing the connection does not stop the server, which matters if the method has effects.
+        return parsed.method == "GET"

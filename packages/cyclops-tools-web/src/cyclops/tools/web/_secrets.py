@@ -2,17 +2,16 @@
 
 import base64
 import contextlib
-import html
 import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from urllib.parse import quote_plus
 
 from cyclops.toolkit import ToolError
+from cyclops.toolkit._redaction import redact
 
 _MARK = "[redacted]"
-_SHORT = 8
+_SHORT = 8  # A shorter value also occurs in ordinary text, inside other words.
 _HARMLESS_NAME = re.compile(r"accept(-.*)?|content-type|user-agent|.*-version")
 _CREDENTIAL_NAME = re.compile(r"auth|key|token|secret|pass|cookie|session|signature")
 
@@ -22,14 +21,11 @@ class Secrets:
 
     def __init__(self, headers: Mapping[str, str]) -> None:
         values = {secret for name, value in headers.items() for secret in _secrets_in(name, value)}
-        longest_first = sorted(values, key=len, reverse=True)
-        self._whole, self._cut = (
-            "|".join(_pattern(value, cut) for value in longest_first) for cut in (False, True)
-        )
+        self._marks = dict.fromkeys(values, _MARK)
 
     def hide(self, text: str, *, cut: bool = False) -> str:
         """`cut` says that the text may end part of the way through a secret."""
-        return re.sub(self._cut if cut else self._whole, _MARK, text) if self._whole else text
+        return redact(text, self._marks, cut=cut, whole_word_below=_SHORT)
 
     @contextlib.contextmanager
     def hidden_from_errors_and_logs(self) -> Iterator[None]:
@@ -71,21 +67,3 @@ def _secrets_in(name: str, value: str) -> list[str]:
             user, _, password = base64.b64decode(token).decode().partition(":")
             parts.append(password or user)
     return [value, *filter(None, parts)]
-
-
-def _pattern(value: str, cut: bool) -> str:
-    pieces = [_spellings(character) for character in value]
-    if cut:
-        pieces[4:] = [rf"(?:{piece}|(?:[\\%&][#\w]{{0,4}})?\Z)" for piece in pieces[4:]]
-    # A short value counts only as a word of its own, or it would be found all over.
-    return "".join(pieces) if len(value) >= _SHORT else rf"(?<!\w){''.join(pieces)}(?!\w)"
-
-
-def _spellings(character: str) -> str:
-    """Servers differ in which characters they escape for JSON, HTML or a URL, and in how."""
-    if character.isascii() and character.isalnum():
-        return character
-    code, in_url = ord(character), "".join(f"%{byte:02x}" for byte in character.encode())
-    named = [html.escape(character), "\\" + character, quote_plus(character), character]
-    numbered = rf"\\u{code:04x}|&#0*{code};|&#x0*{code:x};|{in_url}"
-    return f"(?:(?i:{numbered})|{'|'.join(map(re.escape, dict.fromkeys(named)))})"

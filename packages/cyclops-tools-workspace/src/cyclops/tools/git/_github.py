@@ -9,6 +9,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cyclops.toolkit._redaction import redact
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.git._config import PublishConfig
 from cyclops.tools.git._errors import DeliveryError
@@ -77,7 +78,7 @@ class GitHub(NamedTuple):
                     reply = await self.client.request(method, url, content=content)
             except (httpx.HTTPError, TimeoutError) as error:
                 cause = str(error) or type(error).__name__
-                raise DeliveryError(f"GitHub did not answer: {self._safe(cause)}") from None
+                raise DeliveryError(f"GitHub did not answer: {self._for_error(cause)}") from None
             wait = _rate_limit_wait(reply)
             if wait is None or wait > _MAX_WAIT_S or attempt == _ATTEMPTS:
                 break
@@ -86,11 +87,11 @@ class GitHub(NamedTuple):
             return reply
         status = reply.status_code
         advice = _ADVICE.get(status, "") if wait is None else f"Try again in {wait:.0f} s."
-        message = f"GitHub answered {status}: {self._safe(_reason(reply))}. {advice}"
+        message = f"GitHub answered {status}: {self._for_error(_reason(reply))}. {advice}"
         raise GitHubRefusal(message.strip(), status)
 
-    def _safe(self, text: str) -> str:
-        return (text.replace(self.token, "[token]") if self.token else text)[:_MAX_ERROR_CHARS]
+    def _for_error(self, text: str) -> str:
+        return redact(text, {self.token: "[token]"} if self.token else {})[:_MAX_ERROR_CHARS]
 
 
 @contextlib.asynccontextmanager
@@ -128,8 +129,8 @@ def _rate_limit_wait(reply: httpx.Response) -> float | None:
 
 def _reason(reply: httpx.Response) -> str:
     try:
-        said = reply.json()
-        parts = [said["message"], *map(_problem, said.get("errors") or ())]
+        body = reply.json()
+        parts = [body["message"], *map(_problem, body.get("errors") or ())]
         return "; ".join(parts).rstrip(".")
     except (ValueError, KeyError, TypeError):
         return reply.reason_phrase

@@ -2,14 +2,11 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cyclops.toolkit._runtime.child_process import child_process
+from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
 from cyclops.tools.workspace._output import Stream, summary
 
 _DRAIN_SECONDS = 1
@@ -45,26 +42,12 @@ async def run_command(
         start_new_session=True,
     )
     async with child_process(start, _stop) as (process, listener):
-        await _wait(listener.exited, seconds)
+        await wait_at_most(listener.exited, seconds)
         status = process.get_returncode()
     return status, summary(listener.streams, max_lines)
 
 
 async def _stop(process: asyncio.SubprocessTransport, listener: _Listener) -> None:
     with contextlib.closing(process):
-        _end_group(process.get_pid())
-        await _wait(listener.drained, _DRAIN_SECONDS)
-
-
-async def _wait(event: asyncio.Event, seconds: float | None) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
-def _end_group(leader: int) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
-    else:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(leader, signal.SIGKILL)
+        signal_group(process, "SIGKILL")
+        await wait_at_most(listener.drained, _DRAIN_SECONDS)
