@@ -76,7 +76,7 @@ def _server(names: str, workspace: Workspace) -> "MCPServer":
 
     from cyclops.cli._agents import tools_from
     from cyclops.mcp import MCPServer
-    from cyclops.mcp._serve_stdio import private_stdout
+    from cyclops.mcp._server.stdio import private_stdout
 
     with private_stdout():  # A plugin may print as it loads.
         tools = tools_from(names)

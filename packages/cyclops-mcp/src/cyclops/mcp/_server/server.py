@@ -5,8 +5,8 @@ from typing import Any
 
 from mcp.server import Server
 
-from cyclops.mcp._handlers import Approver, Handlers
-from cyclops.mcp._serve_stdio import private_stdout, serve_stdio
+from cyclops.mcp._server.handlers import Approver, Handlers
+from cyclops.mcp._server.stdio import private_stdout, serve_stdio
 from cyclops.toolkit import BaseTool, PluginManager, ToolRegistry
 
 
@@ -58,7 +58,7 @@ class MCPServer:
 
         `on_ready` gets the URL once clients can connect. Port 0 picks a free one.
         """
-        from cyclops.mcp._serve_http import serve_http
+        from cyclops.mcp._server.http import serve_http
 
         await serve_http(self._protocol_server(), host, port, token, allowed_origins, on_ready)
 

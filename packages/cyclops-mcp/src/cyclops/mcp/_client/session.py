@@ -12,7 +12,7 @@ from typing import Any
 import mcp
 from mcp.types import Implementation
 
-from cyclops.mcp._peer import Peer
+from cyclops.mcp._client.peer import Peer
 
 _CLOSE_LIMIT_S = 5
 

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from cyclops.mcp._bridge import disconnect_all
-from cyclops.mcp._client import MCPClient
-from cyclops.mcp._config import Listed, servers_in
-from cyclops.mcp._stdio_peer import PathText
-from cyclops.mcp.tools import MCPClientTool
+from cyclops.mcp._client.bridge import disconnect_all
+from cyclops.mcp._client.client import MCPClient
+from cyclops.mcp._client.config import Listed, servers_in
+from cyclops.mcp._client.stdio_peer import PathText
+from cyclops.mcp._client.tool import MCPClientTool
 from cyclops.toolkit._runtime.loops import run_sync
 
 

@@ -9,8 +9,8 @@ from mcp import types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-from cyclops.mcp._peer import MCPConnectionError, Peer
-from cyclops.mcp._session import Session
+from cyclops.mcp._client.peer import MCPConnectionError, Peer
+from cyclops.mcp._client.session import Session
 from cyclops.toolkit import ToolError
 from cyclops.toolkit._errors import describe_error, describe_problems
 from cyclops.toolkit._runtime.fork import process_key

@@ -9,8 +9,8 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from cyclops.mcp._client.peer import Peer
 from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
-from cyclops.mcp._peer import Peer
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_error
 

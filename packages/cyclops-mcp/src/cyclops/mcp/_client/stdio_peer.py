@@ -16,8 +16,8 @@ from typing import Any, cast
 
 from mcp.client.stdio import get_default_environment
 
-from cyclops.mcp._peer import Peer
-from cyclops.mcp._pipes import Pipes
+from cyclops.mcp._client.peer import Peer
+from cyclops.mcp._client.pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most

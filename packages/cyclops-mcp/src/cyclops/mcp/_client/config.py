@@ -10,10 +10,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 
-from cyclops.mcp._config_file import read_config
-from cyclops.mcp._http_peer import HttpPeer
-from cyclops.mcp._peer import Peer
-from cyclops.mcp._stdio_peer import PathText, StdioPeer
+from cyclops.mcp._client.config_file import read_config
+from cyclops.mcp._client.http_peer import HttpPeer
+from cyclops.mcp._client.peer import Peer
+from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_problems
 from cyclops.toolkit._log import log

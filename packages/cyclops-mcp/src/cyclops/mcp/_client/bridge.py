@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from cyclops.mcp._client import MCPClient
-from cyclops.mcp._stdio_peer import PathText, StdioPeer
+from cyclops.mcp._client.client import MCPClient
+from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
+from cyclops.mcp._client.tool import MCPClientTool
 from cyclops.toolkit._runtime.loops import run_sync
 
 
@@ -56,6 +57,21 @@ class MCPBridge:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+def tools_from_server(
+    bridge: MCPBridge,
+    name: str,
+    command: Sequence[PathText],
+    env: Mapping[str, str] | None = None,
+) -> tuple[MCPClient, list[MCPClientTool]]:
+    """Start a server on `bridge`, from sync code, and return its client and its tools."""
+    client = bridge.connect(name, command, env)
+    try:
+        return client, run_sync(client.tools())
+    except BaseException:
+        bridge.disconnect(name)
+        raise
 
 
 async def disconnect_all(clients: Sequence[MCPClient]) -> None:

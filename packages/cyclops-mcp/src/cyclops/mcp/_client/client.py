@@ -8,13 +8,13 @@ from typing import Any, Self, Unpack
 from mcp import types
 from pydantic_core import from_json, to_jsonable_python
 
-from cyclops.mcp._connection import Connection, OnProgress
-from cyclops.mcp._home import io_thread, run_on_io_loop
-from cyclops.mcp._http_peer import HttpPeer
-from cyclops.mcp._peer import MCPConnectionError, Peer
+from cyclops.mcp._client.connection import Connection, OnProgress
+from cyclops.mcp._client.http_peer import HttpPeer
+from cyclops.mcp._client.io_loop import io_thread, run_on_io_loop
+from cyclops.mcp._client.peer import MCPConnectionError, Peer
+from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
+from cyclops.mcp._client.tool import MCPClientTool
 from cyclops.mcp._results import text_of
-from cyclops.mcp._stdio_peer import PathText, StdioPeer
-from cyclops.mcp.tools import MCPClientTool
 from cyclops.toolkit import ToolDefinitionError, ToolError
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._content import clean_text

@@ -1,0 +1,1 @@
+"""Connecting to MCP servers and using their tools."""
