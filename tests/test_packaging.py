@@ -1,5 +1,6 @@
 """The packages as users get them: built, and installed outside the checkout with no lock file."""
 
+import json
 import os
 import re
 import shutil
@@ -131,6 +132,30 @@ def test_an_install_from_the_repositorys_url_runs_the_command(clone, server, tmp
     arguments = ["run", "6 * 7?", "--model", "openai/m", "--api-base", server.url]
     assert run(programs / "cyclops", *arguments, cwd=tmp_path) == "It is 42.\n"
     assert "42" in server.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("opened_on_checkout", [True, False])
+def test_pyright_resolves_every_package_of_an_editable_install(opened_on_checkout, tmp_path):
+    typed = ROOT.glob("packages/*/src/cyclops/**/py.typed")
+    modules = [str(path.parent).rpartition("/src/")[2].replace("/", ".") for path in typed]
+    assert len(modules) >= len(PACKAGES)
+    program = tmp_path / "use.py"
+    program.write_text(
+        "".join(f"import {module}\n" for module in modules)
+        + "from cyclops import Agent, MCPClient, tool\n"
+        + "from cyclops.tools.web import web_fetch_tool\n"
+        + "reveal_type((Agent(), MCPClient(), web_fetch_tool()))\n"
+    )
+    checked = subprocess.run(
+        # With --outputjson, the launcher does not ask an index for a newer version.
+        [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable, program],
+        cwd=ROOT if opened_on_checkout else tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    findings = [each["message"] for each in json.loads(checked.stdout)["generalDiagnostics"]]
+    assert len(findings) == 1, findings
+    assert findings[0].endswith('is "tuple[Agent, MCPClient, BaseTool]"')
 
 
 def test_one_command_sets_the_version_and_the_ranges(clone):
