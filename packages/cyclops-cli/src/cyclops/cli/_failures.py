@@ -5,20 +5,20 @@ import typer
 FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET = 1, 2, 3, 4
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
-# The library's remedies name its settings. Here the user has options and variables instead.
+# A library error can end in a remedy that names a Python setting. The command's user has options
+# and variables instead, so each remedy is reworded here, by the name that the error gives it.
 _REMEDIES = {
-    ", or pass api_key": "",
-    ", or set compaction=True": "",
-    "api_base": "--api-base",
-    "The budget caps cost": "--max-cost needs prices",
-    " Give one with get_model(..., cost=ModelCost(...)), or cap total_tokens instead.": "",
-    " Give a price with get_model(..., cost=ModelCost(...)), or cap seconds instead.": "",
-    "Raise the budget, or start a new run": "Raise --max-cost",
-    "Pass token=": "Set CYCLOPS_MCP_TOKEN",
-    " Call load() to take up what was saved.": "",
-    ", over max_retry_delay_ms": "",
-    "max_iterations=": "--max-rounds ",
-    "Write the model as": "Write --model",
+    "api_key": ".",
+    "budget": " Raise --max-cost.",
+    "compaction": " Shorten the conversation.",
+    "load": "",
+    "max_retry_delay_ms": ".",
+    "mcp_token": " Set CYCLOPS_MCP_TOKEN.",
+    "model_and_url": " Check the model's name and --api-base.",
+    "provider": " Write --model PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3.",
+    "server": " Check that the server is up and --api-base is right.",
+    "task": ' Give one, as in: cyclops fix "Make test_login pass"',
+    "url": "--api-base must be a URL such as http://localhost:8000/v1.",
 }
 
 
@@ -26,10 +26,15 @@ class UsageError(Exception):
     """The arguments or the input cannot work. The message says how to change them."""
 
 
-def in_command_terms(message: str) -> str:
-    for library, command in _REMEDIES.items():
-        message = message.replace(library, command)
-    return message
+def in_command_terms(error: BaseException) -> str:
+    """The error's message, with its remedy in the command's wording."""
+    message, remedy = str(error), getattr(error, "_remedy", None)
+    if not remedy or not message.endswith(remedy["text"]):
+        return message
+    if remedy["name"] == "price":  # Here the cause names a setting too.
+        return f"--max-cost needs prices, but {remedy['problem']}."
+    wording: str = _REMEDIES.get(remedy["name"], remedy["text"])
+    return message.removesuffix(remedy["text"]) + wording
 
 
 def explain(error: Exception) -> tuple[str, int]:
@@ -45,7 +50,7 @@ def explain(error: Exception) -> tuple[str, int]:
 
     if not isinstance(error, CyclopsError):
         return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
-    message = in_command_terms(str(error))
+    message = in_command_terms(error)
     if isinstance(error, RunAborted | BudgetExceeded):
         return message, INTERRUPTED if isinstance(error, RunAborted) else OVER_BUDGET
     is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)

@@ -1,7 +1,6 @@
 """`cyclops fix`, from the clone to the pull request."""
 
 import re
-import secrets
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -9,16 +8,12 @@ from typing import NamedTuple
 from cyclops.cli._check import Check
 from cyclops.cli._diff import show_diff
 from cyclops.cli._editing import Outcome, edit
-from cyclops.cli._failures import UsageError
+from cyclops.cli._failures import UsageError, in_command_terms
 from cyclops.cli._options import DEMO_MODEL, Options
 from cyclops.cli._terminal import note, note_lines, shortened, write
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.tools import git
-from cyclops.tools.git._clone import START
-from cyclops.tools.git._commit import NothingToCommit, branch_diff, subject_of
-from cyclops.tools.git._git import Repository
-from cyclops.tools.git._origin import origin_of
-from cyclops.tools.git._publish import hand_over, pushed_base
+from cyclops.tools.git._task_branch import TaskBranch, start_task
 
 _MAX_NAMES_CHARS = 200
 _LIMITS = {"max_iterations": "--max-rounds", "length": "the model's token limit"}
@@ -33,28 +28,22 @@ class Fix(NamedTuple):
 
 
 async def carry_out(fix: Fix, options: Options) -> None:
-    if not subject_of(fix.task):
-        raise UsageError('There is no task. Give one, as in: cyclops fix "Make test_login pass"')
     try:
-        config, source = git.publish_config_from_env(), await Repository.around(fix.repo)
-        if fix.publish:
-            await origin_of(source, config)
-        branch = _branch_for(fix.task) if fix.branch is None else fix.branch
-        workspace = await git.clone_to_branch(source.root, branch)
+        work = await start_task(fix.task, fix.repo, branch=fix.branch, will_publish=fix.publish)
     except git.DeliveryError as error:
-        raise UsageError(str(error)) from None
-    root, is_kept = workspace.root, True
+        raise UsageError(in_command_terms(error)) from None
+    (root, branch), source_root, is_kept = work.workspace, work.source.root, True
     try:
-        check = fix.check.tool_in(root, source.root) if fix.check else None
+        check = fix.check.tool_in(root, source_root) if fix.check else None
         note(f"Working on the branch {branch}, in the clone {root}")
-        await _warn_of_differences(source, workspace, fix.publish)
+        await _warn_of_differences(work, fix.publish)
         outcome = await edit(fix.task, root, check, options)
-        await _commit(fix, outcome, workspace, config)
+        await _commit(fix, outcome, work)
         if fix.publish:
-            await _publish(fix, outcome, workspace, source, config, options.model or DEMO_MODEL)
+            await _publish(fix, outcome, work, options.model or DEMO_MODEL)
         else:
-            await hand_over(workspace, source)
-        note(f"The branch {branch} is in {source.root}")
+            await work.fetch_into_source()
+        note(f"The branch {branch} is in {source_root}")
         is_kept = False
     except (UsageError, ToolDefinitionError):  # The agent never started.
         is_kept = False
@@ -66,38 +55,24 @@ async def carry_out(fix: Fix, options: Options) -> None:
             shutil.rmtree(root, ignore_errors=True)
 
 
-def _branch_for(task: str) -> str:
-    words = "-".join(re.findall(r"[a-z0-9]+", subject_of(task).lower())[:5])[:40].strip("-")
-    return f"cyclops/{words or 'fix'}-{secrets.token_hex(3)}"
-
-
-async def _warn_of_differences(source: Repository, workspace: git.Workspace, publish: bool) -> None:
-    if await source.ask("status", "--porcelain", "--ignore-submodules"):
+async def _warn_of_differences(work: TaskBranch, publish: bool) -> None:
+    if await work.source_has_uncommitted_changes():
         note("warning: Your checkout has changes that are not committed. The clone lacks them.")
-    if (workspace.root / ".gitmodules").exists():
+    if (work.workspace.root / ".gitmodules").exists():
         note("warning: The clone lacks your submodules. A check that needs them will fail.")
-    if publish:
-        base = await pushed_base(Repository.at(workspace.root), source)
-        known = f"refs/remotes/origin/{base}" if base else "--remotes=origin"
-        if (ahead := await source.git("rev-list", "--count", "HEAD", "--not", known, "--")) != "0":
-            note(f"warning: {ahead} of your commits are not on origin, and will be pushed too.")
+    if publish and (ahead := await work.count_unpushed_commits()):
+        note(f"warning: {ahead} of your commits are not on origin, and will be pushed too.")
 
 
-async def _commit(
-    fix: Fix, outcome: Outcome, workspace: git.Workspace, config: git.PublishConfig
-) -> None:
-    """Failed work is committed as well, for its reader. Then this raises."""
-    root, subject = workspace.root, subject_of(fix.task)
-    parts = [subject, "" if subject == fix.task else fix.task, outcome.summary]
+async def _commit(fix: Fix, outcome: Outcome, work: TaskBranch) -> None:
+    """Commits failed work too, so that the user can inspect it, and then raises."""
     problem = None
-    try:
-        message = "\n\n".join(filter(None, parts))
-        await git.commit(root, message, config.identity, new_files=outcome.written)
-        show_diff(await branch_diff(root))
-    except NothingToCommit:
+    if (patch := await work.commit(outcome.summary, outcome.written)) is None:
         problem = "The agent changed nothing."
-    if left := await Repository.at(root).git("ls-files", "-o", "--exclude-standard", "--directory"):
-        names = shortened(", ".join(left.splitlines()), _MAX_NAMES_CHARS)
+    else:
+        show_diff(patch)
+    if untracked := await work.untracked_paths():
+        names = shortened(", ".join(untracked), _MAX_NAMES_CHARS)
         note(f"Made by the check, and not committed: {names}")
     if outcome.failure is not None:
         note_lines([outcome.failure])
@@ -110,24 +85,15 @@ async def _commit(
         note("The check is clean.")
 
 
-async def _publish(
-    fix: Fix,
-    outcome: Outcome,
-    workspace: git.Workspace,
-    source: Repository,
-    config: git.PublishConfig,
-    model: str,
-) -> None:
-    clone = Repository.at(workspace.root)
-    paths = await clone.git("diff", "--name-only", "-z", START, "HEAD", "--")
+async def _publish(fix: Fix, outcome: Outcome, work: TaskBranch, model: str) -> None:
     verdict = f"The check {_code(str(fix.check))} passed." if fix.check else "No check was run."
     body = git.pr_body_for(
-        source.root,
+        work.source.root,
         summary=f"{fix.task}\n\n{outcome.summary}",
-        changes=[_code(path) for path in paths.split("\0") if path],
+        changes=[_code(path) for path in await work.changed_paths()],
         provenance=f"Written by {_code(model)} through `cyclops fix`. {verdict}",
     )
-    result = await git.publish_branch(workspace, source.root, subject_of(fix.task), body, config)
+    result = await work.publish(body)
     if result["error"]:
         raise git.DeliveryError(result["detail"])
     if result["pr_url"]:

@@ -7,7 +7,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 from cyclops.cli._failures import in_command_terms
 
@@ -15,28 +15,37 @@ _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
 _IN_TEXT = re.compile(f"[{_CONTROLS}]")
 # A status line must also read in its true order, so direction overrides are shown too.
 _IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
-_LOGGED_AND_RAISED = "The run failed: %s"  # It is shown once, as the error.
-_RETRYING, _NOTICEABLE_WAIT_S = "Retrying in %.1f s: %s", 2
+_NOTICEABLE_WAIT_S = 2
 
 
 class OutputClosed(Exception):
     """The reader of stdout has gone, as `head` does."""
 
 
-class _Notes(logging.Handler):
+class _LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.msg == _RETRYING:  # A long wait in silence would look like a hang.
-            is_shown = cast("tuple[float, ...]", record.args)[0] >= _NOTICEABLE_WAIT_S
-        else:
-            is_shown = record.levelno >= logging.WARNING and record.msg != _LOGGED_AND_RAISED
-        if is_shown:
-            note(f"warning: {in_command_terms(record.getMessage())}")
+        if (text := _warning_for(record)) is not None:
+            note(f"warning: {text}")
+
+
+def _warning_for(record: logging.LogRecord) -> str | None:
+    """What to tell the user, if anything. Cyclops names some of its records in `cyclops_event`."""
+    event, args = getattr(record, "cyclops_event", None), cast("tuple[Any, ...]", record.args)
+    if event == "run_failed":  # The same error is raised, and printed then.
+        return None
+    if event == "round_limit":
+        return f"Reached --max-rounds {args[0]}: asking for a closing answer"
+    if event == "retry" and args[0] < _NOTICEABLE_WAIT_S:  # Only a long wait looks like a hang.
+        return None
+    if event in ("retry", "run_retry"):  # The last argument is the error.
+        return str(record.msg) % (*args[:-1], in_command_terms(args[-1]))
+    return record.getMessage() if record.levelno >= logging.WARNING else None
 
 
 def set_up() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.getLogger().addHandler(_Notes())
+    logging.getLogger().addHandler(_LogToStderr())
     logging.getLogger("cyclops").setLevel(logging.INFO)
 
 

@@ -10,7 +10,7 @@ from cyclops.core import ConfigurationError
 from cyclops.core._addons import notes_in
 from cyclops.memory import Store
 from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
-from cyclops.temporal._outcomes import failed
+from cyclops.temporal._outcomes import error_from, failed
 from cyclops.temporal._payloads import Outcome, Step
 from cyclops.temporal._signals import follow_signals
 from cyclops.temporal._workflow import ADVANCE, LOOK_UP
@@ -77,7 +77,9 @@ def _to_retry(error: BaseException) -> ApplicationError:
     if activity.is_worker_shutdown():
         return ApplicationError("Handed over.", next_retry_delay=_AT_ONCE, category=benign)
     described = failed(error).error or {}
-    log.warning("A run will be tried again: %s", described["message"])
+    log.warning(
+        "A run will be tried again: %s", error_from(described), extra={"cyclops_event": "run_retry"}
+    )
     wait = getattr(error, "retry_after", None)
     return ApplicationError(
         described["message"],

@@ -47,24 +47,33 @@ def failed(error: BaseException) -> Outcome:
         error = CyclopsError(f"The run failed with {type(error).__name__}. See the worker's log.")
     kind = next(each for each in type(error).__mro__ if each.__name__ in core.__all__)
     fields = ("status_code", "code", "param", "retryable", "retry_after")
-    return Outcome(
-        error={
-            "type": kind.__name__,
-            "message": describe_error(error)[:_MAX_ERROR_CHARS],
-            "fields": {name: getattr(error, name) for name in fields if hasattr(error, name)},
-        }
-    )
+    described = {
+        "type": kind.__name__,
+        "message": describe_error(error)[:_MAX_ERROR_CHARS],
+        "fields": {name: getattr(error, name) for name in fields if hasattr(error, name)},
+    }
+    if error._remedy:
+        described["remedy"] = error._remedy
+    return Outcome(error=described)
+
+
+def error_from(described: dict[str, Any]) -> Exception:
+    """The error that `failed` described."""
+    kind = getattr(core, described["type"], CyclopsError)
+    if kind is OutputError:
+        return OutputError.from_exception_data(described["message"], [])
+    fields = described["fields"] if issubclass(kind, ProviderError) else {}
+    error: CyclopsError = kind(described["message"], **fields)
+    error._remedy = described.get("remedy")
+    return error
 
 
 def response_in(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
     """Raises what a run on this machine would have raised."""
     if outcome.pending:
         raise ApprovalRequired([PendingApproval.model_validate(call) for call in outcome.pending])
-    if error := outcome.error:
-        kind = getattr(core, error["type"], CyclopsError)
-        if kind is OutputError:
-            raise OutputError.from_exception_data(error["message"], [])
-        raise kind(error["message"], **(error["fields"] if issubclass(kind, ProviderError) else {}))
+    if outcome.error:
+        raise error_from(outcome.error)
     response = AgentResponse[Any].model_validate(outcome.response)
     if response_model is not None:
         as_json = TypeAdapter[Any](Any).dump_json(response.output)

@@ -1,0 +1,82 @@
+"""The git steps of `cyclops fix`. `start_task` is all that the command needs beyond `__all__`."""
+
+import re
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from cyclops.tools.git._clone import START, Workspace, clone_to_branch
+from cyclops.tools.git._commit import NothingToCommit, branch_diff, commit, subject_of
+from cyclops.tools.git._config import PublishConfig, publish_config_from_env
+from cyclops.tools.git._errors import DeliveryError
+from cyclops.tools.git._git import Repository
+from cyclops.tools.git._origin import origin_of
+from cyclops.tools.git._publish import Published, hand_over, publish_branch, pushed_base
+
+
+@dataclass(frozen=True)
+class TaskBranch:
+    """A clone of `source`, on a branch of its own for one task."""
+
+    task: str
+    source: Repository
+    workspace: Workspace
+    config: PublishConfig
+
+    @property
+    def _clone(self) -> Repository:
+        return Repository.at(self.workspace.root)
+
+    async def source_has_uncommitted_changes(self) -> bool:
+        return bool(await self.source.ask("status", "--porcelain", "--ignore-submodules"))
+
+    async def count_unpushed_commits(self) -> int:
+        """The source's commits that origin lacks, which publishing would push as well."""
+        base = await pushed_base(self._clone, self.source)
+        pushed = f"refs/remotes/origin/{base}" if base else "--remotes=origin"
+        return int(await self.source.git("rev-list", "--count", "HEAD", "--not", pushed, "--"))
+
+    async def commit(self, summary: str, new_files: Collection[str]) -> str | None:
+        """Commit under the task's first line. Returns the branch's patch, or None for no change."""
+        root, subject = self.workspace.root, subject_of(self.task)
+        parts = [subject, "" if subject == self.task else self.task, summary]
+        message = "\n\n".join(filter(None, parts))
+        try:
+            await commit(root, message, self.config.identity, new_files=new_files)
+        except NothingToCommit:
+            return None
+        return await branch_diff(root)
+
+    async def untracked_paths(self) -> list[str]:
+        listed = await self._clone.git("ls-files", "-o", "--exclude-standard", "--directory")
+        return listed.splitlines()
+
+    async def changed_paths(self) -> list[str]:
+        listed = await self._clone.git("diff", "--name-only", "-z", START, "HEAD", "--")
+        return [path for path in listed.split("\0") if path]
+
+    async def fetch_into_source(self) -> None:
+        await hand_over(self.workspace, self.source)
+
+    async def publish(self, body: str) -> Published:
+        title = subject_of(self.task)
+        return await publish_branch(self.workspace, self.source.root, title, body, self.config)
+
+
+async def start_task(
+    task: str, folder: Path, *, branch: str | None, will_publish: bool
+) -> TaskBranch:
+    """Clone the repository that holds `folder`. With no `branch`, it is named for the task."""
+    if not subject_of(task):
+        raise DeliveryError("There is no task.")._with_remedy("task", " Pass one as task.")
+    config, source = publish_config_from_env(), await Repository.around(folder)
+    if will_publish:
+        await origin_of(source, config)  # Fails now, before any work, if there is no origin.
+    branch = _branch_name_for(task) if branch is None else branch
+    return TaskBranch(task, source, await clone_to_branch(source.root, branch), config)
+
+
+def _branch_name_for(task: str) -> str:
+    words = "-".join(re.findall(r"[a-z0-9]+", subject_of(task).lower())[:5])[:40].strip("-")
+    return f"cyclops/{words or 'fix'}-{secrets.token_hex(3)}"
