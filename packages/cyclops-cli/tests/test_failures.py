@@ -27,6 +27,18 @@ def test_a_dead_server_is_named(cyclops):
     assert address in only_line(done, 1)
 
 
+@pytest.mark.parametrize(
+    ("status", "ending"),
+    [
+        (404, "See api_base. Check the model's name and --api-base."),
+        (413, "See api_base. Shorten the conversation."),
+    ],
+)
+def test_only_the_remedy_of_an_error_is_reworded(cyclops, server, status, ending):
+    server.script(error(status, "See api_base"))
+    assert only_line(cyclops("run", "Hi"), 1).endswith(ending)
+
+
 def test_a_refusal_is_one_plain_line_without_the_key(cyclops, server):
     server.script(error(401, "Bad key\nsk-very-secret-key \x1b[2J"))
     line = only_line(cyclops("run", "Hi", env={"OPENAI_API_KEY": "sk-very-secret-key"}), 1)

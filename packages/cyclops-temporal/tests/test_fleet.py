@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from cyclops.core import CyclopsError
-from support.model_server import STALL, Reply, calls
+from support.model_server import STALL, Reply, calls, error
 
 HERE = Path(__file__).parent
 
@@ -141,6 +141,13 @@ async def test_the_submit_command_prints_the_answer(fleet, server, temporal, que
     assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
     ran = cyclops("submit", "c", " ", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
     assert ran.returncode == 2 and "prompt is empty" in ran.stderr
+
+
+async def test_the_submit_command_rewords_a_workers_remedy(fleet, server, temporal, queue):
+    fleet.start()
+    server.script(error(404, "No such model"))
+    ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+    assert ran.stderr.endswith("No such model. Check the model's name and --api-base.\n")
 
 
 async def test_the_workers_log_has_the_error_that_a_client_is_sent_to(

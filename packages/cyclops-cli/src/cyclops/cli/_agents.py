@@ -17,7 +17,7 @@ from cyclops.toolkit._catalog import find_tools
 
 @asynccontextmanager
 async def open_agent(options: Options, session: SessionLog | None = None) -> AsyncIterator[Agent]:
-    """What a tool needs while the agent lives goes on `stack`."""
+    """An agent whose MCP servers and memory store stay open until the block ends."""
     async with AsyncExitStack() as stack:
         tools = tools_from(options.tools)
         config = config_from(options)
@@ -35,7 +35,7 @@ async def open_agent(options: Options, session: SessionLog | None = None) -> Asy
 
 
 async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
-    """Refuses to go on without the tool of a waiting call, which would be lost as unknown."""
+    """Load it. Fails if a pending call's tool is missing: the call would end as "unknown tool"."""
     await agent.aload()
     needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
     if missing := needed - {tool.name for tool in agent.tools}:

@@ -4,12 +4,12 @@ import json
 import os
 import sys
 
-from cyclops.cli._terminal import note_lines, visible
+from cyclops.cli._terminal import escape_unprintable, note_lines
 from cyclops.core import Deny, PendingApproval, RunAborted
 
 
 def can_ask() -> bool:
-    """stdin may be a pipe: the terminal that shows stderr can be read as well."""
+    """Even if stdin is a pipe, POSIX lets us read keys from the terminal that stderr is on."""
     return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")
 
 
@@ -22,11 +22,11 @@ def description(call: PendingApproval, with_id: bool = False) -> list[str]:
             lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
         else:
             lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
-    return [visible(line) for line in lines]
+    return [escape_unprintable(line) for line in lines]
 
 
 def question(call: PendingApproval) -> str:
-    return f"Run {visible(call.name)}? [y/N, or say why not] "
+    return f"Run {escape_unprintable(call.name)}? [y/N, or say why not] "
 
 
 def decision_from(answer: str) -> bool | Deny:
@@ -41,10 +41,10 @@ async def ask(call: PendingApproval) -> bool | Deny:
     from prompt_toolkit.input import create_input
     from prompt_toolkit.input.typeahead import clear_typeahead
 
-    from cyclops.cli._keyboard import display
+    from cyclops.cli._keyboard import terminal_output
 
     keys = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr)
-    # What was typed before the question is no answer to it.
+    # Discard keys typed before the question, so that they cannot answer it.
     clear_typeahead(keys)
     if sys.platform != "win32":
         import termios
@@ -52,7 +52,7 @@ async def ask(call: PendingApproval) -> bool | Deny:
         termios.tcflush(keys.fileno(), termios.TCIFLUSH)
     note_lines(description(call))
     prompt: PromptSession[str] = PromptSession(
-        input=keys, output=display(sys.stderr), interrupt_exception=RunAborted
+        input=keys, output=terminal_output(sys.stderr), interrupt_exception=RunAborted
     )
     try:
         return decision_from(await prompt.prompt_async(question(call), handle_sigint=False))

@@ -10,8 +10,8 @@ from cyclops.cli import _approval
 from cyclops.cli._failures import explain
 from cyclops.cli._keyboard import InputLine
 from cyclops.cli._markdown import MarkdownStream
-from cyclops.cli._terminal import harmless, note, one_line
-from cyclops.cli._view import resumed, show_spent, show_tool_event, show_totals
+from cyclops.cli._terminal import escape_controls, note, one_line
+from cyclops.cli._view import resume_run, show_tool_event, show_totals, show_usage_so_far
 from cyclops.core import (
     Agent,
     AgentEvent,
@@ -25,7 +25,7 @@ from cyclops.core import (
 )
 
 _HELP = "Type during a run to steer it. Ctrl-C stops it, /reset clears, Ctrl-D leaves."
-_FRAME_S = 0.08
+_REDRAW_INTERVAL_S = 0.08
 
 
 class Chat:
@@ -33,21 +33,21 @@ class Chat:
         self._agent = agent
         self._console = Console(force_terminal=True)
         self._markdown = MarkdownStream(self._console)
-        self._input = InputLine(self._heading, self._on_line, self._on_interrupt)
+        self._input = InputLine(self._prompt_text, self._on_line, self._on_interrupt)
         self._turn: asyncio.Task[None] | None = None
-        self._frame: asyncio.TimerHandle | None = None
+        self._redraw_timer: asyncio.TimerHandle | None = None
         self._question: tuple[str, asyncio.Future[str]] | None = None
         self._unfinished = ""
-        self._steering: list[UserMessage] = []
+        self._pending_steering: list[UserMessage] = []
         self._failure: Exception | None = None
         agent.config.approver, agent.steering_mode = self._approve, "all"
-        agent.subscribe(self._listen)
+        agent.subscribe(self._on_event)
 
-    async def hold(self) -> None:
-        """Until the user leaves."""
+    async def run(self) -> None:
+        """Chat until the user leaves."""
         self._print(f"Model: {self._agent.state.model}\n{_HELP}", "dim")
         if self._agent.state.pending_approvals:
-            self._start(resumed(self._agent, {}))
+            self._start(resume_run(self._agent, {}))
         try:
             await self._input.read_until_closed(lambda line: self._print(line, "dim"))
         finally:
@@ -57,14 +57,14 @@ class Chat:
         if self._failure:
             raise self._failure
 
-    def _heading(self) -> str:
+    def _prompt_text(self) -> str:
         if self._question:
             return f"\x1b[1m{self._question[0]}\x1b[0m"
         if not self._turn:
             return "\x1b[1myou:\x1b[0m "
-        room = max(self._console.height - 4, 1)
-        lines = self._unfinished.splitlines()[-room:]
-        lines += [f"waiting: {one_line(each.text)}" for each in self._steering]
+        max_lines = max(self._console.height - 4, 1)
+        lines = self._unfinished.splitlines()[-max_lines:]
+        lines += [f"waiting: {one_line(each.text)}" for each in self._pending_steering]
         return "\n".join([*lines, "\x1b[90mworking... steer:\x1b[0m "])
 
     def _on_line(self, line: str) -> None:
@@ -78,8 +78,8 @@ class Chat:
         elif line.strip() == "/reset":
             self._start(self._reset(self._turn))
         elif line.strip() and self._turn:
-            self._steering.append(UserMessage(content=line))
-            self._agent.steer(self._steering[-1])
+            self._pending_steering.append(UserMessage(content=line))
+            self._agent.steer(self._pending_steering[-1])
         elif line.strip():
             self._start(self._agent.arun_with_response(line))
 
@@ -92,64 +92,69 @@ class Chat:
             note("Ctrl-D leaves.")
 
     def _start(self, work: Awaitable[AgentResponse | None]) -> None:
-        self._turn = asyncio.create_task(self._follow(work))
+        self._turn = asyncio.create_task(self._await_turn(work))
 
-    async def _reset(self, under_way: "asyncio.Task[None] | None") -> None:
-        if under_way:
+    async def _reset(self, running_turn: "asyncio.Task[None] | None") -> None:
+        if running_turn:
             self._agent.abort()
-            await asyncio.wait([under_way])
+            await asyncio.wait([running_turn])
         self._agent.reset()
         await self._agent.wait_for_idle()
         note("The conversation starts afresh.")
 
-    async def _follow(self, work: Awaitable[AgentResponse | None]) -> None:
+    async def _await_turn(self, work: Awaitable[AgentResponse | None]) -> None:
         response = None
         try:
             if response := await work:
                 show_totals(response)
         except RunAborted:
-            show_spent(self._agent)
+            show_usage_so_far(self._agent)
             note("Stopped.")
         except Exception as error:
             if isinstance(error, SessionConflict) or not isinstance(error, CyclopsError):
                 self._failure = error
                 self._input.close()
             else:
-                show_spent(self._agent)
+                show_usage_so_far(self._agent)
                 self._print(f"error: {' '.join(explain(error)[0].split())}", "red")
         self._print("")
         if self._turn is asyncio.current_task():
             self._turn = None
-        # A line that the run never took becomes the next prompt, or goes back to be edited.
-        unheard, self._steering = self._steering, []
-        if unheard:
+        # Steering that the run never read becomes the next prompt. If the run did not answer,
+        # it goes back into the input line.
+        undelivered, self._pending_steering = self._pending_steering, []
+        if undelivered:
             self._agent.clear_steering_queue()
             if response and not self._turn:
-                self._start(self._agent.arun_with_response(unheard))
+                self._start(self._agent.arun_with_response(undelivered))
             else:
-                texts = [*(each.text for each in unheard), self._input.draft]
+                texts = [*(each.text for each in undelivered), self._input.draft]
                 self._input.draft = "\n".join(filter(None, texts))
 
     async def _approve(self, call: PendingApproval) -> bool | Deny:
         self._print("\n".join(_approval.description(call)), "yellow")
         answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._question = _approval.question(call), answer
-        # What was typed before the question is no answer to it.
+        # Set aside text typed before the question, so that it cannot answer it.
         draft, self._input.draft = self._input.draft, ""
         try:
             return _approval.decision_from(await answer)
         finally:
             self._question, self._input.draft = None, draft
 
-    def _listen(self, event: AgentEvent, _: object) -> None:
+    def _on_event(self, event: AgentEvent, _: object) -> None:
         if event.type == "message_update":
             piece = event.assistant_message_event
             if piece.type == "text_delta" and piece.delta:
                 self._markdown.add(piece.delta)
                 loop = asyncio.get_running_loop()
-                self._frame = self._frame or loop.call_later(_FRAME_S, self._draw_text)
+                self._redraw_timer = self._redraw_timer or loop.call_later(
+                    _REDRAW_INTERVAL_S, self._draw_text
+                )
         elif event.type == "message_end" and isinstance(event.message, UserMessage):
-            self._steering = [each for each in self._steering if each is not event.message]
+            self._pending_steering = [
+                each for each in self._pending_steering if each is not event.message
+            ]
             self._print(f"you: {event.message.text}", "bold")
         elif event.type == "message_end":
             self._unfinished = ""
@@ -158,7 +163,7 @@ class Chat:
             show_tool_event(event)
 
     def _draw_text(self) -> None:
-        self._frame = None
+        self._redraw_timer = None
         if finished := self._markdown.take_finished():
             self._input.print_above(finished)
         self._unfinished = self._markdown.unfinished()
@@ -166,5 +171,5 @@ class Chat:
 
     def _print(self, text: str, style: str = "") -> None:
         with self._console.capture() as captured:
-            self._console.print(Text(harmless(text), style), soft_wrap=True)
+            self._console.print(Text(escape_controls(text), style), soft_wrap=True)
         self._input.print_above(captured.get())

@@ -45,10 +45,10 @@ class Check(NamedTuple):
         return Check(words, {name: os.environ[name] for name in names}, seconds)
 
     def __str__(self) -> str:
-        """As the model and the pull request see it: without what follows a variable's name."""
+        """The command for the model and the pull request, with the values of NAME=... hidden."""
         return shlex.join(_ASSIGNMENT.sub(r"\1=...", word) for word in self.words)
 
-    def tool_in(self, clone: Path, source: Path) -> BaseTool:
+    def as_tool(self, clone: Path, source: Path) -> BaseTool:
         """A program that the clone lacks, such as .venv/bin/pytest, is taken from the source."""
         program = os.path.expanduser(self.words[0])  # noqa: PTH111 - Path would drop a "./".
         is_path = "/" in program or os.sep in program
@@ -65,7 +65,7 @@ class Check(NamedTuple):
             env=_python_path(clone) | self.env,
             max_lines=_MAX_LINES,
             timeout_ms=self.seconds * 1000,
-        ).with_options(sensitive=False)  # To name a check is to permit it.
+        ).with_options(sensitive=False)  # The user chose this command: no approval is needed.
 
 
 def _python_path(clone: Path) -> dict[str, str]:
@@ -79,7 +79,7 @@ def _python_path(clone: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
-async def failure_of(check: BaseTool) -> str | None:
+async def run_check(check: BaseTool) -> str | None:
     """Run the check, and return its output unless it is clean."""
     try:
         outcome = await check.invoke({})

@@ -3,12 +3,15 @@
 from rich.console import Console
 from rich.text import Text
 
-from cyclops.cli._terminal import visible, write
+from cyclops.cli._terminal import escape_unprintable, write
 
 
 def show_diff(patch: str) -> None:
     """What would not show is spelled out, so that the patch reads as it will run."""
-    lines = [visible(line) for line in patch.replace("\r\n", "\n").removesuffix("\n").split("\n")]
+    lines = [
+        escape_unprintable(line)
+        for line in patch.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    ]
     console = Console(soft_wrap=True)
     if not console.is_terminal:
         write("\n".join(lines) + "\n")

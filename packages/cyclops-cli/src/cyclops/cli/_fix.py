@@ -16,7 +16,7 @@ from cyclops.tools import git
 from cyclops.tools.git._task_branch import TaskBranch, start_task
 
 _MAX_NAMES_CHARS = 200
-_LIMITS = {"max_iterations": "--max-rounds", "length": "the model's token limit"}
+_LIMIT_NAMES = {"max_iterations": "--max-rounds", "length": "the model's token limit"}
 
 
 class Fix(NamedTuple):
@@ -27,14 +27,14 @@ class Fix(NamedTuple):
     publish: bool
 
 
-async def carry_out(fix: Fix, options: Options) -> None:
+async def run_fix(fix: Fix, options: Options) -> None:
     try:
         work = await start_task(fix.task, fix.repo, branch=fix.branch, will_publish=fix.publish)
     except git.DeliveryError as error:
         raise UsageError(in_command_terms(error)) from None
-    (root, branch), source_root, is_kept = work.workspace, work.source.root, True
+    (root, branch), source_root, keeps_clone = work.workspace, work.source.root, True
     try:
-        check = fix.check.tool_in(root, source_root) if fix.check else None
+        check = fix.check.as_tool(root, source_root) if fix.check else None
         note(f"Working on the branch {branch}, in the clone {root}")
         await _warn_of_differences(work, fix.publish)
         outcome = await edit(fix.task, root, check, options)
@@ -44,12 +44,12 @@ async def carry_out(fix: Fix, options: Options) -> None:
         else:
             await work.fetch_into_source()
         note(f"The branch {branch} is in {source_root}")
-        is_kept = False
+        keeps_clone = False
     except (UsageError, ToolDefinitionError):  # The agent never started.
-        is_kept = False
+        keeps_clone = False
         raise
     finally:
-        if is_kept:
+        if keeps_clone:
             note(f"The clone is kept at {root}")
         else:
             shutil.rmtree(root, ignore_errors=True)
@@ -77,7 +77,7 @@ async def _commit(fix: Fix, outcome: Outcome, work: TaskBranch) -> None:
     if outcome.failure is not None:
         note_lines([outcome.failure])
         problem = "The check still fails."
-    elif (limit := _LIMITS.get(outcome.stop_reason)) and not fix.check:
+    elif (limit := _LIMIT_NAMES.get(outcome.stop_reason)) and not fix.check:
         problem = f"The agent met {limit}, and no check says that it had finished."
     if problem:
         raise git.DeliveryError(problem + " Nothing was pushed." * fix.publish)
@@ -86,12 +86,14 @@ async def _commit(fix: Fix, outcome: Outcome, work: TaskBranch) -> None:
 
 
 async def _publish(fix: Fix, outcome: Outcome, work: TaskBranch, model: str) -> None:
-    verdict = f"The check {_code(str(fix.check))} passed." if fix.check else "No check was run."
+    verdict = (
+        f"The check {_code_span(str(fix.check))} passed." if fix.check else "No check was run."
+    )
     body = git.pr_body_for(
         work.source.root,
         summary=f"{fix.task}\n\n{outcome.summary}",
-        changes=[_code(path) for path in await work.changed_paths()],
-        provenance=f"Written by {_code(model)} through `cyclops fix`. {verdict}",
+        changes=[_code_span(path) for path in await work.changed_paths()],
+        provenance=f"Written by {_code_span(model)} through `cyclops fix`. {verdict}",
     )
     result = await work.publish(body)
     if result["error"]:
@@ -102,7 +104,7 @@ async def _publish(fix: Fix, outcome: Outcome, work: TaskBranch, model: str) -> 
         note(result["detail"])
 
 
-def _code(text: str) -> str:
+def _code_span(text: str) -> str:
     """A Markdown code span that `text` cannot end."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     pad = " " * ("`" in text)

@@ -13,7 +13,7 @@ from prompt_toolkit.output import Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 
-def display(stream: TextIO) -> Output:
+def terminal_output(stream: TextIO) -> Output:
     output = create_output(stream)
     if isinstance(output, Vt100_Output):
         output.enable_cpr = False  # Nothing here needs the cursor's row, or the wait for it.
@@ -21,11 +21,11 @@ def display(stream: TextIO) -> Output:
 
 
 class InputLine:
-    """Stays open through runs. `heading` gives what stands before the typed text, with colours."""
+    """Stays open through runs. `prompt_text` gives the coloured text in front of what is typed."""
 
     def __init__(
         self,
-        heading: Callable[[], str],
+        prompt_text: Callable[[], str],
         on_line: Callable[[str], None],
         on_interrupt: Callable[[], None],
     ) -> None:
@@ -40,9 +40,9 @@ class InputLine:
         keys.add("escape", "enter")(lambda event: event.current_buffer.newline(copy_margin=False))
         for interrupt in ("c-c", "<sigint>"):
             keys.add(interrupt)(lambda _: on_interrupt())
-        self._output = display(sys.stdout)
+        self._output = terminal_output(sys.stdout)
         self._session: PromptSession[str] = PromptSession(
-            lambda: ANSI(heading()),
+            lambda: ANSI(prompt_text()),
             key_bindings=keys,
             output=self._output,
             erase_when_done=True,
@@ -60,8 +60,8 @@ class InputLine:
         buffer.text, buffer.cursor_position = text, len(text)
 
     async def read_until_closed(self, on_note: Callable[[str], None]) -> None:
-        """Meanwhile each line for stderr goes to `on_note`, or it would be drawn over."""
-        with redirect_stderr(_Lines(on_note)):
+        """Until then, stderr's lines go to `on_note`, since the prompt would draw over them."""
+        with redirect_stderr(_LineForwarder(on_note)):
             try:
                 await self._session.prompt_async(set_exception_handler=False)
             except EOFError:
@@ -83,15 +83,15 @@ class InputLine:
         self.redraw()
 
 
-class _Lines(io.StringIO):
+class _LineForwarder(io.StringIO):
     """Hands whole lines, from any thread, to a function on this one."""
 
     def __init__(self, on_line: Callable[[str], None]) -> None:
         super().__init__()
-        self._on_line, self._loop, self._open = on_line, asyncio.get_running_loop(), ""
+        self._on_line, self._loop, self._partial_line = on_line, asyncio.get_running_loop(), ""
 
     def write(self, text: str) -> int:
-        *lines, self._open = (self._open + text).split("\n")
+        *lines, self._partial_line = (self._partial_line + text).split("\n")
         for line in lines:
             if asyncio._get_running_loop() is self._loop:
                 self._on_line(line)

@@ -10,7 +10,7 @@ from rich.markdown import Markdown, MarkdownElement, TableElement
 from rich.table import Table
 from rich.text import Text
 
-from cyclops.cli._terminal import harmless
+from cyclops.cli._terminal import escape_controls
 
 # rich would leave out HTML and link definitions, and no part of an answer may vanish.
 _PARSER = (
@@ -39,13 +39,13 @@ class _Markdown(Markdown):
 
 
 class MarkdownStream:
-    """Only the last block can still change, so those before it can be printed for good."""
+    """Only the last block can still change, so those before it are printed once and left."""
 
     def __init__(self, console: Console) -> None:
         self._console, self._pieces = console, [""]
 
     def add(self, text: str) -> None:
-        self._pieces.append(harmless(text))
+        self._pieces.append(escape_controls(text))
 
     def take_finished(self) -> str:
         lines = "".join(self._pieces).split("\n")
@@ -70,10 +70,12 @@ class MarkdownStream:
         for inline in (block.children for block in markdown.parsed if block.children):
             _keep_literal_marks(inline)
             for token in inline:
-                token.content = harmless(token.content)  # An entity can spell a control character.
+                token.content = escape_controls(
+                    token.content
+                )  # An entity can spell a control character.
                 if token.type == "softbreak":
                     token.type = "hardbreak"
-        return _styled(self._console, markdown).strip("\n") + "\n\n"
+        return _to_ansi(self._console, markdown).strip("\n") + "\n\n"
 
 
 def _keep_literal_marks(inline: list[Token]) -> None:
@@ -92,7 +94,7 @@ def _keep_literal_marks(inline: list[Token]) -> None:
         before = token.content[-1:]
 
 
-def _styled(console: Console, content: RenderableType) -> str:
+def _to_ansi(console: Console, content: RenderableType) -> str:
     """Lines with colour codes, less the padding that would be copied along with them."""
     lines = [
         Text.assemble(*((piece.text, piece.style or "") for piece in line))

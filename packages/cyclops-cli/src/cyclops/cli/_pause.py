@@ -13,7 +13,7 @@ import typer
 from cyclops.cli._approval import description
 from cyclops.cli._failures import NEEDS_APPROVAL
 from cyclops.cli._options import Options
-from cyclops.cli._sessions import Sessions, holds_password, how_to_give, withheld
+from cyclops.cli._sessions import Sessions, contains_password, options_with_passwords, password_hint
 from cyclops.cli._terminal import note, note_lines, write_json
 from cyclops.core import PendingApproval
 
@@ -21,9 +21,9 @@ from cyclops.core import PendingApproval
 def pause(
     calls: Sequence[PendingApproval], sessions: Sessions, id: str, options: Options, json: bool
 ) -> NoReturn:
-    words, hidden = [*_program(), "resume"], withheld(options)
+    words, hidden = [*_program_words(), "resume"], options_with_passwords(options)
     flags = [word for call in calls for word in ("--approve", call.id)]
-    if holds_password(sessions.url):
+    if contains_password(sessions.url):
         hidden.append("store")
     elif sessions.url:
         flags += ["--store", sessions.url]
@@ -33,7 +33,7 @@ def pause(
         note_lines(description(call, with_id=True))
     for name in hidden:
         if not os.environ.get(f"CYCLOPS_{name.upper()}"):
-            note(f"The run has {how_to_give(name)}")
+            note(f"The run has {password_hint(name)}")
     note("Paused. This goes on; write --deny in place of --approve to refuse a call:")
     note_lines([f"  {command}"])
     if json:
@@ -42,8 +42,8 @@ def pause(
     raise typer.Exit(NEEDS_APPROVAL)
 
 
-def _program() -> list[str]:
-    """How the user's shell can start this. `uv run` lends it a PATH that the shell lacks."""
+def _program_words() -> list[str]:
+    """The words that start this program. Under `uv run`, our PATH is not the shell's PATH."""
     program = Path(sys.argv[0]).absolute()
     if program.name == "__main__.py":
         return [sys.executable, "-m", "cyclops.cli"]

@@ -9,22 +9,24 @@ from cyclops.core import UserMessage
 from cyclops.toolkit._runtime.threads import run_in_thread
 
 _MAX_PIPED_BYTES = 16 * 2**20
-_PATIENCE_S = 3
+_STDIN_REMINDER_S = 3
 
 
 async def read_prompt(words: list[str]) -> UserMessage:
-    piped = await _piped()
+    piped = await _read_piped_text()
     parts = [part for part in (" ".join(words), piped) if part.strip()]
     if not parts:
         raise UsageError('There is no prompt. Give one, as in: cyclops run "What is 2 + 2?"')
     return UserMessage(content="\n\n".join(parts), taint=("stdin",) if piped.strip() else ())
 
 
-async def _piped() -> str:
+async def _read_piped_text() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     # A parent that leaves stdin open would otherwise look like a hung model.
-    reminder = asyncio.get_running_loop().call_later(_PATIENCE_S, note, "Waiting for stdin to end.")
+    reminder = asyncio.get_running_loop().call_later(
+        _STDIN_REMINDER_S, note, "Waiting for stdin to end."
+    )
     try:
         data = await run_in_thread(_read_stdin)
     finally:
@@ -34,9 +36,9 @@ async def _piped() -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise _not_text(error.start) from None
+        raise _not_text_error(error.start) from None
     if "\0" in text:
-        raise _not_text(data.index(0))
+        raise _not_text_error(data.index(0))
     return text.replace("\r\n", "\n").rstrip("\n")
 
 
@@ -46,7 +48,7 @@ def _read_stdin() -> bytes:
         return stdin.read(_MAX_PIPED_BYTES + 1)
 
 
-def _not_text(position: int) -> UsageError:
+def _not_text_error(position: int) -> UsageError:
     return UsageError(
         f"The piped input is not UTF-8 text (byte {position}). Convert it, for example with iconv."
     )

@@ -21,16 +21,16 @@ _PASSWORD = re.compile(r"://[^/]*:.*@|https?://[^/]*@|(?i:[?&][^=&]*(pass|key|to
 _URL_OPTIONS = ("api_base", "memory")
 
 
-def holds_password(url: str | None) -> bool:
+def contains_password(url: str | None) -> bool:
     return bool(url and _PASSWORD.search(url))
 
 
-def withheld(options: Options) -> list[str]:
+def options_with_passwords(options: Options) -> list[str]:
     """The options that are neither saved nor printed."""
-    return [name for name in _URL_OPTIONS if holds_password(getattr(options, name))]
+    return [name for name in _URL_OPTIONS if contains_password(getattr(options, name))]
 
 
-def anchored(url: str) -> str:
+def absolute_sqlite_url(url: str) -> str:
     """The same database from any working directory."""
     scheme, found, path = url.strip().partition("sqlite:///")
     if scheme or not found or path in ("", ":memory:"):
@@ -46,7 +46,7 @@ class Sessions:
 
         from cyclops.memory import open_store
 
-        self.url = anchored(url) if url else None
+        self.url = absolute_sqlite_url(url) if url else None
         named = re.fullmatch("sqlite:///(/.*)", self.url or "")
         if named and not create and not Path(named[1]).exists():
             raise UsageError(f"There is no store at {named[1]}. Check --store.")
@@ -61,28 +61,28 @@ class Sessions:
 
     async def require(self, id: str) -> None:
         if not await self.store.session(id).read():
-            raise no_session(id)
+            raise no_session_error(id)
 
     async def delete(self, id: str) -> bool:
-        await self._notes(id).clear()
+        await self._options_store(id).clear()
         return await self.store.delete_session(id)
 
-    async def adopt(self, unsaved: "Unsaved") -> str:
+    async def save_log(self, log: "InMemoryLog") -> str:
         """Save a conversation that began without a session, and return its id."""
-        session, before = self.store.session(unsaved.id), ""
-        for position, entry in enumerate(unsaved.entries):
-            await session.append(position, entry, before)
-            before = entry
-        return unsaved.id
+        session, previous_entry = self.store.session(log.id), ""
+        for position, entry in enumerate(log.entries):
+            await session.append(position, entry, previous_entry)
+            previous_entry = entry
+        return log.id
 
     async def save_options(self, id: str, options: Options) -> None:
-        hidden = withheld(options)
+        hidden = options_with_passwords(options)
         saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
         record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
-        await self._notes(id).store("last_run", record)
+        await self._options_store(id).store("last_run", record)
 
-    def save_options_with_runs(self, id: str, options: Options, agent: Agent) -> None:
-        """Only once a run has claimed the session, so that a refused command changes nothing."""
+    def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
+        """Waits until a run has claimed the session, so that a refused command saves nothing."""
 
         async def listen(event: AgentEvent, _: object) -> None:
             if event.type == "agent_start":
@@ -90,15 +90,15 @@ class Sessions:
 
         agent.subscribe(listen)
 
-    async def restore(self, id: str, given: Options, typed: Collection[str]) -> Options:
-        """Go to the last run's folder, and return its options with the `typed` ones laid over."""
-        record: dict[str, Any] | None = await self._notes(id).retrieve("last_run")
+    async def restore(self, id: str, given: Options, typed_names: Collection[str]) -> Options:
+        """Change to the last run's folder. Returns its options, overridden by those typed now."""
+        record: dict[str, Any] | None = await self._options_store(id).retrieve("last_run")
         if record is None:
             return given
         for name in record["withheld"]:
             if not getattr(given, name):
-                raise UsageError(f"The run had {how_to_give(name)}")
-        overrides = {name: _anchored(getattr(given, name)) for name in typed}
+                raise UsageError(f"The run had {password_hint(name)}")
+        overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
         overrides |= {name: getattr(given, name) for name in record["withheld"]}
         try:
             os.chdir(record["folder"])
@@ -106,13 +106,13 @@ class Sessions:
             note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
         return replace(TypeAdapter(Options).validate_python(record["options"]), **overrides)
 
-    def _notes(self, id: str) -> Memory:
-        # A digest, since an id may be as long as a namespace can be.
+    def _options_store(self, id: str) -> Memory:
+        # Hashed, since the prefix and a long id together would exceed the limit on a namespace.
         digest = hashlib.sha256(id.encode(errors="replace")).hexdigest()
         return self.store.memory(f"cyclops-cli/{digest}")
 
 
-class Unsaved:
+class InMemoryLog:
     """A session's log in memory, in case the run pauses and has to be saved after all."""
 
     def __init__(self) -> None:
@@ -132,22 +132,22 @@ def checked_id(id: str) -> str:
     return id
 
 
-def no_session(*ids: str) -> UsageError:
+def no_session_error(*ids: str) -> UsageError:
     return UsageError(
         f"There is no session {', '.join(map(repr, ids))}. See 'cyclops sessions list'."
     )
 
 
-def how_to_give(name: str) -> str:
+def password_hint(name: str) -> str:
     return (
         f"a password in --{name.replace('_', '-')}, which is never saved or printed. "
         f"Give that option again, or set CYCLOPS_{name.upper()}."
     )
 
 
-def _anchored(value: Any) -> Any:
+def _with_absolute_paths(value: Any) -> Any:
     if isinstance(value, list):
-        return [_anchored(each) for each in value]
+        return [_with_absolute_paths(each) for each in value]
     if isinstance(value, Path):
         return value.absolute()
-    return anchored(value) if isinstance(value, str) else value
+    return absolute_sqlite_url(value) if isinstance(value, str) else value

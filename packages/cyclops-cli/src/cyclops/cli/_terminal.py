@@ -12,9 +12,9 @@ from typing import Any, cast
 from cyclops.cli._failures import in_command_terms
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
-_IN_TEXT = re.compile(f"[{_CONTROLS}]")
+_UNSAFE_IN_TEXT = re.compile(f"[{_CONTROLS}]")
 # A status line must also read in its true order, so direction overrides are shown too.
-_IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
+_UNSAFE_IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
 _NOTICEABLE_WAIT_S = 2
 
 
@@ -52,7 +52,7 @@ def set_up() -> None:
 def write(text: str) -> None:
     """To stdout, at once."""
     try:
-        sys.stdout.write(harmless(text))
+        sys.stdout.write(escape_controls(text))
         sys.stdout.flush()
     except BrokenPipeError:
         raise OutputClosed from None
@@ -71,20 +71,20 @@ def note(text: str) -> None:
 def note_lines(lines: Iterable[str]) -> None:
     """To stderr, with their spacing kept."""
     with contextlib.suppress(BrokenPipeError):
-        sys.stderr.write("".join(f"{harmless(line)}\n" for line in lines))
+        sys.stderr.write("".join(f"{escape_controls(line)}\n" for line in lines))
         sys.stderr.flush()
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Line feeds and tabs stay; other control characters are spelled out."""
-    return _IN_TEXT.sub(_spelled, text.replace("\r", ""))
+    return _UNSAFE_IN_TEXT.sub(_escape_match, text.replace("\r", ""))
 
 
 def one_line(text: str) -> str:
-    return _IN_LINE.sub(_spelled, " ".join(text.split()))
+    return _UNSAFE_IN_LINE.sub(_escape_match, " ".join(text.split()))
 
 
-def visible(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """With every character that would not show spelled out, the zero-width ones too."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
@@ -93,5 +93,5 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def _spelled(character: re.Match[str]) -> str:
+def _escape_match(character: re.Match[str]) -> str:
     return character[0].encode("unicode_escape").decode()

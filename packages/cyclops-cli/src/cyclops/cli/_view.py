@@ -17,7 +17,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     if _approval.can_ask():
         agent.config.approver = _approval.ask
     view = _View(streams_text=not json)
-    unsubscribe = agent.subscribe(view.listen)
+    unsubscribe = agent.subscribe(view.on_event)
     try:
         try:
             response = await run
@@ -25,7 +25,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
             unsubscribe()
             view.end()
     except BaseException:
-        show_spent(agent)
+        show_usage_so_far(agent)
         raise
     if json:
         write_json(response.model_dump(mode="json"))
@@ -35,7 +35,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     return response
 
 
-async def resumed(agent: Agent, decisions: Mapping[str, bool | Deny]) -> AgentResponse:
+async def resume_run(agent: Agent, decisions: Mapping[str, bool | Deny]) -> AgentResponse:
     """`agent.aresume`, with the whole response."""
     return await drive(agent, Resume(decisions))
 
@@ -48,7 +48,7 @@ class _View:
         self.has_written = self._line_is_open = False
         self._failure: Exception | None = None
 
-    def listen(self, event: AgentEvent, cancellation: CancellationToken) -> None:
+    def on_event(self, event: AgentEvent, cancellation: CancellationToken) -> None:
         try:
             self._show(event)
         except Exception as error:
@@ -105,7 +105,7 @@ def show_totals(response: AgentResponse) -> None:
     note(f"{tokens}, {_cost(response.cost, response.model)}")
 
 
-def show_spent(agent: Agent) -> None:
+def show_usage_so_far(agent: Agent) -> None:
     """A run that was stopped, paused or failed has been paid for too."""
     if usage := agent.state.usage:
         cost = _cost(usage.cost.total if usage.cost else None, str(agent.state.model))

@@ -10,14 +10,14 @@ from cyclops.core import ConfigurationError
 from cyclops.core._addons import notes_in
 from cyclops.memory import Store
 from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
-from cyclops.temporal._outcomes import error_from, failed
+from cyclops.temporal._outcomes import error_from, error_outcome
 from cyclops.temporal._payloads import Outcome, Step
 from cyclops.temporal._signals import follow_signals
 from cyclops.temporal._workflow import ADVANCE, LOOK_UP
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
 
-_AT_ONCE = timedelta(milliseconds=1)
+_IMMEDIATE_RETRY = timedelta(milliseconds=1)
 
 
 class Activities:
@@ -31,9 +31,11 @@ class Activities:
         times = info.scheduled_time.timestamp(), info.started_time.timestamp()
         work = asyncio.create_task(attempt.advance(*times, self._max_attempts))
         helpers = [
-            asyncio.create_task(follow_signals(attempt.hear, attempt.abort, attempt.caught_up)),
-            asyncio.create_task(_beat(info.heartbeat_timeout)),
-            asyncio.create_task(_wait_to_hand_over(attempt)),
+            asyncio.create_task(
+                follow_signals(attempt.on_request, attempt.abort, attempt.caught_up)
+            ),
+            asyncio.create_task(_send_heartbeats(info.heartbeat_timeout)),
+            asyncio.create_task(_release_on_shutdown(attempt)),
         ]
         try:
             done, _ = await asyncio.wait([work, *helpers], return_when=asyncio.FIRST_COMPLETED)
@@ -41,11 +43,11 @@ class Activities:
             if error is None:
                 return work.result()
         finally:
-            attempt.let_go()  # First, so that the run does not record this as an abort.
+            attempt.release()  # First, so that the run does not record this as an abort.
             for task in (work, *helpers):
                 task.cancel()
             await asyncio.gather(work, *helpers, return_exceptions=True)
-        raise _to_retry(error)
+        raise _retryable_error(error)
 
     @activity.defn(name=LOOK_UP)
     async def look_up(self, conversation: str, id: str) -> Outcome:
@@ -53,30 +55,30 @@ class Activities:
         try:
             notes = notes_in(entries)
         except CyclopsError as error:
-            return failed(error)
+            return error_outcome(error)
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
-        return saved_outcome(notes, id) or failed(unknown)
+        return saved_outcome(notes, id) or error_outcome(unknown)
 
 
-async def _beat(timeout: timedelta | None) -> None:
+async def _send_heartbeats(timeout: timedelta | None) -> None:
     assert timeout is not None
     while True:
         await asyncio.sleep(timeout.total_seconds() / 3)
         activity.heartbeat()
 
 
-async def _wait_to_hand_over(attempt: Attempt) -> None:
+async def _release_on_shutdown(attempt: Attempt) -> None:
     await activity.wait_for_worker_shutdown()
-    attempt.hand_over()
-    await asyncio.Future()  # A helper's end is a failure: this one waits to be cancelled.
+    attempt.release_after_tool_calls()
+    await asyncio.Future()  # Never return: `advance` expects a helper to end only by raising.
 
 
-def _to_retry(error: BaseException) -> ApplicationError:
+def _retryable_error(error: BaseException) -> ApplicationError:
     """With no cause attached: Temporal would keep its text and its traceback."""
     benign = ApplicationErrorCategory.BENIGN
     if activity.is_worker_shutdown():
-        return ApplicationError("Handed over.", next_retry_delay=_AT_ONCE, category=benign)
-    described = failed(error).error or {}
+        return ApplicationError("Handed over.", next_retry_delay=_IMMEDIATE_RETRY, category=benign)
+    described = error_outcome(error).error or {}
     log.warning(
         "A run will be tried again: %s", error_from(described), extra={"cyclops_event": "run_retry"}
     )

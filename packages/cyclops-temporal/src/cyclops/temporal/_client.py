@@ -24,10 +24,10 @@ from cyclops.core import (
 )
 from cyclops.core._addons import output_schema_of, to_message
 from cyclops.memory._database import require_name
-from cyclops.temporal._connection import connect, explained
-from cyclops.temporal._outcomes import response_in
+from cyclops.temporal._connection import as_cyclops_errors, connect
+from cyclops.temporal._outcomes import response_from
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, size_of
-from cyclops.temporal._workflow import CROWDED, ConversationWorkflow
+from cyclops.temporal._workflow import TOO_MANY_WATCHERS, ConversationWorkflow
 from cyclops.toolkit import CyclopsError
 
 T = TypeVar("T")
@@ -35,8 +35,12 @@ T = TypeVar("T")
 _MAX_ID_CHARS = 200
 # Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
 _MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 10_000, 10 * 2**20
-_ASK_AGAIN_S = 0.5
-_PASSING = (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE, RPCStatusCode.ABORTED)
+_RETRY_DELAY_S = 0.5
+_TRANSIENT_STATUSES = (
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.ABORTED,
+)
 
 
 class AgentClient:
@@ -46,7 +50,7 @@ class AgentClient:
     """
 
     def __init__(self, temporal: Client, *, task_queue: str = "cyclops") -> None:
-        self._temporal, self._task_queue = temporal, _checked(task_queue, "A task queue")
+        self._temporal, self._task_queue = temporal, _checked_name(task_queue, "A task queue")
 
     @classmethod
     async def connect(
@@ -76,7 +80,7 @@ class AgentClient:
         `agent` defaults to the conversation's last one, or to the worker's only one.
         """
         request = _request("prompt", prompt, id)
-        request.agent = agent if agent is None else _checked(agent, "An agent's name")
+        request.agent = agent if agent is None else _checked_name(agent, "An agent's name")
         request.output_schema = None if response_model is None else output_schema_of(response_model)
         return await self._send(conversation, request)
 
@@ -89,11 +93,11 @@ class AgentClient:
         through_pauses: bool = False,
     ) -> AgentResponse[T]:
         """Wait for a run, or raise its error. A pause raises too, unless `through_pauses`."""
-        id, outcome = _checked(id, "A run's id"), None
-        with explained():
+        id, outcome = _checked_name(id, "A run's id"), None
+        with as_cyclops_errors():
             while outcome is None:
                 outcome = await self._watch(conversation, id, through_pauses)
-        return response_in(outcome, response_model)
+        return response_from(outcome, response_model)
 
     async def run(
         self,
@@ -120,12 +124,16 @@ class AgentClient:
 
     async def abort(self, conversation: str, id: str | None = None) -> None:
         """Stop the run under way or paused, or else the one with this id."""
-        id = id if id is None else _checked(id, "A run's id")
-        await _if_open(self._handle(conversation).signal, ConversationWorkflow.abort, id)
+        id = id if id is None else _checked_name(id, "A run's id")
+        await _call_if_workflow_open(
+            self._handle(conversation).signal, ConversationWorkflow.abort, id
+        )
 
     async def pending_approvals(self, conversation: str) -> list[PendingApproval]:
         """The calls that the conversation's run waits on."""
-        calls = await _if_open(self._handle(conversation).query, ConversationWorkflow.pending)
+        calls = await _call_if_workflow_open(
+            self._handle(conversation).query, ConversationWorkflow.pending
+        )
         return [PendingApproval.model_validate(call) for call in calls or ()]
 
     async def answer(self, conversation: str, decisions: Mapping[str, bool | Deny]) -> str:
@@ -138,10 +146,12 @@ class AgentClient:
                     f"Answer {key} with True, False or Deny(reason), not {decision!r}."
                 )
         sent = {key: str(d.reason) if isinstance(d, Deny) else d for key, d in decisions.items()}
-        _require_small(sent)
+        _require_payload_fits(sent)
         update = self._handle(conversation).execute_update
         try:
-            run_id: str | None = await _if_open(update, ConversationWorkflow.answer, sent)
+            run_id: str | None = await _call_if_workflow_open(
+                update, ConversationWorkflow.answer, sent
+            )
         except WorkflowUpdateFailedError as error:
             raise ConfigurationError(getattr(error.cause, "message", str(error))) from None
         if run_id is None:
@@ -149,9 +159,9 @@ class AgentClient:
         return run_id
 
     async def _send(self, conversation: str, request: Request) -> str:
-        _require_small(request)
+        _require_payload_fits(request)
         handle = self._handle(conversation)
-        state = await _if_open(handle.describe)
+        state = await _call_if_workflow_open(handle.describe)
         if (
             state
             and not state.close_time
@@ -163,7 +173,7 @@ class AgentClient:
             raise CyclopsError(
                 f"Conversation {conversation!r} has too many prompts waiting. Let some finish."
             )
-        with explained():
+        with as_cyclops_errors():
             await self._temporal.start_workflow(
                 ConversationWorkflow.run,
                 Backlog(conversation),
@@ -189,20 +199,22 @@ class AgentClient:
                 start_workflow_operation=start,
             )
         except WorkflowUpdateFailedError as error:
-            if getattr(error.cause, "type", None) != CROWDED:
+            if getattr(error.cause, "type", None) != TOO_MANY_WATCHERS:
                 raise CyclopsError(f"The conversation's workflow ended: {error.cause}") from error
         except (RPCError, RPCTimeoutOrCancelledError) as error:
             # The SDK puts the failure in this future too, and asyncio would print it as unread.
             await asyncio.gather(start.workflow_handle(), return_exceptions=True)
             if not isinstance(error, RPCError) or not (
-                error.status in _PASSING or _is_closed(error) or _is_between_workers(error)
+                error.status in _TRANSIENT_STATUSES
+                or _is_closed(error)
+                or _is_between_workers(error)
             ):
                 raise
-        await asyncio.sleep(_ASK_AGAIN_S)
+        await asyncio.sleep(_RETRY_DELAY_S)
         return None
 
     def _handle(self, conversation: str) -> WorkflowHandle[Any, Any]:
-        name = _checked(conversation, "A conversation's id")
+        name = _checked_name(conversation, "A conversation's id")
         return self._temporal.get_workflow_handle(f"{self._task_queue}/{name}")
 
 
@@ -212,26 +224,26 @@ def _request(
     message = to_message(given)
     if not isinstance(message, UserMessage):
         raise ConfigurationError("A worker takes text, a user's chat dict or a UserMessage.")
-    id = uuid.uuid4().hex if id is None else _checked(id, "A run's id")
+    id = uuid.uuid4().hex if id is None else _checked_name(id, "A run's id")
     return Request(id, kind, message.model_dump())
 
 
-def _checked(name: str, what: str) -> str:
+def _checked_name(name: str, what: str) -> str:
     if len(require_name(name, what)) > _MAX_ID_CHARS:
         raise ConfigurationError(f"{what} can have at most {_MAX_ID_CHARS} characters.")
     return name
 
 
-def _require_small(payload: Any) -> None:
+def _require_payload_fits(payload: Any) -> None:
     if size_of(payload) > MAX_PAYLOAD_BYTES:
         raise ConfigurationError(
             "A message through Temporal can be at most 1.5 MB as JSON. Give a tool its address."
         )
 
 
-async def _if_open(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+async def _call_if_workflow_open(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
     """`None` where the conversation has no workflow, which means that it is idle."""
-    with explained():
+    with as_cyclops_errors():
         while True:
             try:
                 return await call(*arguments)
@@ -240,7 +252,7 @@ async def _if_open(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
                     return None
                 if not _is_between_workers(error):
                     raise
-            await asyncio.sleep(_ASK_AGAIN_S)
+            await asyncio.sleep(_RETRY_DELAY_S)
 
 
 def _is_closed(error: RPCError) -> bool:
@@ -248,5 +260,5 @@ def _is_closed(error: RPCError) -> bool:
 
 
 def _is_between_workers(error: RPCError) -> bool:
-    """Once workers have dropped a workflow's task twice, it takes no calls until one gets by."""
+    """After a workflow task has failed twice, Temporal refuses calls until one succeeds."""
     return error.status == RPCStatusCode.FAILED_PRECONDITION and "in failed state" in error.message

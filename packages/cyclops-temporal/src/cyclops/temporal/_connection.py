@@ -22,7 +22,7 @@ _DESCRIBE_TIMEOUT = timedelta(seconds=10)
 async def connect(address: str | None, settings: dict[str, Any]) -> Client:
     config: dict[str, Any] = {
         "target_host": "localhost:7233",
-        **_usual_settings(),
+        **_settings_from_environment(),
         **({"target_host": address} if address else {}),
         **{name: value for name, value in settings.items() if value is not None},
     }
@@ -37,7 +37,7 @@ async def connect(address: str | None, settings: dict[str, Any]) -> Client:
     try:
         request = DescribeNamespaceRequest(namespace=client.namespace)
         await client.workflow_service.describe_namespace(request, timeout=_DESCRIBE_TIMEOUT)
-    except RPCError as error:  # Credentials that may not ask this can still be good for runs.
+    except RPCError as error:  # Credentials that cannot describe a namespace may still run.
         if error.status == RPCStatusCode.NOT_FOUND:
             raise ConfigurationError(
                 f"Temporal at {config['target_host']} has no namespace {client.namespace!r}."
@@ -45,7 +45,7 @@ async def connect(address: str | None, settings: dict[str, Any]) -> Client:
     return client
 
 
-def _usual_settings() -> Mapping[str, Any]:
+def _settings_from_environment() -> Mapping[str, Any]:
     try:
         return ClientConfig.load_client_connect_config()
     except (RuntimeError, OSError) as error:
@@ -54,7 +54,7 @@ def _usual_settings() -> Mapping[str, Any]:
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def as_cyclops_errors() -> Iterator[None]:
     try:
         yield
     except RPCError as error:

@@ -18,29 +18,29 @@ from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._log import log
 
-_LEFT_OUT = "[Too large to send. It is in the saved conversation.]"
+_OMITTED_RESULT = "[Too large to send. It is in the saved conversation.]"
 _MAX_ERROR_CHARS = 10_000
 
 
-def answered(response: AgentResponse[Any]) -> Outcome:
-    """The largest tool calls give way until the response fits into a payload."""
+def response_outcome(response: AgentResponse[Any]) -> Outcome:
+    """Omits the largest tool calls' arguments and results until the response fits a payload."""
     data = response.model_dump(mode="json")
     excess = size_of(data) - MAX_PAYLOAD_BYTES
     for call in sorted(data["tool_calls"], key=size_of, reverse=True) if excess > 0 else ():
         if excess > 0:
             excess -= size_of(call)
-            call.update(arguments={}, result=_LEFT_OUT)
+            call.update(arguments={}, result=_OMITTED_RESULT)
             excess += size_of(call)
-    return _too_large("answer") if excess > 0 else Outcome(response=data)
+    return _too_large_outcome("answer") if excess > 0 else Outcome(response=data)
 
 
-def paused(calls: list[PendingApproval]) -> Outcome:
+def paused_outcome(calls: list[PendingApproval]) -> Outcome:
     pending = [call.model_dump(mode="json") for call in calls]
     fits = size_of(pending) < MAX_PAYLOAD_BYTES
-    return Outcome(pending=pending) if fits else _too_large("call that needs approval")
+    return Outcome(pending=pending) if fits else _too_large_outcome("call that needs approval")
 
 
-def failed(error: BaseException) -> Outcome:
+def error_outcome(error: BaseException) -> Outcome:
     """Only our own messages are known to hold no key, so any other stays in the worker's log."""
     if not isinstance(error, CyclopsError):
         log.error("A run of %s failed", activity.info().workflow_id, exc_info=error)
@@ -58,7 +58,7 @@ def failed(error: BaseException) -> Outcome:
 
 
 def error_from(described: dict[str, Any]) -> Exception:
-    """The error that `failed` described."""
+    """The error that `error_outcome` described."""
     kind = getattr(core, described["type"], CyclopsError)
     if kind is OutputError:
         return OutputError.from_exception_data(described["message"], [])
@@ -68,7 +68,7 @@ def error_from(described: dict[str, Any]) -> Exception:
     return error
 
 
-def response_in(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
+def response_from(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
     """Raises what a run on this machine would have raised."""
     if outcome.pending:
         raise ApprovalRequired([PendingApproval.model_validate(call) for call in outcome.pending])
@@ -88,5 +88,7 @@ def response_in(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
     return response
 
 
-def _too_large(what: str) -> Outcome:
-    return failed(CyclopsError(f"The {what} is over 1.5 MB. It is in the saved conversation."))
+def _too_large_outcome(what: str) -> Outcome:
+    return error_outcome(
+        CyclopsError(f"The {what} is over 1.5 MB. It is in the saved conversation.")
+    )

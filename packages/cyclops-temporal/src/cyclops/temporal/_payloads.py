@@ -22,7 +22,7 @@ class Request:
 
 @dataclass
 class Step:
-    """One stretch of a run, up to its end or its next pause. A denial is its reason."""
+    """A run up to its end or next pause. In `decisions`, a string is a denial's reason."""
 
     conversation: str
     request: Request

@@ -1,4 +1,4 @@
-"""How a run under way hears of steering and aborts."""
+"""Delivers steering and abort signals to a running activity."""
 
 import asyncio
 from collections.abc import Callable

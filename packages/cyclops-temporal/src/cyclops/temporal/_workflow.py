@@ -12,7 +12,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, Step, size_of
 
-ADVANCE, LOOK_UP, CROWDED = "cyclops.advance", "cyclops.look_up", "Crowded"
+ADVANCE, LOOK_UP, TOO_MANY_WATCHERS = "cyclops.advance", "cyclops.look_up", "Crowded"
 _RETRY = RetryPolicy(maximum_interval=timedelta(minutes=1))
 _MAX_WATCHERS = 8  # Temporal allows 10 updates at once, and answers must still get through.
 
@@ -24,8 +24,8 @@ class ConversationWorkflow:
         self._backlog, self._requests = backlog, backlog.requests
         self._outcomes: dict[str, Outcome] = {}
         self._step: workflow.ActivityHandle[Outcome] | None = None
-        self._changes = self._watchers = 0
-        self._is_renewing = False
+        self._finished_steps = self._watchers = 0
+        self._is_continuing_as_new = False
 
     @workflow.run
     async def run(self, backlog: Backlog) -> None:
@@ -38,13 +38,13 @@ class ConversationWorkflow:
             if not self._requests:
                 return
             if workflow.info().is_continue_as_new_suggested():
-                await self._renew_history()
+                await self._continue_as_new()
             await self._take_step()
 
     @workflow.signal
     def submit(self, request: Request) -> None:
-        """An id from an earlier execution gets through, and is then found in the session."""
-        if request.id not in self._outcomes and not self._is_waiting(request.id):
+        """Drops a repeated id. One from an earlier execution is caught by its saved outcome."""
+        if request.id not in self._outcomes and not self._is_in_backlog(request.id):
             self._requests.append(request)
 
     @workflow.signal
@@ -56,12 +56,12 @@ class ConversationWorkflow:
             is_current = request is self._requests[0] or request.kind != "prompt"
             request.aborted |= request.id == id or (stops_current and is_current)
         if stops_current and self._step is not None:
-            self._step.cancel()  # A step that waits for a retry would not hear of it otherwise.
+            self._step.cancel()  # A step that waits for a retry is not reading signals.
 
     @workflow.query
     def pending(self) -> list[dict[str, Any]]:
-        answered = self._backlog.decisions
-        return [call for call in self._backlog.pending if call["id"] not in answered]
+        answered_ids = self._backlog.decisions
+        return [call for call in self._backlog.pending if call["id"] not in answered_ids]
 
     @workflow.update
     def answer(self, decisions: dict[str, bool | str]) -> str:
@@ -81,27 +81,29 @@ class ConversationWorkflow:
 
     @workflow.update
     async def watch(self, id: str, through_pauses: bool) -> Outcome | None:
-        """The outcome, or `None` after the next change: the caller then asks again."""
+        """The outcome, or `None` after the next step: the caller then asks again."""
         if self._must_wait(id, through_pauses):
-            seen = self._changes
+            seen = self._finished_steps
             self._watchers += 1
-            await workflow.wait_condition(lambda: self._changes != seen or self._is_renewing)
+            await workflow.wait_condition(
+                lambda: self._finished_steps != seen or self._is_continuing_as_new
+            )
             self._watchers -= 1
-            return self._news(id, through_pauses)
-        return self._news(id, through_pauses) or await self._look_up(id)
+            return self._known_outcome(id, through_pauses)
+        return self._known_outcome(id, through_pauses) or await self._look_up(id)
 
     @watch.validator
-    def _require_room(self, id: str, through_pauses: bool) -> None:
+    def _require_watcher_slot(self, id: str, through_pauses: bool) -> None:
         if self._watchers >= _MAX_WATCHERS and self._must_wait(id, through_pauses):
-            raise ApplicationError("Too many callers are waiting.", type=CROWDED)
+            raise ApplicationError("Too many callers are waiting.", type=TOO_MANY_WATCHERS)
 
-    def _is_waiting(self, id: str) -> bool:
+    def _is_in_backlog(self, id: str) -> bool:
         return any(request.id == id for request in self._requests)
 
     def _must_wait(self, id: str, through_pauses: bool) -> bool:
-        return self._is_waiting(id) and self._news(id, through_pauses) is None
+        return self._is_in_backlog(id) and self._known_outcome(id, through_pauses) is None
 
-    def _news(self, id: str, through_pauses: bool) -> Outcome | None:
+    def _known_outcome(self, id: str, through_pauses: bool) -> Outcome | None:
         is_current = any(
             request.id == id and (request is self._requests[0] or request.kind != "prompt")
             for request in self._requests
@@ -139,10 +141,10 @@ class ConversationWorkflow:
             raise
         finally:
             self._step = None
-        self._changes += 1
+        self._finished_steps += 1
         backlog.pending = outcome.pending
-        still_held = {call["id"] for call in outcome.pending}
-        backlog.decisions = {id: d for id, d in backlog.decisions.items() if id in still_held}
+        still_pending = {call["id"] for call in outcome.pending}
+        backlog.decisions = {id: d for id, d in backlog.decisions.items() if id in still_pending}
         if not outcome.pending:
             self._outcomes |= dict.fromkeys([request.id, *outcome.joined], outcome)
             self._requests[:] = [each for each in self._requests if each.id not in self._outcomes]
@@ -157,11 +159,11 @@ class ConversationWorkflow:
         )
         return outcome
 
-    async def _renew_history(self) -> None:
+    async def _continue_as_new(self) -> None:
         """Go on as a new execution, as soon as the backlog fits into its one argument."""
         if size_of(self._backlog) < MAX_PAYLOAD_BYTES:
-            self._is_renewing = True
+            self._is_continuing_as_new = True
             await workflow.wait_condition(workflow.all_handlers_finished)
-            self._is_renewing = False
+            self._is_continuing_as_new = False
         if size_of(self._backlog) < MAX_PAYLOAD_BYTES:  # It may have grown during that wait.
             workflow.continue_as_new(self._backlog)

@@ -27,6 +27,6 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
             await start_model(agent)
             if sessions and session:
                 await load_session(agent)
-                sessions.save_options_with_runs(session, options, agent)
+                sessions.save_options_on_run_start(session, options, agent)
                 note(f"Session {session} has {len(agent.state.messages)} messages.")
-            await Chat(agent).hold()
+            await Chat(agent).run()

@@ -58,16 +58,16 @@ async def fix(
     The agent works in a clone. Your checkout's files stay as they are.
     """
     from cyclops.cli._check import Check
-    from cyclops.cli._fix import Fix, carry_out
+    from cyclops.cli._fix import Fix, run_fix
 
     parsed = None if check is None else Check.parse(check, check_env or (), check_timeout)
-    with _cancelled_by_signals():
-        await carry_out(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)
+    with _cancel_on_termination_signals():
+        await run_fix(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)
 
 
 @contextlib.contextmanager
-def _cancelled_by_signals() -> Iterator[None]:
-    """The check has a process group of its own, so it would run on, with no time limit."""
+def _cancel_on_termination_signals() -> Iterator[None]:
+    """Cancelling stops the check. In its own process group, it would outlive this process."""
     import asyncio
 
     loop, task = asyncio.get_running_loop(), asyncio.current_task()

@@ -36,7 +36,7 @@ async def resume(
     from cyclops.cli._agents import load_session, open_agent
     from cyclops.cli._pause import pause
     from cyclops.cli._sessions import Sessions
-    from cyclops.cli._view import resumed, show_run
+    from cyclops.cli._view import resume_run, show_run
     from cyclops.core import ApprovalRequired, Deny
 
     approved, denied = set(approve or ()), set(deny or ())
@@ -44,16 +44,18 @@ async def resume(
         raise UsageError(f"The call {min(both)} is both approved and denied.")
     decisions = {call: call in approved or Deny(reason) for call in approved | denied}
     sources = {name: context.get_parameter_source(name) for name in vars(options)}
-    typed = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
-    if "workspace" in typed:  # That the last folder was disposable says nothing of this one.
-        typed.append("disposable")
+    typed_names = [
+        name for name, source in sources.items() if source and source.name == "COMMANDLINE"
+    ]
+    if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
+        typed_names.append("disposable")
     with Sessions(store) as sessions:
         await sessions.require(id)
-        options = await sessions.restore(id, options, typed)
+        options = await sessions.restore(id, options, typed_names)
         try:
             async with open_agent(options, sessions.store.session(id)) as agent:
                 await load_session(agent, denied)
-                sessions.save_options_with_runs(id, options, agent)
-                await show_run(agent, resumed(agent, decisions), json)
+                sessions.save_options_on_run_start(id, options, agent)
+                await show_run(agent, resume_run(agent, decisions), json)
         except ApprovalRequired as paused:
             pause(paused.calls, sessions, id, options, json)

@@ -47,13 +47,13 @@ def show(id: SessionId, json: Json = False, store: Store = None) -> None:
 @app.command()
 def delete(ids: _Ids, store: Store = None) -> None:
     """Delete conversations for good."""
-    from cyclops.cli._sessions import Sessions, no_session
+    from cyclops.cli._sessions import Sessions, no_session_error
     from cyclops.toolkit._runtime.loops import run_sync
 
     with Sessions(store) as sessions:
         missing = [id for id in dict.fromkeys(ids) if not run_sync(sessions.delete(id))]
     if missing:
-        raise no_session(*missing)
+        raise no_session_error(*missing)
 
 
 def _write_transcript(exported: dict[str, Any]) -> None:
@@ -62,7 +62,7 @@ def _write_transcript(exported: dict[str, Any]) -> None:
     from cyclops.core import AssistantMessage, PendingApproval, ToolResultMessage
     from cyclops.core._addons import to_message
 
-    def said(speaker: str, text: str) -> str:
+    def labelled(speaker: str, text: str) -> str:
         return f"{speaker}: {text}".replace("\n", "\n  ")  # So that no text can pose as a turn.
 
     lines = []
@@ -70,13 +70,15 @@ def _write_transcript(exported: dict[str, Any]) -> None:
         if isinstance(message, ToolResultMessage):
             lines.append(one_line(result_line(message.tool_name, message.text, message.is_error)))
         elif message.text:
-            lines.append(said(message.role, message.text))
+            lines.append(labelled(message.role, message.text))
         if isinstance(message, AssistantMessage):
             lines += [one_line(call_line(c.name, c.arguments)) for c in message.tool_calls]
-            lines += [said(message.stop_reason, text) for text in [message.error_message] if text]
-    lines += [said("queued", to_message(each["message"]).text) for each in exported["queued"]]
+            lines += [
+                labelled(message.stop_reason, text) for text in [message.error_message] if text
+            ]
+    lines += [labelled("queued", to_message(each["message"]).text) for each in exported["queued"]]
     if exported["taint"]:
-        lines.append(said("untrusted text from", ", ".join(exported["taint"])))
+        lines.append(labelled("untrusted text from", ", ".join(exported["taint"])))
     for pending in exported["pending_approvals"]:
         lines += description(PendingApproval(**pending), with_id=True)
     write("".join(f"{line}\n" for line in lines))

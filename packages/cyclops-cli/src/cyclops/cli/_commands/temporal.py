@@ -25,8 +25,8 @@ _Namespace = Annotated[
 _TaskQueue = Annotated[str, typer.Option(metavar="NAME", help="Temporal's task queue.")]
 
 
-class _Tracebacks(logging.Handler):
-    """A client learns only the type of an unexpected error, and is sent here for the rest."""
+class _TracebacksToStderr(logging.Handler):
+    """Prints the traceback of an unexpected error. The client is told only its type."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR and record.exc_info:
@@ -70,8 +70,8 @@ def worker(
             finally:
                 started.cancel()
 
-    logging.getLogger().addHandler(_Tracebacks())
-    asyncio.run(serve(_imported(agents)))
+    logging.getLogger().addHandler(_TracebacksToStderr())
+    asyncio.run(serve(_import_attribute(agents)))
 
 
 def submit(
@@ -111,7 +111,7 @@ def _require_extra() -> None:
         raise UsageError("This command needs the package cyclops-temporal. Install it first.")
 
 
-def _imported(name: str) -> Any:
+def _import_attribute(name: str) -> Any:
     module, _, attribute = name.partition(":")
     module = ".".join(Path(module.removesuffix(".py")).parts)  # As a shell completes it.
     if not (module and attribute) or module.startswith((".", "/")):

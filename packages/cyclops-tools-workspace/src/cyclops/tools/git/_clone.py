@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.git._errors import DeliveryError
-from cyclops.tools.git._git import Folder, Refused, Repository
+from cyclops.tools.git._git import Folder, GitFailed, Repository
 
-# Kept in the clone, so that a later process can go on with it.
-START, BASE = "refs/cyclops/start", "cyclops.base"
+# The clone's first commit and base branch are saved in it, so that a later process finds them.
+START_REF, BASE_BRANCH_KEY = "refs/cyclops/start", "cyclops.base"
 _MAX_BRANCH_BYTES = 200
-_PARTIAL = r"^(remote\..*\.promisor|extensions\.partialclone)$"
+_PARTIAL_CLONE_KEYS = r"^(remote\..*\.promisor|extensions\.partialclone)$"
 
 
 class Workspace(NamedTuple):
@@ -37,7 +37,7 @@ async def clone_to_branch(
     """
     if isinstance(copy, str):
         raise DeliveryError(f"copy is a list of names, such as [{copy!r}].")
-    source = await Repository.around(repo_root)
+    source = await Repository.containing(repo_root)
     if files := [name for name in copy if (source.root / name).is_file()]:
         raise DeliveryError(f"copy takes folders, and {files[0]!r} is a file.")
     start = await _starting_point(source, branch, reuse)
@@ -52,11 +52,11 @@ async def clone_to_branch(
         raise DeliveryError(f"{root} is in use. Clone into a new or empty folder.")
     try:
         clone = await _check_out(source, root, branch, start)
-        await clone.git("update-ref", START, start)
+        await clone.git("update-ref", START_REF, start)
         if base := await source.git("branch", "--show-current"):
-            await clone.git("config", "--", BASE, base)
+            await clone.git("config", "--", BASE_BRANCH_KEY, base)
         excludes = source.root / await source.git("rev-parse", "--git-path", "info/exclude")
-        await run_in_thread(lambda: _bring_along(source.root, root, copy, excludes))
+        await run_in_thread(lambda: _copy_untracked(source.root, root, copy, excludes))
     except BaseException as error:
         shutil.rmtree(root, ignore_errors=True)
         if isinstance(error, OSError):
@@ -68,9 +68,9 @@ async def clone_to_branch(
 async def branch_ref(repository: Repository, branch: str) -> str:
     """The full name, which git cannot take for an option, a tag or a refspec's `+`."""
     ref = f"refs/heads/{branch}"
-    is_odd = branch in ("HEAD", "@") or branch.startswith("-") or not branch.isprintable()
+    is_reserved = branch in ("HEAD", "@") or branch.startswith("-") or not branch.isprintable()
     is_long = len(branch.encode(errors="replace")) > _MAX_BRANCH_BYTES
-    if is_odd or is_long or await repository.ask("check-ref-format", ref) is None:
+    if is_reserved or is_long or await repository.try_git("check-ref-format", ref) is None:
         raise DeliveryError(
             f"{branch[:_MAX_BRANCH_BYTES]!r} cannot name a branch. Use up to {_MAX_BRANCH_BYTES} "
             "letters, digits, dashes and slashes, as in fix/login."
@@ -82,11 +82,13 @@ async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
     ref = await branch_ref(source, branch)
     if not (head := await source.commit_at("HEAD")):
         raise DeliveryError(f"{source.root} has no commit yet. Commit its files first.")
-    taken = await source.commit_at(ref)
+    existing = await source.commit_at(ref)
     pushed = await source.commit_at(f"refs/remotes/origin/{branch}")
-    if pushed and (not taken or await source.ask("merge-base", taken, pushed) == taken):
-        taken = pushed  # Publishing leaves a branch here, which falls behind when others push.
-    if taken and not reuse:
+    if pushed and (
+        not existing or await source.try_git("merge-base", existing, pushed) == existing
+    ):
+        existing = pushed  # Publishing leaves a branch here, which falls behind when others push.
+    if existing and not reuse:
         raise DeliveryError(f"The branch {branch!r} already exists. Choose another name.")
     if f"branch {ref}" in (await source.git("worktree", "list", "--porcelain")).split("\n"):
         raise DeliveryError(f"The branch {branch!r} is checked out. Switch away from it first.")
@@ -94,16 +96,16 @@ async def _starting_point(source: Repository, branch: str, reuse: bool) -> str:
     for other in branches.split("\n"):
         if branch.startswith(f"{other}/") or other.startswith(f"{branch}/"):
             raise DeliveryError(f"git cannot hold {branch!r} beside the branch {other!r}.")
-    return taken or head
+    return existing or head
 
 
 async def _check_out(source: Repository, root: Path, branch: str, start: str) -> Repository:
-    if await source.ask("config", "--get-regexp", _PARTIAL):
+    if await source.try_git("config", "--get-regexp", _PARTIAL_CLONE_KEYS):
         # A partial clone downloads the files that it is asked to compare, in one batch.
-        nothing = await source.git("hash-object", "-t", "tree", "--stdin")
+        empty_tree = await source.git("hash-object", "-t", "tree", "--stdin")
         try:
-            await source.git("diff-tree", "-r", "--shortstat", nothing, start)
-        except Refused as error:
+            await source.git("diff-tree", "-r", "--shortstat", empty_tree, start)
+        except GitFailed as error:
             raise DeliveryError(
                 f"{source.root} is a partial clone, and could not fetch its other files. {error}"
             ) from None
@@ -115,14 +117,14 @@ async def _check_out(source: Repository, root: Path, branch: str, start: str) ->
         await clone.git("fetch", "--no-tags", "--update-shallow", "--", str(source.root), start)
     await clone.git("checkout", "--quiet", "-B", branch, start, "--")
     # git may pass over a file that it cannot read, and the next commit would then delete it.
-    if lost := await clone.git("ls-files", "--deleted"):
+    if unread := await clone.git("ls-files", "--deleted"):
         raise DeliveryError(
-            f"git could not read {lost.splitlines()[0]!r} from {source.root}. Run git fsck there."
+            f"git could not read {unread.splitlines()[0]!r} from {source.root}. Run git fsck there."
         )
     return clone
 
 
-def _bring_along(source: Path, root: Path, folders: Collection[str], excludes: Path) -> None:
+def _copy_untracked(source: Path, root: Path, folders: Collection[str], excludes: Path) -> None:
     """Copies, since a check would write through a link into the source checkout."""
     rules = [excludes.read_bytes()] if excludes.is_file() else []
     for name in folders:

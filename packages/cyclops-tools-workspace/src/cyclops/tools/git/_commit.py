@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from cyclops.tools.git._clone import START
+from cyclops.tools.git._clone import START_REF
 from cyclops.tools.git._config import DEFAULT_IDENTITY, Identity
 from cyclops.tools.git._errors import DeliveryError
 from cyclops.tools.git._git import Folder, Repository
@@ -29,11 +29,11 @@ async def pending_diff(root: Folder) -> str:
     clone = Repository.at(root)
     index = clone.root / await clone.git("rev-parse", "--git-path", "index")
     with tempfile.TemporaryDirectory() as folder:
-        scratch = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+        temporary_index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
         if index.exists():
             shutil.copy2(index, folder)  # git compares the index's time with each file's.
-        await clone.git("add", "--all", "--intent-to-add", env=scratch)
-        return _as_patch(await clone.git(*_DIFF, "HEAD", "--", env=scratch))
+        await clone.git("add", "--all", "--intent-to-add", env=temporary_index)
+        return _as_patch(await clone.git(*_DIFF, "HEAD", "--", env=temporary_index))
 
 
 async def commit(
@@ -58,30 +58,30 @@ async def commit(
     if not await clone.git(*_DIFF, "--cached", "--name-only"):
         raise NothingToCommit(f"Nothing has changed in {clone.root}, so there is no commit.")
     name, email = identity or DEFAULT_IDENTITY
-    who = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email}
-    who |= {"GIT_COMMITTER_NAME": name, "GIT_COMMITTER_EMAIL": email}
+    identity_env = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email}
+    identity_env |= {"GIT_COMMITTER_NAME": name, "GIT_COMMITTER_EMAIL": email}
     flags = ("--no-gpg-sign", "--cleanup=whitespace", "--file=-")
-    await clone.git("commit", "--quiet", *flags, stdin=message.encode(), env=who)
+    await clone.git("commit", "--quiet", *flags, stdin=message.encode(), env=identity_env)
     return await clone.git("rev-parse", "HEAD")
 
 
 async def branch_diff(root: Folder) -> str:
     """The patch of the commits made since cloning."""
-    return _as_patch(await Repository.at(root).git(*_DIFF, START, "HEAD", "--"))
+    return _as_patch(await Repository.at(root).git(*_DIFF, START_REF, "HEAD", "--"))
 
 
 async def branch_messages(root: Folder) -> list[tuple[str, str]]:
     """The subject and body of each commit made since cloning, oldest first."""
     flags = ("--reverse", "-z", "--format=%B", "--no-show-signature")
-    log = await Repository.at(root).git("log", *flags, f"{START}..HEAD", "--")
+    log = await Repository.at(root).git("log", *flags, f"{START_REF}..HEAD", "--")
     messages = [message.partition("\n") for message in log.split("\0") if message]
     return [(subject, body.strip()) for subject, _, body in messages]
 
 
-def subject_of(text: str, most: int = _MAX_SUBJECT_CHARS) -> str:
+def subject_of(text: str, max_chars: int = _MAX_SUBJECT_CHARS) -> str:
     """The first line, cut to fit."""
     line = " ".join(_UNPRINTABLE.sub("", text.strip().partition("\n")[0]).split())
-    return line if len(line) <= most else f"{line[: most - 3].rstrip()}..."
+    return line if len(line) <= max_chars else f"{line[: max_chars - 3].rstrip()}..."
 
 
 def _as_patch(output: str) -> str:

@@ -22,29 +22,29 @@ _SETTINGS = (
 )
 # Without optional locks, `status` does not rewrite the index.
 _VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-# Inside a hook these are set, and would turn every command on the source checkout.
-_LOCATING = (
+# Inside a git hook these are set, and would point every command at the source checkout.
+_REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"),
     *("GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
 )
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
-class Refused(DeliveryError):
+class GitFailed(DeliveryError):
     """git ran, and exited with an error."""
 
 
 class Repository(NamedTuple):
     root: Path
-    pins: tuple[str, ...] = ()
+    location_flags: tuple[str, ...] = ()
 
     @staticmethod
-    async def around(folder: Folder) -> "Repository":
+    async def containing(folder: Folder) -> "Repository":
         """The repository that holds `folder`."""
         inside = Repository(Path(folder).expanduser().absolute())
         try:
             up = await inside.git("rev-parse", "--show-cdup")
-        except Refused as error:
+        except GitFailed as error:
             raise DeliveryError(f"Cannot use {inside.root} as a repository. {error}") from None
         return Repository((inside.root / up).resolve())
 
@@ -62,10 +62,14 @@ class Repository(NamedTuple):
     ) -> str:
         """The output, less its last line end."""
         given = {**_VARIABLES, **(env or {})}
-        unset = [f"-u{name}" for name in _LOCATING if name in os.environ and name not in given]
+        unset = [
+            f"-u{name}"
+            for name in _REPOSITORY_VARIABLES
+            if name in os.environ and name not in given
+        ]
         command = [
             *(["env", *unset] if unset else []),  # GitPython can add variables, but not drop any.
-            *("git", "-C", str(self.root), *self.pins, "--literal-pathspecs"),
+            *("git", "-C", str(self.root), *self.location_flags, "--literal-pathspecs"),
             *(word for setting in (*_SETTINGS, *settings) for word in ("-c", setting)),
             *words,
         ]
@@ -76,18 +80,20 @@ class Repository(NamedTuple):
         if status:
             lines = (errors or output).decode(errors="replace").strip().splitlines()
             cause = "\n".join(line for line in lines if not line.startswith("hint:"))
-            raise Refused(f"git {words[0]} failed: {_LOGIN.sub('', cause)[-_MAX_ERROR_CHARS:]}")
+            raise GitFailed(
+                f"git {words[0]} failed: {_URL_CREDENTIALS.sub('', cause)[-_MAX_ERROR_CHARS:]}"
+            )
         return os.fsdecode(output).removesuffix("\n")
 
-    async def ask(self, *words: str) -> str | None:
-        """For a question that git answers with "no" by failing."""
+    async def try_git(self, *words: str) -> str | None:
+        """The output, or None if git fails: many of its queries say "no" by their exit status."""
         try:
             return await self.git(*words)
-        except Refused:
+        except GitFailed:
             return None
 
     async def commit_at(self, ref: str) -> str | None:
-        return await self.ask("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+        return await self.try_git("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
 
 
 async def _run(command: list[str], stdin: bytes, env: dict[str, str]) -> tuple[int, bytes, bytes]:

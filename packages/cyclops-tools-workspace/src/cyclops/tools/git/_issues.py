@@ -22,8 +22,8 @@ async def comment_on_pr(
     """Returns `ok`, and as `detail` the comment's URL or why there is none."""
     try:
         async with _github_of(repo_root, config) as github:
-            made = await github.post(f"/issues/{_number(pr_number)}/comments", body=fitted(body))
-            return {"ok": True, "detail": made["html_url"]}
+            created = await github.post(f"/issues/{_number(pr_number)}/comments", body=fitted(body))
+            return {"ok": True, "detail": created["html_url"]}
     except DeliveryError as error:
         return {"ok": False, "detail": str(error)}
 
@@ -42,13 +42,13 @@ async def create_issue(
     try:
         async with _github_of(repo_root, config) as github:
             try:
-                made = await github.post("/issues", **fields, labels=names)
+                created = await github.post("/issues", **fields, labels=names)
             except GitHubRefusal as refusal:
                 if not names or refusal.status != 422:
                     raise
-                made = await github.post("/issues", **fields)
+                created = await github.post("/issues", **fields)
                 _log.warning("The issue was created without its labels. %s", refusal)
-            return {"url": made["html_url"], "error": None}
+            return {"url": created["html_url"], "error": None}
     except DeliveryError as error:
         return {"url": None, "error": str(error)}
 
@@ -78,7 +78,7 @@ async def pr_feedback(
         async with _github_of(repo_root, config) as github:
             number = _number(pr_number)
             pull = await github.get(f"/pulls/{number}")
-            said = [
+            comments = [
                 *await github.get_all(f"/issues/{number}/comments"),
                 *await github.get_all(f"/pulls/{number}/reviews"),
                 *await github.get_all(f"/pulls/{number}/comments"),
@@ -86,7 +86,7 @@ async def pr_feedback(
             return {
                 "head_ref_name": pull["head"]["ref"],
                 "title": pull["title"],
-                "comments": [_comment(each) for each in said if each["body"]],
+                "comments": [_comment(each) for each in comments if each["body"]],
             }
     except DeliveryError as error:
         _log.warning("Could not read the pull request. %s", error)
@@ -98,7 +98,7 @@ async def _github_of(repo_root: Folder, config: PublishConfig | None) -> AsyncIt
     config = config or publish_config_from_env()
     repository = config.repository
     if repository is None:
-        repository = (await origin_of(await Repository.around(repo_root), config)).repository
+        repository = (await origin_of(await Repository.containing(repo_root), config)).repository
     if repository is None:
         raise DeliveryError("origin is not on the configured GitHub. Set api_url or repository.")
     async with open_github(repository, config) as github:
@@ -111,10 +111,10 @@ def _number(given: object) -> str:
     return number
 
 
-def _comment(said: dict[str, Any]) -> dict[str, Any]:
+def _comment(comment: dict[str, Any]) -> dict[str, Any]:
     return {
-        "author": said["user"]["login"] if said["user"] else "ghost",  # A deleted account.
-        "body": said["body"],
-        "path": said.get("path"),
-        "line": said.get("line") or said.get("original_line"),
+        "author": comment["user"]["login"] if comment["user"] else "ghost",  # A deleted account.
+        "body": comment["body"],
+        "path": comment.get("path"),
+        "line": comment.get("line") or comment.get("original_line"),
     }

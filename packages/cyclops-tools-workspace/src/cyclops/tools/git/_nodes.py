@@ -50,35 +50,39 @@ class DeliveryNodes:
         if self._commits:
             with suppress(commits.NothingToCommit):
                 await commits.commit(root, self._message(state), self._config.identity)
-        made = await commits.branch_messages(root)
-        source = await Repository.around(self._repo_root)
+        messages = await commits.branch_messages(root)
+        source = await Repository.containing(self._repo_root)
         return {
-            "committed": bool(made),
-            "count": len(made),
-            "subjects": [subject for subject, _ in made],
-            "details": [detail for _, detail in made],
+            "committed": bool(messages),
+            "count": len(messages),
+            "subjects": [subject for subject, _ in messages],
+            "details": [detail for _, detail in messages],
             "workspace": str(root),
             "branch": branch,
             "diff": await (commits.branch_diff if self._commits else commits.pending_diff)(root),
-            "pr_command": push_command(workspace, source) if made else None,
+            "pr_command": push_command(workspace, source) if messages else None,
         }
 
     async def publish(self, state: State) -> dict[str, Any]:
         """Gives `published`, which is true with a pull request, and what `publish_branch` does."""
         workspace = self._workspace(state)
-        made = await commits.branch_messages(workspace.root)
-        if not (self._publishes and made):
+        messages = await commits.branch_messages(workspace.root)
+        if not (self._publishes and messages):
             why = "Nothing was committed." if self._publishes else "Publishing is off."
             result = Published(pushed=False, pr_url=None, open_url=None, error=None, detail=why)
             return {"published": False, "branch": workspace.branch, **result}
-        title = made[0][0] if len(made) == 1 else self._title
+        title = messages[0][0] if len(messages) == 1 else self._title
         evidence = {
-            "summary": "\n\n".join(detail for _, detail in made if detail) or title,
-            "changes": [subject for subject, _ in made],
+            "summary": "\n\n".join(detail for _, detail in messages if detail) or title,
+            "changes": [subject for subject, _ in messages],
             "provenance": "Made by an automated Cyclops workflow.",
-            **(_checked(self._evidence(state)) if callable(self._evidence) else self._evidence),
+            **(
+                _checked_evidence(self._evidence(state))
+                if callable(self._evidence)
+                else self._evidence
+            ),
         }
-        root = (await Repository.around(self._repo_root)).root
+        root = (await Repository.containing(self._repo_root)).root
         body = pr_body_for(root, **evidence)
         result = await publish_branch(workspace, root, title, body, self._config)
         return {"published": bool(result["pr_url"]), "branch": workspace.branch, **result}
@@ -89,17 +93,24 @@ class DeliveryNodes:
         return Workspace(Path(root).expanduser().resolve(), self._branch)
 
     def _message(self, state: State) -> str:
-        said = state.get(self._detail_from) if self._detail_from else None
-        if isinstance(said, str):
-            said = {"detail": said}
+        described = state.get(self._detail_from) if self._detail_from else None
+        if isinstance(described, str):
+            described = {"detail": described}
         subject, detail = (
-            str((said.get(name) if isinstance(said, Mapping) else getattr(said, name, "")) or "")
+            str(
+                (
+                    described.get(name)
+                    if isinstance(described, Mapping)
+                    else getattr(described, name, "")
+                )
+                or ""
+            )
             for name in ("subject", "detail")
         )
         return f"{commits.subject_of(subject) or self._title}\n\n{detail}"
 
 
-def _checked(evidence: Mapping[str, Any]) -> Mapping[str, Any]:
+def _checked_evidence(evidence: Mapping[str, Any]) -> Mapping[str, Any]:
     if unknown := [key for key in evidence if key not in ("summary", "changes", "provenance")]:
         raise DeliveryError(f"evidence takes summary, changes and provenance, not {unknown[0]!r}.")
     return evidence
@@ -130,7 +141,7 @@ def delivery_nodes(
         _branch=branch,
         _title=title,
         _detail_from=detail_from,
-        _evidence=evidence if callable(evidence) else _checked(evidence or {}),
+        _evidence=evidence if callable(evidence) else _checked_evidence(evidence or {}),
         _config=config or publish_config_from_env(),
         _reuse=reuse,
         _commits=commit,

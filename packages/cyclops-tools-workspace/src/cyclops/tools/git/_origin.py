@@ -25,19 +25,19 @@ class Origin(NamedTuple):
     repository: str | None
     """`owner/name`, if it is on the configured GitHub."""
 
-    def page_to_open(self, branch: str) -> str | None:
+    def new_pull_request_url(self, branch: str) -> str | None:
         if self.remote is None or not (self.repository or self.remote.host == "github.com"):
             return None
         return f"{self.remote.site}/{self.remote.path}/pull/new/{quote(branch)}"
 
 
 async def origin_of(source: Repository, config: PublishConfig) -> Origin:
-    pushed_to = await source.ask("remote", "get-url", "--push", "origin")
+    pushed_to = await source.try_git("remote", "get-url", "--push", "origin")
     if pushed_to is None:
         raise DeliveryError(f"{source.root} has no remote named origin. Add one with git remote.")
     # `insteadOf` and `pushurl` can lead to GitHub, or from it to a mirror.
-    written = await source.ask("config", "remote.origin.url") or ""
-    remotes = [remote for url in (pushed_to, written) if (remote := _parse(url))]
+    configured = await source.try_git("config", "remote.origin.url") or ""
+    remotes = [remote for url in (pushed_to, configured) if (remote := _parse(url))]
     for remote in remotes:
         if remote.host in _hosts_of(config) and REPOSITORY.fullmatch(remote.path):
             return Origin(remote, config.repository or remote.path)

@@ -28,19 +28,19 @@ def pr_body_for(
     """The repository's template with these filled in. One that has no section there gets one."""
     listed = changes if isinstance(changes, str) else "\n".join(f"- {each}" for each in changes)
     given = {"Summary": summary, "Changes": listed, "Provenance": provenance}
-    left = {name: text.strip() for name, text in given.items() if text.strip()}
+    unplaced = {name: text.strip() for name, text in given.items() if text.strip()}
     template = _template(Path(repo_root).expanduser().resolve())
     headings = [block for block in _BLOCK.finditer(template) if block["title"]]
     starts = [*(heading.start() for heading in headings), len(template)]
     parts = [template[: starts[0]]]
     for heading, end in zip(headings, starts[1:], strict=True):
         title = " ".join(re.findall(r"[a-z]+", heading["title"].lower()))
-        if name := next((name for name in left if _TITLES[name].fullmatch(title)), None):
+        if name := next((name for name in unplaced if _TITLES[name].fullmatch(title)), None):
             boxes = _CHECKBOX.findall(template, heading.end(), end)
-            parts += [heading[0], left.pop(name), "\n".join(boxes)]
+            parts += [heading[0], unplaced.pop(name), "\n".join(boxes)]
         else:
             parts.append(template[heading.start() : end])
-    added = {name: f"## {name}\n\n{text}" for name, text in left.items()}
+    added = {name: f"## {name}\n\n{text}" for name, text in unplaced.items()}
     parts = [added.pop("Summary", ""), *parts, *added.values()]
     return "\n\n".join(part.strip("\n") for part in parts if part.strip()) + "\n"
 

@@ -3,11 +3,11 @@
 import shlex
 from typing import TypedDict
 
-from cyclops.tools.git._clone import BASE, Workspace, branch_ref
+from cyclops.tools.git._clone import BASE_BRANCH_KEY, Workspace, branch_ref
 from cyclops.tools.git._commit import subject_of
 from cyclops.tools.git._config import PublishConfig, publish_config_from_env
 from cyclops.tools.git._errors import DeliveryError
-from cyclops.tools.git._git import Folder, Refused, Repository
+from cyclops.tools.git._git import Folder, GitFailed, Repository
 from cyclops.tools.git._github import NO_TOKEN, GitHub, fitted, open_github
 from cyclops.tools.git._origin import Origin, may_get_token, origin_of
 
@@ -15,7 +15,9 @@ MAX_TITLE_CHARS = 256
 _FETCH = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _PUSH = ("--quiet", "--no-verify", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
 # git asks this for a login. The token reaches it as a variable, so no argument or file holds it.
-_HELPER = '!f() { echo username=x-access-token; printf "password=%s\\n" "$CYCLOPS_GIT_TOKEN"; }; f'
+_CREDENTIAL_HELPER = (
+    '!f() { echo username=x-access-token; printf "password=%s\\n" "$CYCLOPS_GIT_TOKEN"; }; f'
+)
 
 
 class Published(TypedDict):
@@ -38,29 +40,31 @@ async def publish_branch(
     A failed push raises. Past that the push stands: without a `pr_url`, `detail` says what to do.
     """
     config = config or publish_config_from_env()
-    source, (root, branch) = await Repository.around(repo_root), workspace
+    source, (root, branch) = await Repository.containing(repo_root), workspace
     if not (title := subject_of(title, MAX_TITLE_CHARS)):
         raise DeliveryError("The pull request's title is empty.")
     origin = await origin_of(source, config)
-    # By way of the source, so that no setting which a check left in the clone meets the token.
-    await hand_over(workspace, source)
+    # Push from the source: a check may have changed the clone's git config to capture the token.
+    await fetch_branch_into(workspace, source)
     await _push(source, branch, origin, config)
     if not origin.repository:
-        return _left_to_open(origin, branch, "origin is not on the configured GitHub.")
+        return _pushed_without_pr(origin, branch, "origin is not on the configured GitHub.")
     if not config.token:
-        return _left_to_open(origin, branch, NO_TOKEN)
+        return _pushed_without_pr(origin, branch, NO_TOKEN)
     base = await pushed_base(Repository.at(root), source)
     try:
         async with open_github(origin.repository, config) as github:
             head = f"{origin.repository.partition('/')[0]}:{branch}"
-            url = await _find(github, head) or await _open(github, head, base, title, body)
+            url = await _find_pull_request(github, head) or await _open_pull_request(
+                github, head, base, title, body
+            )
     except DeliveryError as error:
-        return _left_to_open(origin, branch, str(error), error=str(error))
+        return _pushed_without_pr(origin, branch, str(error), error=str(error))
     detail = f"Pushed {branch}. Its pull request is {url}"
     return Published(pushed=True, pr_url=url, open_url=None, error=None, detail=detail)
 
 
-async def hand_over(workspace: Workspace, source: Repository) -> None:
+async def fetch_branch_into(workspace: Workspace, source: Repository) -> None:
     """Give the source the branch. git refuses if it is checked out there, or has other commits."""
     root, branch = workspace
     ref, clone = await branch_ref(source, branch), Repository.at(root)
@@ -72,7 +76,7 @@ async def hand_over(workspace: Workspace, source: Repository) -> None:
 
 async def pushed_base(clone: Repository, source: Repository) -> str | None:
     """The branch that the source was on when it was cloned, if origin has it."""
-    base = await clone.ask("config", BASE)
+    base = await clone.try_git("config", BASE_BRANCH_KEY)
     return base if base and await source.commit_at(f"refs/remotes/origin/{base}") else None
 
 
@@ -88,16 +92,16 @@ async def _push(source: Repository, branch: str, origin: Origin, config: Publish
     if config.token and origin.remote and may_get_token(origin.remote, config):
         # The empty value drops the user's helpers, which would save the token.
         key = f"credential.{origin.remote.site}.helper"
-        settings += [f"{key}=", f"{key}={_HELPER}"]
+        settings += [f"{key}=", f"{key}={_CREDENTIAL_HELPER}"]
         env["CYCLOPS_GIT_TOKEN"] = config.token
     try:
         await source.git("push", *_PUSH, "origin", f"{ref}:{ref}", env=env, settings=settings)
-    except Refused as error:
+    except GitFailed as error:
         cause = str(error).replace(config.token, "[token]") if config.token else error
         raise DeliveryError(f"{cause}\nThe branch {branch} is in {source.root}.") from None
 
 
-async def _find(github: GitHub, head: str) -> str | None:
+async def _find_pull_request(github: GitHub, head: str) -> str | None:
     """GitHub ignores a filter that it cannot read, so each answer is checked."""
     owner, _, branch = head.partition(":")
     for pull in await github.get_all("/pulls", state="open", head=head):
@@ -107,19 +111,25 @@ async def _find(github: GitHub, head: str) -> str | None:
     return None
 
 
-async def _open(github: GitHub, head: str, base: str | None, title: str, body: str) -> str:
+async def _open_pull_request(
+    github: GitHub, head: str, base: str | None, title: str, body: str
+) -> str:
     base, branch = base or (await github.get(""))["default_branch"], head.partition(":")[2]
     try:
         pull = await github.post("/pulls", title=title, head=branch, base=base, body=fitted(body))
     except DeliveryError:
-        if url := await _find(github, head):  # Another run was quicker, or the reply was lost.
+        if url := await _find_pull_request(
+            github, head
+        ):  # Another run was quicker, or the reply was lost.
             return url
         raise
     return str(pull["html_url"])
 
 
-def _left_to_open(origin: Origin, branch: str, why: str, error: str | None = None) -> Published:
-    page = origin.page_to_open(branch)
+def _pushed_without_pr(
+    origin: Origin, branch: str, why: str, error: str | None = None
+) -> Published:
+    page = origin.new_pull_request_url(branch)
     home = origin.remote and f"{origin.remote.site}/{origin.remote.path}"
     where = f"at {page or home}" if page or home else "where origin is hosted"
     detail = f"Pushed {branch}, but opened no pull request. {why} Open it {where}"

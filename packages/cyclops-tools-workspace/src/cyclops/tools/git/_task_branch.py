@@ -6,13 +6,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from cyclops.tools.git._clone import START, Workspace, clone_to_branch
+from cyclops.tools.git._clone import START_REF, Workspace, clone_to_branch
 from cyclops.tools.git._commit import NothingToCommit, branch_diff, commit, subject_of
 from cyclops.tools.git._config import PublishConfig, publish_config_from_env
 from cyclops.tools.git._errors import DeliveryError
 from cyclops.tools.git._git import Repository
 from cyclops.tools.git._origin import origin_of
-from cyclops.tools.git._publish import Published, hand_over, publish_branch, pushed_base
+from cyclops.tools.git._publish import Published, fetch_branch_into, publish_branch, pushed_base
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class TaskBranch:
         return Repository.at(self.workspace.root)
 
     async def source_has_uncommitted_changes(self) -> bool:
-        return bool(await self.source.ask("status", "--porcelain", "--ignore-submodules"))
+        return bool(await self.source.try_git("status", "--porcelain", "--ignore-submodules"))
 
     async def count_unpushed_commits(self) -> int:
         """The source's commits that origin lacks, which publishing would push as well."""
@@ -53,11 +53,11 @@ class TaskBranch:
         return listed.splitlines()
 
     async def changed_paths(self) -> list[str]:
-        listed = await self._clone.git("diff", "--name-only", "-z", START, "HEAD", "--")
+        listed = await self._clone.git("diff", "--name-only", "-z", START_REF, "HEAD", "--")
         return [path for path in listed.split("\0") if path]
 
     async def fetch_into_source(self) -> None:
-        await hand_over(self.workspace, self.source)
+        await fetch_branch_into(self.workspace, self.source)
 
     async def publish(self, body: str) -> Published:
         title = subject_of(self.task)
@@ -70,7 +70,7 @@ async def start_task(
     """Clone the repository that holds `folder`. With no `branch`, it is named for the task."""
     if not subject_of(task):
         raise DeliveryError("There is no task.")._with_remedy("task", " Pass one as task.")
-    config, source = publish_config_from_env(), await Repository.around(folder)
+    config, source = publish_config_from_env(), await Repository.containing(folder)
     if will_publish:
         await origin_of(source, config)  # Fails now, before any work, if there is no origin.
     branch = _branch_name_for(task) if branch is None else branch

@@ -52,7 +52,7 @@ def create_file_tool(
             except FileExistsError:
                 raise exists from None
             if session:
-                session._record(place, data, context)
+                session._record_digest(place, data, context)
         return f"created '{path}'"
 
     async def run(arguments: CreateFileParameters, context: ToolContext) -> str:

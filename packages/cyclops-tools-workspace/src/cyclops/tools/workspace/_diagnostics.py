@@ -48,8 +48,10 @@ def diagnostics_tool(
     is_text = all(isinstance(part, str | os.PathLike) for part in parts)
     if isinstance(args, str) or not command or not is_text:
         raise ToolDefinitionError('Give a program and a list of texts, as in: "pytest", ["-q"].')
-    if odd := [key for key, value in given.items() if not isinstance(value, str | os.PathLike)]:
-        raise ToolDefinitionError(f"env[{odd[0]!r}] must be text.")
+    if not_text := [
+        key for key, value in given.items() if not isinstance(value, str | os.PathLike)
+    ]:
+        raise ToolDefinitionError(f"env[{not_text[0]!r}] must be text.")
     folder, words = existing_folder("cwd", cwd), [os.fspath(part) for part in parts]
 
     async def check(seconds: float | None) -> dict[str, Any]:

@@ -44,18 +44,18 @@ def edit_file_tool(
         with jail.locate(arguments.path) as place, files.lock_for(place):
             data, status = files.read_text_file(place, max_file_bytes)
             if session:
-                session._require_fresh(place, data, context)
+                session._require_read_and_unchanged(place, data, context)
             if not (find + replace).isascii():
                 _require_utf8(data)
             try:
                 edited = splice(data, find, replace)
             except NoMatch:
-                raise _no_match(data, arguments, context) from None
+                raise _no_match_error(data, arguments, context) from None
             if len(edited) > max_file_bytes:
                 raise ToolError(f"The file would be over the limit of {max_file_bytes:,} bytes.")
             files.replace(place, edited, status, context.cancellation)
             if session:
-                session._record(place, edited, context)
+                session._record_digest(place, edited, context)
         return f"edited '{arguments.path}'"
 
     async def run(arguments: EditFileParameters, context: ToolContext) -> str:
@@ -83,7 +83,7 @@ def _require_utf8(data: bytes) -> None:
         ) from None
 
 
-def _no_match(data: bytes, arguments: EditFileParameters, context: ToolContext) -> ToolError:
+def _no_match_error(data: bytes, arguments: EditFileParameters, context: ToolContext) -> ToolError:
     message = f"`find` is not in {arguments.path!r}. Nothing was changed."
     near = nearest(data.decode("utf-8-sig", "replace"), arguments.find)
     if near is None:

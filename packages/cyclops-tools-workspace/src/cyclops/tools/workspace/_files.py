@@ -9,20 +9,20 @@ import threading
 
 from cyclops.toolkit import CancellationToken, RunAborted, ToolError
 from cyclops.tools.workspace._folder import CREATE
-from cyclops.tools.workspace._jail import Place
+from cyclops.tools.workspace._jail import CheckedPath
 
 MIB = 1024 * 1024
 SNIFFED_BYTES = 8000
 _LOCKS = [threading.Lock() for _ in range(256)]
 
 
-def lock_for(place: Place) -> threading.Lock:
+def lock_for(place: CheckedPath) -> threading.Lock:
     """Shared by all tools of the process. Case is folded, as some file systems do."""
     return _LOCKS[hash(str(place.resolved).casefold()) % len(_LOCKS)]
 
 
 def stop_if_cancelled(token: CancellationToken) -> None:
-    """A thread outlives its call's timeout or abort, unless it looks."""
+    """A timeout or an abort cannot stop a thread, so the thread has to check the token."""
     if token.is_cancelled:
         raise RunAborted("The call was stopped.")
 
@@ -41,7 +41,7 @@ def encoded(name: str, text: str, max_bytes: int) -> bytes:
     return data
 
 
-def require_file(place: Place) -> os.stat_result:
+def require_file(place: CheckedPath) -> os.stat_result:
     status = place.folder.stat(place.name)
     if stat.S_ISDIR(status.st_mode):
         raise ToolError(f"{place.given!r} is a folder. Name a file in it.")
@@ -50,7 +50,7 @@ def require_file(place: Place) -> os.stat_result:
     return status
 
 
-def read_text_file(place: Place, max_bytes: int) -> tuple[bytes, os.stat_result]:
+def read_text_file(place: CheckedPath, max_bytes: int) -> tuple[bytes, os.stat_result]:
     status = require_file(place)
     if status.st_size > max_bytes:
         raise ToolError(
@@ -63,12 +63,12 @@ def read_text_file(place: Place, max_bytes: int) -> tuple[bytes, os.stat_result]
     return data, status
 
 
-def require_text(place: Place, start: bytes) -> None:
+def require_text(place: CheckedPath, start: bytes) -> None:
     if is_binary(start) or start.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
 
 
-def create(place: Place, data: bytes) -> None:
+def create(place: CheckedPath, data: bytes) -> None:
     """Raises FileExistsError, whatever is there and whenever it came."""
     fd = place.folder.open(place.name, CREATE)
     try:
@@ -79,37 +79,39 @@ def create(place: Place, data: bytes) -> None:
         raise
 
 
-def replace(place: Place, data: bytes, was: os.stat_result, token: CancellationToken) -> None:
+def replace(
+    place: CheckedPath, data: bytes, old_status: os.stat_result, token: CancellationToken
+) -> None:
     """In one step, so that no reader or crash sees half a file."""
-    folder, draft = place.folder, f".cyclops-{secrets.token_hex(8)}"
-    if not (was.st_mode & 0o222 and os.access(place.resolved, os.W_OK)):
+    folder, temporary_name = place.folder, f".cyclops-{secrets.token_hex(8)}"
+    if not (old_status.st_mode & 0o222 and os.access(place.resolved, os.W_OK)):
         raise ToolError(f"{place.given!r} is read-only.")
     try:
-        with os.fdopen(folder.open(draft, CREATE, 0o600), "wb") as file:
+        with os.fdopen(folder.open(temporary_name, CREATE, 0o600), "wb") as file:
             file.write(data)
             file.flush()
-            _copy_attributes(place, was, file.fileno())
+            _copy_attributes(place, old_status, file.fileno())
             os.fsync(file.fileno())
-        if _version(folder.stat(place.name)) != _version(was):
+        if _version(folder.stat(place.name)) != _version(old_status):
             raise ToolError(f"{place.given!r} changed during the edit. Read it again.")
         stop_if_cancelled(token)
-        names = (folder.prefix + draft, folder.prefix + place.name)
+        names = (folder.prefix + temporary_name, folder.prefix + place.name)
         os.replace(*names, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
     finally:
         with contextlib.suppress(FileNotFoundError):
-            folder.remove(draft)
+            folder.remove(temporary_name)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _copy_attributes(place: Place, was: os.stat_result, fd: int) -> None:
+def _copy_attributes(place: CheckedPath, old_status: os.stat_result, fd: int) -> None:
     if sys.platform != "win32":
-        for owner in ((-1, was.st_gid), (was.st_uid, -1)):
+        for owner in ((-1, old_status.st_gid), (old_status.st_uid, -1)):
             with contextlib.suppress(PermissionError):  # Only root may give a file away.
                 os.fchown(fd, *owner)
-        os.fchmod(fd, stat.S_IMODE(was.st_mode))
+        os.fchmod(fd, stat.S_IMODE(old_status.st_mode))
     if sys.platform == "linux":
         with contextlib.suppress(OSError), os.fdopen(place.folder.open(place.name), "rb") as old:
             for name in os.listxattr(old.fileno()):

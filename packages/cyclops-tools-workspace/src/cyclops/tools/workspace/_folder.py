@@ -10,9 +10,11 @@ from typing import NamedTuple, Self
 
 _HAS_DESCRIPTORS = os.open in os.supports_dir_fd
 # Without O_NONBLOCK, opening a pipe would wait for its other end.
-_SAFELY = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY"))
-READ = os.O_RDONLY | _SAFELY
-CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _SAFELY
+_SAFE_FLAGS = sum(
+    getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY", "O_BINARY")
+)
+READ = os.O_RDONLY | _SAFE_FLAGS
+CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _SAFE_FLAGS
 
 
 class Folder(NamedTuple):

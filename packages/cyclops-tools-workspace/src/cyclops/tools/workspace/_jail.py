@@ -24,7 +24,7 @@ class WorkspaceEscapeError(ToolError):
     """A path leads outside the workspace, or into `.git`."""
 
 
-def _usable(path: str) -> str:
+def _validate_path(path: str) -> str:
     if len(path) > _MAX_PATH_CHARS:
         raise ValueError(f"over the limit of {_MAX_PATH_CHARS:,} characters")
     if re.search(r"[\x00-\x1f\ud800-\udfff]", path):
@@ -32,14 +32,14 @@ def _usable(path: str) -> str:
     return path
 
 
-PathText = Annotated[str, AfterValidator(_usable)]
+PathText = Annotated[str, AfterValidator(_validate_path)]
 
 
 def is_git(name: str) -> bool:
     return _GIT.fullmatch(_INVISIBLE.sub("", name)) is not None
 
 
-class Place(NamedTuple):
+class CheckedPath(NamedTuple):
     """A vetted path: its open folder, its name there, and how the model wrote it."""
 
     folder: Folder
@@ -69,14 +69,14 @@ class Jail:
         return resolved
 
     @contextlib.contextmanager
-    def locate(self, path: str, *, make_folders: bool = False) -> Iterator[Place]:
+    def locate(self, path: str, *, make_folders: bool = False) -> Iterator[CheckedPath]:
         """Also turns the system's errors within the block into refusals."""
         try:
             resolved = self.resolve(path)
             inside = resolved.relative_to(self.root)
             *parents, name = inside.parts or (".",)
             with self._descend(parents, make_folders) as folder:
-                yield Place(folder, name, resolved, path, inside.as_posix())
+                yield CheckedPath(folder, name, resolved, path, inside.as_posix())
         except FileNotFoundError:
             raise ToolError(f"{path!r} does not exist. Search or list files to find it.") from None
         except OSError as error:

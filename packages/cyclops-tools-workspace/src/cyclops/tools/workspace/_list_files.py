@@ -46,7 +46,7 @@ def list_files_tool(
         paths = [listing.path + name for listing in listings for name in listing.names]
         if arguments.pattern:
             entries = _matching(paths, arguments.pattern)
-            if not entries and "," in arguments.pattern:  # "no files" would be believed.
+            if not entries and "," in arguments.pattern:  # The model would trust "no files".
                 raise ToolError("`pattern` takes no list such as {a,b}. Give one at a time.")
         else:
             entries = _outline(paths, max_entries)
@@ -98,9 +98,9 @@ def _window(entries: list[str], first: int, size: int) -> str:
         return "no files"
     if first > len(entries):
         raise ToolError(f"Offset {first} is past the end: there are {len(entries)} entries.")
-    shown = entries[first - 1 : first - 1 + size]
-    if len(shown) < len(entries):
-        last = first + len(shown) - 1
+    page = entries[first - 1 : first - 1 + size]
+    if len(page) < len(entries):
+        last = first + len(page) - 1
         more = f"; list on with offset={last + 1}" if last < len(entries) else ""
-        shown.insert(0, f"[entries {first}-{last} of {len(entries)}{more}]")
-    return "\n".join(shown)
+        page.insert(0, f"[entries {first}-{last} of {len(entries)}{more}]")
+    return "\n".join(page)

@@ -15,11 +15,11 @@ class Stream:
         self._size = size
         self._head: list[bytes] = []
         self._tail: deque[bytes] = deque(maxlen=size)
-        self._open_line = b""
+        self._partial_line = b""
 
     def feed(self, data: bytes) -> None:
-        *ended, rest = (self._open_line + data).replace(b"\r", b"\n").split(b"\n")
-        self._open_line = rest[: _MAX_LINE_BYTES + 1]
+        *ended, rest = (self._partial_line + data).replace(b"\r", b"\n").split(b"\n")
+        self._partial_line = rest[: _MAX_LINE_BYTES + 1]
         lines = list(filter(bytes.strip, ended))
         self.count += len(lines)
         room = self._size - len(self._head)
@@ -35,14 +35,14 @@ def summary(streams: list[Stream], max_lines: int) -> str:
     """Each stream in turn. They share the lines, so that a flood on one cannot hide the other."""
     kept = [stream.close() for stream in streams]
     total = sum(stream.count for stream in streams)
-    shown: list[str] = []
+    output_lines: list[str] = []
     for stream, lines in zip(streams, kept, strict=True):
         share = max(max_lines // 2, max_lines - (total - stream.count), 1)
         if stream.count > share:
             head, tail = lines[: share // 2], lines[share // 2 - share :]
             lines = [*head, f"[{stream.count - share:,} lines cut]", *tail]
-        shown += lines
-    return "\n".join(shown)
+        output_lines += lines
+    return "\n".join(output_lines)
 
 
 def _as_text(line: bytes) -> str:

@@ -47,7 +47,7 @@ def read_file_tool(
             text = data.decode("utf-8-sig", "replace")
             window = _window(text, arguments.offset or 1, arguments.limit or int(default_limit))
             if session:
-                session._record(place, data, context)
+                session._record_digest(place, data, context)
         return window
 
     async def run(arguments: ReadFileParameters, context: ToolContext) -> str:
@@ -70,18 +70,18 @@ def _window(text: str, first: int, limit: int) -> str:
     if first > max(total, 1):
         raise ToolError(f"Offset {first} is past the end: the file has {total} line(s).")
     width = _MAX_CHARS if limit == 1 else _MAX_LINE_CHARS
-    shown: list[str] = []
-    room = _MAX_CHARS
+    lines: list[str] = []
+    chars_left = _MAX_CHARS
     for line in islice(io.StringIO(text, newline="\n"), first - 1, min(first - 1 + limit, total)):
         if (extra := len(line.rstrip("\r\n")) - width) > 0:
             advice = "search shows the text around a hit" if limit == 1 else "limit=1 shows more"
             line = f"{line[:width]}[line cut: {extra:,} more characters; {advice}]\n"
-        room -= len(line)
-        if room < 0 and shown:
+        chars_left -= len(line)
+        if chars_left < 0 and lines:
             break
-        shown.append(line)
-    last = first + len(shown) - 1
-    if len(shown) == total:
-        return "".join(shown)
+        lines.append(line)
+    last = first + len(lines) - 1
+    if len(lines) == total:
+        return "".join(lines)
     more = f"; read on with offset={last + 1}" if last < total else ""
-    return f"[lines {first}-{last} of {total}{more}]\n{''.join(shown)}"
+    return f"[lines {first}-{last} of {total}{more}]\n{''.join(lines)}"

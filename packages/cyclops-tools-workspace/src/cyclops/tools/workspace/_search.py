@@ -14,8 +14,8 @@ from cyclops.tools.workspace._folder import READ
 from cyclops.tools.workspace._jail import PathText, Root
 from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree
 
-_PIECE_BYTES, _MAX_QUERY_BYTES = 64 * 1024, 1_000
-_BEFORE, _AFTER = 100, 200  # Bytes of a line that are shown around the start of a hit.
+_CHUNK_BYTES, _MAX_QUERY_BYTES = 64 * 1024, 1_000
+_BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
 _LINES_OF_ONE_FILE = 100
 _EXAMPLE = ToolExample(
     prompt="Where is load_user defined?",
@@ -52,16 +52,16 @@ def search_tool(
         if b"\n" in needle:
             raise ToolError("`query` has several lines. Search for one of them.")
         is_one_file = tree.is_text_file(path)
-        most = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
+        max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
         found: list[str] = []
         for listing in tree.walk(path, token):
-            for name, lines in _search_folder(listing, needle, most + 1, token):
+            for name, lines in _search_folder(listing, needle, max_lines + 1, token):
                 if len(found) >= max_hits:
                     found.append("[More files match. Use a longer query, or give a path.]")
                     return "\n".join(found)
-                if len(lines) > most:
+                if len(lines) > max_lines:
                     advice = "" if is_one_file else ": give this file as the path"
-                    lines[most] = f"[more lines match{advice}]"
+                    lines[max_lines] = f"[more lines match{advice}]"
                 found.append("\n  ".join([listing.path + name, *lines]))
         return "\n".join(found) or f"no file contains '{query}'"
 
@@ -82,7 +82,7 @@ def search_tool(
 
 
 def _search_folder(
-    listing: Listing, needle: bytes, most: int, token: CancellationToken
+    listing: Listing, needle: bytes, max_lines: int, token: CancellationToken
 ) -> Iterator[tuple[str, list[str]]]:
     """A large tree's time goes here, so a small file with no hit costs three system calls."""
     dir_fd, prefix = listing.folder
@@ -93,9 +93,9 @@ def _search_folder(
         except OSError:
             continue
         try:
-            start = os.read(fd, _PIECE_BYTES)
-            if (len(start) == _PIECE_BYTES or needle in start) and not is_binary(start):
-                lines = list(islice(_matching_lines(fd, needle, token), most))
+            start = os.read(fd, _CHUNK_BYTES)
+            if (len(start) == _CHUNK_BYTES or needle in start) and not is_binary(start):
+                lines = list(islice(_matching_lines(fd, needle, token), max_lines))
         except OSError:
             pass
         finally:
@@ -105,27 +105,31 @@ def _search_folder(
 
 
 def _matching_lines(fd: int, needle: bytes, token: CancellationToken) -> Iterator[str]:
-    """Reads in pieces that overlap, so that neither a file nor a line is ever held whole."""
+    """Reads in chunks that overlap, so that neither a file nor a line is ever held whole."""
     line, reported = 1, 0
-    for offset in count(0, _PIECE_BYTES):
+    for offset in count(0, _CHUNK_BYTES):
         stop_if_cancelled(token)
-        at = min(offset, _BEFORE + 1)
-        end = at + _PIECE_BYTES
+        at = min(offset, _BYTES_BEFORE_HIT + 1)
+        end = at + _CHUNK_BYTES
         os.lseek(fd, offset - at, os.SEEK_SET)
-        piece = os.read(fd, end + len(needle) + _AFTER)
-        while 0 <= (hit := piece.find(needle, at)) < end:
-            line += piece.count(b"\n", at, hit)
+        chunk = os.read(fd, end + len(needle) + _BYTES_AFTER_HIT)
+        while 0 <= (hit := chunk.find(needle, at)) < end:
+            line += chunk.count(b"\n", at, hit)
             if line > reported:
                 reported = line
-                yield f"{line}: {_around(piece, hit)}"
-            at = end if (line_end := piece.find(b"\n", hit, end)) < 0 else line_end
-        if len(piece) <= end:
+                yield f"{line}: {_excerpt(chunk, hit)}"
+            at = end if (line_end := chunk.find(b"\n", hit, end)) < 0 else line_end
+        if len(chunk) <= end:
             return
-        line += piece.count(b"\n", at, end)
+        line += chunk.count(b"\n", at, end)
 
 
-def _around(piece: bytes, hit: int) -> str:
-    before = piece[max(hit - _BEFORE - 1, 0) : hit].rpartition(b"\n")[2]
-    after = piece[hit : hit + _AFTER + 1].partition(b"\n")[0]
-    text = (before[-_BEFORE:] + after[:_AFTER]).decode("utf-8-sig", "replace").strip()
-    return "…" * (len(before) > _BEFORE) + text + "…" * (len(after) > _AFTER)
+def _excerpt(chunk: bytes, hit: int) -> str:
+    before = chunk[max(hit - _BYTES_BEFORE_HIT - 1, 0) : hit].rpartition(b"\n")[2]
+    after = chunk[hit : hit + _BYTES_AFTER_HIT + 1].partition(b"\n")[0]
+    text = (
+        (before[-_BYTES_BEFORE_HIT:] + after[:_BYTES_AFTER_HIT])
+        .decode("utf-8-sig", "replace")
+        .strip()
+    )
+    return "…" * (len(before) > _BYTES_BEFORE_HIT) + text + "…" * (len(after) > _BYTES_AFTER_HIT)

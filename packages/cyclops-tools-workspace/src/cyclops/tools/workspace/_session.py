@@ -4,32 +4,34 @@ import hashlib
 from pathlib import Path
 
 from cyclops.toolkit import ToolContext, ToolError
-from cyclops.tools.workspace._jail import Place
+from cyclops.tools.workspace._jail import CheckedPath
 
 
 class WorkspaceSession:
     """Tools that share one refuse to edit a file that was not read, or that changed since."""
 
     def __init__(self) -> None:
-        self._seen: dict[Path, str] = {}
+        self._digests: dict[Path, str] = {}
 
-    def _record(self, place: Place, data: bytes, context: ToolContext) -> None:
-        digest = self._seen[place.resolved] = hashlib.sha256(data).hexdigest()
+    def _record_digest(self, place: CheckedPath, data: bytes, context: ToolContext) -> None:
+        digest = self._digests[place.resolved] = hashlib.sha256(data).hexdigest()
         context._details.update(workspace_file=place.inside, sha256=digest)
 
-    def _require_fresh(self, place: Place, data: bytes, context: ToolContext) -> None:
-        digest, seen = hashlib.sha256(data).hexdigest(), self._seen.get(place.resolved)
+    def _require_read_and_unchanged(
+        self, place: CheckedPath, data: bytes, context: ToolContext
+    ) -> None:
+        digest, seen = hashlib.sha256(data).hexdigest(), self._digests.get(place.resolved)
         if digest == seen:
             return
-        seen = _seen_in_conversation(place, context) or seen
+        seen = _digest_in_conversation(place, context) or seen
         if seen is None:
             raise ToolError(f"{place.given!r} has not been read. Read it with read_file first.")
         if seen != digest:
             raise ToolError(f"{place.given!r} has changed since it was read. Read it again.")
 
 
-def _seen_in_conversation(place: Place, context: ToolContext) -> str | None:
-    """An edit that waited for approval runs in another process than its read did."""
+def _digest_in_conversation(place: CheckedPath, context: ToolContext) -> str | None:
+    """The digest saved with an earlier result. After a pause, the read was in another process."""
     digests = [
         details.get("sha256")
         for details in context._earlier_details()

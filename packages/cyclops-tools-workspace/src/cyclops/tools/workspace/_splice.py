@@ -22,9 +22,11 @@ def splice(data: bytes, find: bytes, replace: bytes) -> bytes:
     if find == replace:
         raise ToolError("`find` and `replace` are the same, so nothing would change.")
     # What both texts share is context, and keeps its own line ends.
-    head = _shared_start(find, replace)
-    tail = _shared_start(find[head:][::-1], replace[head:][::-1])
-    start, end = (_in_original(data, plain, each) for each in (at + head, at + len(find) - tail))
+    head = _common_prefix_length(find, replace)
+    tail = _common_prefix_length(find[head:][::-1], replace[head:][::-1])
+    start, end = (
+        _offset_in_original(data, plain, each) for each in (at + head, at + len(find) - tail)
+    )
     new = replace[head : len(replace) - tail].replace(b"\n", _line_end_near(data, start))
     return bom + data[:start] + new + data[end:]
 
@@ -46,12 +48,12 @@ def _only_match(text: bytes, find: bytes) -> int:
     return starts[0]
 
 
-def _shared_start(one: bytes, other: bytes) -> int:
+def _common_prefix_length(one: bytes, other: bytes) -> int:
     differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))
 
 
-def _in_original(data: bytes, plain: bytes, at: int) -> int:
+def _offset_in_original(data: bytes, plain: bytes, at: int) -> int:
     column = at - (plain.rfind(b"\n", 0, at) + 1)
     from_that_line = data.split(b"\n", plain.count(b"\n", 0, at))[-1]
     return len(data) - len(from_that_line) + column

@@ -43,7 +43,7 @@ class Tree:
         self._jail, self._skipped = Jail(root), frozenset(skip_dirs)
 
     def is_text_file(self, path: str) -> bool:
-        """Any other file is refused, since "no file contains it" would be believed."""
+        """Raises for a binary file: the model would trust a search that found nothing in it."""
         with self._jail.locate(path) as place:
             if not stat.S_ISREG(place.folder.stat(place.name).st_mode):
                 return False
@@ -60,7 +60,9 @@ class Tree:
                 yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name])
                 return
             with place.folder.child(place.name) as folder:
-                yield from self._walk(folder, _as_prefix(parts), self._above(place.resolved), token)
+                yield from self._walk(
+                    folder, _as_prefix(parts), self._inherited_rules(place.resolved), token
+                )
 
     def _walk(
         self, folder: Folder, path: str, ignore: Ignore, token: CancellationToken
@@ -75,16 +77,16 @@ class Tree:
             files.remove(".git")
         yield Listing(folder, path, ignore.keep(files, are_folders=False))
         for name in ignore.keep(folders, are_folders=True) if path.count("/") < _MAX_DEPTH else ():
-            if name in self._skipped or is_git(name) or self._holds_git(path, name):
+            if name in self._skipped or is_git(name) or self._is_git_folder(path, name):
                 continue
             with contextlib.suppress(OSError), folder.child(name) as child:
                 yield from self._walk(child, f"{path}{name}/", ignore.inside(name), token)
 
-    def _holds_git(self, path: str, name: str) -> bool:
+    def _is_git_folder(self, path: str, name: str) -> bool:
         git = self._jail.git_folder
         return name == git.name and self._jail.root / path / name == git
 
-    def _above(self, start: Path) -> Ignore:
+    def _inherited_rules(self, start: Path) -> Ignore:
         """The rules of the folders above, from the top of the repository if the root is in one."""
         root = self._jail.root
         top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
