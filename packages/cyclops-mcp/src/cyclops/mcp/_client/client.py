@@ -121,7 +121,7 @@ class MCPClient:
 
     async def _connect(self, peer: Peer) -> None:
         async def claim() -> None:
-            if self._connection and not self._connection.is_spent:
+            if self._connection and not self._connection.is_closed:
                 raise MCPConnectionError(
                     f"This client is already connected to {self._connection.peer.name!r}. "
                     "Disconnect it first, or use another MCPClient."

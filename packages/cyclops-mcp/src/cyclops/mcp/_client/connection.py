@@ -36,7 +36,7 @@ class Connection:
         return bool(session and session.client and not session.ending.is_set())
 
     @property
-    def is_spent(self) -> bool:
+    def is_closed(self) -> bool:
         return self._closed or not (self.is_open or self._opening.locked())
 
     async def open(self) -> None:

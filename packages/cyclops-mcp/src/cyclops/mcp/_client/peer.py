@@ -35,11 +35,11 @@ class Peer(ABC):
         """A protocol error's message, with what the transport knows about it."""
         return message
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return ""
 
     def failure(self, what: str) -> MCPConnectionError:
-        text = f"The MCP server {self.name!r} {what.rstrip('.')}.{self.last_words()}"
+        text = f"The MCP server {self.name!r} {what.rstrip('.')}.{self.stderr_tail()}"
         return MCPConnectionError(self.redacted(text))
 
     def redacted(self, text: str) -> str:

@@ -126,6 +126,6 @@ class StdioPeer(Peer):
             return "its program was not found. Give the program and each argument separately"
         return f"the program {program!r} was not found. Install it, or give its full path"
 
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         tail = self._pipes.tail if self._pipes else ""
         return tail and f" Its last output:\n{tail}"

@@ -66,7 +66,9 @@ class LoopThread:
         outcome: asyncio.Future[T] = caller.create_future()
 
         def on_caller(setter: Callable[[Any], None]) -> Callable[[Any], None]:
-            return lambda value: call_soon(caller, lambda: outcome.done() or setter(value))
+            return lambda value: call_soon(
+                caller, lambda: None if outcome.done() else setter(value)
+            )
 
         cancel = self._start_task(
             work, on_caller(outcome.set_result), on_caller(outcome.set_exception)

@@ -57,8 +57,8 @@ class Connections:
             host, cause = request.url.host, str(error) or type(error).__name__
             if isinstance(error, httpx.ConnectError | httpx.ProxyError):
                 raise ToolError(f"Could not connect to {host}: {cause}") from None
-            fate = "" if request.method == "GET" else f" {OUTCOME_UNKNOWN}"
-            raise ToolError(f"The exchange with {host} broke off ({cause}).{fate}") from None
+            outcome = "" if request.method == "GET" else f" {OUTCOME_UNKNOWN}"
+            raise ToolError(f"The exchange with {host} broke off ({cause}).{outcome}") from None
 
     def _new_pool(self) -> httpx.AsyncHTTPTransport:
         assert self._tls
