@@ -17,9 +17,9 @@ from cyclops.core import ConfigurationError, ProviderError
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._errors import describe_error
 
-_PREFERRED = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
+_PREFERRED_QUANTIZATIONS = ("q4_k_m", "q4_k_s", "q4_0", "q5_k_m", "q6_k", "q8_0")
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
-_CONVERTED = "q8_0-v1.gguf"  # A change to the conversion takes a new name.
+_CONVERTED_NAME = "q8_0-v1.gguf"  # A change to the conversion takes a new name.
 
 
 def fetch(repo: str, file: str | None) -> Path:
@@ -48,7 +48,7 @@ def fetch(repo: str, file: str | None) -> Path:
 
 def _from_repository(repo: str) -> Path:
     folder = cached_assets_path("cyclops", repo)
-    converted, choice = folder / _CONVERTED, folder / "choice.txt"
+    converted, choice = folder / _CONVERTED_NAME, folder / "choice.txt"
     if converted.is_file():
         return converted
     with FileLock(folder / "lock"):
@@ -73,7 +73,9 @@ def _choose_gguf(repo: str, files: list[str]) -> str:
         and "mmproj" not in name.lower()
         and ((shard := _SHARD.search(name)) is None or int(shard[1]) == 1)
     )
-    preferred = [name for kind in _PREFERRED for name in models if kind in name.lower()]
+    preferred = [
+        name for kind in _PREFERRED_QUANTIZATIONS for name in models if kind in name.lower()
+    ]
     if len(models) > 1 and not preferred:
         raise ConfigurationError(
             f"{repo} has several GGUF files. Name one, as in local/{repo}/{models[0]}."
@@ -99,21 +101,21 @@ def _download(repo: str, file: str) -> Path:
 def _convert(repo: str, files: list[str], target: Path) -> None:
     from cyclops.local import _smollm
 
-    def settings(name: str) -> _smollm.Json:
+    def download_json(name: str) -> _smollm.Json:
         value: _smollm.Json = json.loads(_download(repo, name).read_bytes())
         return value
 
     # The small files decide, so that no weights are downloaded only to be refused.
     if not (
         {"config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"} <= {*files}
-        and _smollm.fits_config(config := settings("config.json"))
-        and _smollm.fits_tokenizer(tokenizer := settings("tokenizer.json"))
+        and _smollm.supports_config(config := download_json("config.json"))
+        and _smollm.supports_tokenizer(tokenizer := download_json("tokenizer.json"))
     ):
         raise ConfigurationError(
             f"{repo} has no GGUF file, and only SmolLM2's safetensors can be converted. "
             "Use a GGUF of this model: local/<owner>/<repo>/<file>.gguf."
         )
-    template = settings("tokenizer_config.json").get("chat_template")
+    template = download_json("tokenizer_config.json").get("chat_template")
     if not template and "chat_template.jinja" in files:
         template = _download(repo, "chat_template.jinja").read_text("utf-8")
     if not isinstance(template, str):

@@ -19,7 +19,7 @@ async def endpoint_for(model_id: str) -> Endpoint:
     with _lock.get():
         servers = _servers.get()
         start = servers.get(model_id)
-        if start is None or _is_lost(start):
+        if start is None or _needs_restart(start):
             start = servers[model_id] = Future()
             start.set_running_or_notify_cancel()  # One caller's abort must not fail the others.
             threading.Thread(
@@ -29,7 +29,7 @@ async def endpoint_for(model_id: str) -> Endpoint:
     return server.endpoint
 
 
-def _is_lost(start: Future[Server]) -> bool:
+def _needs_restart(start: Future[Server]) -> bool:
     return start.done() and (start.exception() is not None or not start.result().is_running())
 
 

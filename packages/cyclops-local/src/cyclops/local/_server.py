@@ -27,8 +27,8 @@ class ServerSettings:
     @classmethod
     def from_environment(cls) -> Self:
         return cls(
-            _number("CYCLOPS_LOCAL_CONTEXT", 256, 2**21) or _DEFAULT_CONTEXT,
-            _number("CYCLOPS_LOCAL_THREADS", 1, 512),
+            _integer_from_environment("CYCLOPS_LOCAL_CONTEXT", 256, 2**21) or _DEFAULT_CONTEXT,
+            _integer_from_environment("CYCLOPS_LOCAL_THREADS", 1, 512),
         )
 
 
@@ -37,7 +37,7 @@ class Server:
 
     def __init__(self, weights: Path, settings: ServerSettings) -> None:
         key = secrets.token_urlsafe(32)
-        order = {"weights": str(weights), "key": key, **asdict(settings)}
+        child_settings = {"weights": str(weights), "key": key, **asdict(settings)}
         with tempfile.TemporaryFile() as log:
             self._process = process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("_child.py"))],
@@ -53,17 +53,17 @@ class Server:
             assert process.stdin and process.stdout
             # The key goes by pipe, since other users can read a command line.
             with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(order).encode() + b"\n")
+                process.stdin.write(json.dumps(child_settings).encode() + b"\n")
             with process.stdout:
                 report = process.stdout.readline()
             if not report:
                 self.stop()
                 raise ProviderError(
-                    f"Cannot load {weights}: {_cause(log)}. Check that it is a whole GGUF file of "
-                    "a chat model, and that it fits in memory."
+                    f"Cannot load {weights}: {_first_error(log)}. Check that it is a whole GGUF "
+                    "file of a chat model, and that it fits in memory."
                 )
-        facts = json.loads(report)
-        self.endpoint = Endpoint(facts["url"], key, facts["supports_tools"], facts["context"])
+        summary = json.loads(report)
+        self.endpoint = Endpoint(summary["url"], key, summary["supports_tools"], summary["context"])
 
     def is_running(self) -> bool:
         if self._process.poll() is None:
@@ -78,7 +78,7 @@ class Server:
             self._process.stdin.close()
 
 
-def _cause(log: IO[bytes]) -> str:
+def _first_error(log: IO[bytes]) -> str:
     log.seek(0)
     lines = log.read(_MAX_LOG_BYTES).decode(errors="replace").strip().splitlines()
     errors = [found[1] for line in lines if (found := re.match(r"(?:[\d.]+ )?E (.+)", line))]
@@ -86,11 +86,13 @@ def _cause(log: IO[bytes]) -> str:
     return " ".join(cause.split()).rstrip(".")
 
 
-def _number(variable: str, least: int, most: int) -> int | None:
+def _integer_from_environment(variable: str, minimum: int, maximum: int) -> int | None:
     text = os.environ.get(variable, "").strip()
     if not text:
         return None
     with contextlib.suppress(ValueError):
-        if least <= int(text) <= most:
+        if minimum <= int(text) <= maximum:
             return int(text)
-    raise ConfigurationError(f"{variable} must be a number from {least} to {most}, not {text!r}.")
+    raise ConfigurationError(
+        f"{variable} must be a number from {minimum} to {maximum}, not {text!r}."
+    )

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 Json = dict[str, Any]
 
 _VOCABULARY_SIZE = 49152
-_STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
+_NUMPY_TYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
-def fits_config(config: Json) -> bool:
+def supports_config(config: Json) -> bool:
     return (
         config.get("model_type") == "llama"
         and config.get("vocab_size") == _VOCABULARY_SIZE
@@ -26,7 +26,7 @@ def fits_config(config: Json) -> bool:
     )
 
 
-def fits_tokenizer(tokenizer: Json) -> bool:
+def supports_tokenizer(tokenizer: Json) -> bool:
     """llama.cpp knows pre-tokenizers by name, and a wrong one garbles text without an error."""
     steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())
     return [step["type"] for step in steps] == ["Digits", "ByteLevel"]
@@ -105,7 +105,7 @@ def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
         for name, entry in header.items():
             start, end = entry["data_offsets"]
             file.seek(base + start)
-            values = np.frombuffer(file.read(end - start), _STORED_AS[entry["dtype"]])
+            values = np.frombuffer(file.read(end - start), _NUMPY_TYPES[entry["dtype"]])
             if entry["dtype"] == "BF16":
                 values = (values.astype(np.uint32) << 16).view(np.float32)
             yield name, values.astype(np.float32, copy=False).reshape(entry["shape"])

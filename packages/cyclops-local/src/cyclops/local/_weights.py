@@ -6,19 +6,21 @@ from pathlib import Path
 
 from cyclops.core import ConfigurationError
 
-_FORMS = "local/<owner>/<repo>, local/<owner>/<repo>/<file>.gguf or local/<path>.gguf"
+_NAME_FORMS = "local/<owner>/<repo>, local/<owner>/<repo>/<file>.gguf or local/<path>.gguf"
 
 
 def find_weights(model_id: str) -> Path:
     """A file that exists wins over a repository of the same name."""
     parts = model_id.split("/")
-    names_repo = len(parts) >= 2 and all(re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2])
+    starts_with_repo = len(parts) >= 2 and all(
+        re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2]
+    )
     if model_id.lower().endswith(".gguf"):
         # Path.expanduser would raise on a ~name that is no user's.
         path = Path(os.path.expanduser(model_id)).absolute()  # noqa: PTH111
         if path.is_file():
-            return _checked(path)
-        if len(parts) > 2 and names_repo and not Path(parts[0], parts[1]).is_dir():
+            return _require_gguf(path)
+        if len(parts) > 2 and starts_with_repo and not Path(parts[0], parts[1]).is_dir():
             from cyclops.local._hub import fetch
 
             return fetch("/".join(parts[:2]), "/".join(parts[2:]))
@@ -26,14 +28,14 @@ def find_weights(model_id: str) -> Path:
             f"There is no file {path}. A relative path starts at the working directory; "
             "an absolute one is written local//models/name.gguf."
         )
-    if len(parts) == 2 and names_repo:
+    if len(parts) == 2 and starts_with_repo:
         from cyclops.local._hub import fetch
 
         return fetch(model_id, None)
-    raise ConfigurationError(f"'local/{model_id}' names no model. Write {_FORMS}.")
+    raise ConfigurationError(f"'local/{model_id}' names no model. Write {_NAME_FORMS}.")
 
 
-def _checked(path: Path) -> Path:
+def _require_gguf(path: Path) -> Path:
     try:
         with path.open("rb") as file:
             magic = file.read(4)

@@ -12,14 +12,14 @@ Number = Fraction | float
 
 MAX_DIGITS = 1000
 _TOO_LARGE = 10**MAX_DIGITS
-_EXACT_FLOATS = 2**53  # Past this, a float's last digits are noise.
+_EXACT_FLOAT_LIMIT = 2**53  # Past this, a float's last digits are noise.
 
 
 def from_python(value: int | float) -> Number:
     """A float counts as the decimal that it prints as, so that 0.1 + 0.2 is 0.3."""
     if isinstance(value, int):
         return Fraction(value)
-    return Fraction(repr(value)) if abs(value) < _EXACT_FLOATS else bounded(value)
+    return Fraction(repr(value)) if abs(value) < _EXACT_FLOAT_LIMIT else limit_size(value)
 
 
 def from_text(text: str) -> Number:
@@ -27,11 +27,11 @@ def from_text(text: str) -> Number:
 
 
 def to_python(value: Number) -> int | float:
-    whole = value % 1 == 0 and (isinstance(value, Fraction) or abs(value) < _EXACT_FLOATS)
+    whole = value % 1 == 0 and (isinstance(value, Fraction) or abs(value) < _EXACT_FLOAT_LIMIT)
     return int(value) if whole else float(value)
 
 
-def bounded(value: Number) -> Number:
+def limit_size(value: Number) -> Number:
     """Keeps every step small, so that no expression can take long."""
     if isinstance(value, float):
         if not math.isfinite(value):
@@ -59,12 +59,12 @@ def _power(base: Number, exponent: Number) -> Number:
 
 
 def _remainder(dividend: Number, divisor: Number) -> Number:
-    if isinstance(dividend, float) and abs(dividend) >= _EXACT_FLOATS:
+    if isinstance(dividend, float) and abs(dividend) >= _EXACT_FLOAT_LIMIT:
         raise ToolError(
             f"{dividend} is not exact enough for a remainder. Write whole numbers as 10^30."
         )
-    size = _abs(dividend) % _abs(divisor)
-    return -size if dividend < 0 else size
+    magnitude = _abs(dividend) % _abs(divisor)
+    return -magnitude if dividend < 0 else magnitude
 
 
 def _round(value: Number, digits: Number = Fraction(0)) -> Number:
@@ -73,13 +73,13 @@ def _round(value: Number, digits: Number = Fraction(0)) -> Number:
         raise ToolError(f"round takes a whole number of digits, {MAX_DIGITS} at most.")
     exact = Fraction(repr(value)) if isinstance(value, float) else value
     scale = Fraction(10) ** int(digits)
-    size = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale
-    return _like(value, -size if value < 0 else size)
+    magnitude = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale
+    return _as_exact_as(value, -magnitude if value < 0 else magnitude)
 
 
-def _like(source: Number, result: Fraction | int) -> Number:
-    """Rounding a huge float does not make its digits exact."""
-    inexact = isinstance(source, float) and abs(source) >= _EXACT_FLOATS
+def _as_exact_as(source: Number, result: Fraction | int) -> Number:
+    """Keeps `result` a float if `source` was a huge one: rounding does not make it exact."""
+    inexact = isinstance(source, float) and abs(source) >= _EXACT_FLOAT_LIMIT
     return float(result) if inexact else Fraction(result)
 
 
@@ -110,8 +110,8 @@ def _factorial(value: Number) -> Number:
 
 class Function(NamedTuple):
     apply: Callable[..., Number]
-    fewest: int = 1
-    most: float = 1
+    min_arguments: int = 1
+    max_arguments: float = 1
 
 
 OPERATORS: dict[str, Callable[[Number, Number], Number]] = {
@@ -134,16 +134,16 @@ CONSTANTS = {"pi": math.pi, "e": math.e}
 _TRIGONOMETRY = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
 FUNCTIONS = {
     "abs": Function(_abs),
-    "ceil": Function(lambda value: _like(value, math.ceil(value))),
-    "floor": Function(lambda value: _like(value, math.floor(value))),
-    "round": Function(_round, most=2),
-    "min": Function(lambda *values: min(values), most=math.inf),
-    "max": Function(lambda *values: max(values), most=math.inf),
+    "ceil": Function(lambda value: _as_exact_as(value, math.ceil(value))),
+    "floor": Function(lambda value: _as_exact_as(value, math.floor(value))),
+    "round": Function(_round, max_arguments=2),
+    "min": Function(lambda *values: min(values), max_arguments=math.inf),
+    "max": Function(lambda *values: max(values), max_arguments=math.inf),
     "sqrt": Function(_sqrt),
     "pow": Function(_power, 2, 2),
     "factorial": Function(_factorial),
     "exp": Function(math.exp),
-    "log": Function(_log, most=2),
+    "log": Function(_log, max_arguments=2),
     "ln": Function(_log),
     "log2": Function(lambda value: math.log2(to_python(value))),
     "log10": Function(lambda value: math.log10(to_python(value))),

@@ -10,7 +10,7 @@ from itertools import dropwhile, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from cyclops.toolkit import ToolError
-from cyclops.tools.data._fields import blank_out, unwrapped
+from cyclops.tools.data._fields import blank_prefix, strip_bom_and_fence
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -48,10 +48,10 @@ class Source(NamedTuple):
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise ToolError(f"The row on line {line} {_explain(error)}") from None
+            raise ToolError(f"The row on line {line} {_describe_csv_error(error)}") from None
 
     def sample(self, *, strict: bool = False) -> list[Row]:
-        """The first rows. A fault in them is left for the real reading to report."""
+        """The first rows. An error in them is ignored here, and reported by the full parse."""
         rows: list[Row] = []
         start = self._replace(text=self.text[:_SAMPLE_CHARS])
         with contextlib.suppress(ToolError):
@@ -60,15 +60,15 @@ class Source(NamedTuple):
 
 
 def read_layout(text: str, delimiter: str | None) -> Source:
-    text = unwrapped(text).removesuffix("\x1a")
+    text = strip_bom_and_fence(text).removesuffix("\x1a")
     if text.count("\0", 0, 1000) > min(len(text), 1000) / 4:
         raise ToolError(
             "The text is full of NUL characters: it is binary, or UTF-16 decoded wrongly."
         )
     if declared := _SEP_LINE.match(text):
-        text = blank_out(declared, text)
+        text = blank_prefix(declared, text)
         delimiter = delimiter or declared[1]
-    return _with_spacing(Source(text, delimiter)) if delimiter else _detect(text)
+    return _detect_spacing(Source(text, delimiter)) if delimiter else _detect_delimiter(text)
 
 
 def filled_width(cells: list[str]) -> int:
@@ -81,7 +81,7 @@ def filled_width(cells: list[str]) -> int:
 
 def count_title_rows(sample: list[Row]) -> int:
     """How many rows stand above the header: those that fill little of the table's width."""
-    width, _ = _commonest([filled_width(row.cells) for row in sample])
+    width, _ = _most_common_width([filled_width(row.cells) for row in sample])
 
     def is_title(cells: list[str]) -> bool:
         return 2 * filled_width(cells) <= width or (
@@ -98,42 +98,45 @@ def count_title_rows(sample: list[Row]) -> int:
     return count
 
 
-def _with_spacing(source: Source) -> Source:
+def _detect_spacing(source: Source) -> Source:
     rows = [row.cells for row in source.sample() if len(row.cells) > 1]
-    width, _ = _commonest([len(cells) for cells in rows])
+    width, _ = _most_common_width([len(cells) for cells in rows])
     header = next((cells for cells in rows if len(cells) == width), [])
     starts = {cell[:1] for cell in header[1:] if cell}
     return source._replace(spaced=starts == {" "})
 
 
-def _detect(text: str) -> Source:
+def _detect_delimiter(text: str) -> Source:
     """The delimiter that splits most rows into the same number of cells."""
     scores: dict[Source, tuple[float, bool]] = {}
     for delimiter in DELIMITERS.values():
-        source = _with_spacing(Source(text, delimiter))
+        source = _detect_spacing(Source(text, delimiter))
         widths = [len(row.cells) for row in source.sample()]
         table = list(dropwhile(lambda width: width == 1, widths))
-        _, count = _commonest([width for width in table if width > 1])
-        # Below an unsplit first row, marks that only some rows have are text in a single column.
+        _, count = _most_common_width([width for width in table if width > 1])
+        # If the first row and many others lack this delimiter, it is text in a one-column table.
         if table and (table == widths or (len(table) > 1 and 4 * table.count(1) <= len(table))):
-            quotes_fit = len(source.sample(strict=True)) == len(widths)
-            scores[source] = (count / len(widths), quotes_fit)
+            quotes_are_valid = len(source.sample(strict=True)) == len(widths)
+            scores[source] = (count / len(widths), quotes_are_valid)
     top = max(scores.values(), default=None)
     best = [source for source, score in scores.items() if score == top] or [Source(text, ",")]
-    tabbed = [source for source in best if source.delimiter == "\t"]  # Nobody types one in a cell.
+    # A tab wins a tie, since people do not type tabs inside cells.
+    tabbed = [source for source in best if source.delimiter == "\t"]
     if len(best) > 1 and not tabbed:
-        marks = " and ".join(repr(source.delimiter) for source in best)
+        candidates = " and ".join(repr(source.delimiter) for source in best)
         line = best[0].sample()[0].line
-        raise ToolError(f"From line {line}, {marks} split the rows equally well. Give `delimiter`.")
+        raise ToolError(
+            f"From line {line}, {candidates} split the rows equally well. Give `delimiter`."
+        )
     return (tabbed or best)[0]
 
 
-def _commonest(widths: list[int]) -> tuple[int, int]:
+def _most_common_width(widths: list[int]) -> tuple[int, int]:
     """The most frequent width, the wider of equals, and how often it occurs."""
     return max(Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _explain(error: csv.Error) -> str:
+def _describe_csv_error(error: csv.Error) -> str:
     if "field limit" in str(error):
         limit = csv.field_size_limit()
         return f"has a cell over the limit of {limit:,} characters, or a quote that never closes."

@@ -24,7 +24,7 @@ _EXAMPLE = ToolExample(
 )
 
 
-def _from_name(value: object) -> object:
+def _delimiter_from_name(value: object) -> object:
     names = {**DELIMITERS, "\\t": "\t", "": None}
     return names.get(value.lower(), value) if isinstance(value, str) else value
 
@@ -33,9 +33,9 @@ class CsvParseParameters(PackParameters):
     """The arguments of `csv_parse`."""
 
     csv: str
-    delimiter: Annotated[Literal[",", ";", "\t", "|"] | None, BeforeValidator(_from_name)] = Field(
-        default=None, description="Detected if left out"
-    )
+    delimiter: Annotated[
+        Literal[",", ";", "\t", "|"] | None, BeforeValidator(_delimiter_from_name)
+    ] = Field(default=None, description="Detected if left out")
     has_header: bool = True
     limit: int = Field(default=100, ge=1, le=10_000, description="Most rows to return")
 

@@ -27,24 +27,24 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
     elif first:
         rows = chain([Row(line, first)], rows)
     kept = [row.cells for row in islice(rows, limit)]
-    total = _survey(source, width, line, notes) - header_rows
+    total = _count_rows(source, width, line, notes) - header_rows
     columns = max([width, *map(filled_width, kept)])
     if columns > _MAX_COLUMNS:
         raise ToolError(f"The table has {columns:,} columns, over the limit of {_MAX_COLUMNS:,}.")
     headers = None
-    shown: list[Any] = kept
+    result_rows: list[Any] = kept
     if has_header:
         headers = _name_columns(first[:width] + [""] * (columns - width), line, notes)
-        shown = [
+        result_rows = [
             dict(zip_longest(headers, cells[:columns], fillvalue=""))
             for cells in kept[: _MAX_CELLS // max(columns, 1)]
         ]
-    table = {"headers": headers, "total_rows": total, "truncated": total > len(shown)}
+    table = {"headers": headers, "total_rows": total, "truncated": total > len(result_rows)}
     # Rows come last: a long result is cut from its end before the model reads it.
-    return table | ({"notes": notes} if notes else {}) | {"rows": shown}
+    return table | ({"notes": notes} if notes else {}) | {"rows": result_rows}
 
 
-def _survey(source: Source, width: int, first_line: int, notes: list[str]) -> int:
+def _count_rows(source: Source, width: int, first_line: int, notes: list[str]) -> int:
     """Count all rows, and note the ragged ones. This loop is most of a large text's time."""
     reader, total = source.reader(), 0
     fewer: list[int] = []
@@ -65,7 +65,9 @@ def _survey(source: Source, width: int, first_line: int, notes: list[str]) -> in
         raise
     for lines, kind in ((fewer, "fewer"), (more, "more")):
         if lines:
-            notes.append(f"Rows with {kind} than {width} cell(s) start on line {_list(lines)}.")
+            notes.append(
+                f"Rows with {kind} than {width} cell(s) start on line {_join_first_items(lines)}."
+            )
     return total
 
 
@@ -84,10 +86,10 @@ def _name_columns(cells: list[str], line: int, notes: list[str]) -> list[str]:
         seen.add(name)
         names.append(name)
     if changes:
-        notes.append(f"In the header on line {line}, {_list(changes)}.")
+        notes.append(f"In the header on line {line}, {_join_first_items(changes)}.")
     return names
 
 
-def _list(items: list[Any]) -> str:
+def _join_first_items(items: list[Any]) -> str:
     rest = len(items) - _MAX_LISTED
     return ", ".join(map(str, items[:_MAX_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -33,19 +33,19 @@ class CurrentTimeParameters(PackParameters):
 def current_time_tool(*, timezone: str = "UTC", timeout_ms: float = 5_000) -> BaseTool:
     """`current_time`: the date and time, in `timezone` unless the model names another."""
     try:
-        default = _zone(str(timezone))
+        default = _find_zone(str(timezone))
     except ToolError as error:
         raise ToolDefinitionError(str(error)) from None
 
     async def run(arguments: CurrentTimeParameters, context: ToolContext) -> dict[str, Any]:
-        zone = _zone(arguments.timezone) if arguments.timezone else default
+        zone = _find_zone(arguments.timezone) if arguments.timezone else default
         unix_ms = time.time_ns() // 1_000_000
         now = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=unix_ms)
         return {
             "iso": now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             "unix_ms": unix_ms,
             "timezone": zone.key,
-            "human": _in_words(now.astimezone(zone)),
+            "human": _format_long_date(now.astimezone(zone)),
         }
 
     return PackTool(
@@ -59,13 +59,14 @@ def current_time_tool(*, timezone: str = "UTC", timeout_ms: float = 5_000) -> Ba
     )
 
 
-def _zone(name: str) -> zoneinfo.ZoneInfo:
+def _find_zone(name: str) -> zoneinfo.ZoneInfo:
     if name == "UTC":  # Spares the default a scan of the zone files.
         return zoneinfo.ZoneInfo(name)
     names, wanted = _zone_names(), name.strip().lower().replace(" ", "_")
     if wanted in names:
         return zoneinfo.ZoneInfo(names[wanted])
-    # Offsets and abbreviations look like other times: Etc/GMT+2 is behind UTC, and MST is not PST.
+    # Suggest only places. An offset or abbreviation that is spelled almost the same is another
+    # time: Etc/GMT+2 is behind UTC, and MST is not PST.
     places = [key for key in names if "/" in key and not key.startswith("etc/")]
     close = [key for key in places if key.endswith(f"/{wanted}")]
     close = close or difflib.get_close_matches(wanted, places)
@@ -79,7 +80,7 @@ def _zone_names() -> dict[str, str]:
     return {name.lower(): name for name in sorted(zoneinfo.available_timezones())}
 
 
-def _in_words(at: datetime) -> str:
+def _format_long_date(at: datetime) -> str:
     day = f"{_DAYS[at.weekday()]}, {_MONTHS[at.month - 1]} {at.day}, {at.year}"
     clock = f"{at.hour % 12 or 12}:{at:%M:%S} {'AM' if at.hour < 12 else 'PM'}"
     return f"{day} at {clock} {at.tzname()}"

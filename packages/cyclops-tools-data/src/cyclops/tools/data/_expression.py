@@ -10,20 +10,20 @@ from cyclops.tools.data._arithmetic import COMPARISONS, CONSTANTS, FUNCTIONS, OP
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     r"|(?:[Mm]ath\.)?(?P<name>[^\W\d]\w*)"
-    r"|(?P<sign>\*\*|[=!<>]=|\S)|(?P<end>\Z)"
+    r"|(?P<symbol>\*\*|[=!<>]=|\S)|(?P<end>\Z)"
 )
-_SPELLINGS = {"**": "^", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"}
-_BINDING = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "^": 4}
+_ALTERNATE_SPELLINGS = {"**": "^", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"}
+_PRECEDENCE = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "^": 4}
 _MAX_DEPTH = 100
 
 Value = Number | bool
 
 
 def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | float | bool:
-    reader = _Reader(expression, variables)
+    parser = _Parser(expression, variables)
     try:
-        value = reader.expression()
-        reader.expect("")
+        value = parser.expression()
+        parser.expect("")
         return value if isinstance(value, bool) else arithmetic.to_python(value)
     except ZeroDivisionError:
         raise ToolError("Division by zero.") from None
@@ -34,27 +34,29 @@ def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | flo
         ) from None
 
 
-class _Reader:
+class _Parser:
     def __init__(self, expression: str, variables: Mapping[str, int | float]) -> None:
         self._tokens = _TOKEN.finditer(expression)
         self._variables = variables
         self._depth = 0
         self._text = ""
-        self._take()
+        self._advance()
 
-    def expression(self, binding: int = 1) -> Value:
+    def expression(self, min_precedence: int = 1) -> Value:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             raise ToolError(f"The expression is nested more than {_MAX_DEPTH} deep.")
         value = self._operand()
-        while (strength := _BINDING.get(self._text, 0)) >= binding:
-            sign = self._take()
-            left = _number(value)
-            right = _number(self.expression(strength if sign == "^" else strength + 1))
-            if sign in COMPARISONS:
-                value = COMPARISONS[sign](left, right)
+        while (precedence := _PRECEDENCE.get(self._text, 0)) >= min_precedence:
+            symbol = self._advance()
+            left = _require_number(value)
+            right = _require_number(
+                self.expression(precedence if symbol == "^" else precedence + 1)
+            )
+            if symbol in COMPARISONS:
+                value = COMPARISONS[symbol](left, right)
             else:
-                value = arithmetic.bounded(OPERATORS[sign](left, right))
+                value = arithmetic.limit_size(OPERATORS[symbol](left, right))
         self._depth -= 1
         return value
 
@@ -62,20 +64,20 @@ class _Reader:
         if self._text != text:
             raise self._unexpected(f"an operator or {text!r}" if text else "an operator")
         if text:
-            self._take()
+            self._advance()
 
     def _operand(self) -> Value:
         if self._token["number"]:
-            return arithmetic.from_text(self._take())
+            return arithmetic.from_text(self._advance())
         if self._token["name"]:
-            name = self._take()
+            name = self._advance()
             return self._call(name) if self._text == "(" else self._look_up(name)
         if self._text in ("+", "-"):
-            sign, value = self._take(), _number(self.expression(_BINDING["^"]))
-            return -value if sign == "-" else value
+            symbol, value = self._advance(), _require_number(self.expression(_PRECEDENCE["^"]))
+            return -value if symbol == "-" else value
         if self._text != "(":
             raise self._unexpected("a number, a name or '('")
-        self._take()
+        self._advance()
         inner = self.expression()
         self.expect(")")
         return inner
@@ -92,26 +94,30 @@ class _Reader:
         function = FUNCTIONS.get(name.lower())
         if function is None:
             raise ToolError(f"Unknown function {name!r}. Functions: {', '.join(FUNCTIONS)}.")
-        self._take()
-        values = [] if self._text == ")" else [_number(self.expression())]
+        self._advance()
+        values = [] if self._text == ")" else [_require_number(self.expression())]
         while self._text == ",":
-            self._take()
-            values.append(_number(self.expression()))
+            self._advance()
+            values.append(_require_number(self.expression()))
         self.expect(")")
-        if not function.fewest <= len(values) <= function.most:
-            few = len(values) < function.fewest
-            wanted = f"at least {function.fewest}" if few else f"at most {function.most}"
+        if not function.min_arguments <= len(values) <= function.max_arguments:
+            too_few = len(values) < function.min_arguments
+            wanted = (
+                f"at least {function.min_arguments}"
+                if too_few
+                else f"at most {function.max_arguments}"
+            )
             raise ToolError(f"{name} takes {wanted} argument(s), not {len(values)}.")
         try:
-            return arithmetic.bounded(function.apply(*values))
+            return arithmetic.limit_size(function.apply(*values))
         except ValueError:
             shown = ", ".join(str(arithmetic.to_python(value)) for value in values)
             raise ToolError(f"{name}({shown}) has no finite real value.") from None
 
-    def _take(self) -> str:
+    def _advance(self) -> str:
         taken, self._token = self._text, next(self._tokens)
         text = self._token["name"] or self._token[0]
-        self._text = _SPELLINGS.get(text, text)
+        self._text = _ALTERNATE_SPELLINGS.get(text, text)
         return taken
 
     def _unexpected(self, wanted: str) -> ToolError:
@@ -122,7 +128,7 @@ class _Reader:
         )
 
 
-def _number(value: Value) -> Number:
+def _require_number(value: Value) -> Number:
     if isinstance(value, bool):
         raise ToolError("A comparison gives a boolean, not a number. Make one at a time.")
     return value

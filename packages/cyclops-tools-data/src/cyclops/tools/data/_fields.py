@@ -13,17 +13,17 @@ MIB = 1024 * 1024
 _OPENING_FENCE = re.compile(r"\s*```[\w ]*(?=[\r\n])")
 
 
-def unwrapped(text: str) -> str:
-    """Without a BOM, or the Markdown fence that models put around data. Line numbers hold."""
+def strip_bom_and_fence(text: str) -> str:
+    """Models put a Markdown fence around data. Line numbers are the same after it is removed."""
     text = text.removeprefix("\ufeff")
     fence = _OPENING_FENCE.match(text)
     if fence and (closed := text.rstrip()).endswith(("\n```", "\r```")):
-        return blank_out(fence, closed[:-3])
+        return blank_prefix(fence, closed[:-3])
     return text
 
 
-def blank_out(start: re.Match[str], text: str) -> str:
-    """The text with only the line ends left of its matched start."""
+def blank_prefix(start: re.Match[str], text: str) -> str:
+    """Remove the matched prefix but for its line ends, so that line numbers do not change."""
     return re.sub(r"[^\r\n]", "", start[0]) + text[start.end() :]
 
 

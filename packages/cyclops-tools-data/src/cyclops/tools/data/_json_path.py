@@ -12,11 +12,11 @@ _STEP = re.compile(
     rf"""|(?:^\.?|\.)(?:({_QUOTED})|([^.\[\]"'][^.\[\]]*))"""
 )
 _INDEX = re.compile(r"-?[0-9]+")
-_QUERY = re.compile(r"\*|\?.*|-?\d*:-?\d*")
+_UNSUPPORTED_QUERY = re.compile(r"\*|\?.*|-?\d*:-?\d*")
 _MAX_KEYS_SHOWN = 50
 
 
-class Missing(Exception):
+class PathNotFound(Exception):
     """The path leads nowhere. The message says what is there instead."""
 
 
@@ -24,18 +24,20 @@ def resolve(data: Any, path: str) -> Any:
     path = path.strip()
     if re.match(r"\$($|[.\[])", path) and not (isinstance(data, dict) and "$" in data):
         path = path[1:]
-    for key, walked in _steps("" if path == "." else path):
+    for key, parent_path in _steps("" if path == "." else path):
         if isinstance(data, dict) and key in data:
             data = data[key]
         elif isinstance(data, list) and _INDEX.fullmatch(key) and _in_range(int(key), data):
             data = data[int(key)]
-        elif _QUERY.fullmatch(key):
+        elif _UNSUPPORTED_QUERY.fullmatch(key):
             raise ToolError(
                 "Paths have no wildcards, slices or filters. For some keys of every item, "
                 "give the array's path and use `pick`."
             )
         else:
-            raise Missing(f"No {key!r} at {walked or 'the top level'}, which is {describe(data)}.")
+            raise PathNotFound(
+                f"No {key!r} at {parent_path or 'the top level'}, which is {describe(data)}."
+            )
     return data
 
 

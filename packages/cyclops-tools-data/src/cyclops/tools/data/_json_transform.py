@@ -10,8 +10,8 @@ from pydantic import Field
 from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
-from cyclops.tools.data._fields import MIB, at_most, require_size, unwrapped
-from cyclops.tools.data._json_path import Missing, describe, resolve
+from cyclops.tools.data._fields import MIB, at_most, require_size, strip_bom_and_fence
+from cyclops.tools.data._json_path import PathNotFound, describe, resolve
 
 _EXAMPLE = ToolExample(
     prompt='What is the last price in {"items": [{"price": 4}, {"price": 9}]}?',
@@ -40,7 +40,7 @@ def json_transform_tool(*, max_input_bytes: int = 5 * MIB, timeout_ms: float = 5
     def transform(arguments: JsonTransformParameters) -> dict[str, Any]:
         try:
             value = resolve(_load(arguments.data, max_input_bytes), arguments.path or "")
-        except Missing as miss:
+        except PathNotFound as miss:
             return {"result": None, "notes": [str(miss)]}
         return _pick(value, arguments.pick) if arguments.pick else {"result": value}
 
@@ -64,10 +64,10 @@ def _load(data: Any, max_bytes: int) -> Any:
             data = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
         require_size("data", data, max_bytes)
         return json.loads(
-            unwrapped(data),
-            object_pairs_hook=_object,
-            parse_float=_finite,
-            parse_constant=_finite,
+            strip_bom_and_fence(data),
+            object_pairs_hook=_object_without_duplicates,
+            parse_float=_parse_finite_float,
+            parse_constant=_parse_finite_float,
         )
     except json.JSONDecodeError as error:
         found = error.doc[error.pos : error.pos + 20]
@@ -82,7 +82,7 @@ def _load(data: Any, max_bytes: int) -> Any:
         raise ToolError(f"`data` is not valid JSON: {error}.") from None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     if len(value) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -90,7 +90,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def _finite(text: str) -> float:
+def _parse_finite_float(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(f"{text[:30]} is not a finite number")
     return value

@@ -42,23 +42,23 @@ def _describe(match: re.Match[str]) -> dict[str, object]:
 
 
 def _translate(pattern: str, flags: str) -> str:
-    """Respell the JavaScript that the library lacks or reads otherwise."""
+    """Rewrite the JavaScript syntax that the regex library lacks or reads differently."""
     flags += "".join(re.findall(r"\(\?([a-z]+)[-:)]", pattern))
     # A bare brace could start the library's fuzzy matching, as in `{id}`.
-    spellings = {"[^]": r"[\s\S]", "{": r"\{"}
+    replacements = {"[^]": r"[\s\S]", "{": r"\{"}
     if "s" not in flags:
-        spellings["."] = r"[^\r\n]"
+        replacements["."] = r"[^\r\n]"
     if "m" in flags:
-        spellings |= {"$": r"(?:(?=\r)|(?<!\r)$)", "^": r"(?:^|(?<=\r)(?!\n))"}
+        replacements |= {"$": r"(?:(?=\r)|(?<!\r)$)", "^": r"(?:^|(?<=\r)(?!\n))"}
 
     def escape(piece: re.Match[str]) -> str:
         if piece["point"]:
             return rf"\U{piece['point']:0>8}"
         return f"(?P={piece['name']})" if piece["name"] else piece[0]
 
-    def respell(piece: re.Match[str]) -> str:
+    def rewrite(piece: re.Match[str]) -> str:
         if piece["set"]:
             return re.sub(_ESCAPE, escape, piece[0])
-        return spellings.get(piece[0]) or escape(piece)
+        return replacements.get(piece[0]) or escape(piece)
 
-    return _PIECE.sub(respell, pattern)
+    return _PIECE.sub(rewrite, pattern)
