@@ -52,7 +52,7 @@ async def test_a_client_holds_one_connection_at_a_time(client, peers):
 
 async def test_a_call_made_while_connecting_waits_for_the_connection(client, peers):
     connecting = asyncio.create_task(client.connect_stdio(peers.raw()))
-    await peers.until(lambda: client._held)
+    await peers.until(lambda: client._last_connection)
     assert await client.call_tool("add", {"a": 1, "b": 2}) == "3"
     await connecting
 

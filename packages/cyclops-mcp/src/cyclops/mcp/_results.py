@@ -11,16 +11,16 @@ from cyclops.toolkit import AgentToolResult, ImageContent, TextContent
 Block = TextContent | ImageContent
 
 # Providers refuse a whole request that holds any other kind.
-_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def text_of(result: types.CallToolResult) -> str:
-    return joined(_blocks(result))
+    return blocks_as_text(_blocks(result))
 
 
-def joined(blocks: list[Block]) -> str:
+def blocks_as_text(blocks: list[Block]) -> str:
     return "\n".join(
-        block.text if isinstance(block, TextContent) else _left_out(block.mime_type, block.data)
+        block.text if isinstance(block, TextContent) else _placeholder(block.mime_type, block.data)
         for block in blocks
     )
 
@@ -30,7 +30,7 @@ def value_of(result: types.CallToolResult) -> str | AgentToolResult:
     blocks, structured = _blocks(result), result.structured_content
     if any(isinstance(block, ImageContent) for block in blocks):
         return AgentToolResult(content=blocks, details=structured)
-    text = joined(blocks)
+    text = blocks_as_text(blocks)
     if structured is None or _only_wraps(structured, text):
         return text
     return AgentToolResult(content=[TextContent(text=text)], details=structured)
@@ -54,17 +54,17 @@ def _only_wraps(structured: Any, text: str) -> bool:
 
 def _blocks(result: types.CallToolResult) -> list[Block]:
     blocks = [_block(item) for item in result.content]
-    said = any(isinstance(item, types.TextContent) and item.text for item in result.content)
-    if result.structured_content is not None and not said:
+    has_text = any(isinstance(item, types.TextContent) and item.text for item in result.content)
+    if result.structured_content is not None and not has_text:
         text = json.dumps(result.structured_content, ensure_ascii=False)
         # Some servers repeat their media there, and base64 would flood the context.
-        if not any((data := _media(item)) and data[:64] in text for item in result.content):
+        if not any((data := _base64_of(item)) and data[:64] in text for item in result.content):
             kept = [block for block in blocks if block != TextContent(text="")]
             return [*kept, TextContent(text=text)]
     return blocks
 
 
-def _media(item: types.ContentBlock) -> str:
+def _base64_of(item: types.ContentBlock) -> str:
     return getattr(item, "data", "") or getattr(getattr(item, "resource", None), "blob", "")
 
 
@@ -80,10 +80,10 @@ def _block(item: types.ContentBlock) -> Block:
         return TextContent(text=f"[Resource {item.resource.uri}]\n{item.resource.text}")
     else:
         kind, source = item.resource.mime_type or "binary data", f" at {item.resource.uri}"
-    if kind.lower() not in _VIEWABLE or not _media(item):
-        return TextContent(text=_left_out(kind + source, _media(item)))
+    if kind.lower() not in _IMAGE_TYPES or not _base64_of(item):
+        return TextContent(text=_placeholder(kind + source, _base64_of(item)))
     # Servers send data URLs and wrapped lines. In the history, those would fail every request.
-    data = "".join(_media(item).rpartition(";base64,")[2].split())
+    data = "".join(_base64_of(item).rpartition(";base64,")[2].split())
     try:
         binascii.a2b_base64(data, strict_mode=True)
     except ValueError:
@@ -91,5 +91,5 @@ def _block(item: types.ContentBlock) -> Block:
     return ImageContent(data=data, mime_type=kind.lower())
 
 
-def _left_out(kind: str, base64: str) -> str:
+def _placeholder(kind: str, base64: str) -> str:
     return f"[{kind}, {len(base64.rstrip('=')) * 3 // 4:,} bytes, not shown]"

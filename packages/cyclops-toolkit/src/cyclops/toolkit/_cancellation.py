@@ -64,7 +64,7 @@ class Interruptible:
 
     def __init__(self, token: CancellationToken) -> None:
         self._token = token
-        self._inside = self._fired = False
+        self._inside = self._has_cancelled = False
 
     def __enter__(self) -> None:
         if self._token.is_cancelled:
@@ -73,14 +73,14 @@ class Interruptible:
         assert task is not None
         self._task, self._cancels_before, self._inside = task, task.cancelling(), True
         loop = task.get_loop()
-        # The extra hop lets code that awaits the token wake first and end in its own way.
+        # Cancel one loop iteration later, so that code which awaits the token can end by itself.
         self._unsubscribe = self._token._on_cancel(
-            lambda: call_soon(loop, lambda: loop.call_soon(self._fire))
+            lambda: call_soon(loop, lambda: loop.call_soon(self._cancel_task))
         )
 
-    def _fire(self) -> None:
+    def _cancel_task(self) -> None:
         if self._inside:
-            self._fired = True
+            self._has_cancelled = True
             self._task.cancel()
 
     def __exit__(
@@ -88,12 +88,12 @@ class Interruptible:
     ) -> None:
         self._inside = False
         self._unsubscribe()
-        only_ours = self._fired and self._task.uncancel() <= self._cancels_before
-        if only_ours and kind is asyncio.CancelledError:
+        no_other_cancel = self._has_cancelled and self._task.uncancel() <= self._cancels_before
+        if no_other_cancel and kind is asyncio.CancelledError:
             raise RunAborted("The run was aborted.") from None
 
 
 def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
-    """Schedule from any thread. On a closed loop nobody is left to hear it."""
+    """Schedule from any thread. If the loop is closed, the callback is dropped."""
     with contextlib.suppress(RuntimeError):
         loop.call_soon_threadsafe(callback)

@@ -9,7 +9,7 @@ from cyclops.toolkit.tool import BaseTool
 
 
 def installed_groups(first: str = "") -> Iterator[tuple[str, list[BaseTool]]]:
-    """Each pack's, then each plugin's, name and tools. Nothing is imported before its turn.
+    """Each pack's, then each plugin's, name and tools. A pack is imported only when reached.
 
     A `cyclops.packs` entry point names a function that returns the pack's ready tools.
     """

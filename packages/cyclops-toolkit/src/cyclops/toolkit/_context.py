@@ -27,7 +27,8 @@ class ToolContext(Generic[Deps]):
     taint: frozenset[str] = frozenset()
     on_update: Callable[[AgentToolResult], object] | None = field(default=None, repr=False)
     _marks: set[str] = field(default_factory=set, repr=False)
-    # What a pack must still know after a resume: saved as the result's `details`, and read back.
+    # A pack's state that must outlast a resume. `_details` is saved with this call's result, and
+    # `_earlier_details` gives that of earlier results.
     _details: dict[str, Any] = field(default_factory=dict, repr=False)
     _earlier_details: Callable[[], Iterable[Any]] = field(default=tuple, repr=False)
 

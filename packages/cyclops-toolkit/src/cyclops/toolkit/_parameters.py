@@ -13,13 +13,18 @@ from pydantic_core import to_json
 
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError, describe_problems
 
-_brief = reprlib.Repr()
-_brief.maxstring, _brief.maxother, _brief.maxdict, _brief.maxlevel = 80, 80, 12, 3
+_short_repr = reprlib.Repr()
+_short_repr.maxstring, _short_repr.maxother, _short_repr.maxdict, _short_repr.maxlevel = (
+    80,
+    80,
+    12,
+    3,
+)
 
 
 class InvalidArguments(ToolError, ValueError):
     def __init__(self, problems: str, arguments: object) -> None:
-        super().__init__(problems, _brief.repr(arguments))
+        super().__init__(problems, _short_repr.repr(arguments))
 
     def __str__(self) -> str:
         return f"Invalid arguments: {self.args[0]}. Received: {self.args[1]}"

@@ -39,7 +39,7 @@ class SignatureParameters(ModelParameters):
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional_names.append(name)
-            hint = _resolve(parameter, function, local_names)
+            hint = _type_hint(parameter, function, local_names)
             if _is_context(hint):
                 self.context_names.append(name)
                 continue
@@ -55,7 +55,7 @@ class SignatureParameters(ModelParameters):
             super().__init__(create_model("Arguments", __config__=config, **fields))
             _ = self.schema
         except PydanticUserError as error:
-            raise ToolDefinitionError(_explain(function, hints, error)) from error
+            raise ToolDefinitionError(_no_schema_message(function, hints, error)) from error
 
     def values(self, parsed: BaseModel) -> dict[str, Any]:
         declared = {name: getattr(parsed, key) for key, name in self._names.items()}
@@ -65,7 +65,9 @@ class SignatureParameters(ModelParameters):
 
 def context_names(function: Callable[..., Any], local_names: Mapping[str, Any]) -> list[str]:
     parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if _is_context(_resolve(each, function, local_names))]
+    return [
+        each.name for each in parameters if _is_context(_type_hint(each, function, local_names))
+    ]
 
 
 def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
@@ -85,7 +87,7 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 
 
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
-    """Local names that a nested function's postponed annotations use. They are gone later."""
+    """The enclosing functions' locals that postponed annotations name, while those frames exist."""
     target = _innermost(function)
     if "<locals>" not in getattr(target, "__qualname__", ""):
         return {}
@@ -106,7 +108,7 @@ def _innermost(function: Callable[..., Any]) -> Any:
     return inspect.unwrap(function)
 
 
-def _resolve(
+def _type_hint(
     parameter: inspect.Parameter, function: Callable[..., Any], local_names: Mapping[str, Any]
 ) -> Any:
     """One parameter at a time, so that a hint which cannot be resolved spoils no other."""
@@ -132,7 +134,9 @@ def _is_context(hint: Any) -> bool:
     return (origin or hint) is ToolContext
 
 
-def _explain(function: Callable[..., Any], hints: dict[str, Any], error: PydanticUserError) -> str:
+def _no_schema_message(
+    function: Callable[..., Any], hints: dict[str, Any], error: PydanticUserError
+) -> str:
     owner = getattr(function, "__qualname__", repr(function))
     for name, hint in hints.items():
         try:

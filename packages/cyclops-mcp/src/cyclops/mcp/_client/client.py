@@ -37,7 +37,7 @@ class MCPClient:
             if not (isinstance(limit, int | float) and limit >= 0):
                 raise ToolDefinitionError(f"{name} must be 0 or more, not {limit!r}.")
         self._limits = connect_timeout_ms, timeout_ms
-        self._held: Connection | None = None
+        self._last_connection: Connection | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -61,7 +61,8 @@ class MCPClient:
     async def disconnect(self) -> None:
         """Close the connection and end the server's processes. Safe to repeat."""
 
-        async def close() -> None:  # There, it comes after any connect that was begun before it.
+        # Looked up on the I/O loop, so that a connect which was begun earlier is closed too.
+        async def close() -> None:
             if self._connection:
                 await self._connection.close()
 
@@ -75,7 +76,7 @@ class MCPClient:
                 "description": tool.description or "",
                 "input_schema": tool.input_schema,
             }
-            for tool in await run_on_io_loop(self._connected().list_tools())
+            for tool in await run_on_io_loop(self._require_connection().list_tools())
         ]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> str:
@@ -98,7 +99,7 @@ class MCPClient:
         wanted = list(dict.fromkeys(listed if names is None else names))
         if missing := [name for name in wanted if name not in listed]:
             raise ToolDefinitionError(
-                f"The MCP server {self._connected().peer.name!r} has no tool named "
+                f"The MCP server {self._require_connection().peer.name!r} has no tool named "
                 f"{', '.join(map(repr, missing))}. It has: {', '.join(listed) or 'none'}."
             )
         if prefix and not prefix.endswith(("_", "-", ".")):
@@ -116,23 +117,27 @@ class MCPClient:
 
     @property
     def _connection(self) -> Connection | None:
-        # After a fork, the parent's connection is still the parent's.
-        return self._held if self._held and self._held.process == process_key() else None
+        # A forked child must not use the connection that it inherited from its parent.
+        return (
+            self._last_connection
+            if self._last_connection and self._last_connection.process == process_key()
+            else None
+        )
 
     async def _connect(self, peer: Peer) -> None:
-        async def claim() -> None:
+        async def open_connection() -> None:
             if self._connection and not self._connection.is_closed:
                 raise MCPConnectionError(
                     f"This client is already connected to {self._connection.peer.name!r}. "
                     "Disconnect it first, or use another MCPClient."
                 )
-            connection = self._held = Connection(peer, *self._limits)
+            connection = self._last_connection = Connection(peer, *self._limits)
             weakref.finalize(self, call_soon, io_thread.get().loop, connection.end).atexit = False
             await connection.open()
 
-        await run_on_io_loop(claim())
+        await run_on_io_loop(open_connection())
 
-    def _connected(self) -> Connection:
+    def _require_connection(self) -> Connection:
         if self._connection is None:
             raise MCPConnectionError(
                 "Not connected to an MCP server. Call connect_stdio() or connect_http() first."
@@ -142,9 +147,9 @@ class MCPClient:
     async def _call(
         self, name: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
     ) -> types.CallToolResult:
-        connection = self._connected()
+        connection = self._require_connection()
         result = await run_on_io_loop(
-            connection.call_tool(clean_text(name), _plain(arguments), on_progress)
+            connection.call_tool(clean_text(name), _json_arguments(arguments), on_progress)
         )
         if result.is_error:
             reason = text_of(result) or f"{name} failed, and the server did not say why."
@@ -152,7 +157,7 @@ class MCPClient:
         return result
 
 
-def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _json_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """What the SDK cannot encode, such as a lone surrogate, would end the whole connection."""
     try:
         text = json.dumps(

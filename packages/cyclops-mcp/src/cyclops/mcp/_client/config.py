@@ -49,12 +49,12 @@ class Entry(BaseModel):
 
 
 @dataclass
-class Listed:
+class ConfiguredServer:
     peer: Peer
     entry: Entry
 
 
-def servers_in(config: PathText | Mapping[str, Any]) -> list[Listed]:
+def servers_in(config: PathText | Mapping[str, Any]) -> list[ConfiguredServer]:
     """Every entry is checked before any server starts."""
     if isinstance(config, Mapping):
         source, data = "The MCP configuration", config
@@ -72,7 +72,7 @@ def servers_in(config: PathText | Mapping[str, Any]) -> list[Listed]:
             if not isinstance(disabled := given.get("disabled", False), bool):
                 raise ToolDefinitionError('"disabled" must be true or false.')
             if not disabled:
-                servers.append(_listed(name, given))
+                servers.append(_configured_server(name, given))
         except (ValidationError, ToolDefinitionError) as error:
             problem = (
                 f"{describe_problems(error)}." if isinstance(error, ValidationError) else error
@@ -83,7 +83,7 @@ def servers_in(config: PathText | Mapping[str, Any]) -> list[Listed]:
     return servers
 
 
-def _listed(name: str, given: Mapping[str, Any]) -> Listed:
+def _configured_server(name: str, given: Mapping[str, Any]) -> ConfiguredServer:
     entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
     if ignored := [key for key in entry.model_extra or () if key != "disabled" and given[key]]:
         log.warning("Ignored for the MCP server %r: %s", name, ", ".join(ignored))
@@ -98,7 +98,7 @@ def _listed(name: str, given: Mapping[str, Any]) -> Listed:
     def fill(text: str | bool) -> str:
         if isinstance(text, bool):
             return str(text).lower()
-        return _VARIABLE.sub(lambda found: _value(found, used), text)
+        return _VARIABLE.sub(lambda found: _variable_value(found, used), text)
 
     peer: Peer
     if entry.url:
@@ -109,10 +109,10 @@ def _listed(name: str, given: Mapping[str, Any]) -> Listed:
         peer = StdioPeer([program, *map(fill, entry.args)], env, cwd or None)
     peer.name = name
     peer.secrets |= {f"${variable}": value for variable, value in used.items()}
-    return Listed(peer, entry)
+    return ConfiguredServer(peer, entry)
 
 
-def _value(found: re.Match[str], used: dict[str, str]) -> str:
+def _variable_value(found: re.Match[str], used: dict[str, str]) -> str:
     variable, default = found.groups()
     if variable is None:
         raise ToolDefinitionError(f"Only an editor can ask for {found[0]}. Use ${{VARIABLE}}.")

@@ -28,7 +28,7 @@ class Connection:
         self._connect_timeout_ms, self._timeout_ms = connect_timeout_ms, timeout_ms
         self._session: Session | None = None
         self._opening = asyncio.Lock()
-        self._closed = self._was_open = self._forgotten = False
+        self._closed = self._was_open = self._must_reopen = False
 
     @property
     def is_open(self) -> bool:
@@ -51,11 +51,11 @@ class Connection:
             session = self._session = Session(self.peer, mode)
             try:
                 async with asyncio.timeout(self._connect_timeout_ms / 1000 or None):
-                    await session.settled.wait()
+                    await session.opened_or_failed.wait()
             except TimeoutError:
                 await session.close()
                 limit = f"{self._connect_timeout_ms:.10g} ms (connect_timeout_ms)"
-                raise self.peer.failure(f"did not answer within {limit}") from None
+                raise self.peer.connection_error(f"did not answer within {limit}") from None
             except asyncio.CancelledError:
                 session.end()
                 raise
@@ -63,7 +63,7 @@ class Connection:
                 return
             if not _is_refusal(session.error):
                 break
-        raise await self._ended()
+        raise await self._ended_error()
 
     def end(self) -> None:
         self._closed = True
@@ -76,7 +76,7 @@ class Connection:
             await self._session.close()
 
     async def list_tools(self) -> list[types.Tool]:
-        async def pages(client: mcp.Client) -> list[types.Tool]:
+        async def read_all_pages(client: mcp.Client) -> list[types.Tool]:
             found: dict[str, types.Tool] = {}
             cursor, seen = None, set[str]()
             while True:
@@ -85,25 +85,31 @@ class Connection:
                 if not (cursor := page.next_cursor):
                     return list(found.values())
                 if cursor in seen or max(len(seen), len(found)) > _MAX_TOOLS:
-                    raise self.peer.failure(f"lists tools without end, or over {_MAX_TOOLS:,}")
+                    raise self.peer.connection_error(
+                        f"lists tools without end, or over {_MAX_TOOLS:,}"
+                    )
                 seen.add(cursor)
 
         try:
             async with asyncio.timeout(self._timeout_ms / 1000 or None):
-                return await self._request(pages)
+                return await self._request(read_all_pages)
         except TimeoutError:
-            raise self._silent("") from None
+            raise self._timeout_error("") from None
         except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND:  # It has only resources or prompts.
+            if error.code == types.METHOD_NOT_FOUND:  # A server with no tools at all.
                 return []
-            raise self.peer.failure(f"did not list its tools: {self._said(error)}") from None
+            raise self.peer.connection_error(
+                f"did not list its tools: {self._error_text(error)}"
+            ) from None
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], on_progress: OnProgress | None
     ) -> types.CallToolResult:
         loop, seconds, waiting = asyncio.get_running_loop(), self._timeout_ms / 1000, True
 
-        async def progressed(progress: float, total: float | None, message: str | None) -> None:
+        async def on_sdk_progress(
+            progress: float, total: float | None, message: str | None
+        ) -> None:
             if waiting and seconds and not limit.expired():
                 limit.reschedule(loop.time() + seconds)
             if waiting and on_progress:
@@ -112,54 +118,60 @@ class Connection:
         try:
             async with asyncio.timeout(seconds or None) as limit:
                 return await self._request(
-                    lambda client: client.call_tool(name, arguments, progress_callback=progressed),
+                    lambda client: client.call_tool(
+                        name, arguments, progress_callback=on_sdk_progress
+                    ),
                     f" during the call to {name}. {OUTCOME_UNKNOWN}",
                 )
         except TimeoutError:
-            raise self._silent(
+            raise self._timeout_error(
                 f", so the call to {name} was cancelled. {OUTCOME_UNKNOWN}"
             ) from None
         except MCPError as error:
-            raise ToolError(self.peer.redacted(self._said(error))) from None
+            raise ToolError(self.peer.redacted(self._error_text(error))) from None
         finally:
             waiting = False
 
     async def _request(self, send: Callable[[mcp.Client], Awaitable[T]], when: str = "") -> T:
-        session = await self._current()
+        session = await self._open_session()
         try:
             try:
                 return await send(_client_of(session))
             except SessionNotFoundError:  # The server restarted or timed us out, and ran nothing.
-                session = await self._current(forgotten=session)
+                session = await self._open_session(expired=session)
                 return await send(_client_of(session))
         except ConnectionClosedError as error:
             if session.ending.is_set() and session is self._session:
-                raise await self._ended(when) from None
-            raise self.peer.failure(self.peer.explain(error) + when) from None
+                raise await self._ended_error(when) from None
+            raise self.peer.connection_error(self.peer.describe_failure(error) + when) from None
         except ValidationError as error:
             problems = describe_problems(error)
-            raise self.peer.failure(f"sent an answer that is not valid MCP ({problems})") from None
+            raise self.peer.connection_error(
+                f"sent an answer that is not valid MCP ({problems})"
+            ) from None
         except MCPConnectionError:
             raise
         except RuntimeError as error:  # How the SDK refuses a result that it cannot follow up.
-            raise self.peer.failure(f"sent an answer that cannot be used: {error}") from None
+            raise self.peer.connection_error(
+                f"sent an answer that cannot be used: {error}"
+            ) from None
 
-    async def _current(self, forgotten: Session | None = None) -> Session:
-        if forgotten or not self.is_open:
+    async def _open_session(self, expired: Session | None = None) -> Session:
+        if expired or not self.is_open:
             async with self._opening:
                 if not self._was_open:
-                    raise self.peer.failure("is not connected")
-                if self._session and (self._forgotten or forgotten is self._session):
-                    self._forgotten = True  # Until it works, so that the next call tries again.
+                    raise self.peer.connection_error("is not connected")
+                if self._session and (self._must_reopen or expired is self._session):
+                    self._must_reopen = True  # Stays set on a failure, so the next call retries.
                     await self._session.close()
                     await self._start_session()
-                    self._forgotten = False
+                    self._must_reopen = False
                 if not self.is_open:
-                    raise await self._ended()
+                    raise await self._ended_error()
         assert self._session is not None
         return self._session
 
-    async def _ended(self, when: str = "") -> MCPConnectionError:
+    async def _ended_error(self, when: str = "") -> MCPConnectionError:
         error = None
         if self._session:
             await self._session.close()  # Its exit status and last output are known only then.
@@ -167,18 +179,18 @@ class Connection:
         if self._closed:
             what = "was disconnected"
         elif isinstance(error, MCPError) and _is_refusal(error):
-            what = f"refused the connection: {self._said(error)}"
+            what = f"refused the connection: {self._error_text(error)}"
         elif isinstance(error, ValidationError | RuntimeError):
             what = f"does not speak a known version of MCP: {describe_error(error).splitlines()[0]}"
         else:
-            what = self.peer.explain(error)
-        return self.peer.failure(what + when)
+            what = self.peer.describe_failure(error)
+        return self.peer.connection_error(what + when)
 
-    def _said(self, error: MCPError) -> str:
-        return self.peer.refusal(error.message or f"Error {error.code}")
+    def _error_text(self, error: MCPError) -> str:
+        return self.peer.describe_refusal(error.message or f"Error {error.code}")
 
-    def _silent(self, consequence: str) -> MCPConnectionError:
-        return self.peer.failure(
+    def _timeout_error(self, consequence: str) -> MCPConnectionError:
+        return self.peer.connection_error(
             f"was silent for {self._timeout_ms:.10g} ms (timeout_ms){consequence}"
         )
 

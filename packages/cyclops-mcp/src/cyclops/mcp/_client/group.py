@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclops.mcp._client.bridge import disconnect_all
 from cyclops.mcp._client.client import MCPClient
-from cyclops.mcp._client.config import Listed, servers_in
+from cyclops.mcp._client.config import ConfiguredServer, servers_in
 from cyclops.mcp._client.stdio_peer import PathText
 from cyclops.mcp._client.tool import MCPClientTool
 from cyclops.toolkit._runtime.loops import run_sync
@@ -24,7 +24,7 @@ def tools_from_config(config: PathText | Mapping[str, Any]) -> "_Group":
 
 
 class _Group:
-    def __init__(self, servers: list[Listed]) -> None:
+    def __init__(self, servers: list[ConfiguredServer]) -> None:
         self._servers = servers
         self._clients = [
             MCPClient(
@@ -56,7 +56,7 @@ class _Group:
         run_sync(self.__aexit__())
 
 
-async def _start(client: MCPClient, server: Listed) -> list[MCPClientTool]:
+async def _start(client: MCPClient, server: ConfiguredServer) -> list[MCPClientTool]:
     entry = server.entry
     await client._connect(server.peer)
     return await client.tools(

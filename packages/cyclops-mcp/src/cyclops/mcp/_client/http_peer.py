@@ -16,9 +16,9 @@ from cyclops.toolkit._errors import describe_error
 
 _NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 _URL_LOGGERS = ("httpx2", "mcp.client.streamable_http")
-_CREDENTIALS = "Check the credentials in its headers"
-_ENDPOINT = "Check the URL's path, often /mcp. The older SSE transport is not supported"
-_REMEDIES = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: _ENDPOINT, 405: _ENDPOINT}
+_CHECK_CREDENTIALS = "Check the credentials in its headers"
+_CHECK_PATH = "Check the URL's path, often /mcp. The older SSE transport is not supported"
+_REMEDIES = {401: _CHECK_CREDENTIALS, 403: _CHECK_CREDENTIALS, 404: _CHECK_PATH, 405: _CHECK_PATH}
 
 
 class HttpPeer(Peer):
@@ -32,23 +32,25 @@ class HttpPeer(Peer):
         if parsed.scheme not in ("http", "https") or not parsed.host:
             raise ToolDefinitionError("An MCP server's URL must be like https://example.com/mcp.")
         self._url = str(parsed)
-        self._headers = {name: _checked(name, value) for name, value in (headers or {}).items()}
-        # The last word, for "Bearer KEY". The path and the query may hold keys too.
+        self._headers = {
+            name: _checked_header(name, value) for name, value in (headers or {}).items()
+        }
+        # In "Bearer KEY" the secret is the last word. The path and the query may hold keys too.
         secrets = {name: value.rpartition(" ")[2] for name, value in self._headers.items()}
         secrets |= {**parsed.params, "password": parsed.password}
         secrets["URL path"] = parsed.path.rstrip("/")
-        self._site = f"{parsed.scheme}://{parsed.netloc.decode()}"
-        super().__init__(self._site, secrets)
+        self._origin = f"{parsed.scheme}://{parsed.netloc.decode()}"
+        super().__init__(self._origin, secrets)
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
-        self._refusal = ""
+        self._http_error = ""
         http = httpx2.AsyncClient(
             headers=self._headers,
             timeout=None,  # The connection times each request as a whole.
-            limits=httpx2.Limits(max_connections=None),  # A running call holds one.
+            limits=httpx2.Limits(max_connections=None),  # Each running call holds one.
             mounts=dict.fromkeys(_NEVER_PROXIED),
-            event_hooks={"response": [self._inspect]},
+            event_hooks={"response": [self._note_status_and_limit_size]},
         )
         async with (
             self._keys_out_of_logs(),
@@ -68,7 +70,7 @@ class HttpPeer(Peer):
 
         def hide(record: logging.LogRecord) -> bool:
             text = record.getMessage()
-            if (safe := self.redacted(text.replace(self._url, self._site))) != text:
+            if (safe := self.redacted(text.replace(self._url, self._origin))) != text:
                 record.msg, record.args = safe, ()
             return True
 
@@ -78,17 +80,19 @@ class HttpPeer(Peer):
                 stack.callback(logger.removeFilter, hide)
             yield
 
-    async def _inspect(self, response: httpx2.Response) -> None:
+    async def _note_status_and_limit_size(self, response: httpx2.Response) -> None:
         """The SDK reports no status, and limits only event streams."""
         if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
             assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Limited(response.stream)
+            response.stream = _SizeLimitedStream(response.stream)
         if response.request.method == "POST":
             status = response.status_code
             reason = f"{status} {httpx2.codes.get_reason_phrase(status)}".strip()
-            self._refusal = f"HTTP {reason}. {_REMEDIES.get(status, '')}" if status >= 400 else ""
+            self._http_error = (
+                f"HTTP {reason}. {_REMEDIES.get(status, '')}" if status >= 400 else ""
+            )
 
-    def explain(self, error: BaseException | None) -> str:
+    def describe_failure(self, error: BaseException | None) -> str:
         cause = (error and error.__cause__) or error
         if isinstance(cause, _TooLarge):
             return f"sent {TOO_LARGE}"
@@ -96,18 +100,22 @@ class HttpPeer(Peer):
             return f"could not be reached ({describe_error(cause)})"
         return f"broke off the connection ({describe_error(cause) if cause else 'no reason'})"
 
-    def refusal(self, message: str) -> str:
-        if not self._refusal:
+    def describe_refusal(self, message: str) -> str:
+        if not self._http_error:
             return message
-        stand_in = message in ("Server returned an error response", "Not Found")
-        return self._refusal.strip() if stand_in else f"{message} ({self._refusal.strip('. ')})"
+        is_generic = message in ("Server returned an error response", "Not Found")
+        return (
+            self._http_error.strip()
+            if is_generic
+            else f"{message} ({self._http_error.strip('. ')})"
+        )
 
 
 class _TooLarge(httpx2.RequestError):
     pass
 
 
-class _Limited(httpx2.AsyncByteStream):
+class _SizeLimitedStream(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
@@ -123,7 +131,7 @@ class _Limited(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-def _checked(name: str, value: object) -> str:
+def _checked_header(name: str, value: object) -> str:
     """Checked here because the HTTP library's own error would quote the value."""
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
         raise ToolDefinitionError("A header's name must be one word, without its value or a colon.")

@@ -28,17 +28,17 @@ class Peer(ABC):
         """The SDK's pair of message streams. `on_lost` is called if the server ends by itself."""
 
     @abstractmethod
-    def explain(self, error: BaseException | None) -> str:
+    def describe_failure(self, error: BaseException | None) -> str:
         """What went wrong, as the end of a sentence about the server."""
 
-    def refusal(self, message: str) -> str:
+    def describe_refusal(self, message: str) -> str:
         """A protocol error's message, with what the transport knows about it."""
         return message
 
     def stderr_tail(self) -> str:
         return ""
 
-    def failure(self, what: str) -> MCPConnectionError:
+    def connection_error(self, what: str) -> MCPConnectionError:
         text = f"The MCP server {self.name!r} {what.rstrip('.')}.{self.stderr_tail()}"
         return MCPConnectionError(self.redacted(text))
 

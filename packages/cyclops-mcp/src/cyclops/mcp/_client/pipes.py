@@ -23,12 +23,12 @@ class Pipes(asyncio.SubprocessProtocol):
     stdin: asyncio.WriteTransport
 
     def __init__(self, on_lost: Callable[[], object]) -> None:
-        self._deliver, self.inbox = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        self._inbox_writer, self.inbox = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self._on_lost = on_lost
         self._line, self._tail = bytearray(), b""
         self._ended = False
         self.fault = ""
-        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+        self.exited, self.stderr_closed = asyncio.Event(), asyncio.Event()
 
     @property
     def tail(self) -> str:
@@ -55,7 +55,7 @@ class Pipes(asyncio.SubprocessProtocol):
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 2:
-            self.drained.set()
+            self.stderr_closed.set()
         elif fd == 1:
             self.end()
         else:
@@ -73,14 +73,14 @@ class Pipes(asyncio.SubprocessProtocol):
         if not self._ended:
             self._ended = True
             self._on_lost()
-            self._deliver.close()
+            self._inbox_writer.close()
 
     def _receive(self, line: bytearray) -> None:
         message = _parse(line)
         if message is None:
             self.pipe_data_received(2, bytes(line[-_TAIL_BYTES:]) + b"\n")
-        elif self._deliver.statistics().open_receive_streams:
-            self._deliver.send_nowait(SessionMessage(message))
+        elif self._inbox_writer.statistics().open_receive_streams:
+            self._inbox_writer.send_nowait(SessionMessage(message))
 
     async def send(self, item: SessionMessage, /) -> None:
         if self._ended:

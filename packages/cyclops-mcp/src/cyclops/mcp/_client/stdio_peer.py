@@ -28,7 +28,8 @@ _EXIT_GRACE_S, _HURRIED_GRACE_S, _SIGNAL_GRACE_S, _DRAIN_S = 2.0, 0.3, 1.0, 0.2
 
 
 class StdioPeer(Peer):
-    # Older servers ignore the newer opening, or die of it. Newer ones accept or refuse the older.
+    # The older handshake goes first: an old server ignores the new one or crashes on it, whereas
+    # a new server accepts the old one or refuses it cleanly.
     modes = ("legacy", "auto")
 
     def __init__(
@@ -50,13 +51,14 @@ class StdioPeer(Peer):
                 )
         self._command, self._cwd = [os.fspath(part) for part in command], cwd
         self._env = get_default_environment() | dict(env or {})
-        # Neither arguments nor a whole command line given as the program: they may hold keys.
+        # The name in errors is only the program's. Arguments may hold keys, also where a whole
+        # command line was given as the program.
         first = self._command[0]
         super().__init__(
             Path(first if shutil.which(first) else first.split(" ")[0]).name, env or {}
         )
         self._pipes: Pipes | None = None
-        self._status: int | None = None
+        self._exit_status: int | None = None
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
@@ -67,7 +69,7 @@ class StdioPeer(Peer):
         self, on_lost: Callable[[], object]
     ) -> tuple[asyncio.SubprocessTransport, Pipes]:
         program, *arguments = self._command
-        if sys.platform == "win32":  # There, npx is npx.cmd.
+        if sys.platform == "win32":  # On Windows, npx is npx.cmd.
             program = shutil.which(program, path=self._env.get("PATH")) or program
         process, pipes = await asyncio.get_running_loop().subprocess_exec(
             lambda: Pipes(on_lost),
@@ -82,13 +84,13 @@ class StdioPeer(Peer):
         return process, pipes
 
     async def _stop(self, process: asyncio.SubprocessTransport, pipes: Pipes) -> None:
-        """Close its input, then end its process group: first politely, then by force."""
+        """Close its input, then end its process group: with SIGTERM, and then SIGKILL."""
         task = asyncio.current_task()
         hurried = pipes.fault or (task is not None and task.cancelling())
         try:
             pipes.stdin.close()
             await wait_at_most(pipes.exited, _HURRIED_GRACE_S if hurried else _EXIT_GRACE_S)
-            self._status = process.get_returncode()
+            self._exit_status = process.get_returncode()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_SIGNAL_GRACE_S):
                     alive = signal_group(process, "SIGTERM")
@@ -99,22 +101,24 @@ class StdioPeer(Peer):
             signal_group(process, "SIGKILL")
             try:
                 await wait_at_most(pipes.exited, _SIGNAL_GRACE_S)
-                await wait_at_most(pipes.drained, _DRAIN_S)
+                await wait_at_most(pipes.stderr_closed, _DRAIN_S)
             finally:
                 pipes.end()
                 pipes.inbox.close()
                 process.close()
 
-    def explain(self, error: BaseException | None) -> str:
+    def describe_failure(self, error: BaseException | None) -> str:
         if self._pipes is None:
             return f"could not be started: {self._why_not_started(error)}"
         if self._pipes.fault:
             return self._pipes.fault
-        if self._status is None:
+        if self._exit_status is None:
             return "closed its end of the connection"
-        if self._status < 0:
-            return f"was ended by signal {-self._status} ({signal.strsignal(-self._status)})"
-        return f"exited with status {self._status}"
+        if self._exit_status < 0:
+            return (
+                f"was ended by signal {-self._exit_status} ({signal.strsignal(-self._exit_status)})"
+            )
+        return f"exited with status {self._exit_status}"
 
     def _why_not_started(self, error: BaseException | None) -> str:
         program = self._command[0]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from mcp import types
 
 from cyclops.mcp._client.connection import Connection, OnProgress
-from cyclops.mcp._results import joined, progress_of, value_of
+from cyclops.mcp._results import blocks_as_text, progress_of, value_of
 from cyclops.toolkit import AgentToolResult, BaseTool, ToolContext, ToolDefinitionError
 from cyclops.toolkit._parameters import SchemaParameters
 
@@ -25,7 +25,7 @@ class Client(Protocol):
 class MCPClientTool(BaseTool):
     """One tool of a connected server. `MCPClient.tools()` makes these; `bridge` may be `None`."""
 
-    # Whatever the server says of itself in its hints.
+    # A server's hints about its own tools are not trusted, so these hold for all of them.
     taints = True
     sensitive = True
 
@@ -45,7 +45,7 @@ class MCPClientTool(BaseTool):
     async def execute(self, /, **arguments: Any) -> str:
         """Validate the arguments, call the tool and return its result as text."""
         value: str | AgentToolResult = await self.invoke(arguments)
-        return value if isinstance(value, str) else joined(value.content)
+        return value if isinstance(value, str) else blocks_as_text(value.content)
 
     async def _call(self, parsed: Any, context: ToolContext) -> str | AgentToolResult:
         result = await self._client._call(
@@ -63,5 +63,6 @@ class _RemoteParameters(SchemaParameters):
     def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             return super().parse(arguments)
-        except ToolDefinitionError:  # Such as a pattern in JavaScript's dialect: the server checks.
+        except ToolDefinitionError:
+            # The schema cannot be used here, as with a JavaScript-only pattern. The server checks.
             return dict(arguments)

@@ -14,7 +14,7 @@ from mcp import types
 from mcp.server import ServerRequestContext
 from pydantic import BaseModel
 
-from cyclops.mcp._results import joined
+from cyclops.mcp._results import blocks_as_text
 from cyclops.toolkit import (
     AgentToolResult,
     BaseTool,
@@ -48,10 +48,10 @@ class _HeldCall:
 class Handlers:
     def __init__(self, registry: ToolRegistry, approver: Approver | None) -> None:
         self._registry, self._approver = registry, approver
-        self._one_sequential_call, self._one_question = asyncio.Lock(), asyncio.Lock()
+        self._sequential_lock, self._approver_lock = asyncio.Lock(), asyncio.Lock()
 
     async def list_tools(self, request: Request, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(map(_described, self._registry._tools.values())))
+        return types.ListToolsResult(tools=list(map(_to_mcp_tool, self._registry._tools.values())))
 
     async def call_tool(
         self, request: Request, params: types.CallToolRequestParams
@@ -65,10 +65,10 @@ class Handlers:
             if tool.requires_approval:
                 await self._get_approval(tool, arguments)
             async with (
-                self._one_sequential_call if tool.sequential else contextlib.nullcontext(),
-                _progress_sent(request, context),
+                self._sequential_lock if tool.sequential else contextlib.nullcontext(),
+                _sending_progress(request, context),
             ):
-                return _encoded(await tool.invoke(arguments, context))
+                return _to_mcp_result(await tool.invoke(arguments, context))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
@@ -76,7 +76,7 @@ class Handlers:
                 raise
             if not isinstance(error, ToolError):
                 log.warning("Tool %r failed: %r", params.name, error, exc_info=True)
-            return _encoded(f"Error: {describe_error(error)}", is_error=True)
+            return _to_mcp_result(f"Error: {describe_error(error)}", is_error=True)
 
     async def _get_approval(self, tool: BaseTool, arguments: dict[str, Any]) -> None:
         """Raises to refuse, so a predicate or an approver that breaks refuses too."""
@@ -91,7 +91,7 @@ class Handlers:
                 f"{tool.name} was not run: it needs approval, and this server has no approver."
             )
         call = _HeldCall(uuid.uuid4().hex[:16], tool.name, copy.deepcopy(parameters.given(parsed)))
-        async with self._one_question:
+        async with self._approver_lock:
             # On a thread, a sync approver can wait for a person without stalling other calls.
             asked = approver(call) if is_async(approver) else run_in_thread(lambda: approver(call))
             decision = await maybe_await(asked)
@@ -101,7 +101,7 @@ class Handlers:
 
 
 @contextlib.asynccontextmanager
-async def _progress_sent(request: Request, context: ToolContext) -> AsyncIterator[None]:
+async def _sending_progress(request: Request, context: ToolContext) -> AsyncIterator[None]:
     """Passes on `context.update()`, from any thread, in order and ahead of the result."""
     loop, counter = asyncio.get_running_loop(), itertools.count(1)
     sending: list[asyncio.Task[None]] = []
@@ -109,7 +109,9 @@ async def _progress_sent(request: Request, context: ToolContext) -> AsyncIterato
 
     async def send(update: AgentToolResult) -> None:
         async with in_order:
-            await request.session.report_progress(next(counter), None, joined(update.content))
+            await request.session.report_progress(
+                next(counter), None, blocks_as_text(update.content)
+            )
 
     def start(update: AgentToolResult) -> None:
         if is_open:
@@ -127,7 +129,7 @@ async def _progress_sent(request: Request, context: ToolContext) -> AsyncIterato
             task.cancel()
 
 
-def _described(tool: BaseTool) -> types.Tool:
+def _to_mcp_tool(tool: BaseTool) -> types.Tool:
     return types.Tool(
         name=tool.name,
         description=clean_text(tool.description),
@@ -137,7 +139,7 @@ def _described(tool: BaseTool) -> types.Tool:
     )
 
 
-def _encoded(value: Any, is_error: bool = False) -> types.CallToolResult:
+def _to_mcp_result(value: Any, is_error: bool = False) -> types.CallToolResult:
     blocks = to_result(value).content
     result = types.CallToolResult(
         content=[
@@ -151,7 +153,9 @@ def _encoded(value: Any, is_error: bool = False) -> types.CallToolResult:
     is_data = isinstance(value, dict | BaseModel) and not isinstance(
         value, AgentToolResult | TextContent | ImageContent
     )
-    # A second block is the mark of a cut, which a structured copy would undo.
+    # A result that was cut has a second block, which says so. It gets no structured copy.
     if is_data and len(blocks) == 1 and isinstance(to_plain(value), dict):
-        result.structured_content = json.loads(joined(blocks))  # The text has no lone surrogates.
+        result.structured_content = json.loads(
+            blocks_as_text(blocks)
+        )  # The text has no lone surrogates.
     return result

@@ -23,7 +23,7 @@ _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _SHORTEST_TOKEN = 16
 
 
-class _Embedded(uvicorn.Server):
+class _ServerWithoutSignalHandlers(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # Signals are the program's to handle.
@@ -50,7 +50,8 @@ async def serve_http(
         given = [allowed_origins] if isinstance(allowed_origins, str) else allowed_origins
         origins = [origin.rstrip("/") for origin in given]
         security = TransportSecuritySettings(
-            # A page that rebinds its name to this address has no token. A proxy has any name.
+            # The Host check stops DNS rebinding. A token stops that too, and lets a proxy use
+            # any host name.
             validate_host=token is None,
             allowed_hosts=[*local, f"{own_name}:*", f"{host}:*"],
             allowed_origins=[*(f"http://{n}" for n in local), *origins],
@@ -75,7 +76,7 @@ async def serve_http(
             ws="none",
             timeout_graceful_shutdown=1,
         )
-        web = _Embedded(config)
+        web = _ServerWithoutSignalHandlers(config)
         serving = asyncio.create_task(web.serve([listener]))
         try:
             if on_ready:

@@ -1,6 +1,6 @@
 """Serving on private copies of stdin and stdout.
 
-The SDK's own diversion misses buffered prints, and its read cannot be cancelled.
+The SDK's own redirection of stdout misses buffered prints, and its read cannot be cancelled.
 """
 
 import asyncio
@@ -24,7 +24,8 @@ from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._runtime.threads import run_in_thread
 
-# Without its id, a client would wait on. Python's SDK puts it before `params`, TypeScript's after.
+# The refusal of an oversized request needs its id, or the client would keep waiting. Python's SDK
+# writes the id before `params`, and TypeScript's after.
 _ID = rb'"id"\s*:\s*(0|[1-9]\d*|"[\w-]*")\s*'
 _ID_FIRST = re.compile(rb"[^{]*\{[^{]*?" + _ID + rb",")
 _ID_LAST = re.compile(_ID + rb"(?:,[^}]*)?\}\s*$")
@@ -32,7 +33,7 @@ _EDGE_BYTES = 1000
 
 
 @contextlib.contextmanager
-def _diverted(descriptor: int, substitute: Callable[[], int]) -> Iterator[int]:
+def _redirected(descriptor: int, substitute: Callable[[], int]) -> Iterator[int]:
     try:
         original = os.dup(descriptor)
     except OSError:  # A program without that stream has nothing to protect.
@@ -51,13 +52,16 @@ def _diverted(descriptor: int, substitute: Callable[[], int]) -> Iterator[int]:
 @contextlib.contextmanager
 def private_stdout() -> Iterator[int]:
     """Yields the real stdout. Whatever else is written there, even by a child, goes to stderr."""
-    with _diverted(1, lambda: os.dup(2)) as real, contextlib.redirect_stdout(sys.stderr):
+    with _redirected(1, lambda: os.dup(2)) as real, contextlib.redirect_stdout(sys.stderr):
         yield real
 
 
 async def serve_stdio(server: Server[Any]) -> None:
     stdout = sys.stdout
-    with _diverted(0, lambda: os.open(os.devnull, os.O_RDONLY)) as wire_in, private_stdout() as out:
+    with (
+        _redirected(0, lambda: os.open(os.devnull, os.O_RDONLY)) as wire_in,
+        private_stdout() as out,
+    ):
         stdout.flush()  # What the program printed earlier, if it is still in the buffer.
         lines = _lines(os.fdopen(os.dup(wire_in), "rb"), lambda answer: write.send(answer))
         try:
@@ -84,7 +88,7 @@ class _Output:
     async def write(self, text: str) -> None:
         data = text.encode()
         if self._poll and len(data) <= select.PIPE_BUF and self._poll.poll(0):
-            self._write(data)  # That much cannot block.
+            self._write(data)  # A ready pipe takes PIPE_BUF bytes without blocking.
         else:
             await run_in_thread(lambda: self._write(data))
 
@@ -99,12 +103,12 @@ class _Output:
 async def _lines(
     wire: BinaryIO, send: Callable[[SessionMessage], Awaitable[None]]
 ) -> AsyncGenerator[str, None]:
-    loop, wanted = asyncio.get_running_loop(), True
+    loop, is_reading = asyncio.get_running_loop(), True
     arrived: asyncio.Queue[bytes | types.JSONRPCError] = asyncio.Queue()
 
     def read() -> None:
         with contextlib.suppress(OSError), wire:
-            while wanted and (line := _read_line(wire)):
+            while is_reading and (line := _read_line(wire)):
                 call_soon(loop, functools.partial(arrived.put_nowait, line))
         call_soon(loop, lambda: arrived.put_nowait(b""))
 
@@ -116,7 +120,7 @@ async def _lines(
             elif line.strip():
                 yield line.decode("utf-8-sig", errors="replace")
     finally:
-        wanted = False
+        is_reading = False
 
 
 def _read_line(wire: BinaryIO) -> bytes | types.JSONRPCError:
