@@ -7,8 +7,7 @@ from typing import Any
 from mcp import types
 
 from cyclops.toolkit import AgentToolResult, ImageContent, TextContent
-
-Block = TextContent | ImageContent
+from cyclops.toolkit._content import Content
 
 # Providers refuse a whole request that holds any other kind.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -18,7 +17,7 @@ def text_of(result: types.CallToolResult) -> str:
     return blocks_as_text(_blocks(result))
 
 
-def blocks_as_text(blocks: list[Block]) -> str:
+def blocks_as_text(blocks: list[Content]) -> str:
     return "\n".join(
         block.text if isinstance(block, TextContent) else _placeholder(block.mime_type, block.data)
         for block in blocks
@@ -52,7 +51,7 @@ def _only_wraps(structured: Any, text: str) -> bool:
     return text == (value if isinstance(value, str) else json.dumps(value))
 
 
-def _blocks(result: types.CallToolResult) -> list[Block]:
+def _blocks(result: types.CallToolResult) -> list[Content]:
     blocks = [_block(item) for item in result.content]
     has_text = any(isinstance(item, types.TextContent) and item.text for item in result.content)
     if result.structured_content is not None and not has_text:
@@ -68,7 +67,7 @@ def _base64_of(item: types.ContentBlock) -> str:
     return getattr(item, "data", "") or getattr(getattr(item, "resource", None), "blob", "")
 
 
-def _block(item: types.ContentBlock) -> Block:
+def _block(item: types.ContentBlock) -> Content:
     if isinstance(item, types.TextContent):
         return TextContent(text=item.text)
     if isinstance(item, types.ResourceLink):

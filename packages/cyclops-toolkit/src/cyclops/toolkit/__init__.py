@@ -4,6 +4,7 @@ from cyclops.toolkit._cancellation import CancellationToken
 from cyclops.toolkit._content import AgentToolResult, ImageContent, TextContent
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._errors import CyclopsError, RunAborted, ToolDefinitionError, ToolError
+from cyclops.toolkit._file import FileContent
 
 # This binding replaces the submodule of the same name, which `decorators` has already imported.
 from cyclops.toolkit.decorators import tool
@@ -23,6 +24,7 @@ __all__ = [
     "BaseTool",
     "CancellationToken",
     "CyclopsError",
+    "FileContent",
     "ImageContent",
     "PluginManager",
     "RunAborted",

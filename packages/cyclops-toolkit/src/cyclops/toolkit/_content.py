@@ -1,29 +1,16 @@
-"""Text and image blocks, and how a tool's return value becomes them."""
+"""Blocks of content, and how a tool's return value becomes them."""
 
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasGenerator, BaseModel, ConfigDict, PlainSerializer
-from pydantic.alias_generators import to_camel
+from pydantic import PlainSerializer
 from pydantic_core import to_jsonable_python
+
+from cyclops.toolkit._file import FileContent
+from cyclops.toolkit._record import Record, added_in
 
 MAX_RESULT_CHARS = 100_000
 MAX_IMAGE_CHARS = 28_000_000  # 20 MiB as base64, the most that providers take.
-
-
-class Record(BaseModel):
-    """An immutable value whose fields may also be given in camelCase."""
-
-    # Subclasses write `default=[]`, which pydantic copies: it inspects a built-in or a model given
-    # as `default_factory`, and that costs milliseconds at start-up.
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        defer_build=True,
-        validate_by_name=True,
-        alias_generator=AliasGenerator(validation_alias=to_camel),
-    )
 
 
 class TextContent(Record):
@@ -32,6 +19,7 @@ class TextContent(Record):
     type: Literal["text"] = "text"
     text: str
     text_signature: str | None = None
+    provider_data: dict[str, Any] | None = added_in(2, default=None)
 
 
 class ImageContent(Record):
@@ -42,6 +30,8 @@ class ImageContent(Record):
     mime_type: str
 
 
+Content = TextContent | ImageContent | FileContent
+
 # One value with no JSON form must not turn the whole event around it into text.
 Details = Annotated[Any, PlainSerializer(lambda value: to_plain(value), when_used="json")]
 
@@ -49,21 +39,19 @@ Details = Annotated[Any, PlainSerializer(lambda value: to_plain(value), when_use
 class AgentToolResult(Record):
     """A tool's result in full: `content` goes to the model, `details` only to the application."""
 
-    content: list[TextContent | ImageContent]
+    content: list[Content]
     details: Details = None
 
 
 def to_result(value: Any, max_chars: int = MAX_RESULT_CHARS) -> AgentToolResult:
     """What the model reads of a return value: text, JSON or blocks, cut with a visible mark."""
-    blocks: list[TextContent | ImageContent]
+    blocks: list[Content]
     details = None
     if isinstance(value, AgentToolResult):
         blocks, details = value.content, value.details
-    elif isinstance(value, TextContent | ImageContent):
+    elif isinstance(value, Content):
         blocks = [value]
-    elif isinstance(value, list | tuple) and any(
-        isinstance(item, TextContent | ImageContent) for item in value
-    ):
+    elif isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
         blocks = [_to_block(item) for item in value]
     else:
         blocks = [_to_block(value)]
@@ -89,22 +77,26 @@ def clean_text(text: str) -> str:
     )
 
 
-def _to_block(value: Any) -> TextContent | ImageContent:
-    if isinstance(value, TextContent | ImageContent):
+def _to_block(value: Any) -> Content:
+    if isinstance(value, Content):
         return value
     plain = to_plain(value)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
     return TextContent(text=text)
 
 
-def _capped(
-    blocks: list[TextContent | ImageContent], max_chars: int
-) -> list[TextContent | ImageContent]:
-    kept: list[TextContent | ImageContent] = []
+def _capped(blocks: list[Content], max_chars: int) -> list[Content]:
+    kept: list[Content] = []
     room = max_chars
     for block in blocks:
-        if isinstance(block, ImageContent):
-            too_large = len(block.data) > MAX_IMAGE_CHARS
+        if isinstance(block, FileContent) and block._kind == "text":
+            if len(text := block._text) <= room:
+                kept.append(block)
+                room -= len(text)
+                continue
+            block = TextContent(text=text)
+        if not isinstance(block, TextContent):
+            too_large = isinstance(block, ImageContent) and len(block.data) > MAX_IMAGE_CHARS
             kept.append(
                 TextContent(text="[An image over 20 MiB was left out.]") if too_large else block
             )

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from mcp import types
 from mcp.server import ServerRequestContext
@@ -26,7 +27,7 @@ from cyclops.toolkit import (
     ToolResult,
 )
 from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._content import clean_text, to_plain, to_result
+from cyclops.toolkit._content import Content, clean_text, to_plain, to_result
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._log import log
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
@@ -142,16 +143,11 @@ def _to_mcp_tool(tool: BaseTool) -> types.Tool:
 def _to_mcp_result(value: Any, is_error: bool = False) -> types.CallToolResult:
     blocks = to_result(value).content
     result = types.CallToolResult(
-        content=[
-            types.TextContent(text=block.text)
-            if isinstance(block, TextContent)
-            else types.ImageContent(data=block.data, mime_type=block.mime_type)
-            for block in blocks
-        ],
+        content=list(map(_as_mcp_block, blocks)),
         is_error=is_error or (isinstance(value, ToolResult) and not value.success),
     )
     is_data = isinstance(value, dict | BaseModel) and not isinstance(
-        value, AgentToolResult | TextContent | ImageContent
+        value, AgentToolResult | Content
     )
     # A result that was cut has a second block, which says so. It gets no structured copy.
     if is_data and len(blocks) == 1 and isinstance(to_plain(value), dict):
@@ -159,3 +155,18 @@ def _to_mcp_result(value: Any, is_error: bool = False) -> types.CallToolResult:
             blocks_as_text(blocks)
         )  # The text has no lone surrogates.
     return result
+
+
+def _as_mcp_block(block: Content) -> types.ContentBlock:
+    if isinstance(block, TextContent):
+        return types.TextContent(text=block.text)
+    if isinstance(block, ImageContent) or block._kind == "image":
+        return types.ImageContent(data=block.data, mime_type=block.mime_type)
+    if block._kind == "audio":
+        return types.AudioContent(data=block.data, mime_type=block.mime_type)
+    uri = f"file:///{quote(block.name or 'file')}"
+    return types.EmbeddedResource(
+        resource=types.TextResourceContents(uri=uri, mime_type=block.mime_type, text=block._text)
+        if block._kind == "text"
+        else types.BlobResourceContents(uri=uri, mime_type=block.mime_type, blob=block.data)
+    )

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _MAX_IDLE_LOOPS = 16
 _EXIT_WAIT_S = 2
+_THREAD_NAME = "cyclops-loop"
 
 
 class LoopThread:
@@ -23,7 +24,7 @@ class LoopThread:
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
-        self.thread = threading.Thread(target=self._serve, name="cyclops-loop", daemon=True)
+        self.thread = threading.Thread(target=self._serve, name=_THREAD_NAME, daemon=True)
         _running.get().add(self)
         self.thread.start()
 
@@ -129,6 +130,11 @@ def _lease() -> Iterator[LoopThread]:
             idle.append(leased)
         else:
             leased.close()
+
+
+def is_on_loop_thread() -> bool:
+    """Whether the caller runs on one of these loops, as the work of a sync entry point does."""
+    return threading.current_thread().name == _THREAD_NAME
 
 
 def run_sync(work: Awaitable[T]) -> T:

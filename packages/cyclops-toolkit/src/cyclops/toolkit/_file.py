@@ -1,0 +1,107 @@
+"""A file for a model to read."""
+
+import base64
+import json
+import os
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from cyclops.toolkit._errors import CyclopsError
+from cyclops.toolkit._record import Record
+
+_MAX_BYTES = 32 * 2**20
+_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "rfc822")
+
+
+class FileError(CyclopsError, ValueError):
+    """A file cannot be given to a model."""
+
+
+class FileContent(Record):
+    """A PDF, audio, text or image file of up to 32 MiB. `data` is bytes, or base64 as it is kept.
+
+    `UserMessage(content=[TextContent(text="Sum this up."), FileContent.from_path("report.pdf")])`
+    """
+
+    _added_in: ClassVar[int] = 2
+
+    type: Literal["file"] = "file"
+    data: str
+    mime_type: str
+    name: str | None = None
+
+    def __init__(
+        self, data: bytes | str = "", mime_type: str = "", name: str | None = None, **fields: Any
+    ) -> None:
+        mime_type = mime_type or fields.pop("mimeType", "")
+        if isinstance(data, bytes):
+            data = base64.b64encode(data).decode()
+        super().__init__(**{"data": data, "mime_type": mime_type, "name": name, **fields})
+        label = name or "The file"
+        if len(data) * 3 // 4 > _MAX_BYTES + 2:
+            raise _too_large(label)
+        try:
+            raw = base64.b64decode(data, validate=True)
+        except ValueError:
+            raise FileError(f"{label}: data must be bytes, or text in base64.") from None
+        if not raw:
+            raise FileError(f"{label} is empty.")
+        if "/" not in mime_type:
+            raise FileError(f"{label} needs a mime_type, such as application/pdf.")
+        if self._kind == "text" and _decode(raw) is None:
+            raise FileError(f"{label} is not UTF-8 text. Save it as UTF-8.")
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file. Its type comes from its name, and any other text is `text/plain`."""
+        import mimetypes
+
+        path = Path(path).expanduser()
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
+        except OSError as error:
+            raise FileError(f"Cannot read {path}: {error.strerror}.") from None
+        if len(data) > _MAX_BYTES:
+            raise _too_large(path.name)
+        guessed, packing = mimetypes.guess_type(path.name)
+        mime_type = guessed if guessed and not packing else "application/octet-stream"
+        if data.startswith(b"%PDF-"):
+            mime_type = "application/pdf"
+        elif _kind_of(mime_type) == "other" and _decode(data) is not None:
+            mime_type = "text/plain"  # Source code, which has no type or a wrong one.
+        return cls(data, mime_type, path.name)
+
+    @property
+    def _kind(self) -> str:
+        """`pdf`, `audio`, `text`, `image` or `other`."""
+        return _kind_of(self.mime_type)
+
+    @property
+    def _text(self) -> str:
+        """What a text file says."""
+        return (_decode(base64.b64decode(self.data)) or "").replace("\r\n", "\n")
+
+    def __repr_args__(self) -> Any:
+        return [("mime_type", self.mime_type), ("name", self.name)]
+
+
+def _kind_of(mime_type: str) -> str:
+    family, _, subtype = mime_type.partition(";")[0].strip().lower().partition("/")
+    if subtype.endswith(_TEXT_SUBTYPES):
+        return "text"
+    if family in ("text", "audio", "image"):
+        return family
+    return "pdf" if subtype == "pdf" else "other"
+
+
+def _decode(data: bytes) -> str | None:
+    try:
+        text = data.decode(json.detect_encoding(data))  # UTF-8, or whatever its BOM says.
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
+def _too_large(label: str) -> FileError:
+    return FileError(f"{label} is over 32 MiB, the most that providers take. Send a part of it.")
