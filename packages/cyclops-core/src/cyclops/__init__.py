@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from cyclops.toolkit import (
         BaseTool,
         CyclopsError,
+        FileContent,
         PluginManager,
         ToolContext,
         ToolError,
@@ -54,6 +55,7 @@ __all__ = [
     "Budget",
     "CyclopsError",
     "Deny",
+    "FileContent",
     "FileStorage",
     "InMemoryStorage",
     "InitialAgentState",

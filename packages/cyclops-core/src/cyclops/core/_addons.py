@@ -35,7 +35,7 @@ async def drive(
 
 async def start_model(agent: Agent) -> None:
     """Start the agent's model now, if it is a local one."""
-    options = model_options_for(agent.config, "off")
+    options = model_options_for(agent.config, None)
     await window_of(agent.config, ModelRequest(agent.state.model, "", [], [], options))
 
 

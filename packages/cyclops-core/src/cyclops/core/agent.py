@@ -246,5 +246,5 @@ class Agent(BaseAgent):
         return sub_agent_tool(name, description, self._run_copy, options)
 
     def _enqueue(self, queue: QueueName, message: Any) -> None:
-        queued = Queued(uuid.uuid4().hex, queue, self._state._accept(message))
+        queued = Queued(uuid.uuid4().hex, queue, self._accept_input(message))
         self._state._conversation.record(queued)

@@ -77,7 +77,7 @@ def _streamed(reply: AssistantMessage) -> events.AssistantMessageEventStream:
             stream.push(events.ThinkingStartEvent(index, partial))
             stream.push(events.ThinkingDeltaEvent(index, block.thinking, partial))
             stream.push(events.ThinkingEndEvent(index, block.thinking, partial))
-        else:
+        elif isinstance(block, ToolCallContent):
             stream.push(events.ToolCallStartEvent(index, partial))
             stream.push(events.ToolCallEndEvent(index, block, partial))
     stream.push(events.DoneEvent(reply.stop_reason, reply))

@@ -16,6 +16,7 @@ from cyclops.core._conversation.session import SessionLog, SessionWriter
 from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
 from cyclops.core._data.messages import Json, UserMessage
+from cyclops.core._features.fallback import Fallback
 from cyclops.core._features.hooks import AnswerHooks
 from cyclops.core._features.queues import QueueMode, Queues
 from cyclops.core._features.typed_output import TypedOutput, output_schema_of
@@ -23,10 +24,12 @@ from cyclops.core._loop.feature import Feature, Features, TurnSetup
 from cyclops.core._loop.loop import run_loop
 from cyclops.core._loop.run import Run, current_run
 from cyclops.core._loop.start import Prompt, Resume, Retry
+from cyclops.core._models.attachments import attachments_in, require_readable
 from cyclops.core._models.catalog import as_model
 from cyclops.core._models.client import ModelClient
+from cyclops.core._models.providers import choose_wire, wire_class
 from cyclops.core.memory import Memory
-from cyclops.toolkit import CancellationToken, ToolContext, ToolRegistry
+from cyclops.toolkit import CancellationToken, FileContent, ToolContext, ToolRegistry
 from cyclops.toolkit._errors import describe_error
 
 _ENDING_WAIT_S = 5
@@ -55,7 +58,9 @@ class BaseAgent:
         self._adopt_config()
         state.tools = () if tools is None else tools
         if isinstance(config, AgentOptions) and (start := config.initial_state):
-            state.system_prompt, state.thinking_level = start.system_prompt, start.thinking_level
+            state.system_prompt = start.system_prompt
+            if "thinking_level" in start.model_fields_set:
+                state.thinking_level = start.thinking_level
             if start.model is not None:
                 state.model = start.model
             state.tools, state.messages = [*(start.tools or ()), *state.tools], start.messages or ()
@@ -72,14 +77,15 @@ class BaseAgent:
             self._client, self._client_config = ModelClient(), config
         if isinstance(config, AgentConfig):
             for field in ("model", "system_prompt", "thinking_level"):
-                value = getattr(config, field) or ""
+                is_unset = field == "thinking_level" and field not in config.model_fields_set
+                value = None if is_unset else getattr(config, field) or ""
                 if value != self._configured.get(field):
-                    setattr(self._state, field, value)
+                    setattr(self._state, "_thinking_level" if is_unset else field, value)
                     self._configured[field] = value
 
     def _prompt_from(self, given: Any) -> Prompt:
         items = given if isinstance(given, list) else [given]
-        messages = [self._state._accept(each) for each in items]
+        messages = [self._accept_input(each) for each in items]
         if not messages:
             raise ConfigurationError(
                 "The prompt is an empty list. To add nothing, use continue_()."
@@ -91,6 +97,17 @@ class BaseAgent:
                 "Give text, a chat dict or a UserMessage, or set convert_to_llm."
             )
         return Prompt(messages)
+
+    def _accept_input(self, given: Any) -> Any:
+        """A prompt or a queued message, refused now if the model could not read its files."""
+        message = self._state._accept(given)
+        files = [each for each in attachments_in(message) if isinstance(each, FileContent)]
+        if files and self.config.stream_fn is None:
+            self._adopt_config()
+            options = setup.model_options_for(self.config, self._state._thinking_level)
+            wire = choose_wire(self._state.model, options, bool(self._state.tools))[0]
+            require_readable(files, self._state.model, wire_class(wire).accepts)
+        return message
 
     async def _answer(
         self,
@@ -117,6 +134,8 @@ class BaseAgent:
         return run
 
     def _response(self, run: Run) -> AgentResponse[Any]:
+        if (fallback := run.features.find(Fallback)) and fallback.answered_by:
+            return response_of(run, str(fallback.answered_by))
         model, given = run.setup.model, getattr(self.config, "model", None)
         as_configured = given if isinstance(given, str) and as_model(given) == model else str(model)
         return response_of(run, None if self.config.router else as_configured)
@@ -172,7 +191,7 @@ class BaseAgent:
         self._adopt_config()
         state, options = (
             self._state,
-            setup.model_options_for(self.config, self._state.thinking_level),
+            setup.model_options_for(self.config, self._state._thinking_level),
         )
         model, tools = state.model, tools_by_name(resolve_tools(state.tools, state._registry))
         return Run(
@@ -200,7 +219,7 @@ class BaseAgent:
             memory=context.memory if self.memory is None else self.memory,
             deps=context.deps if self.deps is None else self.deps,
         )
-        for field in ("model", "system_prompt", "thinking_level", "tools"):
+        for field in ("model", "system_prompt", "_thinking_level", "tools"):
             setattr(child._state, field, getattr(self._state, field))
         child._state.messages, child._listeners = [], list(self._listeners)
         try:

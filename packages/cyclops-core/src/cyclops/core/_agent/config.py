@@ -1,5 +1,6 @@
 """An agent's settings."""
 
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
@@ -31,6 +32,18 @@ class Settings(BaseModel):
     transport: Literal["auto", "direct", "litellm"] = "auto"
     router: Any = Field(default=None, repr=False, exclude=True)
     """A LiteLLM `Router`. The model's name is then the name of a group."""
+    fallback_models: list[str | Model] = Field(default=[])
+    """Tried in order when a model has failed, its retries included, before any of its reply."""
+    limiter: InstanceOf[AbstractAsyncContextManager[Any]] | None = Field(
+        default=None, repr=False, exclude=True
+    )
+    """Held around each attempt at a model call: an `asyncio.Semaphore`, for example."""
+    prompt_cache: bool | Literal["1h"] = True
+    """Asks providers that cache only on request, such as Anthropic, to cache the conversation."""
+    provider_tools: list[Literal["web_search", "code_execution"] | dict[str, Any]] = Field(
+        default=[]
+    )
+    """Tools that the provider runs: by name, or as the provider's own dicts."""
     timeout: float | None = Field(default=300, gt=0)
     """Seconds for which the server may stay silent."""
     max_retries: int = Field(default=2, ge=0)
@@ -41,7 +54,7 @@ class Settings(BaseModel):
     model_params: dict[str, Any] = Field(default={}, repr=False)
     """Added to each request as they are."""
     thinking_budgets: dict[str, int] | None = None
-    """Tokens by thinking level, for Anthropic models that take a budget."""
+    """Tokens by thinking level, for Claude and Gemini models that take a budget."""
     send_reasoning: bool | None = None
     """Whether `reasoning_content` goes back to the server. By default, decided by provider."""
     think_tags: Literal["pair", "closing", "off"] = "pair"

@@ -14,6 +14,7 @@ from cyclops.core._features.approval import Approval
 from cyclops.core._features.budget import BudgetCheck
 from cyclops.core._features.compaction import Compaction, Compactor
 from cyclops.core._features.context import ContextEdits
+from cyclops.core._features.fallback import Fallback
 from cyclops.core._features.hooks import Hooks
 from cyclops.core._features.queues import Queues
 from cyclops.core._features.round_limit import RoundLimit
@@ -23,6 +24,7 @@ from cyclops.core._features.typed_output import TypedOutput
 from cyclops.core._loop.feature import Feature
 from cyclops.core._loop.run import Run, ToolRules
 from cyclops.core._models.client import ModelClient, context_window
+from cyclops.core._models.limiter import limited
 from cyclops.core._models.request import CallModel, ModelOptions, ModelRequest
 from cyclops.toolkit import ToolContext
 
@@ -46,6 +48,7 @@ def features_for(
         ContextEdits(run, config.transform_context, config.convert_to_llm),
         RoundLimit(run, config.max_iterations),
         output,
+        bool(config.fallback_models) and Fallback(),
         (config.budget or is_sub_agent) and BudgetCheck(run, config.budget, replies_bring_prices),
         config.get_api_key is not None and FreshApiKey(config.get_api_key),
         bool(hooks or before or after) and Hooks(run, hooks, before, after),
@@ -61,10 +64,11 @@ def model_call_for(config: Settings, run: Run, client: ModelClient) -> CallModel
         return functools.partial(client.call, run.meter.add)
     from cyclops.core._models.wires.stream_fn import call_stream_fn
 
-    return functools.partial(call_stream_fn, config.stream_fn, run.token, run.meter.add)
+    call = functools.partial(call_stream_fn, config.stream_fn, run.token, run.meter.add)
+    return lambda request, on_event: limited(request.options.limiter, call, request, on_event)
 
 
-def model_options_for(config: Settings, thinking_level: ThinkingLevel) -> ModelOptions:
+def model_options_for(config: Settings, thinking_level: ThinkingLevel | None) -> ModelOptions:
     given = {name: getattr(config, name) for name in _MODEL_SETTINGS}
     return ModelOptions(thinking_level, config.model_fields_set, **given)
 

@@ -28,7 +28,7 @@ class AgentState:
         self._registry = registry
         self._conversation = Conversation()
         self._model: Model | None = None
-        self._thinking_level: ThinkingLevel = "off"
+        self._thinking_level: ThinkingLevel | None = None  # Until the user sets one.
         self._tools: list[Any] = []
         self._status = Status()
 
@@ -48,7 +48,7 @@ class AgentState:
     @property
     def thinking_level(self) -> ThinkingLevel:
         """How hard the model reasons. It is lowered to what the model supports."""
-        return self._thinking_level
+        return self._thinking_level or "off"
 
     @thinking_level.setter
     def thinking_level(self, level: ThinkingLevel) -> None:

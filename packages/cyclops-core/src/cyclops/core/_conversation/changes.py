@@ -8,6 +8,7 @@ from cyclops.core._data.approvals import Decision, Deny, PendingApproval
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import HistoryMessage, Json, ToolResultMessage
 from cyclops.core._data.usage import Spending
+from cyclops.toolkit._record import version_needed
 
 QueueName = Literal["steering", "follow_up"]
 CHANGE_BY_KIND: dict[str, type["Change"]] = {}
@@ -24,10 +25,15 @@ class Change:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
-    version: ClassVar[int] = 1  # Of the stored format: the one that introduced this kind.
+    added_in: ClassVar[int] = 1  # The version of the stored format that introduced this kind.
 
     def __init_subclass__(cls) -> None:
         CHANGE_BY_KIND[cls.kind] = dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    @property
+    def version(self) -> int:
+        """The oldest version of the stored format that can hold this change."""
+        return max(self.added_in, version_needed(list(vars(self).values())))
 
     def to_json(self) -> Json:
         return {"kind": self.kind} | {each.name: getattr(self, each.name) for each in fields(self)}
@@ -78,6 +84,10 @@ class Claimed(Change):
 class Spent(Change):
     kind = "spent"
     spent: Spending = _read_with(lambda saved: Spending(**saved))
+
+    @property
+    def version(self) -> int:
+        return 2 if "reasoning" in self.spent.tokens else 1
 
     def to_json(self) -> Json:
         keys = ("tokens", "dollars", "uncounted_calls", "unpriced_calls", "seconds")

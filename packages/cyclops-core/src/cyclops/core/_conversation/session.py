@@ -15,7 +15,7 @@ from cyclops.core._data.messages import AgentMessage, ToolResultMessage
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._content import to_plain
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MADE_BY_THE_USER = ("queued", "cleared", "history", "appended", "reset")
 
 
@@ -52,7 +52,7 @@ def notes_in(entries: Sequence[str]) -> dict[str, Any]:
 def export_session(entries: Sequence[str]) -> dict[str, Any]:
     conversation = replay(entries)
     state = {
-        "version": FORMAT_VERSION,
+        "version": max((json.loads(entry)["version"] for entry in entries), default=1),
         "messages": conversation.messages,
         "queued": [{"queue": q.queue, "message": q.message} for q in conversation.queued.values()],
         "pending_approvals": conversation.pending_approvals,

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._record import Record
 
 
 class PendingApproval(Record):

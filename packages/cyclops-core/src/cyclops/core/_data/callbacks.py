@@ -1,7 +1,7 @@
 """What a user's callbacks are given, and what they give back."""
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -9,7 +9,8 @@ from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.stream_events import AssistantMessageEvent
-from cyclops.toolkit import AgentToolResult, CancellationToken, ImageContent, TextContent
+from cyclops.toolkit import AgentToolResult, CancellationToken
+from cyclops.toolkit._content import Content
 
 T = TypeVar("T")
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
@@ -83,7 +84,7 @@ class AfterToolCallContext(BeforeToolCallContext):
 class AfterToolCallResult:
     """Each field that is not `None` replaces that part of the result."""
 
-    content: list[TextContent | ImageContent] | None = None
+    content: Sequence[Content] | None = None
     details: Any = None
     is_error: bool | None = None
 

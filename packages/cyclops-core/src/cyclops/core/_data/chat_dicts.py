@@ -15,7 +15,8 @@ from cyclops.core._data.messages import (
     ToolResultMessage,
     UserMessage,
 )
-from cyclops.toolkit import ImageContent, TextContent
+from cyclops.toolkit import FileContent, ImageContent, TextContent
+from cyclops.toolkit._content import Content
 from cyclops.toolkit._errors import describe_problems
 
 
@@ -79,16 +80,21 @@ def result_text(result: ToolResultMessage) -> str:
     return text
 
 
-def chat_parts(blocks: Iterable[TextContent | ImageContent]) -> list[Json]:
-    return [
-        {"type": "text", "text": block.text}
-        if isinstance(block, TextContent)
-        else {
-            "type": "image_url",
-            "image_url": {"url": f"data:{block.mime_type};base64,{block.data}"},
-        }
-        for block in blocks
-    ]
+def chat_parts(blocks: Iterable[Content]) -> list[Json]:
+    return [_chat_part(block) for block in blocks]
+
+
+def _chat_part(block: Content) -> Json:
+    if isinstance(block, TextContent):
+        return {"type": "text", "text": block.text}
+    if isinstance(block, ImageContent):
+        return {"type": "image_url", "image_url": {"url": data_url(block)}}
+    named = {"filename": block.name} if block.name else {}
+    return {"type": "file", "file": {**named, "file_data": data_url(block)}}
+
+
+def data_url(block: ImageContent | FileContent) -> str:
+    return f"data:{block.mime_type};base64,{block.data}"
 
 
 def to_message(value: Any) -> Any:
@@ -146,18 +152,26 @@ def _from_dict(data: Mapping[str, Any]) -> AgentMessage:
 def _blocks(content: Any) -> list[Any]:
     if isinstance(content, str):
         return [TextContent(text=content)] if content else []
-    return [_image(part) if _is_image_url(part) else part for part in content]
+    return [_block(part) if isinstance(part, Mapping) else part for part in content]
 
 
-def _is_image_url(part: Any) -> bool:
-    return isinstance(part, Mapping) and part.get("type") == "image_url"
+def _block(part: Mapping[str, Any]) -> Any:
+    if part.get("type") == "image_url":
+        mime_type, data = _from_data_url(part["image_url"]["url"], "An image")
+        return ImageContent(data=data, mime_type=mime_type)
+    if part.get("type") == "file" and "file" in part:
+        mime_type, data = _from_data_url(part["file"].get("file_data", ""), "A file")
+        return FileContent(data, mime_type, part["file"].get("filename"))
+    if part.get("type") == "input_audio":
+        return FileContent(part["input_audio"]["data"], f"audio/{part['input_audio']['format']}")
+    return part
 
 
-def _image(part: Mapping[str, Any]) -> ImageContent:
-    head, found, data = part["image_url"]["url"].partition(";base64,")
+def _from_data_url(url: str, subject: str) -> tuple[str, str]:
+    head, found, data = url.partition(";base64,")
     if not (found and head.startswith("data:")):
-        raise ConfigurationError("An image must be a base64 data: URL. Download it first.")
-    return ImageContent(data=data, mime_type=head.removeprefix("data:"))
+        raise ConfigurationError(f"{subject} must be a base64 data: URL. Download it first.")
+    return head.removeprefix("data:"), data
 
 
 def _call(call: Mapping[str, Any]) -> ToolCallContent:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import Field
 
 from cyclops.core._data.usage import Usage
-from cyclops.toolkit import ImageContent, TextContent
-from cyclops.toolkit._content import Details, Record
+from cyclops.toolkit import TextContent
+from cyclops.toolkit._content import Content, Details
+from cyclops.toolkit._record import Record, added_in
 
 Json = dict[str, Any]
 StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
@@ -25,6 +26,7 @@ class ThinkingContent(Record):
     thinking: str
     thinking_signature: str | None = None
     redacted: bool | None = None
+    provider_data: dict[str, Any] | None = added_in(2, default=None)
 
 
 class ToolCallContent(Record):
@@ -39,30 +41,53 @@ class ToolCallContent(Record):
     error: str | None = None
 
 
+class ProviderContent(Record):
+    """A block in the provider's own form, such as a call of a tool that the provider runs.
+
+    `is_pending` marks a call whose result will open the next reply.
+    """
+
+    _added_in: ClassVar[int] = 2
+
+    type: Literal["provider"] = "provider"
+    data: dict[str, Any]
+    is_pending: bool = False
+
+
+class Citation(Record):
+    """A source that a provider's search gave for a reply. `text` is the passage, if it is known."""
+
+    url: str
+    title: str = ""
+    text: str = ""
+
+
+ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent
+
+
 class UserMessage(Record):
     """What the user said. `taint` names the untrusted sources of any text pasted into it."""
 
     role: Literal["user"] = "user"
-    content: str | list[TextContent | ImageContent]
+    content: str | list[Content]
     taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
 
     @property
     def text(self) -> str:
-        """The text, without images."""
+        """The text, without images and files."""
         return self.content if isinstance(self.content, str) else text_of(self.content, "\n")
 
 
 class AssistantMessage(Record):
     """One reply of the model. `usage` is all zeros where the provider reported none.
 
-    `taint` names untrusted sources that were in its request, but are not in the history.
+    `taint` names untrusted sources that the model read, but that are in no other message.
+    `origin` is the protocol and host to which its signatures and provider's blocks go back.
     """
 
     role: Literal["assistant"] = "assistant"
-    content: list[
-        Annotated[TextContent | ThinkingContent | ToolCallContent, Field(discriminator="type")]
-    ] = Field(default=[])
+    content: list[Annotated[ReplyContent, Field(discriminator="type")]] = Field(default=[])
     api: str = ""
     provider: str = ""
     model: str = ""
@@ -73,6 +98,8 @@ class AssistantMessage(Record):
     error_message: str | None = None
     taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
+    origin: str = added_in(2, default="")
+    citations: tuple[Citation, ...] = added_in(2, default=())
 
     @property
     def text(self) -> str:
@@ -91,7 +118,7 @@ class ToolResultMessage(Record):
     role: Literal["toolResult"] = "toolResult"
     tool_call_id: str
     tool_name: str
-    content: list[TextContent | ImageContent] = Field(default=[])
+    content: list[Content] = Field(default=[])
     details: Details = None
     is_error: bool = False
     taint: tuple[str, ...] = ()
@@ -100,7 +127,7 @@ class ToolResultMessage(Record):
 
     @property
     def text(self) -> str:
-        """The text, without images."""
+        """The text, without images and files."""
         return text_of(self.content, "\n")
 
 

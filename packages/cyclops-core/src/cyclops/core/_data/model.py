@@ -4,12 +4,14 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._record import Record
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 
 CHAT_API = "openai-completions"
 RESPONSES_API = "openai-responses"
+MESSAGES_API = "anthropic-messages"
+GEMINI_API = "google-generative-ai"
 
 
 class ModelCost(Record):

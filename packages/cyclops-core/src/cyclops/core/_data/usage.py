@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._record import Record, added_in
 
 
 class Cost(Record):
@@ -16,7 +16,10 @@ class Cost(Record):
 
 
 class Usage(Record):
-    """Tokens used. `input` leaves out cached tokens. `cost` is `None` where no price is known."""
+    """Tokens used. `input` leaves out cached tokens, and `reasoning` is a part of `output`.
+
+    `cost` is `None` where no price is known.
+    """
 
     input: int = 0
     output: int = 0
@@ -24,6 +27,10 @@ class Usage(Record):
     cache_write: int = 0
     total_tokens: int = 0
     cost: Cost | None = None
+    reasoning: int = added_in(2, default=0)
+
+    def _plus(self, other: "Usage") -> "Usage":
+        return NOTHING_SPENT.plus(self).plus(other).usage or self
 
 
 class Spending(NamedTuple):
@@ -39,6 +46,8 @@ class Spending(NamedTuple):
         tokens = {kind: count + getattr(usage, kind) for kind, count in self.tokens.items()}
         total = usage.total_tokens or sum(getattr(usage, kind) for kind in _KINDS)
         tokens["total_tokens"] = self.tokens["total_tokens"] + total
+        if usage.reasoning:  # The key is absent until then, so that older releases can read this.
+            tokens.setdefault("reasoning", usage.reasoning)
         dollars = {kind: d + getattr(usage.cost, kind, 0) for kind, d in self.dollars.items()}
         uncounted = self.uncounted_calls + (total == 0)
         unpriced = self.unpriced_calls + (usage.cost is None)

@@ -10,7 +10,7 @@ from cyclops.core._loop.meter import Meter
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._record import Record
 
 
 class Budget(Record):
@@ -36,7 +36,8 @@ class BudgetCheck(Feature):
         for budget, meter in self._budgets:
             _require_room(budget, meter.read())
         caps_cost = any(budget.cost is not None for budget, _ in self._budgets)
-        if caps_cost and request.model.cost is None and not self._replies_bring_prices:
+        reports_cost = self._replies_bring_prices or request.model.provider == "openrouter"
+        if caps_cost and request.model.cost is None and not reports_cost:
             raise _unpriced(f"{request.model} has no known price", "Give one", "total_tokens")
         return await inner(request, on_event)
 

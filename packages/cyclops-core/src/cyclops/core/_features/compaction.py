@@ -19,13 +19,15 @@ from cyclops.core._data.messages import (
 )
 from cyclops.core._loop.feature import Feature, Incoming
 from cyclops.core._loop.run import Run
+from cyclops.core._models.attachments import attachments_in
 from cyclops.core._models.chat_body import chat_tools
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._content import Record
+from cyclops.toolkit._record import Record
 
 _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on the large side.
 _IMAGE_TOKENS = 1500
+_FILE_TOKENS = 6000  # A few pages. A longer file overflows, which compacts too.
 _OVERFLOW_RETRIES = 3
 _INSTRUCTIONS = (
     "Summarise this part of a conversation for the assistant to go on from. Keep the user's "
@@ -136,8 +138,10 @@ def _line(message: Any) -> str:
 
 
 def _tokens(message: Any) -> int:
-    content = getattr(message, "content", None)
-    blocks = content if isinstance(content, list) else []
-    images = sum(getattr(block, "type", "") == "image" for block in blocks)
-    size = len(_line(message).encode(errors="replace"))
-    return size // _BYTES_PER_TOKEN + 16 + images * _IMAGE_TOKENS
+    size = len(_line(message).encode(errors="replace")) // _BYTES_PER_TOKEN + 16
+    for block in attachments_in(message):
+        if block.type == "file" and block._kind == "text":
+            size += len(block.data) * 3 // 4 // _BYTES_PER_TOKEN
+        else:
+            size += _IMAGE_TOKENS if block.type == "image" else _FILE_TOKENS
+    return size

@@ -5,6 +5,7 @@ from typing import Literal
 
 from cyclops.core._conversation.changes import Queued, QueueName
 from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._data.messages import AssistantMessage, ToolResultMessage, has_failed
 from cyclops.core._loop.feature import Continue, Feature, Incoming, Stop, TurnResult
 
 QueueMode = Literal["one-at-a-time", "all"]
@@ -20,13 +21,21 @@ class Queues(Feature):
         is_steered = (
             incoming and isinstance(first := incoming[0], Queued) and first.queue == "steering"
         )
-        return [] if is_steered else self._next_in("steering")
+        return [] if is_steered or self._provider_waits() else self._next_in("steering")
 
     async def before_stop(self, turn: TurnResult, stop: Stop) -> Continue | None:
         if turn.results or turn.is_aborted or stop.reason not in ("stop", "length"):
             return None
         waiting = self._next_in("steering") or self._next_in("follow_up")
         return Continue(waiting) if waiting else None
+
+    def _provider_waits(self) -> bool:
+        """Whether the provider has put off a call of its own, which a user's turn would void."""
+        for message in reversed(self._conversation.messages) if self._conversation.queued else ():
+            if not (isinstance(message, ToolResultMessage) or has_failed(message)):
+                blocks = message.content if isinstance(message, AssistantMessage) else ()
+                return any(block.type == "provider" and block.is_pending for block in blocks)
+        return False
 
     def _next_in(self, queue: QueueName) -> list[Queued]:
         with self._conversation.lock:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from cyclops.core._data.errors import ConfigurationError
-from cyclops.core._data.model import RESPONSES_API, Model, ModelCost, ThinkingLevel
+from cyclops.core._data.model import MESSAGES_API, RESPONSES_API, Model, ModelCost
 from cyclops.core._data.usage import Cost
 from cyclops.core._models.price_table import find_row
 
@@ -24,7 +24,7 @@ def get_model(provider: str, model_id: str, **overrides: Any) -> Model:
     """
     row = find_row(provider, model_id)
     provider = provider or row.get("litellm_provider", "").partition("-")[0]
-    api = "anthropic-messages" if provider == "anthropic" else ""
+    api = MESSAGES_API if provider == "anthropic" else ""
     known: dict[str, Any] = {
         "id": model_id,
         "name": model_id,
@@ -52,8 +52,11 @@ def _parse(text: str) -> Model:
     return get_model(provider, model_id) if slash else get_model("", provider)
 
 
-def cost_of(model: Model, tokens: dict[str, int]) -> Cost | None:
-    """The price of `tokens`, which are keyed like the fields of `ModelCost`."""
+def cost_of(model: Model, tokens: dict[str, int], hour_writes: int, fees: float) -> Cost | None:
+    """The price of `tokens`, which are keyed like the fields of `ModelCost`, plus `fees`.
+
+    `hour_writes` of the tokens written to the cache are kept for an hour, at twice the input price.
+    """
     price = model.cost
     if price is None:
         return None
@@ -68,19 +71,22 @@ def cost_of(model: Model, tokens: dict[str, int]) -> Cost | None:
     for kind, count in tokens.items():
         rate = getattr(price, kind)
         dollars[kind] = count * (price.input if rate is None else rate) / 1e6
-    return Cost(**dollars, total=sum(dollars.values()))
+    if hour_writes:
+        short_rate = price.input if price.cache_write is None else price.cache_write
+        dollars["cache_write"] += hour_writes * (2 * price.input - short_rate) / 1e6
+    return Cost(**dollars, total=sum(dollars.values()) + fees)
 
 
-def reasoning_effort(model: Model, level: ThinkingLevel) -> ThinkingLevel | None:
-    """The level nearest to the one asked for that the model supports."""
-    if level == "off" or not model.reasoning:
-        return None
+def search_price(model: Model) -> float:
+    """US dollars for one search by the provider's own tool."""
+    prices = find_row(model.provider, model.id).get("search_context_cost_per_query") or {}
+    return float(prices.get("search_context_size_medium", 0))
+
+
+def takes_file(model: Model, kind: str) -> bool:
+    """Whether the model reads this kind of file. One that the table lacks is taken to."""
     row = find_row(model.provider, model.id)
-    if level == "xhigh" and not row.get("supports_xhigh_reasoning_effort"):
-        return "high"
-    if level == "minimal" and row.get("supports_minimal_reasoning_effort") is False:
-        return "low"
-    return level
+    return not row or kind in model.input_types or bool(row.get(f"supports_{kind}_input"))
 
 
 def accepts_temperature(model: Model, thinking: bool) -> bool:

@@ -1,23 +1,31 @@
 """A request as a Chat Completions body, adapted to what the server has refused."""
 
+import json
 import re
-from typing import Any
+from collections.abc import Sequence
 
 from cyclops.core._data.chat_dicts import chat_parts, result_text, to_chat
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AssistantMessage, Json, ThinkingContent
 from cyclops.core._data.model import CHAT_API
+from cyclops.core._models.base_wire import SAFE_CALL_ID, BaseWire
 from cyclops.core._models.body import Body
-from cyclops.core._models.catalog import accepts_temperature, is_openai_reasoner, reasoning_effort
-from cyclops.core._models.history import Round, RoundCache, ToolCache, encode, wire_name
-from cyclops.core._models.price_table import find_row
+from cyclops.core._models.catalog import accepts_temperature, is_openai_reasoner
+from cyclops.core._models.history import Round, ToolCache, cache_key, encode, wire_name
 from cyclops.core._models.providers import OPENAI_URL
+from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
-from cyclops.toolkit import ImageContent
-from cyclops.toolkit._log import log
+from cyclops.core._models.strict_schema import is_strict_for_openai
+from cyclops.core._models.thinking import openai_effort
+from cyclops.toolkit._content import Content
 
-_OPTIONAL = ("temperature", "stream_options", "reasoning_effort", "prompt_cache_key", "tool_choice")
-_THINKING_TOKENS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
+_OPTIONAL = (
+    "temperature", "stream_options", "reasoning_effort", "prompt_cache_key", "tool_choice",
+    "thinking",
+)  # fmt: skip
+_MISTRAL_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_WANTS_ALTERNATION = re.compile(r"alternat|successive|consecutive|(unexpected|after) role")
+_AFTER_RESULTS = encode({"role": "assistant", "content": "(I have read the results.)"})
 
 chat_tools = ToolCache(
     lambda name, description, schema: {
@@ -27,23 +35,28 @@ chat_tools = ToolCache(
 )
 
 
-class ChatBodyWriter:
+class ChatBodyWriter(BaseWire):
     """The base of the wires that send Chat Completions. Each adds its own `send`."""
 
     api = CHAT_API
+    accepts = frozenset({"image", "pdf", "audio"})
+    _alternates = False
 
-    def __init__(self) -> None:
-        self._refused: set[str] = set()
-        self._history: RoundCache[bytes] = RoundCache()
-
-    def write_body(self, request: ModelRequest, route: Route) -> Body:
-        self._options, self._provider = request.options, request.model.provider
+    def write_body(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> Body:
+        self.begin(request, route, reply)
+        self._provider = request.model.provider
+        self._alternates |= self._provider == "mistral"
         fields, schema = self._fields(request), request.output_schema
         system = [{"role": "system", "content": request.system_prompt}]
-        history = self._history.convert(request.messages, self._write_round, self._sends_reasoning)
+        append = _append_alternating if self._alternates else list.append
+        history = self._encoded_history((self._sends_reasoning, self._alternates), append)
         lists = {"messages": [*map(encode, system if request.system_prompt else ()), *history]}
-        if request.tools:
-            lists["tools"] = [chat_tools.get(tool) for tool in request.tools]
+        tools = list(map(chat_tools.get, request.tools))
+        if request.options.provider_tools:
+            tools += map(encode, self._provider_tool_entries())
+            reply.taint("provider_tools")  # This protocol does not say whether one ran.
+        if tools:
+            lists["tools"] = tools
             if not request.may_call_tools:
                 fields["tool_choice"] = "none"
             elif route.base_url != OPENAI_URL:
@@ -57,104 +70,135 @@ class ChatBodyWriter:
         return Body(fields, lists)
 
     def adapt(self, error: ProviderError) -> bool:
-        if error.status_code not in (400, 422):
-            return False
-        text, sent, options = f"{error.param} {error}".lower(), self._sent, self._options
-        causes = []
-        if "reasoning_content" in text and options.send_reasoning is None:
+        # A chat template raises this, which some servers pass on as their own failure.
+        is_about_roles = _WANTS_ALTERNATION.search(str(error).lower())
+        if is_about_roles and error.status_code in (400, 422, 500) and not self._alternates:
+            self._alternates = True
+            return True
+        return super().adapt(error)
+
+    def _refusable(self, error_text: str) -> list[str]:
+        sent, causes = self._sent, []
+        if "reasoning_content" in error_text and self._request.options.send_reasoning is None:
             causes.append("reasoning_content")
-        if "max_tokens" in sent and "max_completion_tokens" in text:
+        if "max_tokens" in sent and "max_completion_tokens" in error_text:
             causes.append("max_tokens")
-        if "response_format" in sent and re.search("response.format|json.schema|grammar", text):
+        names_format = re.search("response.format|json.schema|grammar", error_text)
+        if "response_format" in sent and names_format:
             causes.append(sent["response_format"]["type"])
-        causes += [name for name in _OPTIONAL if name in sent and name in text]
-        cause = next((cause for cause in causes if cause not in self._refused), None)
-        if cause is None:
-            return False
-        self._refused.add(cause)
-        if cause in {*options.set_by_user, *options.model_params, "reasoning_effort"}:
-            log.warning("%s refuses %s as it was set: going on without", sent["model"], cause)
-        return True
+        causes += [name for name in _OPTIONAL if name in sent and name in error_text]
+        return (
+            [*causes, "cache_control"]
+            if re.search("cache.?(control|point)", error_text)
+            else causes
+        )
 
     def _fields(self, request: ModelRequest) -> Json:
         options, model = request.options, request.model
-        fields = {"model": model.id, "stream": True, "stream_options": {"include_usage": True}}
-        effort, limit = reasoning_effort(model, options.thinking_level), options.max_tokens
+        fields: Json = {
+            "model": model.id,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        effort = openai_effort(model, options.thinking_level)
         if options.temperature is not None and (
-            "temperature" in options.set_by_user or accepts_temperature(model, bool(effort))
+            "temperature" in options.set_by_user
+            or accepts_temperature(model, effort not in (None, "none"))
         ):
             fields["temperature"] = options.temperature
-        if effort:
+        if options.thinking_level == "off" and model.provider in ("deepseek", "moonshot", "zai"):
+            fields["thinking"] = {"type": "disabled"}
+        elif effort:
             fields["reasoning_effort"] = effort
-            row = find_row(model.provider, model.id)
-            if "claude" in model.id and not row.get("supports_adaptive_thinking"):
-                budget = (_THINKING_TOKENS | (options.thinking_budgets or {}))[effort]
-                if effort in (options.thinking_budgets or ()):
-                    del fields["reasoning_effort"]
-                    fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
-                if limit and limit <= budget:  # Claude counts thinking towards the limit.
-                    limit += budget
-        if limit:
+        if options.max_tokens:
             renamed = "max_tokens" in self._refused or is_openai_reasoner(model)
-            fields["max_completion_tokens" if renamed else "max_tokens"] = limit
+            fields["max_completion_tokens" if renamed else "max_tokens"] = options.max_tokens
         if options.session_id and model.provider == "openai":
-            fields["prompt_cache_key"] = options.session_id
+            fields["prompt_cache_key"] = cache_key(options.session_id)
         return fields
 
     @property
     def _sends_reasoning(self) -> bool:
-        if self._options.send_reasoning is not None:
-            return self._options.send_reasoning
-        usual = self._provider in ("deepseek", "moonshot")
+        if (chosen := self._request.options.send_reasoning) is not None:
+            return chosen
+        usual = self._provider in ("deepseek", "moonshot", "zai")
         return usual != ("reasoning_content" in self._refused)
 
     def _write_round(self, round: Round) -> list[bytes]:
         message, results = round
-        written = [
-            self._write_reply(message)
-            if isinstance(message, AssistantMessage)
-            else to_chat(message)
-        ]
-        for result in results:
-            text = result_text(result) or "(no text)"
-            written.append({"role": "tool", "tool_call_id": result.tool_call_id, "content": text})
-        # A tool message can hold only text, so images follow in a user message.
-        if images := [b for each in results for b in each.content if isinstance(b, ImageContent)]:
-            note = {"type": "text", "text": "The images from the tool results above:"}
-            written.append({"role": "user", "content": [note, *chat_parts(images)]})
-        return [encode(chat) for chat in written]
+        if not isinstance(message, AssistantMessage):
+            content = message.content
+            parts = content if isinstance(content, str) else self._parts(content)
+            return [encode({"role": "user", "content": parts})]
+        written = [self._write_reply(message)]
+        attached: list[Json] = []
+        for call, result in zip(written[0].get("tool_calls", ()), results, strict=True):
+            parts = self._parts([block for block in result.content if block.type != "text"])
+            lines = [result_text(result), *(part["text"] for part in parts if "text" in part)]
+            text = "\n".join(filter(None, lines)) or "(no text)"
+            written.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+            attached += [part for part in parts if "text" not in part]
+        if attached:  # A tool message can hold only text, so these follow in a user message.
+            kind = "images" if all("image_url" in part for part in attached) else "files"
+            note = {"type": "text", "text": f"The {kind} from the tool results above:"}
+            written.append({"role": "user", "content": [note, *attached]})
+        return list(map(encode, written))
 
     def _write_reply(self, message: AssistantMessage) -> Json:
-        chat = to_chat(message)
+        chat, is_own = to_chat(message), self._is_own(message)
+        allowed_id = _MISTRAL_CALL_ID if self._provider == "mistral" else SAFE_CALL_ID
         for call, entry in zip(message.tool_calls, chat.get("tool_calls", ()), strict=True):
             entry["function"]["name"] = wire_name(call.name)
-            if message.provider in (self._provider, ""):
+            if is_own:
                 entry.update(call.provider_data or {})
-        if self._sends_reasoning and "tool_calls" in chat:
-            thoughts = [b.thinking for b in message.content if isinstance(b, ThinkingContent)]
-            chat["reasoning_content"] = "".join(thoughts)
+            if not (is_own and message.provider):
+                entry["id"] = self._history.call_id(call.id, allowed_id)
+        thoughts = "".join(b.thinking for b in message.content if isinstance(b, ThinkingContent))
+        # Z.ai wants the reasoning of every turn, and the others that of turns with calls.
+        if self._sends_reasoning and (
+            "tool_calls" in chat or (thoughts and self._provider == "zai")
+        ):
+            chat["reasoning_content"] = thoughts
+        if is_own and (details := (message.provider_data or {}).get("reasoning_details")):
+            chat["reasoning_details"] = details
         return chat
+
+    def _parts(self, content: Sequence[Content]) -> list[Json]:
+        blocks = self._attachments.usable(content, self._request.model)
+        parts = chat_parts(blocks)
+        for index, block in enumerate(blocks):
+            if block.type == "file" and block._kind == "audio":
+                subtype = block.mime_type.partition("/")[2].removeprefix("x-")
+                audio = {"data": block.data, "format": {"mpeg": "mp3"}.get(subtype, subtype)}
+                parts[index] = {"type": "input_audio", "input_audio": audio}
+            elif block.type == "file":
+                parts[index]["file"].setdefault("filename", "document.pdf")
+        return parts
 
     def _response_format(self, schema: Json) -> Json:
         if "json_schema" not in self._refused:
-            named = {"name": "response", "schema": schema, "strict": _is_strict(schema, root=True)}
+            named = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
             return {"response_format": {"type": "json_schema", "json_schema": named}}
         return (
             {} if "json_object" in self._refused else {"response_format": {"type": "json_object"}}
         )
 
 
-def _is_strict(schema: Any, root: bool = False) -> bool:
-    """Whether OpenAI's strict mode takes the schema: closed objects with every field required."""
-    if not isinstance(schema, dict) or schema.keys() & {"oneOf", "allOf", "prefixItems", "default"}:
-        return False
-    if (root and schema.get("type") != "object") or not schema.keys() & {"type", "anyOf", "$ref"}:
-        return False
-    properties = schema.get("properties", {})
-    if schema.get("type") == "object" and (
-        schema.get("additionalProperties") is not False
-        or set(schema.get("required", ())) != set(properties)
-    ):
-        return False
-    inner = [*properties.values(), *schema.get("anyOf", ()), *schema.get("$defs", {}).values()]
-    return all(map(_is_strict, [*inner, *([schema["items"]] if "items" in schema else [])]))
+def _append_alternating(messages: list[bytes], new: bytes) -> None:
+    """For a server that takes no two turns of one role in a row, and no prompt after results."""
+    is_user = new.startswith(b'{"role":"user"')
+    last = messages[-1] if messages else b""
+    if is_user and last.startswith(b'{"role":"tool"'):
+        messages.append(_AFTER_RESULTS)
+    elif not last and not is_user:
+        messages.append(encode({"role": "user", "content": "(The conversation begins.)"}))
+    elif last[:14] == new[:14] and not new.startswith(b'{"role":"tool"'):
+        earlier, later = json.loads(messages.pop()), json.loads(new)
+        contents = [each for each in (earlier["content"], later["content"]) if each]
+        if all(isinstance(each, str) for each in contents):
+            later["content"] = "\n\n".join(contents)
+        else:
+            lists = [[{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents]
+            later["content"] = [part for parts in lists for part in parts]
+        new = encode(later)
+    messages.append(new)

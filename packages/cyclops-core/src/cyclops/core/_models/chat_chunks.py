@@ -1,17 +1,26 @@
 """Reading Chat Completions chunks into a `ReplyBuilder`."""
 
-import contextlib
 import json
+import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from cyclops.core._data.errors import ProviderError, RefusalError
+from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import Json
-from cyclops.core._models.failures import incomplete_reply, provider_error
+from cyclops.core._models.base_wire import read_events
+from cyclops.core._models.failures import bad_ending, incomplete_reply, provider_error, refusal
 from cyclops.core._models.reply_builder import OpenCall, ReplyBuilder
 from cyclops.core._models.think_tags import ThinkTags
 
 _STANDARD_CALL_KEYS = frozenset({"id", "index", "type", "function"})
+# Hosts have their own words for each way to end. Any other word is taken as a failure.
+_ENDS_NORMALLY = re.compile(r"stop\w*|end_turn|eos\w*|complete\w*|tool_(calls?|use)|function_call")
+_CUT_OFF = re.compile(r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded")
+_FILTERED = re.compile(
+    r"content_filter\w*|sensitive|refusal|guardrail_intervened|\w*safety|model_armor|recitation"
+    r"|blocklist|prohibited_content|spii"
+)
+_MAY_PASS = re.compile(r"malformed_\w+|unexpected_tool_call|insufficient_system_resource")
 
 
 class ChunkReader:
@@ -22,28 +31,17 @@ class ChunkReader:
         self._calls: list[tuple[str, Any, OpenCall]] = []  # With the id and index that were sent.
         self._finish_reason: str | None = None
         self._refusal = ""
+        self._details: list[Json] = []
 
     async def read(self, reads: AsyncGenerator[list[Any], None]) -> None:
         """Read to the end. `None` among the chunks is the `[DONE]` marker."""
-        has_end_marker = False
-        async with contextlib.aclosing(reads):
-            async for chunks in reads:
-                for chunk in chunks:
-                    if chunk is None:
-                        has_end_marker = True
-                        continue
-                    try:
-                        self._read_chunk(chunk)
-                    except (AttributeError, TypeError, KeyError, ValueError) as error:
-                        problem = f"The server's reply is not Chat Completions: {error!r}."
-                        raise ProviderError(problem) from None
-                    await self._reply.flush()
+        has_end_marker = await read_events(reads, self._read_chunk, self._reply, "Chat Completions")
         if not (self._finish_reason or has_end_marker):
             raise incomplete_reply()
         self._finish()
 
     def _read_chunk(self, chunk: Json) -> None:
-        if usage := chunk.get("usage"):
+        if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
             self._read_usage(usage)
         if chunk.get("error") or chunk.get("object") == "error":
             raise provider_error(None, chunk)
@@ -63,14 +61,17 @@ class ChunkReader:
         for call in delta.get("tool_calls") or ():
             self._read_call(call)
         if reason := choice.get("finish_reason"):
-            self._finish_reason = reason
+            # LiteLLM calls a reason that it does not know "stop", and keeps the real one here.
+            native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
+            self._finish_reason = native if native and reason == "stop" else reason
             if reason == "error":
                 raise provider_error(None, choice.get("error") or "the reply ended in an error")
 
     def _read_usage(self, usage: Json) -> None:
         prompt, output = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
         details = usage.get("prompt_tokens_details") or {}
-        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+        read = read or usage.get("num_cached_tokens") or 0
         written = usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0
         if prompt or output:
             total = max(usage.get("total_tokens") or 0, prompt + output)
@@ -79,13 +80,25 @@ class ChunkReader:
                 output=total - prompt,  # Some servers count reasoning in the total only.
                 cache_read=read,
                 cache_write=written,
+                reasoning=(usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+                or 0,
                 total=total,
             )
+        if isinstance(cost := usage.get("cost"), int | float):
+            # With the user's own key at OpenRouter, the model's vendor bills apart from it.
+            vendor = usage.get("is_byok") and usage.get("cost_details")
+            self._reply.reported_cost = cost + ((vendor or {}).get("upstream_inference_cost") or 0)
 
     def _read_reasoning(self, delta: Json) -> None:
         reply = self._reply
         self._refusal += delta.get("refusal") or ""
-        reply.thinking(delta.get("reasoning_content") or delta.get("reasoning") or "")
+        details = delta.get("reasoning_details") or ()
+        reply.thinking(
+            delta.get("reasoning_content")
+            or delta.get("reasoning")
+            or "".join(each.get("text") or each.get("summary") or "" for each in details)
+        )
+        self._details += details
         for block in delta.get("thinking_blocks") or ():
             redacted = block.get("type") == "redacted_thinking"
             if signature := block.get("data" if redacted else "signature"):
@@ -144,12 +157,32 @@ class ChunkReader:
     def _finish(self) -> None:
         if not self.first_chunk:
             raise ProviderError("The server's reply has no choices.", retryable=True)
-        if self._refusal or self._finish_reason == "content_filter":
-            reason = self._refusal or "the provider's content filter ended the reply."
-            raise RefusalError(f"The model refused: {reason}", code="refusal")
+        reason = (self._finish_reason or "stop").lower()
+        if self._refusal or _FILTERED.fullmatch(reason):
+            raise refusal(self._refusal)
+        cut_off = bool(_CUT_OFF.fullmatch(reason))
+        if not (cut_off or _ENDS_NORMALLY.fullmatch(reason)):
+            raise bad_ending(self._finish_reason, retryable=bool(_MAY_PASS.fullmatch(reason)))
+        if any(each.get("signature") or each.get("data") for each in self._details):
+            self._reply.set(provider_data={"reasoning_details": _joined(self._details)})
+            self._reply.keep_origin()
         if self._tags is not None:
             thinking, text = self._tags.end()
             self._reply.thinking(thinking)
             self._reply.text(text)
-        cut_off = self._finish_reason == "length"
         self._reply.finish(cut_off=cut_off, response_id=self.first_chunk.get("id"))
+
+
+def _joined(details: list[Json]) -> list[Json]:
+    """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+    blocks: list[Json] = []
+    for piece in details:
+        key = next((key for key in ("text", "summary") if key in piece), None)
+        last = blocks[-1] if blocks else {}
+        is_same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if blocks and is_same and "data" not in piece and not last.get("signature"):
+            text = {key: (last.get(key) or "") + (piece[key] or "")} if key else {}
+            last |= {name: value for name, value in piece.items() if value} | text
+        else:
+            blocks.append(dict(piece))
+    return blocks

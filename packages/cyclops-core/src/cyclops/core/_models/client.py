@@ -1,22 +1,22 @@
 """One model call from request to message: its wire, its retries and its price."""
 
 import asyncio
-import importlib
 import random
 from collections.abc import Callable
 
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.usage import Usage
-from cyclops.core._models.catalog import cost_of
-from cyclops.core._models.failures import incomplete_reply, keys_in_env, without_secrets
+from cyclops.core._models.failures import bad_ending, incomplete_reply, keys_in_env, without_secrets
+from cyclops.core._models.limiter import limited
 from cyclops.core._models.prompted_tools import PromptedReply, PromptedTools
-from cyclops.core._models.providers import find_route
+from cyclops.core._models.providers import find_route, wire_class
 from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
 from cyclops.core._models.request import ModelOptions, ModelRequest, Route, Wire
 from cyclops.toolkit._log import log
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
+_MAX_PAUSES = 20
 
 
 class ModelClient:
@@ -29,25 +29,33 @@ class ModelClient:
         self, on_usage: Callable[[Usage], None], request: ModelRequest, on_event: OnEvent
     ) -> AssistantMessage:
         """`on_usage` also hears what an attempt used before it failed."""
-        model, route, retries = request.model, await find_route(request), 0
+        model, options, route = request.model, request.options, await find_route(request)
         key = route.wire, route.base_url, model.provider, model.id
         if key not in self._known:
-            module, _, name = f"{__package__}.wires.{route.wire}".rpartition(".")
-            self._known[key] = getattr(importlib.import_module(module), name)(), PromptedTools()
+            self._known[key] = wire_class(route.wire)(), PromptedTools()
         wire, prompted = self._known[key]
+        retries = pauses = heard = 0
         while True:
-            sent = prompted.rewrite(request) if prompted.is_needed(request, route) else request
-            builder = PromptedReply if request.tools and sent is not request else ReplyBuilder
-            reply = builder(model, wire.api, request.tools, on_event)
+            if not pauses:
+                sent = prompted.rewrite(request) if prompted.is_needed(request, route) else request
+                builder = PromptedReply if request.tools and sent is not request else ReplyBuilder
+                reply = builder(model, wire.api, request.tools, on_event)
             try:
-                return await _attempt(wire, sent, route, reply, on_usage)
+                await limited(options.limiter, _attempt, wire, sent, route, reply, on_usage)
             except ProviderError as caught:
                 error = caught
+            else:
+                if reply.is_finished:
+                    return reply.message
+                pauses, heard = pauses + 1, len(reply.message.content)
+                if pauses > _MAX_PAUSES:
+                    raise bad_ending("pause_turn", f"it paused over {_MAX_PAUSES} times")
+                continue
             without_secrets(error, route.api_key, *(model.headers or {}).values(), *keys_in_env())
-            if reply.message.content:  # Listeners have heard part of it, and a retry would differ.
+            if len(reply.message.content) > heard:  # Listeners have it, and a retry would differ.
                 raise error
             if not (prompted.adapt(error, sent) or wire.adapt(error)):
-                await _wait_to_retry(error, retries, request.options)
+                await _wait_to_retry(error, retries, options)
                 retries += 1
 
 
@@ -63,19 +71,17 @@ async def _attempt(
     route: Route,
     reply: ReplyBuilder,
     on_usage: Callable[[Usage], None],
-) -> AssistantMessage:
+) -> None:
+    reply.is_paused = False
     try:
         await wire.send(request, route, reply)
     finally:
-        if reply.total_tokens:
-            cost = cost_of(reply.model, reply.tokens)
-            reply.set(usage=Usage(**reply.tokens, total_tokens=reply.total_tokens, cost=cost))
-        if reply.total_tokens or reply.is_finished:
-            on_usage(reply.message.usage)
-    if not reply.is_finished:
+        usage = reply.take_usage()
+        if usage or reply.is_finished:
+            on_usage(usage or Usage())
+    if not (reply.is_finished or reply.is_paused):
         raise incomplete_reply()
     await reply.flush()
-    return reply.message
 
 
 async def _wait_to_retry(error: ProviderError, retries: int, options: ModelOptions) -> None:

@@ -11,12 +11,22 @@ from cyclops.core._data.errors import (
     ContextOverflowError,
     ProviderError,
     RateLimitError,
+    RefusalError,
 )
 
 _MAX_DETAIL_CHARS = 1000
 _OVERFLOW = (
     r"context.(length|window|size|limit)|maximum (context|prompt length)|prompt is too long"
     r"|input is too long|input token count.*exceeds|too many (input )?tokens"
+    r"|number of tokens allowed|max(imum)? tokens allowed"
+    r"|reduce the length of the (messages|prompt)|exceeded model token limit"
+    r"|prompt (contains|exceeds).*(too large|max length)"
+)
+_PASSING = "overloaded|server_error|api_error|timeout_error|unavailable"
+# A 429 for one of these will not pass until somebody pays, or until tomorrow.
+_SPENT_QUOTA = (
+    r"insufficient_quota|billing_hard_limit|credit_balance_exhausted|(spend|usage)_limit_exceeded"
+    r"|quotaid': '\w*perday"
 )
 
 
@@ -27,26 +37,39 @@ def provider_error(
     body = body[0] if isinstance(body, list) and body else body
     body = body.get("error") or body if isinstance(body, dict) else body
     fields: dict[str, Any] = body if isinstance(body, dict) else {}
-    detail = " ".join(str(fields.get("message") or fields.get("detail") or body).split())
+    headers = headers or {}
+    said = [fields.get("message") or fields.get("detail") or body, fields.get("failed_generation")]
+    if isinstance(metadata := fields.get("metadata"), dict):  # OpenRouter has the real cause here.
+        said.append(metadata.get("raw"))
+    detail = " ".join(": ".join(str(part) for part in said if part).split())
     if len(detail) > _MAX_DETAIL_CHARS:  # At a space, so that no part of an echoed key is left.
         detail = detail[:_MAX_DETAIL_CHARS].rpartition(" ")[0] + " ..."
     code = fields.get("code") or fields.get("type")
     if status is None and str(code).isdecimal():
         status = int(str(code))
     clues = f"{fields.get('code')} {fields.get('type')} {detail}".lower()
+    google_details = str(fields.get("details", "")).lower()
 
     kind, advice, remedy = ProviderError, "", None
     retryable = status in (408, 409) or (status or 0) >= 500
-    retryable |= status is None and bool(re.search("overloaded|server_error|unavailable", clues))
-    if status in (401, 403):
+    retryable |= status is None and bool(re.search(_PASSING, clues))
+    retryable |= code == "tool_use_failed"  # Groq checks calls itself. Another sample may pass.
+    if (
+        status in (401, 403)
+        or code == "authentication_error"
+        or "api_key_invalid" in google_details
+    ):
         kind, advice = AuthenticationError, " Check the API key."
     elif status == 429 or (status is None and "rate_limit" in clues):
-        kind, retryable = RateLimitError, "insufficient_quota" not in clues
+        kind, retryable = RateLimitError, not re.search(_SPENT_QUOTA, clues + google_details)
     elif status == 413 or re.search(_OVERFLOW, clues):
         kind, retryable = ContextOverflowError, False
         remedy = "compaction", " Shorten the conversation, or set compaction=True."
+    elif code == "content_filter":
+        kind = RefusalError
     elif status == 404:
         remedy = "model_and_url", " Check the model's name and api_base."
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
     label = ", ".join(dict.fromkeys(str(part) for part in (status, code) if part))
     error = kind(
         f"The model call failed{f' ({label})' if label else ''}: {detail.rstrip('.')}.{advice}",
@@ -54,7 +77,7 @@ def provider_error(
         code=None if code is None else str(code),
         param=fields.get("param") if isinstance(fields.get("param"), str) else None,
         retryable=retryable,
-        retry_after=_retry_after(headers or {}),
+        retry_after=_retry_after(headers, f"{google_details} {clues}"),
     )
     return error._with_remedy(*remedy) if remedy else error
 
@@ -76,18 +99,42 @@ def incomplete_reply() -> ProviderError:
     )
 
 
+def refusal(reason: str | None) -> RefusalError:
+    reason = reason or "the provider's content filter ended the reply."
+    return RefusalError(f"The model refused: {reason}", code="refusal")
+
+
+def bad_ending(reason: object, detail: str = "", *, retryable: bool = False) -> ProviderError:
+    """For any ending but an answer, a tool call, the token limit or a refusal."""
+    explained = f": {detail[:_MAX_DETAIL_CHARS].rstrip('.')}" if detail else ""
+    return ProviderError(
+        f"The model's reply ended with {reason!r}, so it is not a whole answer{explained}.",
+        code=str(reason),
+        retryable=retryable,
+    )
+
+
 def without_secrets(error: ProviderError, *secrets: str | None) -> ProviderError:
     from cyclops.toolkit._redaction import redact  # Here, so that importing core stays quick.
 
     # Values under six characters are placeholders, and would match ordinary words.
-    marks = {secret: "[key]" for secret in secrets if secret and len(secret) >= 6}
+    marks = {secret: "[key]" for secret in secrets if secret and len(secret.strip()) >= 6}
+    marks |= {
+        bare: "[key]" for key in marks if len(bare := key.split()[-1]) >= 6
+    }  # After "Bearer".
     message = redact(str(error), marks)
+    error.code = error.code and redact(error.code, marks)
+    error.param = error.param and redact(error.param, marks)
     error.args = (re.sub(r"//[^/\s@]+@", "//", message),)
     error.__context__ = error.__cause__ = None
     return error
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
+    if re.fullmatch(r"\d+(\.\d+)?", exact := headers.get("retry-after-ms", "").strip()):
+        return float(exact) / 1000
+    if in_body := re.search(r"retrydelay\W+(\d+(?:\.\d+)?)s", body):  # Gemini sends no header.
+        return float(in_body[1])
     value = headers.get("retry-after")
     if not value:
         return None

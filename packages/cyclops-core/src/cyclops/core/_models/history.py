@@ -1,5 +1,6 @@
 """A history as valid rounds, and caches so that each message and tool is encoded only once."""
 
+import hashlib
 import json
 import operator
 import re
@@ -26,6 +27,11 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 def encode(value: Any) -> bytes:
     return _dumps(value).encode(errors="replace")
+
+
+def cache_key(session_id: str) -> str:
+    """OpenAI takes at most 64 characters."""
+    return session_id if len(session_id) <= 64 else hashlib.sha256(encode(session_id)).hexdigest()
 
 
 @lru_cache(maxsize=4096)
@@ -63,9 +69,14 @@ class RoundCache(Generic[T]):
         self._variant: object = None
         self._seen: list[AgentMessage] = []
         self._converted: list[T] = []
+        self._call_ids: set[str] = set()
 
     def convert(
-        self, messages: Sequence[AgentMessage], write: Callable[[Round], list[T]], variant: object
+        self,
+        messages: Sequence[AgentMessage],
+        write: Callable[[Round], list[T]],
+        variant: object,
+        append: Callable[[list[T], T], None] = list.append,
     ) -> list[T]:
         """`variant` is whatever else decides what `write` gives. A new one empties the cache."""
         count = len(self._seen)
@@ -76,11 +87,21 @@ class RoundCache(Generic[T]):
             and not (len(messages) > count and isinstance(messages[count], ToolResultMessage))
         )
         if not is_extension:
-            self._variant, self._seen, self._converted, count = variant, [], [], 0
-        added = messages[count:]
-        self._converted += [item for each in valid_rounds(added) for item in write(each)]
+            self._seen, self._converted, self._call_ids, count = [], [], set(), 0
+        added, self._variant = messages[count:], None  # If `write` raises, nothing is reused.
+        for each in valid_rounds(added):
+            for item in write(each):
+                append(self._converted, item)
         self._seen += added
+        self._variant = variant
         return self._converted
+
+    def call_id(self, id: str, allowed: re.Pattern[str]) -> str:
+        """For `write`: the id, or a stable stand-in if it is not `allowed` or was used before."""
+        while id in self._call_ids or not allowed.fullmatch(id):
+            id = hashlib.sha256(encode([id, len(self._call_ids)])).hexdigest()[:9]
+        self._call_ids.add(id)
+        return id
 
 
 class ToolCache:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import urllib.request
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ import aiohttp
 
 from cyclops.core._data.errors import ConfigurationError, ProviderError
 from cyclops.core._models.failures import incomplete_reply, provider_error, silent_server
+from cyclops.core._models.request import Route
 from cyclops.core._models.sse import EventDecoder
 from cyclops.toolkit._runtime.loops import PerLoop
 
@@ -29,9 +30,18 @@ _sessions = PerLoop(
 
 
 async def post(
-    base_url: str, path: str, headers: dict[str, str], body: bytes, timeout: float | None
+    route: Route,
+    path: str,
+    body: bytes,
+    timeout: float | None,
+    protocol: str,
+    is_over: Callable[[], bool] = lambda: False,
 ) -> AsyncGenerator[list[Any], None]:
-    """Yield the JSON events of each read. `None` among them is the `[DONE]` marker."""
+    """Yield the JSON events of each read. `None` among them is the `[DONE]` marker.
+
+    `is_over` says whether the reader has seen the protocol's own last event.
+    """
+    base_url, headers = route.base_url or "", route.headers
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise ConfigurationError(
             "The API key or a header has a line break or a non-ASCII character."
@@ -43,7 +53,7 @@ async def post(
     )
     try:
         async with session.post(
-            f"{address}{path}{'?' if query else ''}{query}",
+            f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path,
             data=body,
             headers=headers,
             timeout=limits,
@@ -52,11 +62,11 @@ async def post(
         ) as response:
             if response.status >= 300:
                 raise await _error_of(response)
-            decoder = EventDecoder()
+            decoder = EventDecoder(protocol)
             while data := await response.content.readany():
                 if chunks := decoder.feed(data):
                     yield chunks
-                if decoder.done:
+                if decoder.done or is_over():
                     await _wait_for_end_of_body(response)
                     return
             yield decoder.end()

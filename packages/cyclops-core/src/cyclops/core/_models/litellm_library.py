@@ -19,6 +19,15 @@ _QUIET_IMPORT = {
     "LITELLM_LOCAL_POLICY_TEMPLATES": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+_SETTINGS = (
+    "api_key", "api_base", "api_version", "organization", "project", "headers", "anthropic_key",
+    "azure_key", "groq_key", "openai_key", "openrouter_key", "togetherai_api_key", "xai_key",
+    "secret_manager_client", "proxy_auth", "use_litellm_proxy", "aclient_session", "client_session",
+    "ssl_certificate", "drop_params", "modify_params", "cache", "max_budget", "num_retries",
+    "fallbacks", "context_window_fallbacks", "model_alias_map", "custom_provider_map",
+    "pre_call_rules", "post_call_rules", "enable_anthropic_prompt_caching",
+    "enable_json_schema_validation", "reasoning_auto_summary", "vertex_ai_safety_settings",
+)  # fmt: skip
 EARLY_END = "Stream ended before a finish_reason"
 _OBJECT_ARGUMENTS = r"Pydantic serializer warnings:\s.*Expected `str`.*field_name='arguments'"
 _litellm: Any = None
@@ -42,12 +51,23 @@ def litellm_has_callbacks() -> bool:
     litellm = sys.modules.get("litellm")
     # LiteLLM adds callbacks of its own, for routers and caches: those are not the program's.
     return litellm is not None and any(
-        isinstance(callback, str)
-        or "litellm.integrations." in _module_of(callback)
+        callback != "cache"
+        if isinstance(callback, str)
+        else "litellm.integrations." in _module_of(callback)
         or not _module_of(callback).startswith("litellm")
         for name in ("callbacks", "success_callback", "failure_callback", "input_callback")
         for callback in getattr(litellm, name, None) or ()
     )
+
+
+def litellm_setting_in_use() -> str | None:
+    """A setting on the module that changes where a call goes, or what it is allowed to do."""
+    if (litellm := sys.modules.get("litellm")) is None:
+        return None
+    values = vars(litellm)  # Not `getattr`, with which LiteLLM imports more of itself.
+    if values.get("ssl_verify", True) is not True:
+        return "litellm.ssl_verify"
+    return next((f"litellm.{name}" for name in _SETTINGS if values.get(name)), None)
 
 
 def _module_of(callback: object) -> str:

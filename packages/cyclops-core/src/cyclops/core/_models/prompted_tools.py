@@ -18,7 +18,7 @@ from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
-from cyclops.toolkit import BaseTool, ImageContent, TextContent, ToolExample
+from cyclops.toolkit import BaseTool, TextContent, ToolExample
 from cyclops.toolkit._content import to_result
 from cyclops.toolkit._log import log
 
@@ -162,9 +162,9 @@ def _plain_turns(round: Round, answers_as_json: bool) -> list[AgentMessage]:
     turns: list[AgentMessage] = []
     for call, result in zip(message.tool_calls, results, strict=True):
         text = f"Tool result: {result_text(result)}"
-        images = [block for block in result.content if isinstance(block, ImageContent)]
+        files = [block for block in result.content if block.type != "text"]
         turns.append(_reply(_dump({"tool": call.name, "args": call.arguments})))
-        turns.append(UserMessage(content=[TextContent(text=text), *images] if images else text))
+        turns.append(UserMessage(content=[TextContent(text=text), *files] if files else text))
     return turns
 
 

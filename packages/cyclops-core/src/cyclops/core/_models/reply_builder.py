@@ -1,20 +1,30 @@
 """Growing one assistant message and making its stream events, whatever the protocol."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from cyclops.core._data import stream_events as events
-from cyclops.core._data.messages import AssistantMessage, Json, ThinkingContent, ToolCallContent
+from cyclops.core._data.messages import (
+    AssistantMessage,
+    Citation,
+    Json,
+    ProviderContent,
+    ReplyContent,
+    ThinkingContent,
+    ToolCallContent,
+)
 from cyclops.core._data.model import Model
-from cyclops.core._data.usage import Usage
+from cyclops.core._data.usage import Cost, Usage
 from cyclops.core._models.call_arguments import parse_arguments
-from cyclops.core._models.catalog import as_model
+from cyclops.core._models.catalog import as_model, cost_of, search_price
 from cyclops.core._models.history import wire_name
 from cyclops.toolkit import BaseTool, TextContent
 from cyclops.toolkit._content import clean_text
 
 OnEvent = Callable[[events.AssistantMessageEvent], Awaitable[None]]
 
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _CUT_OFF = (
     "The call was cut off by the output token limit and was not run. "
     "Send shorter arguments, or split the work over several calls."
@@ -29,12 +39,23 @@ class OpenCall:
         self.pieces: list[str] = []
         self.provider_data: Json = {}
         self.signature: str | None = None
+        self._scanned = self._depth = 0
+        self._in_string = self._has_opened = False
+        self._escape = ""  # A backslash that ended the last piece.
 
     @property
     def is_whole(self) -> bool:
-        # Asked on every delta where a server repeats the name, so most answers must be cheap.
-        last = next(filter(None, map(str.rstrip, reversed(self.pieces))), "")
-        return last.endswith("}") and parse_arguments("".join(self.pieces))[1] is None
+        # Asked on every delta where a server repeats the name, so each piece is read only once.
+        for piece in self.pieces[self._scanned :]:
+            for mark in _STRUCTURE.findall(self._escape + piece):
+                self._escape = mark if mark == "\\" else ""
+                if mark == '"':
+                    self._in_string = not self._in_string
+                elif not self._in_string and mark in "{}":
+                    self._depth += 1 if mark == "{" else -1
+                    self._has_opened = True
+        self._scanned = len(self.pieces)
+        return self._has_opened and self._depth == 0
 
 
 class ReplyBuilder:
@@ -45,32 +66,56 @@ class ReplyBuilder:
             content=[], api=model.api or api, provider=model.provider, model=model.id
         )
         self.model = model  # Whose prices apply.
-        self.tokens: dict[str, int] = {}
-        self.total_tokens = 0
-        self.is_finished = False
+        self.is_finished = self.is_paused = False
+        self.origin = ""  # Where this reply comes from. See `keep_origin`.
+        self._high_surrogate = ""
+        self._counts: tuple[dict[str, int], int, int] | None = None
+        self.searches = 0  # By the provider's own tool, which are billed by number.
+        self.hour_long_cache_writes = 0
+        self.reported_cost: float | None = None
         self._tools, self._on_event = tools, on_event
         self._events: list[events.AssistantMessageEvent] = []
         self._calls: list[OpenCall] = []
-        self._open: Json | None = None  # The fields of the text or thinking block being written.
+        self.open_block: Json = {}  # The fields of the text or thinking block being written.
 
     def text(self, delta: str) -> None:
         if delta:
-            self._write("text", delta)
+            self.write("text", delta)
 
     def thinking(self, delta: str, *, signature: str | None = None, redacted: bool = False) -> None:
         """A signature ends its block. Redacted thinking is a block of its own."""
         if redacted:
-            self._end_block()
+            self.end_block()
         if delta or signature:
-            block = self._write("thinking", delta)
+            block = self.write("thinking", delta)
             if signature:
                 block.update(thinking_signature=signature, redacted=redacted or None)
-                self._end_block()
+                self.end_block()
+
+    def provider_block(self, data: Json) -> Json:
+        """Keep a block that only the provider understands. Returns its fields."""
+        self.end_block()
+        self._append(block := ProviderContent(data=data))
+        self.keep_origin()
+        return vars(block)
+
+    def keep_origin(self) -> None:
+        """The reply holds something that may go back only to the server that made it."""
+        self.set(origin=self.origin)
+
+    def taint(self, source: str) -> None:
+        """The provider has shown the model an outsider's text, within this very reply."""
+        self.set(taint=tuple(sorted({*self.message.taint, source})))
+
+    def cite(self, url: str | None, title: str | None, text: str | None = None) -> None:
+        citation = Citation(url=url or "", title=title or "", text=text or "")
+        if url and citation not in self.message.citations:
+            self.set(citations=(*self.message.citations, citation))
 
     def start_call(self, id: str, name: str) -> OpenCall:
         if not id or any(call.id == id for call in self._calls):
             id = os.urandom(5).hex()[:9]  # Nine letters and digits is what every provider takes.
-        self._end_block()
+        self.end_block()
         position = self._append(ToolCallContent(id=id, name=self._tool_name(name)))
         self._calls.append(OpenCall(id, name, position))
         self._events.append(events.ToolCallStartEvent(position, self.message))
@@ -82,12 +127,36 @@ class ReplyBuilder:
             self._events.append(events.ToolCallDeltaEvent(call.position, delta, self.message))
 
     def usage(
-        self, *, input: int, output: int, cache_read: int = 0, cache_write: int = 0, total: int = 0
+        self,
+        *,
+        input: int,
+        output: int,
+        cache_read: int = 0,
+        cache_write: int = 0,
+        reasoning: int = 0,
+        total: int = 0,
     ) -> None:
-        """The totals so far. `input` leaves out cached tokens."""
+        """This request's totals so far. `input` leaves out cached tokens."""
         cached = {"cache_read": cache_read, "cache_write": cache_write}
-        self.tokens = {"input": input, "output": output, **cached}
-        self.total_tokens = total or sum(self.tokens.values())
+        tokens = {"input": input, "output": output, **cached}
+        self._counts = tokens, reasoning, total or sum(tokens.values())
+
+    def take_usage(self) -> Usage | None:
+        """Price what the last request used, and add it to the message."""
+        counts, self._counts = self._counts, None
+        if counts is None or not counts[2]:
+            return None
+        tokens, reasoning, total = counts
+        usage = Usage(**tokens, reasoning=reasoning, total_tokens=total, cost=self._cost(tokens))
+        earlier = self.message.usage
+        self.set(usage=earlier._plus(usage) if earlier.total_tokens else usage)
+        self.searches = self.hour_long_cache_writes = 0
+        return usage
+
+    def pause(self) -> None:
+        """The provider wants the turn so far sent back, and will then go on with it."""
+        self.end_block()
+        self.is_paused = True
 
     def answered_by(self, name: str) -> None:
         """Label and price the reply as this model's, where a router chose among several."""
@@ -95,13 +164,13 @@ class ReplyBuilder:
         if not (self.model.cost and name == self.model.id):
             self.model = as_model(name)
 
-    def set(self, **fields: Json | Usage | str | None) -> None:
+    def set(self, **fields: object) -> None:
         """Set fields of the message other than its content."""
         vars(self.message).update(fields)
 
     def finish(self, *, cut_off: bool, response_id: str | None = None) -> None:
         """Complete the message. With `cut_off`, the token limit ended it, and no call may run."""
-        self._end_block()
+        self.end_block()
         for call in self._calls:
             arguments, error = ({}, _CUT_OFF) if cut_off else parse_arguments("".join(call.pieces))
             block = self.message.content[call.position] = ToolCallContent(
@@ -123,18 +192,31 @@ class ReplyBuilder:
             await self._on_event(event)
         self._events.clear()
 
+    def _cost(self, tokens: dict[str, int]) -> Cost | None:
+        fees = self.searches * search_price(self.model) if self.searches else 0
+        cost = cost_of(self.model, tokens, self.hour_long_cache_writes, fees)
+        if (reported := self.reported_cost) is None:
+            return cost
+        if not (cost and cost.total):
+            return Cost(total=reported)
+        shares = {kind: part * reported / cost.total for kind, part in cost}
+        return Cost(**shares | {"total": reported})
+
     def _tool_name(self, sent: str) -> str:
         return next((tool.name for tool in self._tools if wire_name(tool.name) == sent), sent)
 
-    def _write(self, kind: str, piece: str) -> Json:
-        is_text, block = kind == "text", self._open
-        if block is None or block["type"] != kind:
-            self._end_block()
+    def write(self, kind: str, piece: str) -> Json:
+        """Add to the open `text` or `thinking` block, or to a new one. Returns its fields."""
+        is_text, block = kind == "text", self.open_block
+        if block.get("type") != kind:
+            self.end_block()
             opened = TextContent(text="") if is_text else ThinkingContent(thinking="")
             start = events.TextStartEvent if is_text else events.ThinkingStartEvent
             position = self._append(opened)
             self._events.append(start(position, self.message))
-            block = self._open = vars(opened)
+            block = self.open_block = vars(opened)
+        if piece and (self._high_surrogate or piece[-1] >= "\ud800"):
+            piece = self._whole_characters(piece)
         if piece:
             # With its only reference in a local, CPython grows the string without a copy.
             text, block[kind] = block[kind], ""
@@ -144,15 +226,23 @@ class ReplyBuilder:
             self._events.append(grew(len(self.message.content) - 1, piece, self.message))
         return block
 
-    def _append(self, block: TextContent | ThinkingContent | ToolCallContent) -> int:
+    def _whole_characters(self, piece: str) -> str:
+        """JSON spells an emoji as two escapes, and a server may send each in a delta of its own."""
+        piece, self._high_surrogate = self._high_surrogate + piece, ""
+        if "\ud800" <= piece[-1] <= "\udbff":
+            piece, self._high_surrogate = piece[:-1], piece[-1]
+        return clean_text(piece)
+
+    def _append(self, block: ReplyContent) -> int:
         if not self.message.content:
             self._events.append(events.StartEvent(self.message))
         self.message.content.append(block)
         return len(self.message.content) - 1
 
-    def _end_block(self) -> None:
-        if block := self._open:
-            kind, self._open = block["type"], None
-            block[kind] = clean_text(block[kind])
+    def end_block(self) -> None:
+        if block := self.open_block:
+            kind, self.open_block = block["type"], {}
+            block[kind] = clean_text(block[kind] + self._high_surrogate)
+            self._high_surrogate = ""
             end = events.TextEndEvent if kind == "text" else events.ThinkingEndEvent
             self._events.append(end(len(self.message.content) - 1, block[kind], self.message))

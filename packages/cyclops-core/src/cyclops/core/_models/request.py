@@ -1,6 +1,7 @@
 """What one model call is asked to do, and the interface of a provider's protocol."""
 
 from collections.abc import Awaitable, Callable, Sequence, Set
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -16,7 +17,7 @@ from cyclops.toolkit import BaseTool
 class ModelOptions:
     """How to call a model. The agent's settings of the same names describe each field."""
 
-    thinking_level: ThinkingLevel
+    thinking_level: ThinkingLevel | None  # `None` leaves it to the model.
     set_by_user: Set[str]  # The names of the settings that were not left to their defaults.
     api_base: str | None
     api_key: str | None
@@ -34,6 +35,10 @@ class ModelOptions:
     session_id: str | None
     on_payload: OnPayload | None
     tool_mode: str
+    prompt_cache: bool | Literal["1h"]
+    provider_tools: Sequence[str | Json]
+    fallback_models: Sequence[str | Model]
+    limiter: AbstractAsyncContextManager[Any] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +74,7 @@ class Route:
     wire: str  # `MODULE.CLASS`, inside the folder `wires`.
     base_url: str | None
     api_key: str | None
+    headers: dict[str, str] = field(default_factory=dict)  # With the key, for a direct wire.
     endpoint: Endpoint | None = None
 
 
@@ -76,9 +82,10 @@ class Wire(Protocol):
     """One provider protocol. An instance serves one model, and may remember what it refused."""
 
     api: str  # The value of `Model.api`.
+    accepts: frozenset[str]  # The kinds of file that it can carry.
 
     async def send(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
-        """Write the answer into `reply`, up to its `finish`, or raise `ProviderError`."""
+        """Write into `reply`, up to its `finish` or `pause`, or raise `ProviderError`."""
 
     def adapt(self, error: ProviderError) -> bool:
         """Whether to try the last request again, without something that the error refuses."""

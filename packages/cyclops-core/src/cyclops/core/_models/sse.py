@@ -12,7 +12,8 @@ _MAX_RESPONSE_BYTES = 256 * 2**20
 class EventDecoder:
     """Bytes to chunks, from server-sent events or from one plain JSON reply, however split."""
 
-    def __init__(self) -> None:
+    def __init__(self, protocol: str) -> None:
+        self._protocol = protocol  # Its name, for errors.
         self.done = False
         self._size = 0
         self._partial_line: list[bytes] = []
@@ -44,7 +45,7 @@ class EventDecoder:
     def _take(self, data: bytes, chunks: list[Any]) -> None:
         if data == b"[DONE]":
             if self._data:
-                raise _not_json(b" ".join(self._data))
+                raise self._not_json(b" ".join(self._data))
             self.done = True
             chunks.append(None)
         elif data:
@@ -55,7 +56,7 @@ class EventDecoder:
                 self._data.clear()
             except (ValueError, RecursionError):
                 if len(self._data) > 1000:
-                    raise _not_json(self._data[0]) from None
+                    raise self._not_json(self._data[0]) from None
 
     def end(self) -> list[Any]:
         chunks = self.feed(b"\n")
@@ -66,9 +67,8 @@ class EventDecoder:
         try:
             return [json.loads(b"\n".join(self._plain)), None]
         except (ValueError, RecursionError):
-            raise _not_json(b" ".join(self._plain)) from None
+            raise self._not_json(b" ".join(self._plain)) from None
 
-
-def _not_json(data: bytes) -> ProviderError:
-    text = data[: 2**16].decode(errors="replace")
-    return provider_error(None, f"the server's reply is not Chat Completions JSON: {text}")
+    def _not_json(self, data: bytes) -> ProviderError:
+        text = data[: 2**16].decode(errors="replace")
+        return provider_error(None, f"the server's reply is not {self._protocol}: {text}")

@@ -1,18 +1,36 @@
 """OpenAI's Chat Completions protocol, which most other servers speak too."""
 
+from cyclops.core._data.messages import AssistantMessage, Json
 from cyclops.core._models import http
 from cyclops.core._models.chat_body import ChatBodyWriter
 from cyclops.core._models.chat_chunks import ChunkReader
+from cyclops.core._models.history import encode
+from cyclops.core._models.prompt_cache import add_marks, cache_mark
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 
 
 class ChatCompletionsWire(ChatBodyWriter):
     async def send(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
-        assert route.base_url is not None
-        headers = {"Content-Type": "application/json", **(request.model.headers or {})}
-        if route.api_key:
-            headers.setdefault("Authorization", f"Bearer {route.api_key.strip()}")
-        body, options = await self.write_body(request, route).to_bytes(request), request.options
-        reads = http.post(route.base_url, "/chat/completions", headers, body, options.timeout)
+        body, model, options = (
+            self.write_body(request, route, reply),
+            request.model,
+            request.options,
+        )
+        is_claude = model.provider == "openrouter" and model.id.startswith("anthropic/")
+        if is_claude and "cache_control" not in self._refused and (mark := cache_mark(request)):
+            data = encode(add_marks(await body.to_json(request), mark))
+        else:
+            data = await body.to_bytes(request)
+        reads = http.post(route, "/chat/completions", data, options.timeout, "Chat Completions")
         await ChunkReader(reply, options.think_tags).read(reads)
+
+    def _write_reply(self, message: AssistantMessage) -> Json:
+        chat = super()._write_reply(message)
+        if self._provider == "mistral" and self._is_own(message):
+            thoughts = [b.thinking for b in message.content if b.type == "thinking"]
+            if thoughts:
+                thinking = [{"type": "text", "text": "".join(thoughts)}]
+                said = [{"type": "text", "text": message.text}] if message.text else []
+                chat["content"] = [{"type": "thinking", "thinking": thinking}, *said]
+        return chat

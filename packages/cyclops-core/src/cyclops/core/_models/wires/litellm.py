@@ -12,9 +12,12 @@ from cyclops.core._models.chat_body import ChatBodyWriter
 from cyclops.core._models.chat_chunks import ChunkReader
 from cyclops.core._models.failures import silent_server
 from cyclops.core._models.litellm_library import EARLY_END, from_litellm_error, load_litellm
+from cyclops.core._models.price_table import find_row
+from cyclops.core._models.prompt_cache import add_marks, cache_mark
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.sse import EventDecoder
+from cyclops.core._models.thinking import claude_thinking, gemini_thinking
 
 _NO_PROVIDER = "LLM Provider NOT provided"  # Followed by advice on LiteLLM's own functions.
 _NAME_THE_PROVIDER = (
@@ -25,7 +28,10 @@ _NAME_THE_PROVIDER = (
 class LiteLLMWire(ChatBodyWriter):
     async def send(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
         model, options = request.model, request.options
-        arguments = dict(await self.write_body(request, route).to_json(request))
+        arguments = dict(await self.write_body(request, route, reply).to_json(request))
+        may_mark = _caches_when_asked(request) and "cache_control" not in self._refused
+        if may_mark and (mark := cache_mark(request)):
+            arguments = add_marks(arguments, mark, on_tool_messages=True)
         if arguments.get("model") == model.id:
             arguments["model"] = _litellm_name(model, route, options.router)
         given = {
@@ -38,17 +44,46 @@ class LiteLLMWire(ChatBodyWriter):
         try:
             await reader.read(_stream(arguments, options.router, options.timeout))
         finally:
+            if model.provider != "openrouter":  # Any other `cost` is LiteLLM's own estimate.
+                reply.reported_cost = None
             if options.router is not None and (name := reader.first_chunk.get("model")):
                 reply.answered_by(name)
 
+    def _fields(self, request: ModelRequest) -> Json:
+        fields, model, options = super()._fields(request), request.model, request.options
+        if "claude" in model.id:
+            thinking = claude_thinking(model, options).get("thinking", {})
+            budget = thinking.get("budget_tokens", 0)
+            is_own_budget = budget and options.thinking_level in (options.thinking_budgets or ())
+            if thinking and (is_own_budget or options.thinking_level == "off"):
+                fields.pop("reasoning_effort", None)
+                fields["thinking"] = thinking
+            if fields.get("max_tokens", budget + 1) <= budget:  # Thinking counts towards it.
+                fields["max_tokens"] += budget
+        elif "gemini" in model.id and gemini_thinking(model, options).get("thinkingBudget") == 0:
+            fields["reasoning_effort"] = "none"
+        return fields
+
     def _write_reply(self, message: AssistantMessage) -> Json:
         chat = super()._write_reply(message)
-        if message.provider in (self._provider, ""):
+        if self._is_own(message):
             chat.update(message.provider_data or {})
             thoughts = [block for block in message.content if isinstance(block, ThinkingContent)]
             if signed := [_signed(block) for block in thoughts if block.thinking_signature]:
                 chat["thinking_blocks"] = signed
         return chat
+
+
+def _caches_when_asked(request: ModelRequest) -> bool:
+    """Never Gemini, for which LiteLLM would create a cache that is billed by the hour."""
+    model = request.model
+    if request.options.router is not None:
+        return False
+    row = find_row(model.provider, model.id)
+    may_be_asked = "claude" in model.id or model.provider == "bedrock"
+    return model.provider == "anthropic" or bool(
+        may_be_asked and row.get("supports_prompt_caching")
+    )
 
 
 def _signed(block: ThinkingContent) -> Json:
@@ -121,7 +156,7 @@ class _Tap:
             self._read, http.aiter_bytes = http.aiter_bytes, self._read_along
 
     async def _read_along(self) -> AsyncGenerator[bytes, None]:
-        decoder = self._decoder = EventDecoder()
+        decoder = self._decoder = EventDecoder("Chat Completions")
         async for data in self._read():
             for chunk in filter(None, decoder.feed(data)):
                 self._saw_usage |= bool(chunk.get("usage"))

@@ -8,10 +8,10 @@ from cyclops.core._data.callbacks import Context, StreamFn, StreamOptions, ToolS
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.usage import Usage
-from cyclops.core._models.catalog import reasoning_effort
 from cyclops.core._models.history import valid_rounds
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import ModelRequest
+from cyclops.core._models.thinking import reasoning_effort
 from cyclops.toolkit import CancellationToken, RunAborted
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._runtime.threads import maybe_await

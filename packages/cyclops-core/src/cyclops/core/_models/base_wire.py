@@ -1,0 +1,177 @@
+"""What every wire shares: encoding a history once, and learning from what a server refuses."""
+
+import contextlib
+import re
+from collections.abc import AsyncGenerator, Callable, Mapping
+from functools import lru_cache
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+from cyclops.core._data.errors import ConfigurationError, ProviderError
+from cyclops.core._data.messages import AssistantMessage, Json
+from cyclops.core._models.attachments import Attachments
+from cyclops.core._models.history import Round, RoundCache
+from cyclops.core._models.reply_builder import ReplyBuilder
+from cyclops.core._models.request import ModelRequest, Route
+from cyclops.toolkit._log import log
+
+SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+class BaseWire:
+    api: str
+    accepts: frozenset[str]
+    # Tools that the provider runs, under the names that work on every wire.
+    provider_tools: ClassVar[Mapping[str, Json]] = {}
+    # What an error says when it refuses a signature or another block that was sent back.
+    stale_data_error: ClassVar[str] = r"signature|reasoning.details|thinking.blocks?\b"
+
+    _request: ModelRequest  # The latest, which `adapt` is about.
+
+    def __init__(self) -> None:
+        self._history: RoundCache[bytes] = RoundCache()
+        self._attachments = Attachments(self.accepts)
+        self._refused: set[str] = set()  # Optional parts of a request.
+        self._stale_replies: set[tuple[object, ...]] = set()
+        self._origin = ""
+        self._warned: set[str] = set()
+
+    def begin(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
+        self._request = request
+        self._origin = reply.origin = _origin(self.api, route.base_url or "")
+
+    def adapt(self, error: ProviderError) -> bool:
+        if error.status_code in (400, 404, 422):
+            text = f"{error.param} {error}".lower()
+            if re.search(self.stale_data_error, text) and self._forget_provider_data():
+                return True
+            if error.status_code != 404 and self._drop_parameter(text):
+                return True
+        return self._attachments.adapt(error, self._request.messages)
+
+    def _write_round(self, round: Round) -> list[bytes]:
+        raise NotImplementedError
+
+    def _refusable(self, error_text: str) -> list[str]:
+        """The optional parts of the last request that an error names, likeliest first."""
+        raise NotImplementedError
+
+    def _encoded_history(
+        self, variant: object = None, append: Callable[[list[bytes], bytes], None] = list.append
+    ) -> list[bytes]:
+        """The cache's own list: copy it before changing it."""
+        variant = variant, len(self._stale_replies), len(self._attachments.refused)
+        return self._history.convert(self._request.messages, self._write_round, variant, append)
+
+    def _is_own(self, message: AssistantMessage) -> bool:
+        """Whether this server and model made the reply's opaque parts, and still take them.
+
+        A reply with no `origin` came through LiteLLM, or from the user's own code.
+        """
+        request = self._request
+        return (
+            message.origin in (self._origin, "")
+            and message.provider in (request.model.provider, "")
+            and (message.model in (request.model.id, "") or request.options.router is not None)
+            and not (self._stale_replies and _reply_key(message) in self._stale_replies)
+        )
+
+    def _forget_provider_data(self) -> bool:
+        """Send the replies so far as plain text and calls. False if that changes nothing."""
+        stale = {
+            _reply_key(each)
+            for each in self._request.messages
+            if isinstance(each, AssistantMessage) and self._is_own(each) and _has_opaque_parts(each)
+        }
+        self._stale_replies |= stale
+        return bool(stale)
+
+    def _drop_parameter(self, error_text: str) -> bool:
+        cause = next((c for c in self._refusable(error_text) if c not in self._refused), None)
+        if cause is not None:
+            self._refused.add(cause)
+            self._warn_if_chosen(cause)
+        return cause is not None
+
+    def _warn_if_chosen(self, name: str) -> None:
+        options, is_thinking = self._request.options, re.match("reasoning_effort|thinking", name)
+        is_chosen = is_thinking or name in options.set_by_user or name in options.model_params
+        if is_chosen and name not in self._warned:
+            self._warned.add(name)
+            log.warning(
+                "%s refuses %s as it was set: going on without", self._request.model.id, name
+            )
+
+    def _provider_tool_entries(self) -> list[Json]:
+        model, wanted = self._request.model, self._request.options.provider_tools
+        for name in wanted:
+            if isinstance(name, str) and name not in self.provider_tools:
+                raise ConfigurationError(
+                    f"{model} has no provider tool named {name!r} on this transport. The direct "
+                    "wires of Anthropic, OpenAI and Gemini have: set transport='direct'. "
+                    "Elsewhere, give the provider's own dict."
+                )
+        return [self.provider_tools[each] if isinstance(each, str) else each for each in wanted]
+
+
+async def read_events(
+    reads: AsyncGenerator[list[Any], None],
+    read: Callable[[Json], None],
+    reply: ReplyBuilder,
+    protocol: str,
+) -> bool:
+    """Pass each event to `read`, and on to listeners. Returns whether `[DONE]` ended them."""
+    has_end_marker = False
+    async with contextlib.aclosing(reads):
+        async for events in reads:
+            for event in events:
+                if event is None:
+                    has_end_marker = True
+                    continue
+                try:
+                    read(event)
+                except (AttributeError, TypeError, LookupError, ValueError) as error:
+                    raise ProviderError(
+                        f"The server's reply is not {protocol}: {error!r}."
+                    ) from None
+                await reply.flush()
+    return has_end_marker
+
+
+def turn(role: str, key: str, blocks: list[bytes]) -> bytes:
+    """An encoded turn of the form that `append_turn` can merge."""
+    return b'{"role":"%b","%b":[%b]}' % (role.encode(), key.encode(), b",".join(blocks))
+
+
+def append_turn(turns: list[bytes], new: bytes) -> None:
+    """Merge neighbouring turns of one role, since strict servers want the roles to alternate."""
+    opening = new[: new.index(b"[") + 1]
+    if turns and turns[-1].startswith(opening):
+        turns[-1] = b"%b,%b" % (turns[-1][:-2], new[len(opening) :])
+    else:
+        turns.append(new)
+
+
+def merged(fields: Json, extra: Json) -> Json:
+    """`extra` laid over `fields`, so that a key inside an object does not replace its siblings."""
+    return fields | {
+        name: merged(fields[name], value)
+        if isinstance(value, dict) and isinstance(fields.get(name), dict) and "type" not in value
+        else value
+        for name, value in extra.items()
+    }
+
+
+@lru_cache(maxsize=256)
+def _origin(api: str, url: str) -> str:
+    return f"{api}@{urlsplit(url).netloc.rpartition('@')[2]}"  # The rest may hold a secret.
+
+
+def _reply_key(message: AssistantMessage) -> tuple[object, ...]:
+    return message.timestamp, message.response_id
+
+
+def _has_opaque_parts(message: AssistantMessage) -> bool:
+    names = ("thinking_signature", "thought_signature", "provider_data")
+    has_own_data = any(getattr(block, name, None) for block in message.content for name in names)
+    return bool(message.origin or message.provider_data or has_own_data)

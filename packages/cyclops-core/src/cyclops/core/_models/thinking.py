@@ -1,0 +1,90 @@
+"""What each generation of models is sent for a `thinking_level`."""
+
+import re
+from functools import lru_cache
+
+from cyclops.core._data.messages import Json
+from cyclops.core._data.model import Model, ThinkingLevel
+from cyclops.core._models.price_table import find_row
+from cyclops.core._models.request import ModelOptions
+
+_CLAUDE_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
+_GEMINI_BUDGETS = {"minimal": 512, "low": 1024, "medium": 4096, "high": 16384, "xhigh": 24576}
+
+Version = tuple[int, int]
+
+
+def reasoning_effort(model: Model, level: ThinkingLevel | None) -> ThinkingLevel | None:
+    """The level nearest to the one asked for that the model supports. `None` for no thinking."""
+    if level is None or level == "off" or not model.reasoning:
+        return None
+    row = find_row(model.provider, model.id)
+    if row.get("reasoning_effort_levels") == ["high"]:
+        return "high"
+    if level == "xhigh" and not row.get("supports_xhigh_reasoning_effort"):
+        return "high"
+    lacks_minimal = row.get("supports_minimal_reasoning_effort") is False
+    if level == "minimal" and (lacks_minimal or model.provider == "groq"):
+        level = "low"
+    if level == "low" and row.get("supports_low_reasoning_effort") is False:
+        return "medium"
+    return level
+
+
+def openai_effort(model: Model, level: ThinkingLevel | None) -> str | None:
+    """OpenAI's spelling, which has `none` for the models that can be turned off."""
+    if level != "off":
+        return reasoning_effort(model, level)
+    row = find_row(model.provider, model.id)
+    has_switch = row.get("supports_none_reasoning_effort") or model.provider.startswith("ollama")
+    return "none" if has_switch else None
+
+
+def claude_thinking(model: Model, options: ModelOptions) -> Json:
+    """The fields of a Messages request. Another vendor's model gets the oldest form, a budget."""
+    family, version = claude_generation(model.id)
+    if options.thinking_level == "off" and model.reasoning:
+        if family in ("fable", "mythos") or (family == "opus" and version >= (5, 5)):
+            return {}  # These cannot be turned off.
+        is_between_tools = family == "sonnet" and version >= (5, 5)
+        return {"thinking": {"type": "between_tools" if is_between_tools else "disabled"}}
+    level = options.thinking_level
+    if level is None or level == "off" or not model.reasoning:
+        return {}
+    if version < (4, 6):
+        budget = max((_CLAUDE_BUDGETS | (options.thinking_budgets or {}))[level], 1024)
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+    effort = {"minimal": "low", "xhigh": "xhigh" if version >= (4, 7) else "high"}.get(level, level)
+    thinking = {"type": "adaptive", "display": "summarized"}
+    return {"thinking": thinking, "output_config": {"effort": effort}}
+
+
+def gemini_thinking(model: Model, options: ModelOptions) -> Json:
+    """A `thinkingConfig`: a budget before Gemini 3, and from then on a level with no off switch."""
+    level, version, is_pro = options.thinking_level, gemini_generation(model.id), "pro" in model.id
+    if level is None or not model.reasoning or version < (2, 5):
+        return {}
+    if level == "off":
+        return {"thinkingBudget": 0} if version < (3, 0) and not is_pro else {}
+    if version < (3, 0):
+        budget = (_GEMINI_BUDGETS | (options.thinking_budgets or {}))[level]
+        return {"thinkingBudget": budget, "includeThoughts": True}
+    effort = reasoning_effort(model, level) or level
+    if effort == "minimal" and (is_pro or version >= (3, 7)):
+        effort = "low"
+    return {"thinkingLevel": effort.upper(), "includeThoughts": True}
+
+
+@lru_cache(maxsize=256)
+def claude_generation(model_id: str) -> tuple[str, Version]:
+    """`("opus", (4, 7))` for `claude-opus-4-7`, with any cloud's prefix and date."""
+    found = re.search(r"claude-([a-z]+)-(?:(\d\d?)(?!\d)(?:[-.](\d)(?!\d))?|preview)", model_id)
+    return (found[1], (int(found[2] or 5), int(found[3] or 0))) if found else ("", (0, 0))
+
+
+@lru_cache(maxsize=256)
+def gemini_generation(model_id: str) -> Version:
+    """A name with no number, such as `gemini-flash-latest`, stands for a current model."""
+    if found := re.search(r"gemini-(\d+)(?:\.(\d+))?", model_id):
+        return int(found[1]), int(found[2] or 0)
+    return (2, 0) if "gemma" in model_id else (3, 7)
