@@ -134,6 +134,9 @@ async def test_arguments_are_checked_here_when_the_schema_allows(raw):
     add, spell = await raw.tools(include=["add", "spell"])
     with pytest.raises(ToolError, match="greater than the maximum of 99"):
         await add.execute(a=100, b=1)
+    assert await add.execute(a="5", b=1) == "6"
+    with pytest.raises(ToolError, match="greater than the maximum of 99"):
+        await add.execute(a="100", b=1)
     assert await spell.execute(word="sea") == '{"word": "sea"}'
 
 

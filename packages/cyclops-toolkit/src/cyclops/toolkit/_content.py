@@ -1,12 +1,13 @@
 """Blocks of content, and how a tool's return value becomes them."""
 
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer
-from pydantic_core import to_jsonable_python
 
 from cyclops.toolkit._file import FileContent
+from cyclops.toolkit._plain_data import clean_text as clean_text
+from cyclops.toolkit._plain_data import to_json_text
+from cyclops.toolkit._plain_data import to_plain as to_plain
 from cyclops.toolkit._record import Record, added_in
 
 MAX_RESULT_CHARS = 100_000
@@ -58,30 +59,11 @@ def to_result(value: Any, max_chars: int = MAX_RESULT_CHARS) -> AgentToolResult:
     return AgentToolResult(content=_capped(blocks, max_chars), details=details)
 
 
-def to_plain(value: Any) -> Any:
-    """Any value as JSON data. What has no JSON form becomes its `str()`."""
-    if isinstance(value, str):
-        return clean_text(value)
-    try:
-        return to_jsonable_python(value, fallback=str, inf_nan_mode="strings")
-    except ValueError:  # A cycle, bytes that are not text, or a lone surrogate.
-        return clean_text(str(value))
-
-
-def clean_text(text: str) -> str:
-    """Text that UTF-8 can hold: surrogate pairs are joined and lone halves replaced."""
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
-
-
 def _to_block(value: Any) -> Content:
     if isinstance(value, Content):
         return value
     plain = to_plain(value)
-    text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+    text = plain if isinstance(plain, str) else to_json_text(plain)
     return TextContent(text=text)
 
 

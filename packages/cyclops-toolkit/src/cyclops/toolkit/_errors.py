@@ -47,5 +47,18 @@ def describe_problems(error: ValidationError) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception's message, or its type where it has none."""
+    """An exception's message, or its type where it has none. For a group, those of its members."""
+    if isinstance(error, BaseExceptionGroup):
+        causes = list(dict.fromkeys(map(describe_error, errors_in(error))))
+        more = [f"and {len(causes) - _MAX_PROBLEMS} more"] if len(causes) > _MAX_PROBLEMS else []
+        return "; ".join(causes[:_MAX_PROBLEMS] + more)
+    if type(error) is KeyError and error.args:  # Its message is only the key.
+        return f"KeyError: {error}"
     return str(error) or type(error).__name__
+
+
+def errors_in(error: BaseException) -> list[BaseException]:
+    """The members of a group, such as a `TaskGroup` raises, at any depth. Or the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        return [each for member in error.exceptions for each in errors_in(member)]
+    return [error]

@@ -1,52 +1,106 @@
 """JSON Schemas in the plain form that model providers take best."""
 
-from typing import Annotated, Any
+import contextlib
+import inspect
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from cyclops.toolkit._docstrings import attribute_docstrings, join_descriptions, notes_in_annotation
+from cyclops.toolkit._portable_schema import Schema, map_subschemas, portable
+from cyclops.toolkit._typed_dicts import allow_typed_dicts
+
 _DEFINITIONS = "#/$defs/"
 
 
-class _Untitled(GenerateJsonSchema):
+class _Generator(GenerateJsonSchema):
+    """It leaves out titles, keeps the order of fields, and adds the docstrings below fields."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
-    def sort(self, value: dict[str, Any], parent_key: str | None = None) -> dict[str, Any]:
+    def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
 
+    def model_schema(self, schema: Any) -> Schema:
+        return _with_field_notes(super().model_schema(schema), schema["cls"])
 
-def schema_of(annotation: Any) -> dict[str, Any]:
+    def dataclass_schema(self, schema: Any) -> Schema:
+        return _with_field_notes(super().dataclass_schema(schema), schema["cls"])
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return _with_field_notes(super().typed_dict_schema(schema), schema.get("cls", dict))
+
+    def named_tuple_schema(self, schema: Any) -> Schema:
+        """It is sent as an array, in which nothing else tells the model what each position is."""
+        cls, shape = schema["cls"], super().named_tuple_schema(schema)  # type: ignore[misc, unused-ignore]
+        notes = attribute_docstrings(cls)
+        fields = [f"{name} ({notes[name]})" if name in notes else name for name in cls._fields]
+        written = None if cls.__doc__.startswith(f"{cls.__name__}(") else inspect.getdoc(cls)
+        return shape | {
+            "description": join_descriptions(written, f"In order: {', '.join(fields)}.")
+        }
+
+
+def _with_field_notes(schema: Schema, cls: type) -> Schema:
+    """Pydantic reads `Field(description=)`, but not the other places where a field is described."""
+    properties, notes = schema.get("properties", {}), attribute_docstrings(cls)
+    if not properties:
+        return schema
+    model_fields = getattr(cls, "model_fields", {})
+    hints = {name: field.metadata for name, field in model_fields.items()}
+    if not model_fields:
+        with contextlib.suppress(Exception):  # Such as a local name, which pydantic resolved.
+            hints = {
+                name: [hint] for name, hint in get_type_hints(cls, include_extras=True).items()
+            }
+    for name in hints.keys() | notes.keys():
+        alias = getattr(model_fields.get(name), "validation_alias", None)
+        shape = properties.get(alias if isinstance(alias, str) else name)
+        written = notes_in_annotation(*hints.get(name, ()))
+        if shape is not None and (written or name in notes):
+            shape["description"] = join_descriptions(
+                shape.get("description"), *written, notes.get(name)
+            )
+    return schema
+
+
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    """Use in place of `TypeAdapter` for a user's type: it takes `typing.TypedDict` on 3.11 too."""
+    allow_typed_dicts(annotation)
+    return TypeAdapter(annotation)
+
+
+def schema_of(annotation: Any) -> Schema:
     """The schema of a type, with every definition written in place unless it refers to itself."""
-    schema = TypeAdapter(annotation).json_schema(schema_generator=_Untitled)
+    schema = adapter_for(annotation).json_schema(schema_generator=_Generator)
     definitions = schema.pop("$defs", {})
-    cyclic: dict[str, Any] = {}
+    cyclic: Schema = {}
 
-    def inline(node: Any, open_names: frozenset[str]) -> Any:
-        if isinstance(node, list):
-            return [inline(item, open_names) for item in node]
-        if not isinstance(node, dict):
-            return node
-        if "oneOf" in node:  # Its mapping would point at definitions that are gone.
-            node = {key: value for key, value in node.items() if key != "discriminator"}
-        inlined = {key: inline(value, open_names) for key, value in node.items()}
+    def inline(node: Schema, open_names: frozenset[str]) -> Schema:
+        inlined = map_subschemas(node, lambda each: inline(each, open_names))
+        if "oneOf" in inlined:  # Its mapping would point at definitions that are gone.
+            inlined.pop("discriminator", None)
         name = str(node.get("$ref", "")).removeprefix(_DEFINITIONS)
         if name not in definitions:
             return inlined
         if name not in open_names and name not in cyclic:
             del inlined["$ref"]
             body = {key: value for key, value in definitions[name].items() if key != "title"}
+            if both := join_descriptions(inlined.get("description"), body.get("description")):
+                inlined["description"] = both
             return inline(body, open_names | {name}) | inlined
         if name not in cyclic:
             cyclic[name] = None  # Taken, so that the walk below stops at this name.
             cyclic[name] = inline(definitions[name], frozenset({name}))
         return inlined
 
-    plain: dict[str, Any] = inline(schema, frozenset())
+    plain = inline(schema, frozenset())
     plain.pop("title", None)
-    return plain | {"$defs": cyclic} if cyclic else plain
+    return portable(plain | {"$defs": cyclic} if cyclic else plain)
 
 
 def validator_of(schema: dict[str, Any]) -> Any:

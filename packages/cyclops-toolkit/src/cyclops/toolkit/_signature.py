@@ -2,21 +2,31 @@
 
 import functools
 import inspect
+import keyword
 import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any
 
+import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
 from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._docstrings import (
+    attribute_docstrings,
+    join_descriptions,
+    notes_in_annotation,
+    split_docstring,
+)
 from cyclops.toolkit._errors import ToolDefinitionError
 from cyclops.toolkit._log import log
 from cyclops.toolkit._parameters import ModelParameters
+from cyclops.toolkit._plain_data import clean_text
+from cyclops.toolkit._typed_dicts import allow_typed_dicts
 
-_PARAMETER_SECTION = re.compile(r"^\s*(Args:|Arguments:|Param(eter)?s\b|[:@]param )", re.MULTILINE)
+_OMITTED: Any = object()  # The default of an optional key of `**kwargs: Unpack[...]`.
 
 
 class SignatureParameters(ModelParameters):
@@ -26,64 +36,103 @@ class SignatureParameters(ModelParameters):
         self.context_names: list[str] = []
         self.positional_names: list[str] = []
         self._names: dict[str, str] = {}
-        notes = read_docstring(function)[1]
+        self._function = function
+        self._hints: dict[str, Any] = {}
         fields: dict[str, Any] = {}
-        hints: dict[str, Any] = {}
         # What a partial has bound, often a key or a client, is not the model's to see or set.
         self._bound = {*function.keywords} if isinstance(function, functools.partial) else set()
         takes_any = False
-        for name, parameter in inspect.signature(function).parameters.items():
+        for parameter, hint in _typed_parameters(function, local_names):
+            name, default = parameter.name, parameter.default
             takes_any |= parameter.kind is parameter.VAR_KEYWORD
             is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if is_variadic or name in self._bound:
                 continue
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self.positional_names.append(name)
-            hint = _type_hint(parameter, function, local_names)
             if _is_context(hint):
                 self.context_names.append(name)
                 continue
+            allow_typed_dicts(hint)
             key = f"parameter_{len(fields)}"
-            self._names[key], hints[name] = name, hint
-            field = (
-                Field(alias=name, description=notes[name]) if name in notes else Field(alias=name)
+            self._names[key], self._hints[name] = name, hint
+            if default is _OMITTED:
+                default = Field(default_factory=lambda: _OMITTED)
+            fields[key] = (
+                Annotated[hint, Field(alias=name)],
+                ... if default is parameter.empty else default,
             )
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[key] = Annotated[hint, field], default
         config = ConfigDict(extra="allow" if takes_any else "forbid")
         try:
             super().__init__(create_model("Arguments", __config__=config, **fields))
-            _ = self.schema
+            self._add_notes(self.schema["properties"])
         except PydanticUserError as error:
-            raise ToolDefinitionError(_no_schema_message(function, hints, error)) from error
+            raise ToolDefinitionError(_no_schema_message(function, self._hints, error)) from error
 
     def values(self, parsed: BaseModel) -> dict[str, Any]:
         declared = {name: getattr(parsed, key) for key, name in self._names.items()}
         extra = parsed.model_extra or {}
-        return {name: extra[name] for name in extra if name not in self._bound} | declared
+        return {name: extra[name] for name in extra if name not in self._bound} | {
+            name: value for name, value in declared.items() if value is not _OMITTED
+        }
+
+    def _add_notes(self, properties: dict[str, Any]) -> None:
+        notes = read_docstring(self._function)[1]
+        for name, shape in properties.items():
+            written = notes.get(name), *notes_in_annotation(self._hints.get(name))
+            if text := join_descriptions(*written, shape.get("description")):
+                shape["description"] = clean_text(text)
 
 
 def context_names(function: Callable[..., Any], local_names: Mapping[str, Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [
-        each.name for each in parameters if _is_context(_type_hint(each, function, local_names))
-    ]
+    typed = _typed_parameters(function, local_names)
+    return [parameter.name for parameter, hint in typed if _is_context(hint)]
 
 
 def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """The description, and each parameter's note, from Google, NumPy or reST style."""
-    text = inspect.getdoc(_innermost(function)) or ""
-    if not _PARAMETER_SECTION.search(text):
-        return text.strip(), {}
-    import docstring_parser
+    """The description, and each parameter's note. A callable object has two docstrings."""
+    target = _innermost(function)
+    text = inspect.getdoc(target)
+    if inspect.isfunction(call := type(target).__call__):
+        text = "\n\n".join(filter(None, (text, call.__doc__ and inspect.getdoc(call))))
+    if not text:
+        return "", {}
+    parameters = inspect.signature(function).parameters.values()
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+    ]
+    untyped = [each.name for each in named if each.annotation is each.empty]
+    return split_docstring(text, [each.name for each in named], untyped)
 
-    # The parser takes the first line for a summary, even when it opens a section.
-    parsed = docstring_parser.parse(f"\n.\n\n{text}" if _PARAMETER_SECTION.match(text) else text)
-    parts = [(parsed.description or "").strip().removeprefix(".")]
-    if parsed.returns and parsed.returns.description:
-        parts.append(f"Returns: {parsed.returns.description}")
-    notes = {each.arg_name: each.description for each in parsed.params if each.description}
-    return "\n\n".join(filter(None, parts)), notes
+
+def _typed_parameters(
+    function: Callable[..., Any], local_names: Mapping[str, Any]
+) -> Iterator[tuple[inspect.Parameter, Any]]:
+    """Each parameter with its type. `**kwargs: Unpack[SomeTypedDict]` gives one for each key."""
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    for parameter in inspect.signature(function).parameters.values():
+        # Postponed, the annotation is still text. Otherwise, 3.11 prints it as `*SomeTypedDict`.
+        is_unpacked = parameter.kind is parameter.VAR_KEYWORD and re.search(
+            r"Unpack\[|^\*", str(parameter.annotation)
+        )
+        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        is_needed = is_unpacked or not (is_variadic or parameter.name in bound)
+        hint = _type_hint(parameter, function, local_names) if is_needed else Any
+        keys: Any = typing.get_args(hint)[0] if is_unpacked and typing.get_args(hint) else None
+        # A key such as `from` is legal in a TypedDict, but cannot be made a parameter.
+        if not typing_extensions.is_typeddict(keys) or not all(
+            name.isidentifier() and not keyword.iskeyword(name) for name in keys.__annotations__
+        ):
+            yield parameter, hint
+            continue
+        notes = attribute_docstrings(keys)
+        for name, hint in typing.get_type_hints(keys, None, dict(local_names), True).items():
+            origin, is_required = typing.get_origin(hint), name in keys.__required_keys__
+            if origin in (typing.Required, typing.NotRequired):
+                hint, is_required = typing.get_args(hint)[0], origin is typing.Required
+            default = parameter.empty if is_required else _OMITTED
+            key = inspect.Parameter(name, parameter.KEYWORD_ONLY, default=default)
+            yield key, Annotated[hint, notes[name]] if name in notes else hint
 
 
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:

@@ -15,7 +15,15 @@ from typing_extensions import ParamSpec, TypeVar
 
 from cyclops.toolkit._cancellation import CancellationToken, Interruptible
 from cyclops.toolkit._context import ToolContext
-from cyclops.toolkit._errors import ToolDefinitionError, ToolError
+from cyclops.toolkit._docstrings import join_descriptions
+from cyclops.toolkit._errors import (
+    CyclopsError,
+    ToolDefinitionError,
+    ToolError,
+    describe_error,
+    errors_in,
+)
+from cyclops.toolkit._log import log
 from cyclops.toolkit._parameters import ModelParameters, Parameters, SchemaParameters
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 from cyclops.toolkit._signature import (
@@ -80,7 +88,9 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         if description:
             self.description = description
         if isinstance(parameters, Mapping):
-            self._parameters = SchemaParameters(parameters)
+            # An `AgentTool` does its own converting, in `prepare_arguments`.
+            converts = self._prepare_arguments is None
+            self._parameters = SchemaParameters(parameters, converts=converts)
         elif parameters is not None:
             self._parameters = ModelParameters(parameters)
         self._local_names = enclosing_names(self._function)
@@ -102,10 +112,22 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         context.tool_name = context.tool_name or self.name
         if self.taints:
             context.mark_tainted(self.name)
-        with Interruptible(context.cancellation):
-            if self.timeout_ms:
-                return await self._call_within(self.timeout_ms, parsed, context)
-            return await self._call(parsed, context)
+        try:
+            with Interruptible(context.cancellation):
+                if self.timeout_ms:
+                    return await self._call_within(self.timeout_ms, parsed, context)
+                return await self._call(parsed, context)
+        except (Exception, SystemExit) as error:
+            # Cyclops's own errors name their cause, and what they were raised from may hold a key.
+            if not all(isinstance(each, CyclopsError) for each in errors_in(error)):
+                log.warning(
+                    "Tool %r failed: %s",
+                    self.name,
+                    describe_error(error),
+                    exc_info=True,
+                    extra={"cyclops_event": "tool_failed"},
+                )
+            raise
 
     def with_options(
         self,
@@ -123,8 +145,18 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
 
     @cached_property
     def description(self) -> str:
-        """What the model is told about the tool. By default, from the docstring."""
-        return read_docstring(self._function)[0] or f"Tool: {self.name}"
+        """What the model is told about the tool. By default, from the docstrings."""
+        declared = vars(self).get("_parameters")
+        # With `parameters=`, the signature is not read, so notes on it have no other place to go.
+        reads_signature = declared is None or isinstance(declared, SignatureParameters)
+        function, texts = self._function, [declared.description if declared else None]
+        if not isinstance(self, Tool):
+            texts.insert(0, inspect.cleandoc(type(self).__doc__ or ""))
+        if inspect.getdoc(function) != inspect.getdoc(BaseTool.execute):  # Not merely inherited.
+            texts.append(
+                read_docstring(function)[0] if reads_signature else inspect.getdoc(function)
+            )
+        return join_descriptions(*texts) or f"Tool: {self.name}"
 
     @property
     def definition(self) -> ToolDefinition:

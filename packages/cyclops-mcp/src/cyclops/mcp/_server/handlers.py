@@ -19,6 +19,7 @@ from cyclops.mcp._results import blocks_as_text
 from cyclops.toolkit import (
     AgentToolResult,
     BaseTool,
+    CyclopsError,
     ImageContent,
     TextContent,
     ToolContext,
@@ -57,7 +58,7 @@ class Handlers:
     async def call_tool(
         self, request: Request, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        context = ToolContext(tool_call_id=str(request.request_id))
+        context, is_running = ToolContext(tool_call_id=str(request.request_id)), False
         try:
             tool, arguments = self._registry.get_tool(params.name), params.arguments or {}
             if tool is None:
@@ -69,13 +70,15 @@ class Handlers:
                 self._sequential_lock if tool.sequential else contextlib.nullcontext(),
                 _sending_progress(request, context),
             ):
+                is_running = True
                 return _to_mcp_result(await tool.invoke(arguments, context))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 context.cancellation.cancel()  # A sync tool learns of it only this way.
                 raise
-            if not isinstance(error, ToolError):
+            is_logged = is_running and not isinstance(error, CyclopsError)  # By `invoke`.
+            if not (is_logged or isinstance(error, ToolError)):
                 log.warning("Tool %r failed: %r", params.name, error, exc_info=True)
             return _to_mcp_result(f"Error: {describe_error(error)}", is_error=True)
 

@@ -1,0 +1,109 @@
+"""Any Python value as JSON data."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence, Set, ValuesView
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+_MAX_DEPTH = 100
+
+
+def to_plain(value: Any) -> Any:
+    """Any value as JSON data. Only the parts that have no JSON form become their `str()`."""
+    if isinstance(value, str):
+        return clean_text(value)
+    try:
+        return to_jsonable_python(value, fallback=_as_builtin)
+    except Exception:  # Such as a cycle, bytes that are not text, or a `__str__` that raises.
+        return _PartByPart().convert(value, 0)
+
+
+def to_json_text(plain: Any) -> str:
+    """JSON has no NaN and no infinity, so they are written as text."""
+    try:
+        return json.dumps(plain, ensure_ascii=False, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(plain), parse_constant=str), ensure_ascii=False)
+
+
+def clean_text(text: str) -> str:
+    """Text that UTF-8 can hold: surrogate pairs are joined and lone halves replaced."""
+    return (
+        text
+        if text.isascii()
+        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    )
+
+
+def _as_builtin(value: Any) -> Any:
+    """For what pydantic does not know. The `str()` of an array or a table leaves out its middle."""
+    kind = type(value)
+    if kind.__module__.partition(".")[0] == "pandas":
+        if hasattr(kind, "columns"):
+            return value.to_dict("split")
+        if hasattr(kind, "to_frame") and hasattr(kind, "to_dict"):
+            return {"index": value.index.tolist(), "data": value.tolist()}
+    if hasattr(kind, "tolist"):  # NumPy's arrays and scalars, tensors, `array.array`.
+        if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
+            # `tolist()` would give times in nanoseconds as bare integers.
+            return list(value) if value.ndim else str(value)
+        if type(listed := value.tolist()) is not kind:
+            return listed
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, ValuesView | Set):
+        return list(value)
+    return str(value)
+
+
+class _PartByPart:
+    """The slow way, in which a part that cannot be converted spoils only itself."""
+
+    def __init__(self) -> None:
+        # The containers around the current value, and those that were found to lead to a cycle.
+        self._entered: dict[int, object] = {}
+        self._cycles = 0
+
+    def convert(self, value: Any, depth: int) -> Any:
+        if id(value) in self._entered:
+            self._cycles += 1
+            return "[circular reference]"
+        if depth > _MAX_DEPTH:
+            return "[nested too deeply]"
+        try:
+            parts = _parts_of(value)
+        except Exception:
+            return f"[{type(value).__name__} that cannot be shown]"
+        if not isinstance(parts, dict | list):
+            return parts
+        self._entered[id(value)], cycles_before, depth = value, self._cycles, depth + 1
+        if isinstance(parts, list):
+            parts = [self.convert(item, depth) for item in parts]
+        else:
+            parts = {str(self.convert(k, depth)): self.convert(v, depth) for k, v in parts.items()}
+        # A member of a cycle is written only once: a graph has too many paths to write them all.
+        if self._cycles == cycles_before:
+            del self._entered[id(value)]
+        return parts
+
+
+def _parts_of(value: Any) -> Any:
+    """A container as a dict or a list of its unconverted parts. Anything else as JSON data."""
+    if isinstance(value, str):
+        return clean_text(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True, warnings=False)  # It leaves out excluded fields.
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | range):
+        return list(value)
+    try:
+        return to_jsonable_python(value, fallback=_as_builtin)
+    except (ValueError, TypeError):  # Pydantic takes pandas's NaT for a datetime, and fails.
+        builtin = _as_builtin(value)
+        return clean_text(builtin) if isinstance(builtin, str) else builtin
