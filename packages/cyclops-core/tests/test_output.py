@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from typing import TypedDict
 
 import pytest
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -33,6 +34,18 @@ def test_json_is_found_in_fences_and_prose(server, config, text):
     assert Agent(config()).run("go", City) == City(name="a```b")
     sent = server.requests[0]["response_format"]["json_schema"]
     assert sent["strict"] and sent["schema"]["required"] == ["name"]
+
+
+def test_the_standard_typed_dict_is_an_answer_type_on_every_python(server, config):
+    class Stop(TypedDict):
+        km: int
+
+    class Route(TypedDict):
+        stops: list[Stop]
+
+    server.script('{"stops": [{"km": "far"}]}', '{"stops": [{"km": 3}]}')
+    assert Agent(config()).run("go", Route) == {"stops": [{"km": 3}]}
+    assert server.requests[0]["response_format"]["json_schema"]["schema"]["required"] == ["stops"]
 
 
 def test_tools_run_unconstrained_and_then_the_schema_is_enforced(server, config, add):

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, ValidationError
 
 from cyclops.core._data.errors import ConfigurationError, OutputError
 from cyclops.core._data.json_in_text import find_json
@@ -28,7 +28,9 @@ def output_schema_of(response_model: Any) -> Json:
 
 class TypedOutput(Feature):
     def __init__(self, response_model: Any, schema: Json, retries: int) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(response_model)
+        from cyclops.toolkit._json_schema import adapter_for
+
+        self._adapter = adapter_for(response_model)
         self._schema, self._retries, self._corrections = schema, retries, 0
         self.value: Any = None
 
