@@ -26,11 +26,11 @@ class Driver(Protocol):
     name: str  # For messages, so without a password.
     connections: int
     errors: tuple[type[Exception], ...]
-    words: dict[str, str]  # The SQL that differs, by the {name} that stands for it.
+    dialect: dict[str, str]  # The SQL that differs, by the {name} that stands for it.
 
     def connect(self) -> Any: ...
     def is_usable(self, connection: Any) -> bool: ...
-    def adopt(self, connection: Any) -> None:
+    def configure_database(self, connection: Any) -> None:
         """Set up a database that is known to be ours, or empty."""
 
 
@@ -38,10 +38,10 @@ class Sql:
     """One connection. Outside `transaction`, each statement commits by itself."""
 
     def __init__(self, driver: Driver) -> None:
-        self.connection, self._words = driver.connect(), driver.words
+        self.connection, self._dialect = driver.connect(), driver.dialect
 
     def __call__(self, statement: str, *values: Any) -> Any:
-        text = statement.format_map(self._words).replace("?", self._words["parameter"])
+        text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])
         return self.connection.execute(text, values)
 
     def rows(self, statement: str, *values: Any) -> list[Any]:
@@ -55,7 +55,7 @@ class Sql:
             yield
             self.connection.commit()
         except BaseException:
-            with contextlib.suppress(Exception):  # The first error is the one that explains.
+            with contextlib.suppress(Exception):  # A failed rollback must not hide the cause.
                 self.connection.rollback()
             raise
 

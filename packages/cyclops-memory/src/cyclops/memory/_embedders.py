@@ -17,10 +17,10 @@ Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 
 _MINI_LM = "Xenova/all-MiniLM-L6-v2"
 _TIMEOUT_S = 60
-_loading = threading.Lock()
+_model_load_lock = threading.Lock()
 
 
-class _Batched:
+class _BatchEmbedder:
     """An `Embed` that can also take many texts at once."""
 
     def __init__(self, many: Callable[[list[str]], Awaitable[list[list[float]]]]) -> None:
@@ -43,7 +43,7 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
         without_secrets(error, options.get("api_key"), *keys_in_env())
         raise error
 
-    return _Batched(many)
+    return _BatchEmbedder(many)
 
 
 def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[float]]]:
@@ -52,11 +52,11 @@ def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[floa
         raise ConfigurationError("local_embedder needs the extra cyclops-memory[embeddings].")
 
     def compute(texts: list[str]) -> list[list[float]]:
-        with _loading:
+        with _model_load_lock:
             loaded = _load(model)
         return [vector.tolist() for vector in loaded.embed(texts)]
 
-    return _Batched(lambda texts: run_in_thread(lambda: compute(texts)))
+    return _BatchEmbedder(lambda texts: run_in_thread(lambda: compute(texts)))
 
 
 @functools.cache
@@ -86,7 +86,7 @@ def require_embedder(embed: Embed | None) -> None:
 
 async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:
     vectors: list[Any]
-    if isinstance(embed, _Batched):
+    if isinstance(embed, _BatchEmbedder):
         vectors = await embed.many(texts)
     elif is_async(embed):
         vectors = [await maybe_await(embed(text)) for text in texts]

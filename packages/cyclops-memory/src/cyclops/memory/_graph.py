@@ -34,9 +34,9 @@ class InMemoryMemoryIndex:
         """Load the embeddings now, so that the first search does not have to."""
         vars(self).pop("_vectors", None)
         self._store = None
-        await store._database.run(self._of(store).load)
+        await store._database.run(self._vectors_for(store).load)
 
-    def _of(self, store: "MemoryStore") -> "Vectors":
+    def _vectors_for(self, store: "MemoryStore") -> "Vectors":
         if self._store not in (None, store._database):
             raise ConfigurationError("This index follows another store. Make one for each.")
         self._store = store._database
@@ -73,12 +73,12 @@ class MemoryStore:
 
     async def supersede_fact(self, old_id: str, new: Fact) -> Fact:
         """Write `new`, and close the old fact at the moment when `new` becomes valid."""
-        old_id, new = as_id(old_id), _checked(Fact, new)
+        old_id, new = as_id(old_id), _validated_copy(Fact, new)
 
         def work(sql: Sql) -> Fact:
-            with rows.writing(sql) as revision:
+            with rows.write_transaction(sql) as revision:
                 found = rows.get(sql, Fact, [old_id])
-                rows.put(sql, revision, [_closed(old_id, found, new), new])
+                rows.put(sql, revision, [_superseded(old_id, found, new), new])
             return new
 
         return await self._database.run(work)
@@ -129,7 +129,7 @@ class MemoryStore:
         """Erase the whole graph."""
 
         def work(sql: Sql) -> None:
-            with rows.writing(sql) as revision:
+            with rows.write_transaction(sql) as revision:
                 rows.delete(sql, revision, "id IS NOT NULL")
 
         await self._database.run(work)
@@ -166,15 +166,20 @@ class MemoryStore:
             raise ConfigurationError("embedding= takes a vector, such as `await embed(text)`.")
         index = index or self._index
         return await self._database.run(
-            lambda sql: retrieve(sql, query, embedding, lambda: index._of(self))
+            lambda sql: retrieve(sql, query, embedding, lambda: index._vectors_for(self))
         )
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
         """Give each fact that has no embedding one, and return how many that was."""
         if isinstance(scope_tags, str) or not (scope_tags is None or scope_tags):
             raise ConfigurationError("scope_tags is a list of tags, or None for the whole graph.")
-        among, count = Filter([[rows.UNEMBEDDED]]).also(labels(Fact, "scope", scope_tags)), 0
-        while facts := await self._database.run(lambda s: rows.find(s, Fact, among, _EMBED_BATCH)):
+        matching, count = (
+            Filter([[rows.UNEMBEDDED]]).and_any_of(labels(Fact, "scope", scope_tags)),
+            0,
+        )
+        while facts := await self._database.run(
+            lambda s: rows.find(s, Fact, matching, _EMBED_BATCH)
+        ):
             texts = [fact.content for fact in facts]
             vectors = dict(zip(texts, await embed_all(embed, texts), strict=True))
             count += await self._add_embeddings([fact.id for fact in facts], vectors)
@@ -182,7 +187,7 @@ class MemoryStore:
 
     async def _add_embeddings(self, ids: list[str], by_content: dict[str, list[float]]) -> int:
         def work(sql: Sql) -> int:
-            with rows.writing(sql) as revision:
+            with rows.write_transaction(sql) as revision:
                 # Read again: a fact may have been closed or rewritten while it was embedded.
                 facts = [each for each in rows.get(sql, Fact, ids) if each.content in by_content]
                 for fact in facts:
@@ -196,8 +201,8 @@ class MemoryStore:
         given = list(records)
 
         def work(sql: Sql) -> list[R]:
-            checked = [_checked(kind, record) for record in given]
-            with rows.writing(sql) as revision:
+            checked = [_validated_copy(kind, record) for record in given]
+            with rows.write_transaction(sql) as revision:
                 rows.put(sql, revision, checked)
             return checked
 
@@ -212,16 +217,16 @@ class MemoryStore:
     ) -> list[R]:
         if isinstance(names, str) or limit < 1 or offset < 0:
             raise ConfigurationError("Give a list of names, a limit above 0 and an offset from 0.")
-        among = Filter().also(labels(kind, role, map(as_id, names)))
+        matching = Filter().and_any_of(labels(kind, role, map(as_id, names)))
         return await self._database.run(
-            lambda sql: rows.find(sql, kind, among, limit, offset, newest_first=False)
+            lambda sql: rows.find(sql, kind, matching, limit, offset, newest_first=False)
         )
 
     async def _delete(self, kind: type[R], id: str) -> bool:
         id = as_id(id)
 
         def work(sql: Sql) -> bool:
-            with rows.writing(sql) as revision:
+            with rows.write_transaction(sql) as revision:
                 if kind is Entity:
                     linked = "seq IN (SELECT seq FROM cyclops_labels WHERE label = ?)"
                     rows.delete(sql, revision, linked, *labels(Relationship, "entity", [id]))
@@ -237,14 +242,14 @@ class InMemoryMemoryStore(MemoryStore):
         super().__init__(open_database(SqliteDriver(":memory:")))
 
 
-def _checked(kind: type[R], record: R) -> R:
+def _validated_copy(kind: type[R], record: R) -> R:
     """A validated copy: `model_copy` and assignment check nothing."""
     if not isinstance(record, kind):
         raise ConfigurationError(f"Expected a {kind.__name__}, not a {type(record).__name__}.")
     return kind.model_validate(dict(record))
 
 
-def _closed(old_id: str, found: list[Fact], new: Fact) -> Fact:
+def _superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:
     if not found:
         raise ConfigurationError(f"There is no fact {old_id!r} to supersede.")
     (old,) = found

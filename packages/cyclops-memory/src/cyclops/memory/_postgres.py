@@ -31,7 +31,7 @@ class PostgresDriver:
         )
         self.connections = 8
         self.errors: tuple[type[Exception], ...] = (psycopg.Error,)
-        self.words = {
+        self.dialect = {
             "parameter": "%s",
             # A writer that freezes in a transaction must not hold the others up for good.
             "begin": "BEGIN ISOLATION LEVEL READ COMMITTED; "
@@ -42,8 +42,8 @@ class PostgresDriver:
             "name": 'TEXT COLLATE "C"',
             "bytes": "BYTEA",
             "clustered": "",
-            "keep_row": "FOR KEY SHARE",
-            # Views and tables that an extension such as PostGIS brought are nobody's data.
+            "lock_against_delete": "FOR KEY SHARE",
+            # Leaves out those of extensions such as PostGIS, which even a new database has.
             "tables": "SELECT relname FROM pg_class c WHERE relkind IN ('r', 'p', 'v') "
             "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) "
             "AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE objid = c.oid AND deptype = 'e')",
@@ -54,7 +54,10 @@ class PostgresDriver:
         return psycopg.connect(**self._settings, autocommit=True, cursor_factory=_BinaryCursor)
 
     def is_usable(self, connection: psycopg.Connection[Any]) -> bool:
-        """Finds a restarted server with no round trip: one read for its notice, one for the end."""
+        """Detects a server restart without a round trip.
+
+        The first read takes the server's shutdown notice, and the second the end of the stream.
+        """
         try:
             connection.pgconn.consume_input()
             connection.pgconn.consume_input()
@@ -62,12 +65,12 @@ class PostgresDriver:
             return False
         return not connection.closed
 
-    def adopt(self, connection: psycopg.Connection[Any]) -> None:
-        """The server's own settings are right."""
+    def configure_database(self, connection: psycopg.Connection[Any]) -> None:
+        """PostgreSQL needs no set-up."""
 
 
 def _parse(url: str) -> dict[str, Any]:
-    """The driver's own complaints would quote the URL, or a piece of the password as the host."""
+    """Hides psycopg's errors, which would quote the URL or a piece of its password."""
     if re.fullmatch(r"\w+://([^@/]*@)?[^@?]*(\?[^=@]*=.*)?", url):
         try:
             return conninfo_to_dict(url)

@@ -10,7 +10,7 @@ from cyclops.memory._embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph import MemoryStore
 from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
 from cyclops.memory._retrieval import visible_entities
-from cyclops.memory._search_tool import checked_scope, shown_fact
+from cyclops.memory._search_tool import checked_scope, fact_for_model
 from cyclops.toolkit import BaseTool, ToolContext, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool
 
@@ -36,9 +36,9 @@ def remember_tool(
     scope = checked_scope(store, scope_tags)
     require_embedder(embed)
 
-    async def replaced(id: str) -> Fact:
+    async def fact_to_supersede(id: str) -> Fact:
         old = await store.get_fact(id)
-        # One answer for both, so that another scope's ids cannot be probed.
+        # A fact of another scope counts as missing, so that its id cannot be probed.
         if old is None or (scope and not {*scope} & {*(old.scope_tags or old.tags)}):
             raise ToolError(f"There is no fact {id!r}. Find its id with memory_search.")
         return old
@@ -46,12 +46,12 @@ def remember_tool(
     async def run(arguments: RememberParameters, context: ToolContext) -> dict[str, Any]:
         if not (content := arguments.content.strip()):
             raise ToolError("The fact is blank. Write it as a sentence.")
-        old = await replaced(arguments.supersedes) if arguments.supersedes else None
+        old = await fact_to_supersede(arguments.supersedes) if arguments.supersedes else None
         about = arguments.entity_ids or []
         known = await store._database.run(lambda sql: visible_entities(sql, about, scope, now()))
         if unknown := {*about} - {entity.id for entity in known}:
             raise ToolError(f"Unknown entity_ids: {', '.join(sorted(unknown))}. Leave them out.")
-        # Tags that are carried over may be a tainted writer's words.
+        # The new fact may inherit the old one's tags, so it inherits its taint too.
         taint = sorted(context.taint.union(old.provenance.taint if old else ()))
         fact = Fact(
             content=content,
@@ -68,7 +68,7 @@ def remember_tool(
             raise ToolError(str(error)) from None
         for source in {*taint} - context.taint:
             context.mark_tainted(source)
-        return shown_fact(fact)
+        return fact_for_model(fact)
 
     return PackTool(
         "remember",

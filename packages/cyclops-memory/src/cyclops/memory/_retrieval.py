@@ -23,7 +23,7 @@ class Query(BaseModel):
 
     entity_ids: Names
     tags: Names
-    # An empty scope is more likely a slip than a wish to see everything.
+    # An empty scope is refused: it is probably a mistake, and would show every record.
     scope_tags: Names | None = Field(min_length=1)
     as_of: Time
     limit: int = Field(ge=1, le=100)
@@ -32,27 +32,30 @@ class Query(BaseModel):
 
     @property
     def facts(self) -> Filter:
-        among = facts_in(self.scope_tags, self.as_of).also(labels(Fact, "tag", self.tags))
-        return Filter(among.groups, among.at) if _QUARANTINED in self.tags else among
+        matching = facts_in(self.scope_tags, self.as_of).and_any_of(labels(Fact, "tag", self.tags))
+        return Filter(matching.groups, matching.at) if _QUARANTINED in self.tags else matching
 
 
 def facts_in(scope: list[str] | None, at: datetime | None) -> Filter:
     (hidden,) = labels(Fact, "tag", [_QUARANTINED])
-    return Filter([], at, hidden).also(labels(Fact, "scope", scope))
+    return Filter([], at, hidden).and_any_of(labels(Fact, "scope", scope))
 
 
 def retrieve(
     sql: Sql, query: Query, embedding: Sequence[float] | None, vectors: "Callable[[], Vectors]"
 ) -> MemoryResult:
-    result, among, least = MemoryResult(), query.facts, query.min_similarity
+    result, matching, min_score = MemoryResult(), query.facts, query.min_similarity
     if query.entity_ids:
         result.entities, result.relationships = _subgraph(sql, query)
         if not result.entities:
             return result
     if embedding is not None:
         if result.entities:  # The entities choose the facts, and the embedding only orders them.
-            among, least = among.also(labels(Fact, "entity", (e.id for e in result.entities))), -2
-        for fact, score in vectors().search(sql, embedding, among, query.limit, least):
+            matching, min_score = (
+                matching.and_any_of(labels(Fact, "entity", (e.id for e in result.entities))),
+                -2,
+            )
+        for fact, score in vectors().search(sql, embedding, matching, query.limit, min_score):
             result.facts.append(fact)
             result.scores[fact.id] = score
         if not result.entities:
@@ -60,13 +63,13 @@ def retrieve(
             result.entities = visible_entities(sql, mentioned, query.scope_tags, query.as_of)
             return result
     if not result.entities:
-        result.facts = find(sql, Fact, among, query.limit)
+        result.facts = find(sql, Fact, matching, query.limit)
         return result
     facts = {fact.id: fact for fact in result.facts}
     for entity in result.entities:  # The nearest first.
         if len(facts) >= query.limit:
             break
-        about = query.facts.also(labels(Fact, "entity", [entity.id]))
+        about = query.facts.and_any_of(labels(Fact, "entity", [entity.id]))
         facts |= {fact.id: fact for fact in find(sql, Fact, about, query.limit)}
     result.facts = list(facts.values())[: query.limit]
     return result
@@ -82,7 +85,7 @@ def visible_entities(
     return [
         entity
         for entity in get(sql, Entity, ids, _scoped_or_untagged(Entity, scope, at))
-        if entity.tags or find(sql, Fact, facts.also(labels(Fact, "entity", [entity.id])), 1)
+        if entity.tags or find(sql, Fact, facts.and_any_of(labels(Fact, "entity", [entity.id])), 1)
     ]
 
 
@@ -98,7 +101,7 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
         for entity in nearer:
             if len(entities) >= _MAX_ENTITIES or len(links) >= _MAX_RELATIONSHIPS:
                 break
-            touching = usable.also(labels(Relationship, "entity", [entity.id]))
+            touching = usable.and_any_of(labels(Relationship, "entity", [entity.id]))
             found = find(sql, Relationship, touching, _MAX_RELATIONSHIPS)
             ends = [id for link in found for id in (link.source_id, link.target_id)]
             new = visible_entities(sql, [id for id in ends if id not in seen], scope, at)
@@ -113,4 +116,4 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
 def _scoped_or_untagged(
     kind: type[Entity | Relationship], scope: list[str] | None, at: datetime
 ) -> Filter:
-    return Filter([], at).also(labels(kind, "scope", scope and [*scope, UNTAGGED]))
+    return Filter([], at).and_any_of(labels(kind, "scope", scope and [*scope, UNTAGGED]))

@@ -19,7 +19,7 @@ R = TypeVar("R", bound=GraphRecord)
 
 UNTAGGED = ""  # The scope of a record with no tags. No real tag is empty.
 UNEMBEDDED = "Fact:unembedded:"
-_EPOCH, _FOREVER = datetime(1970, 1, 1, tzinfo=UTC), 2**62
+_EPOCH, _FAR_FUTURE = datetime(1970, 1, 1, tzinfo=UTC), 2**62
 _COUNT_CAP = 500
 _BATCH = 500
 
@@ -32,7 +32,7 @@ class Filter:
     at: datetime | None = None
     without: str | None = None
 
-    def also(self, group: list[str]) -> "Filter":
+    def and_any_of(self, group: list[str]) -> "Filter":
         return Filter([group, *self.groups], self.at, self.without) if group else self
 
 
@@ -50,16 +50,16 @@ def labels_of(kind: type[GraphRecord], fields: dict[str, Any]) -> list[str]:
     ]
 
 
-def micros(time: datetime) -> int:
+def to_microseconds(time: datetime) -> int:
     return (time - _EPOCH) // timedelta(microseconds=1)
 
 
-def marks(values: Sequence[Any]) -> str:
+def placeholders(values: Sequence[Any]) -> str:
     return ", ".join("?" * len(values))
 
 
 @contextlib.contextmanager
-def writing(sql: Sql) -> Iterator[int]:
+def write_transaction(sql: Sql) -> Iterator[int]:
     """A transaction and its revision. Writers take turns, so revisions commit in order."""
     with sql.transaction():
         bump = "UPDATE cyclops_schema SET graph_revision = graph_revision + 1"
@@ -80,7 +80,7 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
             RETURNING seq""",
             *(kind.__name__, record.id, revision, *_validity(record), vector and len(vector)),
             require_storable(json.dumps(fields, separators=(",", ":")), "The record"),
-            vector and _packed(vector),
+            vector and _pack_embedding(vector),
         )
         names = labels_of(kind, fields) + ([UNEMBEDDED] if kind is Fact and not vector else [])
         sql("DELETE FROM cyclops_labels WHERE seq = ?", seq)
@@ -89,7 +89,7 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
             *(value for name in names for value in (name, seq)),
         )
     if any(getattr(record, "embedding", None) for record in records):
-        _require_one_size(sql)
+        _require_same_dimensions(sql)
 
 
 def delete(sql: Sql, revision: int, where: str, *values: Any) -> bool:
@@ -107,15 +107,15 @@ def delete(sql: Sql, revision: int, where: str, *values: Any) -> bool:
     return bool(erased)
 
 
-def get(sql: Sql, kind: type[R], ids: Iterable[str], among: Filter | None = None) -> list[R]:
+def get(sql: Sql, kind: type[R], ids: Iterable[str], matching: Filter | None = None) -> list[R]:
     """The records of these ids that pass the filter, in the order of the ids."""
     wanted, found = list(dict.fromkeys(ids)), {}
-    condition, values = _condition(among or Filter())
+    condition, values = _sql_condition(matching or Filter())
     for start in range(0, len(wanted), _BATCH):
         batch = wanted[start : start + _BATCH]
         query = (
             "SELECT id, record, embedding FROM cyclops_records r "
-            f"WHERE kind = ? AND id IN ({marks(batch)}) {condition}"
+            f"WHERE kind = ? AND id IN ({placeholders(batch)}) {condition}"
         )
         for id, *row in sql.rows(query, kind.__name__, *batch, *values):
             found[id] = from_row(kind, *row)
@@ -123,13 +123,18 @@ def get(sql: Sql, kind: type[R], ids: Iterable[str], among: Filter | None = None
 
 
 def find(
-    sql: Sql, kind: type[R], among: Filter, limit: int, offset: int = 0, newest_first: bool = True
+    sql: Sql,
+    kind: type[R],
+    matching: Filter,
+    limit: int,
+    offset: int = 0,
+    newest_first: bool = True,
 ) -> list[R]:
     """Walks the index of the rarest group in order, so the cost follows `limit`, not the store."""
-    groups = among.groups or [labels(kind, "any", [""])]
+    groups = matching.groups or [labels(kind, "any", [""])]
     if len(groups) > 1:
-        groups = sorted(groups, key=lambda group: _rough_count(sql, group))
-    condition, values = _condition(Filter(groups[1:], among.at, among.without))
+        groups = sorted(groups, key=lambda group: _capped_count(sql, group))
+    condition, values = _sql_condition(Filter(groups[1:], matching.at, matching.without))
     query = (
         "SELECT l.seq, record, embedding FROM cyclops_labels l "
         f"CROSS JOIN cyclops_records r WHERE r.seq = l.seq AND l.label = ? {condition} "
@@ -152,39 +157,39 @@ def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
     return made
 
 
-def _condition(among: Filter) -> tuple[str, list[Any]]:
+def _sql_condition(matching: Filter) -> tuple[str, list[Any]]:
     has = "EXISTS (SELECT 1 FROM cyclops_labels x WHERE x.seq = r.seq AND x.label IN ({}))"
-    parts = [has.format(marks(group)) for group in among.groups]
-    values: list[Any] = [label for group in among.groups for label in group]
-    if among.without:
+    parts = [has.format(placeholders(group)) for group in matching.groups]
+    values: list[Any] = [label for group in matching.groups for label in group]
+    if matching.without:
         parts.append(f"NOT {has.format('?')}")
-        values.append(among.without)
-    if among.at:
+        values.append(matching.without)
+    if matching.at:
         parts.append("r.valid_from <= ? AND ? < r.valid_until")
-        values += [micros(among.at)] * 2
+        values += [to_microseconds(matching.at)] * 2
     return "".join(f" AND {part}" for part in parts), values
 
 
-def _rough_count(sql: Sql, group: list[str]) -> int:
-    some = f"SELECT 1 FROM cyclops_labels WHERE label IN ({marks(group)}) LIMIT {_COUNT_CAP}"
+def _capped_count(sql: Sql, group: list[str]) -> int:
+    some = f"SELECT 1 FROM cyclops_labels WHERE label IN ({placeholders(group)}) LIMIT {_COUNT_CAP}"
     return int(sql.rows(f"SELECT COUNT(*) FROM ({some}) AS few", *group)[0][0])
 
 
 def _validity(record: GraphRecord) -> tuple[int, int]:
-    start = micros(record.valid_from) if record.valid_from else -_FOREVER
+    start = to_microseconds(record.valid_from) if record.valid_from else -_FAR_FUTURE
     if record.valid_until:
-        return start, micros(record.valid_until)
-    return start, start if record.invalidated_by else _FOREVER
+        return start, to_microseconds(record.valid_until)
+    return start, start if record.invalidated_by else _FAR_FUTURE
 
 
-def _packed(vector: list[float]) -> bytes:
+def _pack_embedding(vector: list[float]) -> bytes:
     try:
         return struct.pack(f"<{len(vector)}f", *vector)
     except OverflowError:
         raise ConfigurationError("An embedding has a value too large for 32 bits.") from None
 
 
-def _require_one_size(sql: Sql) -> None:
+def _require_same_dimensions(sql: Sql) -> None:
     # Checked after the write, so that one batch can move a whole graph to another embedder.
     ((smallest, largest),) = sql.rows(
         "SELECT (SELECT MIN(dimensions) FROM cyclops_records), "

@@ -43,7 +43,7 @@ def open_database(driver: Driver) -> Database:
 def _migrate(sql: Sql, driver: Driver) -> None:
     """Bring the database up to date, all or nothing. One that is not ours is only read."""
     version = _version(sql, driver)
-    driver.adopt(sql.connection)
+    driver.configure_database(sql.connection)
     if version < len(MIGRATIONS):
         with sql.transaction():
             sql.rows("{lock_schema}")

@@ -65,7 +65,7 @@ def memory_search_tool(
             min_similarity=min_similarity,
             index=index,
         )
-        return _shown(found, context)
+        return _result_for_model(found, context)
 
     return PackTool(
         "memory_search",
@@ -87,13 +87,13 @@ def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[
     return None if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
 
 
-def shown_fact(fact: Fact) -> dict[str, Any]:
+def fact_for_model(fact: Fact) -> dict[str, Any]:
     """With the id, which tells the caller what the model used, and the model what to supersede."""
-    shown = fact.model_dump(mode="json", include={"id", "content", "valid_from", "tags"})
-    return shown | fact.model_dump(mode="json", include={"valid_until"}, exclude_none=True)
+    fields = fact.model_dump(mode="json", include={"id", "content", "valid_from", "tags"})
+    return fields | fact.model_dump(mode="json", include={"valid_until"}, exclude_none=True)
 
 
-def _shown(found: MemoryResult, context: ToolContext) -> dict[str, Any]:
+def _result_for_model(found: MemoryResult, context: ToolContext) -> dict[str, Any]:
     entities = {each.id: each for each in found.entities[:_MAX_ENTITIES]}
     links = [r for r in found.relationships if {r.source_id, r.target_id} <= entities.keys()]
     links = links[:_MAX_RELATIONSHIPS]
@@ -103,7 +103,7 @@ def _shown(found: MemoryResult, context: ToolContext) -> dict[str, Any]:
             context.mark_tainted(source)
     left_out = len(found.entities) + len(found.relationships) - len(entities) - len(links)
     return {
-        "facts": [shown_fact(fact) for fact in found.facts],
+        "facts": [fact_for_model(fact) for fact in found.facts],
         "entities": [
             {"id": e.id, "name": e.name, "type": e.entity_type} for e in entities.values()
         ],

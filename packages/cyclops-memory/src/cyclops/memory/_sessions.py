@@ -14,7 +14,7 @@ _APPEND = """
     INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry)
     SELECT ?, ?, ?, ?, ? WHERE ? OR EXISTS (
         SELECT 1 FROM cyclops_entries
-        WHERE session_id = ? AND position = ? AND digest = ? {keep_row})
+        WHERE session_id = ? AND position = ? AND digest = ? {lock_against_delete})
     ON CONFLICT DO NOTHING"""
 
 
@@ -28,7 +28,7 @@ class SessionInfo:
 
 
 class Session:
-    """What core's `SessionLog` asks for."""
+    """One conversation's entries. Implements core's `SessionLog`."""
 
     def __init__(self, database: Database, id: str) -> None:
         self._database, self.id = database, require_name(id, "A session id")
@@ -57,7 +57,7 @@ class Session:
             statement = "DELETE FROM cyclops_entries WHERE session_id = ?"
             with sql.transaction():
                 existed = bool(sql(statement, self.id).rowcount)
-                sql(statement, self.id)  # The first waited for any append under way.
+                sql(statement, self.id)  # Again, for a row appended while the first waited.
             return existed
 
         return await self._database.run(work)

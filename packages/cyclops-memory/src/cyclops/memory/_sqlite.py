@@ -14,14 +14,14 @@ class SqliteDriver:
         self.name = path if self._in_memory else str(Path(path).expanduser().absolute())
         self.connections = 1 if self._in_memory else 4
         self.errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
-        self.words = {
+        self.dialect = {
             "parameter": "?",
             "begin": "BEGIN IMMEDIATE",
             "serial": "INTEGER PRIMARY KEY",
             "name": "TEXT",
             "bytes": "BLOB",
             "clustered": "WITHOUT ROWID",
-            "keep_row": "",
+            "lock_against_delete": "",
             "tables": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",
             "lock_schema": "SELECT 1",
         }
@@ -45,9 +45,9 @@ class SqliteDriver:
     def is_usable(self, connection: sqlite3.Connection) -> bool:
         return True
 
-    def adopt(self, connection: sqlite3.Connection) -> None:
+    def configure_database(self, connection: sqlite3.Connection) -> None:
         deadline = time.monotonic() + LOCK_WAIT_S
-        while True:  # SQLite does not wait for this one lock by itself.
+        while True:  # SQLite's busy timeout does not cover a change of journal mode.
             try:
                 connection.execute("PRAGMA journal_mode = WAL")
                 return

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cyclops.core import ConfigurationError
 from cyclops.memory._database import Sql
 from cyclops.memory._records import Fact
-from cyclops.memory._rows import Filter, from_row, labels_of, marks, micros
+from cyclops.memory._rows import Filter, from_row, labels_of, placeholders, to_microseconds
 
 _BATCH = 2000
 
@@ -23,39 +23,39 @@ class Vectors:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._empty()
+        self._reset()
 
-    def _empty(self) -> None:
+    def _reset(self) -> None:
         self._revision = 0
         self._matrix: NDArray[np.float32] = np.empty((0, 0), np.float32)
         self._seqs, self._starts, self._ends = array("q"), array("q"), array("q")
         self._row_of: dict[int, int] = {}
-        self._labelled: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._rows_by_label: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
 
     def load(self, sql: Sql) -> None:
         with self._lock:
             self._catch_up(sql)
 
     def search(
-        self, sql: Sql, embedding: Sequence[float], among: Filter, limit: int, least: float
+        self, sql: Sql, embedding: Sequence[float], matching: Filter, limit: int, min_score: float
     ) -> list[tuple[Fact, float]]:
         with self._lock:
             self._catch_up(sql)
-            scores = self._best(embedding, among, limit, least) if self._row_of else {}
+            scores = self._top_scores(embedding, matching, limit, min_score) if self._row_of else {}
             revision = self._revision
         if not scores:
             return []
         # A fact that has changed since it was ranked may have left the scope, so it is dropped.
         rows = sql.rows(
             "SELECT seq, revision, record, embedding FROM cyclops_records "
-            f"WHERE seq IN ({marks(list(scores))})",
+            f"WHERE seq IN ({placeholders(list(scores))})",
             *scores,
         )
         facts = {seq: from_row(Fact, *row) for seq, changed, *row in rows if changed <= revision}
         return [(facts[seq], score) for seq, score in scores.items() if seq in facts]
 
-    def _best(
-        self, embedding: Sequence[float], among: Filter, limit: int, least: float
+    def _top_scores(
+        self, embedding: Sequence[float], matching: Filter, limit: int, min_score: float
     ) -> dict[int, float]:
         query, matrix = np.asarray(embedding, np.float32), self._matrix[: len(self._seqs)]
         if query.ndim != 1:
@@ -67,24 +67,24 @@ class Vectors:
             )
         if not np.isfinite(query).all():
             raise ConfigurationError("The query's embedding has a value that is not finite.")
-        query, rows = _unit(query), np.flatnonzero(self._passing(among))
+        query, rows = _normalized(query), np.flatnonzero(self._filter_mask(matching))
         # Copying rows out costs more than multiplying them, so it pays only for a few.
         scores = matrix[rows] @ query if len(rows) < len(matrix) // 4 else (matrix @ query)[rows]
         top = np.argpartition(scores, -limit)[-limit:] if len(rows) > limit else range(len(rows))
         ranked = sorted(((float(scores[i]), self._seqs[rows[i]]) for i in top), reverse=True)
-        return {seq: min(score, 1.0) for score, seq in ranked if score >= least}
+        return {seq: min(score, 1.0) for score, seq in ranked if score >= min_score}
 
-    def _passing(self, among: Filter) -> NDArray[np.bool_]:
-        assert among.at is not None
-        at = micros(among.at)
+    def _filter_mask(self, matching: Filter) -> NDArray[np.bool_]:
+        assert matching.at is not None
+        at = to_microseconds(matching.at)
         passing = (np.asarray(self._starts) <= at) & (at < np.asarray(self._ends))
-        for group in among.groups:
+        for group in matching.groups:
             has_one = np.zeros_like(passing)
-            for label in self._labelled.keys() & group:
-                has_one[np.frombuffer(self._labelled[label], np.int64)] = True
+            for label in self._rows_by_label.keys() & group:
+                has_one[np.frombuffer(self._rows_by_label[label], np.int64)] = True
             passing &= has_one
-        if among.without and among.without in self._labelled:
-            passing[np.frombuffer(self._labelled[among.without], np.int64)] = False
+        if matching.without and matching.without in self._rows_by_label:
+            passing[np.frombuffer(self._rows_by_label[matching.without], np.int64)] = False
         return passing
 
     def _catch_up(self, sql: Sql) -> None:
@@ -92,22 +92,22 @@ class Vectors:
         if revision == self._revision:
             return
         if revision < self._revision or len(self._seqs) > 2 * len(self._row_of) + _BATCH:
-            self._empty()  # The database was restored from a backup, or most rows are dead.
+            self._reset()  # The database was restored from a backup, or most rows are dead.
         changes = sql(
             "SELECT seq, valid_from, valid_until, record, embedding FROM cyclops_records "
             "WHERE revision > ?",
             self._revision,
         )
         while batch := changes.fetchmany(_BATCH):
-            if not self._apply(batch):
+            if not self._apply_changes(batch):
                 changes.close()
-                self._empty()
+                self._reset()
                 self._catch_up(sql)
                 return
         self._revision = revision
 
-    def _apply(self, batch: list[Any]) -> bool:
-        """False if the graph has moved to embeddings of another size."""
+    def _apply_changes(self, batch: list[Any]) -> bool:
+        """Add changed rows to the matrix. False if their embeddings have another size."""
         for seq, *_ in batch:
             if (row := self._row_of.pop(seq, None)) is not None:
                 self._ends[row] = self._starts[row]
@@ -121,18 +121,18 @@ class Vectors:
             grown = np.empty((needed * 2, added.shape[1]), np.float32)
             grown[:used] = self._matrix[:used].reshape(used, added.shape[1])
             self._matrix = grown
-        self._matrix[used:needed] = _unit(added)
+        self._matrix[used:needed] = _normalized(added)
         for row, (seq, start, end, record, _) in enumerate(batch, used):
             self._row_of[seq] = row
             self._seqs.append(seq)
             self._starts.append(start)
             self._ends.append(end)
             for label in labels_of(Fact, json.loads(record)):
-                self._labelled[label].append(row)
+                self._rows_by_label[label].append(row)
         return True
 
 
-def _unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+def _normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     lengths = np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
     unit: NDArray[np.float32] = (vectors / np.where(lengths, lengths, 1)).astype(np.float32)
     return unit

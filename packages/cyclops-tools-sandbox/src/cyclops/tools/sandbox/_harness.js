@@ -7,35 +7,35 @@
 
   // dukpy reads this after pending promise jobs have run, so their logs are in it too.
   const outcome = { __proto__: null, logs: Object.setPrototypeOf([], null), dropped: 0 };
-  const { stringify, parse } = JSON, run = eval;
+  const { stringify, parse } = JSON, globalEval = eval;
   const tagOf = Function.prototype.call.bind(Object.prototype.toString);
   const kindOf = (value) => tagOf(value).slice(8, -1);
-  const cut = (text, size) =>
+  const truncate = (text, size) =>
     (text.length > size ? text.slice(0, size - 1) + "…" : text).toWellFormed();
 
-  const readable = (key, value) =>
+  const logReplacer = (key, value) =>
     typeof value === "bigint" ? `${value}n`
     : value instanceof Map || value instanceof Set ? [...value]
     : value;
-  const show = (value) => {
+  const format = (value) => {
     if (typeof value !== "object" || value instanceof Error || value instanceof RegExp)
       return String(value);
     try {
-      return stringify(value, readable) ?? "undefined";
+      return stringify(value, logReplacer) ?? "undefined";
     } catch {
       return tagOf(value);
     }
   };
   const log = (...values) => {
     if (outcome.logs.length >= maxLogs) outcome.dropped++;
-    else outcome.logs[outcome.logs.length] = cut(values.map(show).join(" "), maxLogChars);
+    else outcome.logs[outcome.logs.length] = truncate(values.map(format).join(" "), maxLogChars);
   };
 
   let size = 0;
   // JSON.stringify would turn most of these into null or {} without a word.
-  function checked(key, value) {
+  function resultReplacer(key, value) {
     const refuse = (what, advice) => {
-      throw `${what}${key ? ` at key "${cut(key, 80)}"` : ""}. ${advice}`;
+      throw `${what}${key ? ` at key "${truncate(key, 80)}"` : ""}. ${advice}`;
     };
     size += typeof value === "string" ? value.length + 1 : 1;
     if (size > maxResult) throw (outcome.too_large = true);
@@ -55,28 +55,28 @@
   }
 
   // As in a console, a script that is one object literal is not read as a block.
-  const bare = code.trimEnd().replace(/;$/, "");
-  if (/^\s*\{/.test(bare) && bare.endsWith("}")) {
+  const trimmed = code.trimEnd().replace(/;$/, "");
+  if (/^\s*\{/.test(trimmed) && trimmed.endsWith("}")) {
     try {
-      Function(`return (${bare})`);
-      code = `(${bare})`;
+      Function(`return (${trimmed})`);
+      code = `(${trimmed})`;
     } catch {}
   }
   globalThis.console = { log, info: log, warn: log, error: log, debug: log, table: log, dir: log };
   globalThis.input = input === null ? undefined : parse(input);
   let value;
   try {
-    value = run(code);
+    value = globalEval(code);
   } catch (error) {
-    outcome.error = cut(show(error), 1000);
+    outcome.error = truncate(format(error), 1000);
     const line = /<input>:(\d+)/.exec(error?.stack);
     if (line) outcome.line = +line[1];
     return outcome;
   }
   try {
-    outcome.result = stringify(value, checked);
+    outcome.result = stringify(value, resultReplacer);
   } catch (error) {
-    outcome.error = error === null ? "null" : `JSON cannot hold the result: ${cut(show(error), 1000)}`;
+    outcome.error = error === null ? "null" : `JSON cannot hold the result: ${truncate(format(error), 1000)}`;
   }
   return outcome;
 })(dukpy);

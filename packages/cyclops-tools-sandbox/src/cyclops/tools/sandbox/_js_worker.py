@@ -42,7 +42,7 @@ def start(dukpy_folder: str, heap_bytes: str, syscall_filter: str) -> Callable[[
             outcome = {"error": str(error).partition("\n")[0][:1000]}
         except UnicodeDecodeError:
             outcome = {"error": "A promise was rejected with text that is not valid Unicode."}
-        # With no room to make an error, the engine throws null.
+        # QuickJS throws null when it has too little memory left to build an error object.
         if outcome.get("error", "").endswith("InternalError: out of memory") or (
             outcome.get("error") == "null"
         ):

@@ -91,7 +91,7 @@ def sandboxed_js_tool(
     too_large = f"The result is over the limit of {max_result_bytes:,} bytes. Return less."
 
     async def run(arguments: SandboxedJsParameters, context: ToolContext) -> dict[str, Any]:
-        code = _within(max_code_bytes, "code", arguments.code)
+        code = _require_at_most(max_code_bytes, "code", arguments.code)
         input_text = _input_text(arguments.input, max_input_bytes)
         request = {
             "code": _FENCED.sub(r"\1", code),
@@ -118,7 +118,7 @@ def sandboxed_js_tool(
             raise ToolError("The script changed built-ins that its result needs.") from None
         if outcome.too_large or len(outcome.result.encode()) > max_result_bytes:
             raise ToolError(too_large)
-        return _report(outcome, input_text)
+        return _tool_result(outcome, input_text)
 
     weakref.finalize(run, pool.close)
     return PackTool(
@@ -141,7 +141,7 @@ def _dukpy_folder() -> str:
     return str(Path(spec.origin).parent)
 
 
-def _within(max_bytes: int, name: str, text: str) -> str:
+def _require_at_most(max_bytes: int, name: str, text: str) -> str:
     if len(text) > max_bytes or len(text.encode(errors="replace")) > max_bytes:
         raise ToolError(f"`{name}` is over the limit of {max_bytes:,} bytes. Send less.")
     return text
@@ -154,7 +154,7 @@ def _input_text(value: object, max_bytes: int) -> str | None:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:
         raise ToolError(f"`input` is not JSON data: {error}.") from None
-    return _within(max_bytes, "input", text)
+    return _require_at_most(max_bytes, "input", text)
 
 
 def _rounded_numbers(input_text: str | None) -> list[str]:
@@ -165,7 +165,7 @@ def _rounded_numbers(input_text: str | None) -> list[str]:
     return [digits for digits in found if len(digits) > 15 and float(digits) != int(digits)]
 
 
-def _report(outcome: _Outcome, input_text: str | None) -> dict[str, Any]:
+def _tool_result(outcome: _Outcome, input_text: str | None) -> dict[str, Any]:
     logs = [line[:_MAX_LOG_CHARS] for line in outcome.logs]
     if outcome.dropped:
         logs.append(f"[{outcome.dropped:,} more lines were not kept]")

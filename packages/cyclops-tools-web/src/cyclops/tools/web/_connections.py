@@ -20,7 +20,7 @@ USER_AGENT = "Mozilla/5.0 (compatible; Cyclops)"
 _MAX_CONNECTIONS = 32
 _KEEP_ALIVE_S = 30
 _NEXT_ADDRESS_AFTER_S = 3
-_building_tls = threading.Lock()
+_tls_lock = threading.Lock()
 
 
 class Connections:
@@ -65,7 +65,8 @@ class Connections:
         limits = httpx.Limits(max_connections=_MAX_CONNECTIONS, keepalive_expiry=_KEEP_ALIVE_S)
         transport = httpx.AsyncHTTPTransport(self._tls, limits=limits, proxy=self._proxy)
         if self._guard and not self._proxy:
-            # httpx takes no backend. If it renames the pool, this raises rather than go unguarded.
+            # httpx has no option for a network backend, so its private pool is replaced. The
+            # `del` raises if httpx renames the pool, where an assignment would skip the guard.
             del transport._pool
             transport._pool = httpcore.AsyncConnectionPool(
                 self._tls,
@@ -90,15 +91,15 @@ class _GuardedBackend(httpcore.AsyncNetworkBackend):
         local_address: str | None = None,
         socket_options: Iterable[httpcore.SOCKET_OPTION] | None = None,
     ) -> httpcore.AsyncNetworkStream:
-        *others, last = _alternating(await self._guard.resolve(host, port))
-        dialler = httpcore.AnyIOBackend()
+        *others, last = _interleave_families(await self._guard.resolve(host, port))
+        backend = httpcore.AnyIOBackend()
         for address in others:
             with contextlib.suppress(httpcore.ConnectError, httpcore.ConnectTimeout):
-                return await dialler.connect_tcp(address, port, _NEXT_ADDRESS_AFTER_S)
-        return await dialler.connect_tcp(last, port, timeout)
+                return await backend.connect_tcp(address, port, _NEXT_ADDRESS_AFTER_S)
+        return await backend.connect_tcp(last, port, timeout)
 
 
-def _alternating(addresses: list[str]) -> list[str]:
+def _interleave_families(addresses: list[str]) -> list[str]:
     """IPv6 and IPv4 in turns, so that a dead route to one does not use up the timeout."""
     first = [address for address in addresses if (":" in address) == (":" in addresses[0])]
     other = [address for address in addresses if address not in first]
@@ -115,7 +116,7 @@ def configured_url(setting: str, text: str) -> httpx.URL:
 
 
 def _shared_tls() -> ssl.SSLContext:
-    with _building_tls:
+    with _tls_lock:
         return _build_tls()
 
 

@@ -32,7 +32,7 @@ class Document:
         size = max_chars or total
         while True:
             result = self._result(offset, min(offset + size, total))
-            # Escapes count towards the cap on results, which would hide text before next_offset.
+            # The toolkit cuts a result by its size as JSON, so shrink the part until it fits.
             if max_chars is None or size < 1000:
                 return result
             if len(json.dumps(result, ensure_ascii=False)) <= MAX_RESULT_CHARS:
@@ -65,7 +65,7 @@ def to_document(
     else:
         text, cut = _decoded(download), download.cut
     if extract and download.kind == "html":
-        # A script that the cap left open would be read as text.
+        # Close any script that the size limit cut through, or its code would be read as text.
         text = main_content(text + "</script></style>" * cut, extract, download.url)
     return Document(
         secrets.hide(download.url),

@@ -54,11 +54,11 @@ def _kind(response: httpx.Response, start: bytes) -> Kind:
         return "text"
     if start.lstrip().startswith(b"%PDF-"):
         return "pdf"
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
         response.charset_encoding or ""
     ).startswith("utf-16")
     # A stray control character does not make a page binary.
-    looks_binary = not wide and len(_BINARY_BYTE.findall(start)) > max(1, len(start) // 100)
+    looks_binary = not is_utf16 and len(_BINARY_BYTE.findall(start)) > max(1, len(start) // 100)
     if _BINARY_TYPE.match(declared) or looks_binary:
         raise ToolError(
             f"The response (status {response.status_code}) is binary data, of type "

@@ -17,7 +17,7 @@ _DRAIN_BYTES = 16 * 1024
 class GuardedClient:
     def __init__(self, guard: Guard, connections: Connections, user_agent: str) -> None:
         self._guard, self._connections = guard, connections
-        self._always = {
+        self._base_headers = {
             "user-agent": user_agent,
             "accept": "*/*",
             "accept-encoding": ACCEPT_ENCODING,
@@ -34,7 +34,7 @@ class GuardedClient:
         """The final response, unread. Header names must be in lower case."""
         url, headers = self._guard.checked_url(address), dict(headers or {})
         for hop in range(MAX_REDIRECTS + 1):
-            request = httpx.Request(method, url, headers=self._always | headers, content=body)
+            request = httpx.Request(method, url, headers=self._base_headers | headers, content=body)
             try:
                 async with self._connections.open(request) as response:
                     if not response.has_redirect_location:

@@ -19,8 +19,8 @@ from cyclops.tools.web._guard import MAX_URL_CHARS, Guard, PrivateHosts
 from cyclops.tools.web._headers import configured_value
 from cyclops.tools.web._secrets import Secrets
 
-_KEPT_PAGES = 8
-_KEPT_S = 600
+_MAX_CACHED_PAGES = 8
+_CACHE_LIFETIME_S = 600
 
 
 class WebFetchParameters(PackParameters):
@@ -53,18 +53,18 @@ def web_fetch_tool(
     client = GuardedClient(
         guard, Connections(guard, proxy, ssl_context), configured_value("user_agent", user_agent)
     )
-    long_pages = _LongPages()
+    page_cache = _PageCache()
 
     async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
-        if arguments.offset and (kept := long_pages.get(arguments.url)):
-            return kept.part(arguments.offset, max_chars)
+        if arguments.offset and (cached := page_cache.get(arguments.url)):
+            return cached.part(arguments.offset, max_chars)
         async with client.open(arguments.url) as response:
             fetched = await download(response, max_response_bytes)
         document = await run_in_thread(
             lambda: to_document(fetched, extract, Secrets({}), context.cancellation)
         )
         result = document.part(arguments.offset, max_chars)
-        long_pages.set(arguments.url, document if "next_offset" in result else None)
+        page_cache.set(arguments.url, document if "next_offset" in result else None)
         return result
 
     description = "Fetch a web page, text file or PDF, and return it as text."
@@ -82,7 +82,7 @@ def web_fetch_tool(
     )
 
 
-class _LongPages:
+class _PageCache:
     """The pages being read in parts, so that offsets hold still and each is converted once."""
 
     def __init__(self) -> None:
@@ -97,6 +97,6 @@ class _LongPages:
         with self._lock:
             self._pages.pop(url, None)
             if document:
-                self._pages[url] = document, time.monotonic() + _KEPT_S
-            if len(self._pages) > _KEPT_PAGES:
+                self._pages[url] = document, time.monotonic() + _CACHE_LIFETIME_S
+            if len(self._pages) > _MAX_CACHED_PAGES:
                 del self._pages[next(iter(self._pages))]

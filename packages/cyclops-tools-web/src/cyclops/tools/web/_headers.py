@@ -31,18 +31,18 @@ def configured_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def merged_headers(chosen: Mapping[str, str], configured: Mapping[str, str]) -> dict[str, str]:
     """The model's headers under the operator's."""
-    taken = _SET_BY_THE_TOOL | {_as_servers_read(name) for name in configured}
+    reserved = _SET_BY_THE_TOOL | {_normalized_name(name) for name in configured}
     kept = {}
     for name, value in chosen.items():
         if not _NAME.fullmatch(name) or not _VALUE.fullmatch(value):
             raise ToolError(f"The header {name[:100]!r} must be one line of printable ASCII text.")
-        if _as_servers_read(name) in taken:
+        if _normalized_name(name) in reserved:
             continue
-        if _as_servers_read(name) in _REROUTING:
+        if _normalized_name(name) in _REROUTING:
             raise ToolError(f"The header {name!r} may not be set. Leave it out.")
         kept[name.lower()] = value.strip()
     return kept | dict(configured)
 
 
-def _as_servers_read(name: str) -> str:
+def _normalized_name(name: str) -> str:
     return name.lower().replace("_", "-")  # CGI and WSGI servers do not tell the two apart.

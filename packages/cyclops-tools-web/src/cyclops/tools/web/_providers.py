@@ -119,7 +119,11 @@ class Brave(Service):
 
     def _hits(self, reply: Any) -> list[SearchResult]:
         return [
-            SearchResult(_plain(hit.get("title")), hit["url"], _plain(hit.get("description")))
+            SearchResult(
+                _without_markup(hit.get("title")),
+                hit["url"],
+                _without_markup(hit.get("description")),
+            )
             for hit in (reply.get("web") or {}).get("results") or []
             if hit.get("url")
         ]
@@ -133,8 +137,8 @@ class Brave(Service):
             [figure.strip() for figure in response.headers.get(name, "").split(",")][1:]
             for name in ("x-ratelimit-limit", "x-ratelimit-remaining")
         )
-        month_spent = left == ["0"] and limit != ["0"]
-        if status == 402 or "QUOTA_LIMITED" in text or (status == 429 and month_spent):
+        is_monthly_quota_used = left == ["0"] and limit != ["0"]
+        if status == 402 or "QUOTA_LIMITED" in text or (status == 429 and is_monthly_quota_used):
             return "quota"
         return "rate_limit" if status == 429 else "failed"
 
@@ -167,7 +171,7 @@ class Tavily(Service):
 SERVICES: dict[str, type[Service]] = {"brave": Brave, "tavily": Tavily}
 
 
-def _plain(marked_up: str | None) -> str:
+def _without_markup(marked_up: str | None) -> str:
     return html.unescape(re.sub(r"</?strong>", "", marked_up or ""))
 
 
