@@ -1,10 +1,13 @@
 """A real PostgreSQL server in a temporary folder, on loopback."""
 
+import contextlib
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from support.programs import free_port, require
@@ -37,6 +40,27 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextlib.contextmanager
+    def behind_pgbouncer(self, url):
+        """The URL through PgBouncer in transaction mode, with one server connection for all."""
+        port, settings = free_port(), Path(self._folder, "pgbouncer.ini")
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=cyclops\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        with subprocess.Popen([require("pgbouncer"), "-q", settings], user=self._user) as pooler:
+            try:
+                while True:
+                    with socket.socket() as probe:
+                        if not probe.connect_ex(("127.0.0.1", port)):
+                            break
+                    assert pooler.poll() is None, "PgBouncer did not start."
+                    time.sleep(0.02)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def _control(self, *arguments):
         command = [self._pg_ctl, "-s", "-D", "data", "-l", "log", *arguments]

@@ -12,7 +12,7 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 
 def require(program):
     """The program's path. Without it the test is skipped, which fails in CI."""
-    found = shutil.which(program) or shutil.which(program, path=TOOLS / "conda" / "bin")
+    found = shutil.which(program) or shutil.which(program, path=f"{TOOLS}/conda/bin:/usr/sbin")
     return found or pytest.skip(f"{program} is not installed")
 
 

@@ -225,3 +225,10 @@ async def test_deleting_a_relationship_keeps_its_ends_and_the_others(graph):
     assert not await graph.delete_relationship(there.id)
     assert await graph.find_relationships() == [back]
     assert len(await graph.find_entities()) == 2
+
+
+async def test_tags_give_the_last_added_facts_first_whatever_their_dates(graph):
+    for year in ("2025", "2001", "2010"):
+        await graph.put_fact(Fact(content=year, tags=["t"], valid_from=f"{year}-01-01"))
+    found = await graph.retrieve(tags=["t"], limit=2)
+    assert [fact.content for fact in found.facts] == ["2010", "2001"]

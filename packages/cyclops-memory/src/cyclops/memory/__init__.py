@@ -1,6 +1,6 @@
 """Stores on SQLite and PostgreSQL, and a knowledge graph that knows what was true when."""
 
-from cyclops.memory._database import StoreError
+from cyclops.memory._driver import StoreError
 from cyclops.memory._embedders import litellm_embedder, local_embedder
 from cyclops.memory._graph import InMemoryMemoryIndex, InMemoryMemoryStore, MemoryStore
 from cyclops.memory._records import Entity, Fact, MemoryResult, Provenance, Relationship

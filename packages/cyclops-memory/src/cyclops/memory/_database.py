@@ -1,86 +1,30 @@
-"""Running SQL off the event loop. SQLite and PostgreSQL differ only in a `Driver`."""
+"""Running SQL off the event loop, and the limits on what is stored."""
 
 import asyncio
-import contextlib
+import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from cyclops.core import ConfigurationError
-from cyclops.toolkit import CyclopsError
+from cyclops.memory._driver import Driver, Sql, StoreError
+from cyclops.memory._pool import ConnectionPool
 from cyclops.toolkit._runtime.fork import PerProcess
 
 T = TypeVar("T")
 
-LOCK_WAIT_S = 60
 MAX_NAME_BYTES = 1000  # Two names must fit in one row of a PostgreSQL index.
 MAX_ENTRY_BYTES = 256 * 2**20
-
-
-class StoreError(CyclopsError):
-    """The database cannot be opened, read or written."""
-
-
-class Driver(Protocol):
-    name: str  # For messages, so without a password.
-    connections: int
-    errors: tuple[type[Exception], ...]
-    dialect: dict[str, str]  # The SQL that differs, by the {name} that stands for it.
-
-    def connect(self) -> Any: ...
-    def is_usable(self, connection: Any) -> bool: ...
-    def configure_database(self, connection: Any) -> None:
-        """Set up a database that is known to be ours, or empty."""
-
-
-class Sql:
-    """One connection. Outside `transaction`, each statement commits by itself."""
-
-    def __init__(self, driver: Driver) -> None:
-        self.connection, self._dialect = driver.connect(), driver.dialect
-
-    def __call__(self, statement: str, *values: Any) -> Any:
-        text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])
-        return self.connection.execute(text, values)
-
-    def rows(self, statement: str, *values: Any) -> list[Any]:
-        cursor = self(statement, *values)
-        return list(cursor.fetchall()) if cursor.description else []
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        try:
-            self("{begin}")
-            yield
-            self.connection.commit()
-        except BaseException:
-            with contextlib.suppress(Exception):  # A failed rollback must not hide the cause.
-                self.connection.rollback()
-            raise
-
-
-class _ConnectionPool:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-        self.threads = ThreadPoolExecutor(driver.connections, "cyclops-store")
-        self.idle: list[Sql] = []
-
-    def acquire(self) -> Sql:
-        with contextlib.suppress(IndexError):
-            while not self._driver.is_usable((sql := self.idle.pop()).connection):
-                sql.connection.close()
-            return sql
-        return Sql(self._driver)
 
 
 class Database:
     """A few connections on threads of their own, which every event loop shares."""
 
     def __init__(self, driver: Driver) -> None:
-        self.driver = driver
-        self._pool = PerProcess(lambda: _ConnectionPool(driver))
-        self._close_idle = weakref.finalize(self, _close_idle_connections, self._pool)
+        self.driver, self._pool = driver, ConnectionPool(driver)
+        self._threads = PerProcess(lambda: ThreadPoolExecutor(driver.connections, "cyclops-store"))
+        self._close_idle = weakref.finalize(self, self._pool.close_idle)
 
     async def run(self, work: Callable[[Sql], T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
@@ -88,30 +32,19 @@ class Database:
     def submit(self, work: Callable[[Sql], T]) -> Future[T]:
         if not self._close_idle.alive:
             raise StoreError(f"The store {self.driver.name} is closed.")
-        pool = self._pool.get()
-        return pool.threads.submit(self._run_with_connection, pool, work)
+        return self._threads.get().submit(self._run, work, time.monotonic())
+
+    def release_idle_connections(self) -> None:
+        self._pool.release_idle()
 
     def close(self) -> None:
-        if pool := self._pool.existing():
-            pool.threads.shutdown()
+        if threads := self._threads.existing():
+            threads.shutdown()
         self._close_idle()
 
-    def _run_with_connection(self, pool: _ConnectionPool, work: Callable[[Sql], T]) -> T:
-        try:
-            sql = pool.acquire()
-            try:
-                return work(sql)
-            finally:
-                pool.idle.append(sql)
-        except self.driver.errors as error:
-            cause = " ".join(str(error).split())
-            raise StoreError(f"Cannot use the store {self.driver.name}: {cause}") from None
-
-
-def _close_idle_connections(pools: PerProcess[_ConnectionPool]) -> None:
-    pool = pools.existing()
-    while pool and pool.idle:
-        pool.idle.pop().connection.close()
+    def _run(self, work: Callable[[Sql], T], queued_at: float) -> T:
+        """A method of this object, so that queued work keeps it from being finalised."""
+        return self._pool.run(work, queued_at)
 
 
 def require_name(name: str, what: str = "A name") -> str:

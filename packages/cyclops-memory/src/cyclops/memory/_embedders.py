@@ -11,13 +11,14 @@ from typing import Any
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm, without_secrets
 from cyclops.toolkit import ToolDefinitionError
+from cyclops.toolkit._runtime.fork import PerProcess
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
 
 Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 
 _MINI_LM = "Xenova/all-MiniLM-L6-v2"
 _TIMEOUT_S = 60
-_model_load_lock = threading.Lock()
+_model_load_lock = PerProcess(threading.Lock)
 
 
 class _BatchEmbedder:
@@ -52,7 +53,7 @@ def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[floa
         raise ConfigurationError("local_embedder needs the extra cyclops-memory[embeddings].")
 
     def compute(texts: list[str]) -> list[list[float]]:
-        with _model_load_lock:
+        with _model_load_lock.get():
             loaded = _load(model)
         return [vector.tolist() for vector in loaded.embed(texts)]
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from cyclops.core import ConfigurationError
 from cyclops.memory import _rows as rows
-from cyclops.memory._database import Database, Sql
+from cyclops.memory._database import Database
+from cyclops.memory._driver import Sql
 from cyclops.memory._embedders import Embed, embed_all
 from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._retrieval import Query, retrieve
@@ -147,7 +148,7 @@ class MemoryStore:
         min_similarity: float = 0.5,
         index: InMemoryMemoryIndex | None = None,
     ) -> MemoryResult:
-        """What was true at `as_of`, by default now: near the entities, most similar, or newest.
+        """What was true at `as_of`, by default now: by entities, similarity or last added.
 
         `tags` narrow the facts. `scope_tags` bind entities and relationships too.
         """

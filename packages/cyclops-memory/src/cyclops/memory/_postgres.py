@@ -2,15 +2,30 @@
 
 import os
 import re
-from typing import Any, Self
+import time
+from collections.abc import Generator
+from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._database import LOCK_WAIT_S
+from cyclops.memory._driver import LOCK_WAIT_S
+
+T = TypeVar("T")
 
 _CONNECT_TIMEOUT_S = 10
+# These notice a vanished host within a minute. The system's own defaults take over two hours.
+_TCP_DEFAULTS = {
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
+_ADVICE_BY_OPTION = {
+    "pgbouncer": " Cyclops works behind PgBouncer without it.",
+    "schema": " To use a schema other than public, write options=-csearch_path%3DNAME.",
+}
 _SCHEMA_LOCK = 0x6379636C6F7073  # "cyclops"
 
 
@@ -21,9 +36,44 @@ class _BinaryCursor(psycopg.Cursor[Any]):
         return super().execute(query, params, **options | {"binary": bool(params)})
 
 
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a silent server. TCP cannot tell: a stalled relay still acknowledges packets."""
+
+    silence_limit: float
+
+    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
+        # Within a transaction, a statement may also be waiting for another writer's lock.
+        in_transaction = self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS
+        limit = self.silence_limit + (LOCK_WAIT_S if in_transaction else 0)
+        try:
+            return super().wait(_failing_after_silence(gen, limit), *arguments, **options)
+        except TimeoutError:
+            self.close()
+            raise psycopg.OperationalError(
+                f"it sent nothing for {limit:g} s. A write that was under way may have been made."
+            ) from None
+
+
+def _failing_after_silence(steps: Generator[Any, Any, T], limit: float) -> Generator[Any, Any, T]:
+    """psycopg resumes `steps` when the socket is ready, and with a false value when it is not."""
+    last_ready = time.monotonic()
+    try:
+        wanted = next(steps)
+        while True:
+            if ready := (yield wanted):
+                last_ready = time.monotonic()
+            elif time.monotonic() - last_ready > limit:
+                raise TimeoutError
+            wanted = steps.send(ready)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+
+
 class PostgresDriver:
-    def __init__(self, url: str) -> None:
-        self._settings: dict[str, Any] = _parse(url) | {"client_encoding": "utf8"}
+    def __init__(self, url: str, timeout: float) -> None:
+        self._settings: dict[str, Any] = _TCP_DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self.timeout, self.is_in_memory, self.locks_per_process = timeout, False, False
         if "PGCONNECT_TIMEOUT" not in os.environ:
             self._settings.setdefault("connect_timeout", _CONNECT_TIMEOUT_S)
         self.name = (
@@ -51,7 +101,16 @@ class PostgresDriver:
         }
 
     def connect(self) -> psycopg.Connection[Any]:
-        return psycopg.connect(**self._settings, autocommit=True, cursor_factory=_BinaryCursor)
+        connection = _Connection.connect(
+            **self._settings,
+            autocommit=True,
+            cursor_factory=_BinaryCursor,
+            # A pooler shares server connections between clients, whose prepared statements have
+            # the same names. One client's SELECT would then run another's DELETE.
+            prepare_threshold=None,
+        )
+        connection.silence_limit = self.timeout
+        return connection
 
     def is_usable(self, connection: psycopg.Connection[Any]) -> bool:
         """Detects a server restart without a round trip.
@@ -76,7 +135,22 @@ def _parse(url: str) -> dict[str, Any]:
             return conninfo_to_dict(url)
         except psycopg.Error:
             pass
+        _require_known_options(url)
     raise ConfigurationError(
         "The PostgreSQL URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with any @ / % or space in the password percent-encoded."
     )
+
+
+def _require_known_options(url: str) -> None:
+    query = url.partition("?")[2]
+    if "@" in query:  # The ? may be part of the password.
+        return
+    for name, value in re.findall(r"(?:^|&)(\w+)=([^&]*)", query):
+        try:
+            conninfo_to_dict(f"postgresql://?{name}={value if name == 'ssl' else 1}")
+        except psycopg.Error:
+            raise ConfigurationError(
+                f"PostgreSQL has no URL option {name!r}. Take it out of the URL."
+                + _ADVICE_BY_OPTION.get(name, "")
+            ) from None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cyclops.memory._database import Sql
+from cyclops.memory._driver import Sql
 from cyclops.memory._records import Entity, Fact, MemoryResult, Names, Relationship, Time
 from cyclops.memory._rows import UNTAGGED, Filter, find, get, labels
 

@@ -12,7 +12,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._database import Sql, require_storable
+from cyclops.memory._database import require_storable
+from cyclops.memory._driver import Sql
 from cyclops.memory._records import Fact, GraphRecord, Relationship
 
 R = TypeVar("R", bound=GraphRecord)

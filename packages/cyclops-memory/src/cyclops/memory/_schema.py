@@ -1,6 +1,7 @@
 """The tables, and how a database gets from any earlier version to this one."""
 
-from cyclops.memory._database import Database, Driver, Sql, StoreError
+from cyclops.memory._database import Database
+from cyclops.memory._driver import Driver, Sql, StoreError
 
 # Step N takes a database from version N - 1 to N. A released step never changes: add another.
 MIGRATIONS: list[list[str]] = [
@@ -37,6 +38,8 @@ def open_database(driver: Driver) -> Database:
     except StoreError:
         database.close()
         raise
+    # A server such as uWSGI forks after start-up, and does not run Python's fork hooks.
+    database.release_idle_connections()
     return database
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from cyclops.core import SessionConflict
-from cyclops.memory._database import Database, Sql, require_name, require_storable
+from cyclops.memory._database import Database, require_name, require_storable
+from cyclops.memory._driver import Sql
 
 # One statement, so that a frozen process holds no lock. The digest of the entry before it keeps
 # out a writer whose session was deleted and has been started again.

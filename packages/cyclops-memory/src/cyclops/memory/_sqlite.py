@@ -1,18 +1,27 @@
 """SQLite, in WAL mode."""
 
 import contextlib
+import math
 import sqlite3
 import time
 from pathlib import Path
 
-from cyclops.memory._database import LOCK_WAIT_S
+from cyclops.memory._driver import LOCK_WAIT_S, StoreError
+
+_OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 
 
 class SqliteDriver:
     def __init__(self, path: str) -> None:
-        self._in_memory = path == ":memory:"
-        self.name = path if self._in_memory else str(Path(path).expanduser().absolute())
-        self.connections = 1 if self._in_memory else 4
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise StoreError(
+                f"A store needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}."
+                " Use a newer build of Python, or PostgreSQL."
+            )
+        self.is_in_memory = path == ":memory:"
+        self.locks_per_process, self.timeout = not self.is_in_memory, math.inf
+        self.name = path if self.is_in_memory else str(Path(path).expanduser().absolute())
+        self.connections = 1 if self.is_in_memory else 4
         self.errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
         self.dialect = {
             "parameter": "?",
@@ -27,7 +36,7 @@ class SqliteDriver:
         }
 
     def connect(self) -> sqlite3.Connection:
-        if not self._in_memory and not (path := Path(self.name)).exists():
+        if not self.is_in_memory and not (path := Path(self.name)).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 path.touch(0o600, exist_ok=False)
@@ -37,6 +46,7 @@ class SqliteDriver:
         try:
             # The record that a tool has started has to outlive a power cut, too.
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
         except sqlite3.Error:
             connection.close()
             raise

@@ -6,7 +6,8 @@ from typing import Any, Self
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import SessionLog, export_session
 from cyclops.core.memory import Memory
-from cyclops.memory._database import Database, Driver, StoreError
+from cyclops.memory._database import Database
+from cyclops.memory._driver import Driver, StoreError
 from cyclops.memory._graph import MemoryStore
 from cyclops.memory._schema import open_database
 from cyclops.memory._sessions import Session, SessionInfo, list_sessions
@@ -57,12 +58,17 @@ class Store:
         self.close()
 
 
-def open_store(url: str) -> Store:
-    """Open or create `sqlite:///FILE` or `postgresql://...`. Call it at start-up: it connects."""
-    return Store(open_database(_driver(url)))
+def open_store(url: str, *, timeout: float = 30) -> Store:
+    """Open or create `sqlite:///FILE` or `postgresql://...`. Call it at start-up: it connects.
+
+    A statement fails when PostgreSQL has sent nothing for `timeout` seconds.
+    """
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise ConfigurationError(f"timeout is a number of seconds above 0, not {timeout!r}.")
+    return Store(open_database(_driver(url, timeout)))
 
 
-def _driver(url: str) -> Driver:
+def _driver(url: str, timeout: float) -> Driver:
     scheme, _, rest = str(url).strip().partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest != "/":
         if re.search(r"\?\w+=", rest):  # It would name a new, empty file.
@@ -79,4 +85,4 @@ def _driver(url: str) -> Driver:
         raise ConfigurationError(
             f"PostgreSQL needs the extra cyclops-memory[postgres]: {error}."
         ) from None
-    return PostgresDriver(f"{scheme}://{rest}")
+    return PostgresDriver(f"{scheme}://{rest}", timeout)

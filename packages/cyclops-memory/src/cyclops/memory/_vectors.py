@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._database import Sql
+from cyclops.memory._driver import Sql
 from cyclops.memory._records import Fact
 from cyclops.memory._rows import Filter, from_row, labels_of, placeholders, to_microseconds
 

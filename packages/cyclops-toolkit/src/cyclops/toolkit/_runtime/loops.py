@@ -165,25 +165,28 @@ class PerLoop(Generic[T]):
 
     def __init__(self, create: Callable[[], T], close: Callable[[T], Awaitable[Any]]) -> None:
         self._create, self._close = create, close
-        self._held: dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]] = {}
+        self._held: PerProcess[dict[asyncio.AbstractEventLoop, tuple[T, AsyncGenerator[T, None]]]]
+        self._held = PerProcess(dict)
 
     async def get(self) -> T:
-        loop = asyncio.get_running_loop()
-        if loop not in self._held:
-            for dead in [other for other in list(self._held) if other.is_closed()]:
-                self._held.pop(dead, None)
+        loop, held = asyncio.get_running_loop(), self._held.get()
+        if loop not in held:
+            for dead in [other for other in list(held) if other.is_closed()]:
+                held.pop(dead, None)
             holder = self._hold(loop)
-            self._held[loop] = await anext(holder), holder
-        return self._held[loop][0]
+            held[loop] = await anext(holder), holder
+        return held[loop][0]
 
     async def _hold(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[T, None]:
         # asyncio has no shutdown hook, but it does close suspended async generators.
-        resource = self._create()
+        resource, held = self._create(), self._held.get()
         try:
             yield resource
         finally:
-            self._held.pop(loop, None)
-            await self._close(resource)
+            # A forked child that leaves its parent's `asyncio.run` gets here too.
+            if held is self._held.existing():
+                held.pop(loop, None)
+                await self._close(resource)
 
 
 @atexit.register

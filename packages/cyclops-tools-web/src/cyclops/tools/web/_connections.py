@@ -11,6 +11,7 @@ import httpcore
 import httpx
 
 from cyclops.toolkit import ToolDefinitionError, ToolError
+from cyclops.toolkit._runtime.fork import PerProcess
 from cyclops.toolkit._runtime.loops import PerLoop
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
@@ -20,7 +21,7 @@ USER_AGENT = "Mozilla/5.0 (compatible; Cyclops)"
 _MAX_CONNECTIONS = 32
 _KEEP_ALIVE_S = 30
 _NEXT_ADDRESS_AFTER_S = 3
-_tls_lock = threading.Lock()
+_tls_lock = PerProcess(threading.Lock)
 
 
 class Connections:
@@ -116,7 +117,7 @@ def configured_url(setting: str, text: str) -> httpx.URL:
 
 
 def _shared_tls() -> ssl.SSLContext:
-    with _tls_lock:
+    with _tls_lock.get():
         return _build_tls()
 
 

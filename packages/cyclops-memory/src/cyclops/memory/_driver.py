@@ -1,0 +1,56 @@
+"""One connection, and the `Driver` that hides how SQLite and PostgreSQL differ."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._runtime.fork import process_key
+
+LOCK_WAIT_S = 60
+
+
+class StoreError(CyclopsError):
+    """The database cannot be opened, read or written."""
+
+
+class Driver(Protocol):
+    name: str  # For messages, so without a password.
+    connections: int
+    timeout: float  # Seconds for which a server may be silent.
+    is_in_memory: bool  # Closing the connection would lose the data.
+    locks_per_process: bool  # Even a new connection shares its locks with inherited ones.
+    errors: tuple[type[Exception], ...]
+    dialect: dict[str, str]  # The SQL that differs, by the {name} that stands for it.
+
+    def connect(self) -> Any: ...
+    def is_usable(self, connection: Any) -> bool: ...
+    def configure_database(self, connection: Any) -> None:
+        """Set up a database that is known to be ours, or empty."""
+
+
+class Sql:
+    """One connection. Outside `transaction`, each statement commits by itself."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.connection, self._dialect = driver.connect(), driver.dialect
+        self.process = process_key()
+
+    def __call__(self, statement: str, *values: Any) -> Any:
+        text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])
+        return self.connection.execute(text, values)
+
+    def rows(self, statement: str, *values: Any) -> list[Any]:
+        cursor = self(statement, *values)
+        return list(cursor.fetchall()) if cursor.description else []
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            self("{begin}")
+            yield
+            self.connection.commit()
+        except BaseException:
+            with contextlib.suppress(Exception):  # A failed rollback must not hide the cause.
+                self.connection.rollback()
+            raise

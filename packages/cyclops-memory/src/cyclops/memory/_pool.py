@@ -1,0 +1,133 @@
+"""A pool of connections that outlasts outages and forks."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from cyclops.memory._driver import Driver, Sql, StoreError
+from cyclops.toolkit._runtime.fork import PerProcess, WeakRegistry, process_key
+
+T = TypeVar("T")
+
+
+class ConnectionPool:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._idle: list[Sql] = []
+        self._inherited: list[Sql] = []
+        self._last_outage = -math.inf
+        _pools.add(self)
+
+    def run(self, work: Callable[[Sql], T], queued_at: float) -> T:
+        driver = self._driver
+        # Otherwise each call in a long queue would wait out a deadline of its own, in turn.
+        if queued_at < min(self._last_outage, time.monotonic() - driver.timeout):
+            raise StoreError(f"Cannot use the store {driver.name}: it does not answer.")
+        try:
+            with _fork_guard.get().holding_off_forks(), self._connection() as sql:
+                return work(sql)
+        except driver.errors as error:
+            cause = " ".join(str(error).split())
+            raise StoreError(f"Cannot use the store {driver.name}: {cause}") from None
+
+    def close_idle(self) -> None:
+        while sql := self._pop_idle():
+            sql.connection.close()
+
+    def release_idle(self) -> None:
+        """Close what can be opened again."""
+        if not self._driver.is_in_memory:
+            self.close_idle()
+
+    def has_inherited_connections_to(self, name: str) -> bool:
+        held = [*self._idle, *self._inherited] if name == self._driver.name else []
+        return any(sql.process != process_key() for sql in held)
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[Sql]:
+        sql = None
+        try:
+            sql = self._acquire()
+            yield sql
+        except self._driver.errors:
+            if sql is None or not self._driver.is_usable(sql.connection):
+                self._last_outage = time.monotonic()
+                self.release_idle()  # They lead the same way as the connection that failed.
+            raise
+        finally:
+            if sql is not None:
+                self._idle.append(sql)
+
+    def _acquire(self) -> Sql:
+        driver = self._driver
+        while sql := self._pop_idle():
+            if driver.is_usable(sql.connection):
+                return sql
+            sql.connection.close()
+        if driver.locks_per_process and any(
+            pool.has_inherited_connections_to(driver.name) for pool in _pools
+        ):
+            raise StoreError(
+                f"{driver.name} was in use when this process was forked without Python's fork "
+                "hooks, so writes could be lost. Use the store only after the fork."
+            )
+        return Sql(driver)
+
+    def _pop_idle(self) -> Sql | None:
+        """Skips a parent process's connections, which a fork in native code leaves here."""
+        with contextlib.suppress(IndexError):
+            while (sql := self._idle.pop()).process != process_key():
+                if self._driver.is_in_memory:
+                    break
+                self._inherited.append(sql)
+            return sql
+        return None
+
+
+class _ForkGuard:
+    """Makes a fork wait for the statements under way, and closes every connection before it.
+
+    SQLite tracks its file locks in the process's memory. A child that inherits that record takes
+    no locks of its own, even on a new connection, and the parent's exit deletes its writes.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._running = self._forks = 0
+
+    @contextlib.contextmanager
+    def holding_off_forks(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def before_fork(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: not self._running)
+        for pool in _pools:
+            pool.release_idle()
+
+    def after_fork(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+
+_pools: WeakRegistry[ConnectionPool] = WeakRegistry()
+_fork_guard = PerProcess(_ForkGuard)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _fork_guard.get().before_fork(),
+        after_in_parent=lambda: _fork_guard.get().after_fork(),
+    )
