@@ -8,7 +8,7 @@ import subprocess
 import threading
 from collections import defaultdict, deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 TOKEN = "ghp_very-secret-token"
 _PREFIX = "/api/v3/repos/acme/app"
@@ -36,6 +36,7 @@ class GitHubServer(ThreadingHTTPServer):
         self.site = f"http://127.0.0.1:{self.server_port}"
         self.api_url, self.bare = f"{self.site}/api/v3", folder / "hosted" / "acme" / "app.git"
         self.lists, self.planned, self.requests = defaultdict(list), deque(), []
+        self.owner, self.has_push_access, self.git_refusal = "acme", True, None
         self.bare.mkdir(parents=True)
         git(self.bare, "init", "--bare", "-b", "main")
 
@@ -60,7 +61,10 @@ class GitHubServer(ThreadingHTTPServer):
         if method == "POST":
             return self._create(path, fields)
         if path == "":
-            return 200, {"default_branch": "main"}, {}
+            return 200, {"default_branch": "main", "owner": {"login": self.owner}}, {}
+        if path.startswith("/branches/"):
+            name = unquote(path.removeprefix("/branches/"))
+            return (200, {"name": name}, {}) if name in self.branches else (404, {}, {})
         if found := re.fullmatch(r"/pulls/(\d+)", path):
             pulls = self.lists["/pulls"][int(found[1]) - 1 :]
             return (200, pulls[0], {}) if pulls else (404, {"message": "Not Found"}, {})
@@ -78,7 +82,7 @@ class GitHubServer(ThreadingHTTPServer):
         if len(fields["body"]) > 65_536 or len(fields.get("title", "")) > 256:
             problem = "too long"
         if path == "/pulls":
-            made["head"] = {"ref": fields["head"], "label": f"acme:{fields['head']}"}
+            made["head"] = {"ref": fields["head"], "label": f"{self.owner}:{fields['head']}"}
             if not {fields["head"], fields["base"]} <= set(self.branches):
                 problem = "no such branch"
             if any(pull["head"] == made["head"] for pull in self.lists[path]):
@@ -88,7 +92,8 @@ class GitHubServer(ThreadingHTTPServer):
         number = len(self.lists[path]) + 1
         made |= {"number": number, "html_url": f"{self.site}/acme/app{path}/{number}"}
         self.lists[path].append(made | {"user": {"login": "bot"}})
-        return 201, made, {}
+        labels = made.get("labels", []) if self.has_push_access else []
+        return 201, made | {"labels": [{"name": name} for name in labels]}, {}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -120,6 +125,9 @@ class _Handler(BaseHTTPRequestHandler):
         login = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
         if self.headers["authorization"] != f"Basic {login}":
             return self._send(401, b"", {"www-authenticate": 'Basic realm="git"'})
+        if self.server.git_refusal:
+            text = self.server.git_refusal.format(login=self.headers["authorization"])
+            return self._send(403, text.encode(), {"content-type": "text/plain"})
         env = {
             "PATH": os.environ["PATH"],
             "GIT_PROJECT_ROOT": str(self.server.bare.parents[1]),

@@ -224,7 +224,7 @@ async def test_publishing_again_finds_our_own_pull_request(source, github, confi
     first = await publish_branch(await changed_clone(source), source, "T", "x" * 70_000, config)
     again = await changed_clone(source, folder="again", text="x = 3\n", reuse=True)
     assert await publish_branch(again, source, "T", "", config) == first
-    assert (first["pr_url"][-4:], github.requests[0][2]["head"]) == ("/102", "acme:fix/x")
+    assert (first["pr_url"][-4:], github.requests[1][2]["head"]) == ("/102", "acme:fix/x")
     assert github.lists["/pulls"][-1]["body"].endswith("[Shortened to fit GitHub's limit.]")
     assert git(github.bare, "rev-list", "--count", "fix/x") == "3"
 
@@ -232,7 +232,7 @@ async def test_publishing_again_finds_our_own_pull_request(source, github, confi
 async def test_a_pull_request_opened_meanwhile_is_returned(source, github, config):
     workspace = await changed_clone(source)
     first = await publish_branch(workspace, source, "T", "", config)
-    github.planned.append((200, [], {}))
+    github.planned += [None, (200, [], {})]
     assert await publish_branch(workspace, source, "T", "", config) == first
 
 
@@ -373,3 +373,24 @@ def test_a_template_that_is_a_link_is_not_read(tmp_path):
     (tmp_path / "private").write_text("secret")
     (tmp_path / "pull_request_template.md").symlink_to("private")
     assert pr_body_for(tmp_path, "S") == "## Summary\n\nS\n"
+
+
+async def test_publishing_again_after_a_transfer_finds_the_pull_request(source, github, config):
+    github.owner = "new-owner"
+    workspace = await changed_clone(source)
+    first, second = [await publish_branch(workspace, source, "T", "", config) for _ in range(2)]
+    assert first["pr_url"] and second["pr_url"] == first["pr_url"]
+
+
+async def test_a_base_that_origin_has_deleted_gives_way_to_the_default(source, github, config):
+    git(source, "switch", "-c", "release/1")
+    git(source, "update-ref", "refs/remotes/origin/release/1", "HEAD")
+    published = await publish_branch(await changed_clone(source), source, "T", "", config)
+    assert "no longer has release/1, so the base is main" in published["detail"]
+    assert github.lists["/pulls"][0]["base"] == "main"
+
+
+async def test_a_login_that_the_server_echoes_stays_out_of_the_error(source, github, config):
+    github.git_refusal = f"Refused {{login}} for {TOKEN}"
+    with pytest.raises(DeliveryError, match=r"Refused Basic \[token\] for \[token\]"):
+        await publish_branch(await changed_clone(source), source, "T", "", config)

@@ -3,8 +3,21 @@ from dataclasses import replace
 
 import pytest
 
-from cyclops.tools.git import comment_on_pr, create_issue, list_open_issues, pr_feedback
-from support.github import TOKEN, GitHubServer
+from cyclops.tools.git import (
+    DeliveryError,
+    clone_to_branch,
+    comment_on_pr,
+    create_issue,
+    list_open_issues,
+    pr_feedback,
+)
+from support.github import TOKEN, GitHubServer, git
+
+ORIGIN = {"full_name": "acme/app"}
+
+
+def pull_request(branch, repository):
+    return {"title": "T", "head": {"ref": branch, "repo": repository}, "base": {"repo": ORIGIN}}
 
 
 async def test_issues_come_from_every_page_without_pull_requests(source, github, config):
@@ -19,11 +32,17 @@ async def test_issues_come_from_every_page_without_pull_requests(source, github,
 
 async def test_feedback_has_comments_reviews_and_line_notes(source, github, config):
     me = {"user": {"login": "reviewer"}}
-    github.lists["/pulls"].append({"title": "T", "head": {"ref": "b"}})
+    github.lists["/pulls"].append(pull_request("b", ORIGIN))
     github.lists["/issues/1/comments"] += [{"user": None, "body": "Hi"}] * 101
-    github.lists["/pulls/1/reviews"] += [me | {"body": ""}, me | {"body": "No"}]
+    github.lists["/pulls/1/reviews"] += [
+        me | {"id": 1, "state": "APPROVED", "body": ""},
+        me | {"id": 2, "state": "CHANGES_REQUESTED", "body": "No"},
+        me | {"id": 3, "state": "PENDING", "body": "A draft"},
+    ]
     note = {"body": "Here", "path": "a.py", "line": None, "original_line": 3}
-    github.lists["/pulls/1/comments"].append(me | note)
+    github.lists["/pulls/1/comments"].extend(
+        me | note | {"pull_request_review_id": n} for n in (2, 3)
+    )
     feedback = await pr_feedback(source, 1, config)
     assert (feedback["head_ref_name"], feedback["title"]) == ("b", "T")
     assert feedback["comments"][100:] == [
@@ -85,3 +104,21 @@ async def test_the_token_does_not_follow_a_page_to_another_server(source, github
         link = f'<{other.api_url}/repos/acme/app/issues>; rel="next"'
         github.planned.append((200, [], {"link": link}))
         assert (await list_open_issues(source, config), other.requests) == (None, [])
+
+
+@pytest.mark.parametrize("fork", ["stranger/app", "acme/a-copy", None])
+async def test_a_forks_branch_is_never_taken_for_origins(source, github, config, fork):
+    git(source, "switch", "-c", "elsewhere")
+    github.lists["/pulls"].append(pull_request("main", fork and {"full_name": fork}))
+    feedback = await pr_feedback(source, 1, config)
+    assert feedback["head_repository"] == fork
+    with pytest.raises(DeliveryError, match="fork's branch"):
+        await clone_to_branch(source, feedback["head_ref_name"], reuse=True)
+
+
+async def test_labels_that_github_drops_in_silence_are_named(source, github, config, caplog):
+    await create_issue(source, "One", "Body", config, labels=["bug"])
+    assert not caplog.text
+    github.has_push_access = False
+    assert (await create_issue(source, "Two", "Body", config, labels=["bug"]))["url"]
+    assert "without the labels bug" in caplog.text

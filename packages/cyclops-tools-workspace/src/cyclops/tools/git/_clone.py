@@ -1,5 +1,6 @@
 """A disposable clone on a branch of its own."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Collection
@@ -68,6 +69,11 @@ async def clone_to_branch(
 async def branch_ref(repository: Repository, branch: str) -> str:
     """The full name, which git cannot take for an option, a tag or a refspec's `+`."""
     ref = f"refs/heads/{branch}"
+    if re.fullmatch(r"[\w-]+:\S+", branch):
+        raise DeliveryError(
+            f"{branch[:_MAX_BRANCH_BYTES]!r} cannot name a branch of origin: OWNER:BRANCH is a "
+            "fork's branch, and nothing is pushed to a fork. Choose a new name."
+        )
     is_reserved = branch in ("HEAD", "@") or branch.startswith("-") or not branch.isprintable()
     is_long = len(branch.encode(errors="replace")) > _MAX_BRANCH_BYTES
     if is_reserved or is_long or await repository.try_git("check-ref-format", ref) is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple, TypeAlias
 
+from cyclops.toolkit._redaction import redact
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.git._errors import DeliveryError
 
@@ -59,8 +60,9 @@ class Repository(NamedTuple):
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         settings: Sequence[str] = (),
+        secrets: Sequence[str] = (),
     ) -> str:
-        """The output, less its last line end."""
+        """The output, less its last line end. `secrets` are kept out of the error."""
         given = {**_VARIABLES, **(env or {})}
         unset = [
             f"-u{name}"
@@ -80,6 +82,7 @@ class Repository(NamedTuple):
         if status:
             lines = (errors or output).decode(errors="replace").strip().splitlines()
             cause = "\n".join(line for line in lines if not line.startswith("hint:"))
+            cause = redact(cause, dict.fromkeys(secrets, "[token]"))  # Before a cut can split one.
             raise GitFailed(
                 f"git {words[0]} failed: {_URL_CREDENTIALS.sub('', cause)[-_MAX_ERROR_CHARS:]}"
             )

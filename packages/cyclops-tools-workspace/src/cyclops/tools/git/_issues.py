@@ -48,6 +48,8 @@ async def create_issue(
                     raise
                 created = await github.post("/issues", **fields)
                 _log.warning("The issue was created without its labels. %s", refusal)
+            else:
+                _warn_of_dropped_labels(names, created)
             return {"url": created["html_url"], "error": None}
     except DeliveryError as error:
         return {"url": None, "error": str(error)}
@@ -73,20 +75,33 @@ async def list_open_issues(
 async def pr_feedback(
     repo_root: Folder, pr_number: int, config: PublishConfig | None = None
 ) -> dict[str, Any] | None:
-    """`head_ref_name`, `title` and `comments`. None, with a logged cause, if GitHub cannot say."""
+    """`head_ref_name`, `head_repository`, `title` and `comments`, or None with a logged cause.
+
+    A fork's branch is named `owner:branch`, so that it cannot be taken for one of origin's.
+    """
     try:
         async with _github_of(repo_root, config) as github:
             number = _number(pr_number)
             pull = await github.get(f"/pulls/{number}")
+            reviews = await github.get_all(f"/pulls/{number}/reviews")
+            drafts = {review["id"] for review in reviews if review["state"] == "PENDING"}
             comments = [
                 *await github.get_all(f"/issues/{number}/comments"),
-                *await github.get_all(f"/pulls/{number}/reviews"),
+                *(review for review in reviews if review["id"] not in drafts),
                 *await github.get_all(f"/pulls/{number}/comments"),
             ]
+            head = pull["head"]
+            repository = head["repo"] and head["repo"]["full_name"]  # None for a deleted fork.
+            is_fork = repository != pull["base"]["repo"]["full_name"]
+            owner = (repository or "ghost").partition("/")[0]
+            submitted = [
+                each for each in comments if each.get("pull_request_review_id") not in drafts
+            ]
             return {
-                "head_ref_name": pull["head"]["ref"],
+                "head_ref_name": f"{owner}:{head['ref']}" if is_fork else head["ref"],
+                "head_repository": repository,
                 "title": pull["title"],
-                "comments": [_comment(each) for each in comments if each["body"]],
+                "comments": [_comment(each) for each in submitted if each["body"]],
             }
     except DeliveryError as error:
         _log.warning("Could not read the pull request. %s", error)
@@ -103,6 +118,15 @@ async def _github_of(repo_root: Folder, config: PublishConfig | None) -> AsyncIt
         raise DeliveryError("origin is not on the configured GitHub. Set api_url or repository.")
     async with open_github(repository, config) as github:
         yield github
+
+
+def _warn_of_dropped_labels(names: list[str], issue: dict[str, Any]) -> None:
+    given = {label["name"].casefold() for label in issue.get("labels", ())}
+    if dropped := [name for name in names if name.casefold() not in given]:
+        _log.warning(
+            "GitHub created the issue without the labels %s. Labels need push access.",
+            ", ".join(dropped),
+        )
 
 
 def _number(given: object) -> str:

@@ -1,14 +1,16 @@
 """From a clone's branch to a pull request."""
 
+import base64
 import shlex
 from typing import TypedDict
+from urllib.parse import quote
 
 from cyclops.tools.git._clone import BASE_BRANCH_KEY, Workspace, branch_ref
 from cyclops.tools.git._commit import subject_of
 from cyclops.tools.git._config import PublishConfig, publish_config_from_env
 from cyclops.tools.git._errors import DeliveryError
 from cyclops.tools.git._git import Folder, GitFailed, Repository
-from cyclops.tools.git._github import NO_TOKEN, GitHub, fitted, open_github
+from cyclops.tools.git._github import NO_TOKEN, GitHub, GitHubRefusal, fitted, open_github
 from cyclops.tools.git._origin import Origin, may_get_token, origin_of
 
 MAX_TITLE_CHARS = 256
@@ -54,13 +56,10 @@ async def publish_branch(
     base = await pushed_base(Repository.at(root), source)
     try:
         async with open_github(origin.repository, config) as github:
-            head = f"{origin.repository.partition('/')[0]}:{branch}"
-            url = await _find_pull_request(github, head) or await _open_pull_request(
-                github, head, base, title, body
-            )
+            url, note = await _ensure_pull_request(github, branch, base, title, body)
     except DeliveryError as error:
         return _pushed_without_pr(origin, branch, str(error), error=str(error))
-    detail = f"Pushed {branch}. Its pull request is {url}"
+    detail = f"Pushed {branch}.{note} Its pull request is {url}"
     return Published(pushed=True, pr_url=url, open_url=None, error=None, detail=detail)
 
 
@@ -94,11 +93,14 @@ async def _push(source: Repository, branch: str, origin: Origin, config: Publish
         key = f"credential.{origin.remote.site}.helper"
         settings += [f"{key}=", f"{key}={_CREDENTIAL_HELPER}"]
         env["CYCLOPS_GIT_TOKEN"] = config.token
+    login = base64.b64encode(f"x-access-token:{config.token}".encode()).decode()
+    secrets = [config.token, login] if config.token else []
     try:
-        await source.git("push", *_PUSH, "origin", f"{ref}:{ref}", env=env, settings=settings)
+        await source.git(
+            "push", *_PUSH, "origin", f"{ref}:{ref}", env=env, settings=settings, secrets=secrets
+        )
     except GitFailed as error:
-        cause = str(error).replace(config.token, "[token]") if config.token else error
-        raise DeliveryError(f"{cause}\nThe branch {branch} is in {source.root}.") from None
+        raise DeliveryError(f"{error}\nThe branch {branch} is in {source.root}.") from None
 
 
 async def _find_pull_request(github: GitHub, head: str) -> str | None:
@@ -111,19 +113,36 @@ async def _find_pull_request(github: GitHub, head: str) -> str | None:
     return None
 
 
-async def _open_pull_request(
-    github: GitHub, head: str, base: str | None, title: str, body: str
-) -> str:
-    base, branch = base or (await github.get(""))["default_branch"], head.partition(":")[2]
+async def _ensure_pull_request(
+    github: GitHub, branch: str, base: str | None, title: str, body: str
+) -> tuple[str, str]:
+    """The pull request's URL, and a note if its base is not the one that was asked for."""
+    repository = await github.get("")
+    # Origin's URL keeps working after a transfer, but it then names the former owner.
+    head, default = f"{repository['owner']['login']}:{branch}", repository["default_branch"]
+    if url := await _find_pull_request(github, head):
+        return url, ""
+    note = ""
+    if base not in (None, default) and not await _has_branch(github, str(base)):
+        base, note = None, f" origin no longer has {base}, so the base is {default}."
     try:
-        pull = await github.post("/pulls", title=title, head=branch, base=base, body=fitted(body))
+        pull = await github.post(
+            "/pulls", title=title, head=branch, base=base or default, body=fitted(body)
+        )
     except DeliveryError:
-        if url := await _find_pull_request(
-            github, head
-        ):  # Another run was quicker, or the reply was lost.
-            return url
+        # Another run may have been quicker, or the reply may have been lost.
+        if url := await _find_pull_request(github, head):
+            return url, ""
         raise
-    return str(pull["html_url"])
+    return str(pull["html_url"]), note
+
+
+async def _has_branch(github: GitHub, name: str) -> bool:
+    try:
+        # A renamed branch redirects to its new name.
+        return bool((await github.get(f"/branches/{quote(name)}"))["name"] == name)
+    except GitHubRefusal as refusal:
+        return refusal.status != 404  # A token that cannot read branches may still open a request.
 
 
 def _pushed_without_pr(
