@@ -1,6 +1,8 @@
-"""The activities: an attempt kept alive by heartbeats, and the look-up of an earlier outcome."""
+"""The activities: an attempt kept alive by heartbeats, the look-up of an outcome, and parking."""
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from datetime import timedelta
 
 from temporalio import activity
@@ -8,12 +10,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import notes_in
-from cyclops.memory import Store
+from cyclops.memory import Store, StoreError
+from cyclops.temporal import _parking as parking
 from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
-from cyclops.temporal._outcomes import error_from, error_outcome
-from cyclops.temporal._payloads import Outcome, Step
+from cyclops.temporal._outcomes import error_from, error_outcome, with_key_order
+from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.temporal._signals import follow_signals
-from cyclops.temporal._workflow import ADVANCE, LOOK_UP
+from cyclops.temporal._workflow import ADVANCE, LOOK_UP, PARK
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
 
@@ -27,6 +30,10 @@ class Activities:
     @activity.defn(name=ADVANCE)
     async def advance(self, step: Step) -> Outcome:
         info = activity.info()
+        parked = [each for each in (step.request, *step.joining) if each.is_parked]
+        if parked:
+            with _retried_on_store_error():
+                await parking.restore_parked(self._store, step)
         attempt = Attempt(step, self._store.session(step.conversation), self._factories)
         times = info.scheduled_time.timestamp(), info.started_time.timestamp()
         work = asyncio.create_task(attempt.advance(*times, self._max_attempts))
@@ -41,7 +48,9 @@ class Activities:
             done, _ = await asyncio.wait([work, *helpers], return_when=asyncio.FIRST_COMPLETED)
             error = (work if work.done() else done.pop()).exception()
             if error is None:
-                return work.result()
+                with _retried_on_store_error():
+                    await parking.delete_finished(self._store, parked, step, work.result())
+                return with_key_order(work.result())
         finally:
             attempt.release()  # First, so that the run does not record this as an abort.
             for task in (work, *helpers):
@@ -57,7 +66,20 @@ class Activities:
         except CyclopsError as error:
             return error_outcome(error)
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
-        return saved_outcome(notes, id) or error_outcome(unknown)
+        return with_key_order(saved_outcome(notes, id) or error_outcome(unknown))
+
+    @activity.defn(name=PARK)
+    async def park(self, requests: list[Request]) -> None:
+        with _retried_on_store_error():
+            await parking.park(self._store, requests)
+
+
+@contextlib.contextmanager
+def _retried_on_store_error() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise _retryable_error(error) from None
 
 
 async def _send_heartbeats(timeout: timedelta | None) -> None:

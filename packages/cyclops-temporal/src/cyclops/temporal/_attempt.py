@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -58,7 +59,7 @@ class Attempt:
         self._session = _ReleasableSession(session)
         self._agent = Agent(session=self._session)  # Saves notes until the factory's agent exists.
         self._conversation = SessionHandle(self._agent)
-        self._joining = {each.id: each for each in step.joining}
+        self._joining = {each.id: each for each in step.joining if not each.is_parked}
         self._aborted_ids = {each.id for each in step.joining if each.aborted}
         self._is_running = False
         self.caught_up = asyncio.Event()
@@ -116,7 +117,7 @@ class Attempt:
         if current.get("began", 0) > began:  # This worker stalled before it read the session.
             raise SessionConflict("A later attempt has taken the run over.")
         has_begun = current.get("id") == request.id and self._conversation.run_has_prompt()
-        if self._step.decisions and not has_begun:
+        if request.is_parked or (self._step.decisions and not has_begun):
             raise RunAborted(_DELETED_MESSAGE)
         # Counted in the session, so attempts while the database is down do not use up the limit.
         number = current["attempt"] + 1 if current.get("scheduled") == scheduled else 1
@@ -188,8 +189,10 @@ class Attempt:
         self._enqueue_joining()
         prompt = Prompt([UserMessage.model_validate(request.message)])
         start = Resume(decisions) if has_begun else prompt
+        as_text = request.output_schema_json
+        schema = request.output_schema if as_text is None else json.loads(as_text)
         while True:
-            response = await drive(agent, start, output_schema=request.output_schema)
+            response = await drive(agent, start, output_schema=schema)
             has_late_messages = agent.has_queued_messages() and response.stop_reason == "stop"
             if request.aborted or not has_late_messages:
                 return response_outcome(response)
@@ -211,7 +214,9 @@ class Attempt:
                 for key, run_id in self._conversation.notes.items()
                 if key.startswith(_JOINED_PREFIX) and run_id == request.id
             ]
-            self._conversation.set_note(_OUTCOME_PREFIX + request.id, dataclasses.asdict(outcome))
+            saved = dataclasses.asdict(outcome)
+            del saved["response_json"]  # Only for the way through Temporal.
+            self._conversation.set_note(_OUTCOME_PREFIX + request.id, saved)
         await agent.wait_for_idle()
         return outcome
 

@@ -25,16 +25,23 @@ from cyclops.core import (
 from cyclops.core._addons import output_schema_of, to_message
 from cyclops.memory._database import require_name
 from cyclops.temporal._connection import as_cyclops_errors, connect
-from cyclops.temporal._outcomes import response_from
-from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, size_of
-from cyclops.temporal._workflow import TOO_MANY_WATCHERS, ConversationWorkflow
+from cyclops.temporal._outcomes import approval_from, response_from
+from cyclops.temporal._payloads import (
+    MAX_PAYLOAD_BYTES,
+    Backlog,
+    Outcome,
+    Request,
+    as_text,
+    size_of,
+)
+from cyclops.temporal._workflow import IS_FULL, TOO_MANY_WATCHERS, ConversationWorkflow
 from cyclops.toolkit import CyclopsError
 
 T = TypeVar("T")
 
 _MAX_ID_CHARS = 200
 # Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
-_MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 10_000, 10 * 2**20
+_MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 6_000, 10 * 2**20
 _RETRY_DELAY_S = 0.5
 _TRANSIENT_STATUSES = (
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -81,7 +88,9 @@ class AgentClient:
         """
         request = _request("prompt", prompt, id)
         request.agent = agent if agent is None else _checked_name(agent, "An agent's name")
-        request.output_schema = None if response_model is None else output_schema_of(response_model)
+        if response_model is not None:
+            request.output_schema = output_schema_of(response_model)
+            request.output_schema_json = as_text(request.output_schema)
         return await self._send(conversation, request)
 
     async def result(
@@ -94,7 +103,7 @@ class AgentClient:
     ) -> AgentResponse[T]:
         """Wait for a run, or raise its error. A pause raises too, unless `through_pauses`."""
         id, outcome = _checked_name(id, "A run's id"), None
-        with as_cyclops_errors():
+        with as_cyclops_errors(self._temporal):
             while outcome is None:
                 outcome = await self._watch(conversation, id, through_pauses)
         return response_from(outcome, response_model)
@@ -125,16 +134,16 @@ class AgentClient:
     async def abort(self, conversation: str, id: str | None = None) -> None:
         """Stop the run under way or paused, or else the one with this id."""
         id = id if id is None else _checked_name(id, "A run's id")
-        await _call_if_workflow_open(
+        await self._call_if_workflow_open(
             self._handle(conversation).signal, ConversationWorkflow.abort, id
         )
 
     async def pending_approvals(self, conversation: str) -> list[PendingApproval]:
         """The calls that the conversation's run waits on."""
-        calls = await _call_if_workflow_open(
+        calls = await self._call_if_workflow_open(
             self._handle(conversation).query, ConversationWorkflow.pending
         )
-        return [PendingApproval.model_validate(call) for call in calls or ()]
+        return [approval_from(call) for call in calls or ()]
 
     async def answer(self, conversation: str, decisions: Mapping[str, bool | Deny]) -> str:
         """Answer pending approvals by id. Returns the id of the run, which goes on."""
@@ -149,7 +158,7 @@ class AgentClient:
         _require_payload_fits(sent)
         update = self._handle(conversation).execute_update
         try:
-            run_id: str | None = await _call_if_workflow_open(
+            run_id: str | None = await self._call_if_workflow_open(
                 update, ConversationWorkflow.answer, sent
             )
         except WorkflowUpdateFailedError as error:
@@ -161,19 +170,20 @@ class AgentClient:
     async def _send(self, conversation: str, request: Request) -> str:
         _require_payload_fits(request)
         handle = self._handle(conversation)
-        state = await _call_if_workflow_open(handle.describe)
+        state = await self._call_if_workflow_open(handle.describe)
         if (
             state
             and not state.close_time
             and (
                 state.history_length > _MAX_HISTORY_EVENTS
                 or state.raw_info.history_size_bytes > _MAX_HISTORY_BYTES
+                or await state.memo_value(IS_FULL, False)
             )
         ):
             raise CyclopsError(
                 f"Conversation {conversation!r} has too many prompts waiting. Let some finish."
             )
-        with as_cyclops_errors():
+        with as_cyclops_errors(self._temporal):
             await self._temporal.start_workflow(
                 ConversationWorkflow.run,
                 Backlog(conversation),
@@ -213,6 +223,21 @@ class AgentClient:
         await asyncio.sleep(_RETRY_DELAY_S)
         return None
 
+    async def _call_if_workflow_open(
+        self, call: Callable[..., Awaitable[Any]], *arguments: Any
+    ) -> Any:
+        """`None` where the conversation has no workflow, which means that it is idle."""
+        with as_cyclops_errors(self._temporal):
+            while True:
+                try:
+                    return await call(*arguments)
+                except RPCError as error:
+                    if _is_closed(error):
+                        return None
+                    if not _is_between_workers(error):
+                        raise
+                await asyncio.sleep(_RETRY_DELAY_S)
+
     def _handle(self, conversation: str) -> WorkflowHandle[Any, Any]:
         name = _checked_name(conversation, "A conversation's id")
         return self._temporal.get_workflow_handle(f"{self._task_queue}/{name}")
@@ -239,20 +264,6 @@ def _require_payload_fits(payload: Any) -> None:
         raise ConfigurationError(
             "A message through Temporal can be at most 1.5 MB as JSON. Give a tool its address."
         )
-
-
-async def _call_if_workflow_open(call: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
-    """`None` where the conversation has no workflow, which means that it is idle."""
-    with as_cyclops_errors():
-        while True:
-            try:
-                return await call(*arguments)
-            except RPCError as error:
-                if _is_closed(error):
-                    return None
-                if not _is_between_workers(error):
-                    raise
-            await asyncio.sleep(_RETRY_DELAY_S)
 
 
 def _is_closed(error: RPCError) -> bool:

@@ -1,7 +1,6 @@
 """Connecting to Temporal, and its failures as Cyclops errors."""
 
 import contextlib
-import functools
 import logging
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
@@ -15,6 +14,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from cyclops.core import ConfigurationError
 from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._redaction import redact
+from cyclops.toolkit._runtime.fork import PerProcess
 
 _DESCRIBE_TIMEOUT = timedelta(seconds=10)
 
@@ -26,10 +27,14 @@ async def connect(address: str | None, settings: dict[str, Any]) -> Client:
         **({"target_host": address} if address else {}),
         **{name: value for name, value in settings.items() if value is not None},
     }
+    if isinstance(config.get("api_key"), str):  # A key read from a file ends in a line break.
+        config["api_key"] = config["api_key"].strip()
+        if not config["api_key"].isprintable():
+            raise ConfigurationError("Temporal's API key has a line break or a control character.")
     try:
-        client = await Client.connect(**config, runtime=_quiet_runtime())
+        client = await Client.connect(**config, runtime=_runtime.get())
     except (RuntimeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = " ".join(_without_key(str(error), config.get("api_key")).split())[:300]
         raise CyclopsError(
             f"Cannot connect to Temporal at {config['target_host']}. Set TEMPORAL_ADDRESS, or "
             f"start a server with 'temporal server start-dev'. The cause: {cause}"
@@ -54,18 +59,24 @@ def _settings_from_environment() -> Mapping[str, Any]:
 
 
 @contextlib.contextmanager
-def as_cyclops_errors() -> Iterator[None]:
+def as_cyclops_errors(client: Client) -> Iterator[None]:
     try:
         yield
     except RPCError as error:
-        raise CyclopsError(f"Temporal refused the request: {error.message}") from error
+        cause = _without_key(error.message, client.api_key)
+        # The original is left out only if the server echoed the key in it.
+        original = error if cause == error.message else None
+        raise CyclopsError(f"Temporal refused the request: {cause}") from original
     except WorkflowUpdateRPCTimeoutOrCancelledError as error:
         if error.__cause__ and not isinstance(error.__cause__, Exception):
             raise error.__cause__ from None  # The SDK wraps a cancellation, which breaks timeouts.
         raise CyclopsError("Temporal did not answer in time. Is a worker running?") from error
 
 
-@functools.cache
+def _without_key(text: str, api_key: str | None) -> str:
+    return redact(text, {api_key: "[key]"} if api_key else {}, whole_word_below=8)
+
+
 def _quiet_runtime() -> runtime.Runtime:
     """The SDK's own runtime prints its warnings. This one logs them."""
     logs = runtime.LoggingConfig(
@@ -73,3 +84,6 @@ def _quiet_runtime() -> runtime.Runtime:
         forwarding=runtime.LogForwardingConfig(logger=logging.getLogger("cyclops.temporal")),
     )
     return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs))
+
+
+_runtime = PerProcess(_quiet_runtime)  # Its threads do not survive a fork.

@@ -1,5 +1,7 @@
 """A run's response or error, to and from its `Outcome`."""
 
+import dataclasses
+import json
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,7 +15,7 @@ from cyclops.core import (
     PendingApproval,
     ProviderError,
 )
-from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Outcome, size_of
+from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Outcome, as_text, size_of
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._log import log
@@ -57,6 +59,23 @@ def error_outcome(error: BaseException) -> Outcome:
     return Outcome(error=described)
 
 
+def with_key_order(outcome: Outcome) -> Outcome:
+    """The outcome with its data as JSON text, unless the added escapes make it too large."""
+    ordered = dataclasses.replace(
+        outcome,
+        response=None,
+        response_json=None if outcome.response is None else as_text(outcome.response),
+        pending=[call | {"arguments": as_text(call["arguments"])} for call in outcome.pending],
+    )
+    return ordered if size_of(ordered) <= MAX_PAYLOAD_BYTES else outcome
+
+
+def approval_from(call: dict[str, Any]) -> PendingApproval:
+    if isinstance(call["arguments"], str):
+        call = call | {"arguments": json.loads(call["arguments"])}
+    return PendingApproval.model_validate(call)
+
+
 def error_from(described: dict[str, Any]) -> Exception:
     """The error that `error_outcome` described."""
     kind = getattr(core, described["type"], CyclopsError)
@@ -71,10 +90,11 @@ def error_from(described: dict[str, Any]) -> Exception:
 def response_from(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
     """Raises what a run on this machine would have raised."""
     if outcome.pending:
-        raise ApprovalRequired([PendingApproval.model_validate(call) for call in outcome.pending])
+        raise ApprovalRequired([approval_from(call) for call in outcome.pending])
     if outcome.error:
         raise error_from(outcome.error)
-    response = AgentResponse[Any].model_validate(outcome.response)
+    data = outcome.response if outcome.response_json is None else json.loads(outcome.response_json)
+    response = AgentResponse[Any].model_validate(data)
     if response_model is not None:
         as_json = TypeAdapter[Any](Any).dump_json(response.output)
         try:

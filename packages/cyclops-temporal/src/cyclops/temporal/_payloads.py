@@ -18,6 +18,8 @@ class Request:
     agent: str | None = None
     output_schema: dict[str, Any] | None = None
     aborted: bool = False
+    output_schema_json: str | None = None  # The same as text, since Temporal sorts a dict's keys.
+    is_parked: bool = False  # The message and the schema are in the database instead.
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Outcome:
     error: dict[str, Any] | None = None
     pending: list[dict[str, Any]] = field(default_factory=list)
     joined: list[str] = field(default_factory=list)
+    response_json: str | None = None  # In place of `response`, since Temporal sorts a dict's keys.
 
 
 @dataclass
@@ -48,6 +51,10 @@ class Backlog:
     requests: list[Request] = field(default_factory=list)
     pending: list[dict[str, Any]] = field(default_factory=list)
     decisions: dict[str, bool | str] = field(default_factory=dict)
+
+
+def as_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def size_of(payload: Any) -> int:

@@ -6,8 +6,17 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.converter import WorkflowSerializationContext
+from temporalio.service import RPCError, RPCStatusCode
 
 from cyclops.temporal._payloads import Request
+
+_RETRY_DELAY_S = 1
+_LASTING_STATUSES = (
+    RPCStatusCode.NOT_FOUND,
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+)
 
 
 async def follow_signals(
@@ -31,7 +40,14 @@ async def follow_signals(
     }
     pages, is_scheduled = handle.fetch_history_events(wait_new_event=True), False
     while True:
-        await pages.fetch_next_page()
+        try:
+            await pages.fetch_next_page()
+        except RPCError as error:
+            if error.status in _LASTING_STATUSES:
+                raise
+            # The run goes on without Temporal. Only missed heartbeats may take it away.
+            await asyncio.sleep(_RETRY_DELAY_S)
+            continue
         for event in pages.current_page or ():
             signal = event.workflow_execution_signaled_event_attributes
             if event.activity_task_scheduled_event_attributes.activity_id == info.activity_id:

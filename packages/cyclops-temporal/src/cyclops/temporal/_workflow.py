@@ -12,9 +12,16 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, Step, size_of
 
-ADVANCE, LOOK_UP, TOO_MANY_WATCHERS = "cyclops.advance", "cyclops.look_up", "Crowded"
+ADVANCE, LOOK_UP, PARK = "cyclops.advance", "cyclops.look_up", "cyclops.park"
+TOO_MANY_WATCHERS = "Crowded"  # The type of a refusal after which the client asks again.
+IS_FULL = "is_full"  # The memo that tells clients to submit nothing more.
 _RETRY = RetryPolicy(maximum_interval=timedelta(minutes=1))
 _MAX_WATCHERS = 8  # Temporal allows 10 updates at once, and answers must still get through.
+_MAX_BACKLOG = 2_000
+# Temporal ends an execution at 50 MB of history, and refuses updates after 2,000. At the first
+# figure the workflow continues as new. If a step keeps it from that, watchers stop at the second.
+_LONG_HISTORY_BYTES, _MAX_WATCHED_HISTORY_BYTES = 4 * 2**20, 8 * 2**20
+_MANY_WATCHES, _MAX_WATCHES = 500, 1_000
 
 
 @workflow.defn(name="cyclops.conversation", sandboxed=False)
@@ -25,21 +32,32 @@ class ConversationWorkflow:
         self._outcomes: dict[str, Outcome] = {}
         self._step: workflow.ActivityHandle[Outcome] | None = None
         self._finished_steps = self._watchers = 0
-        self._is_continuing_as_new = False
+        self._is_continuing_as_new = self._limits_history = False
+        self._watches = 0
+        self._last_history_check: int | None = None  # The workflow task in which it was made.
+        self._reply_bytes: dict[int, int] = {}  # Sent so far, for the current workflow task only.
 
     @workflow.run
     async def run(self, backlog: Backlog) -> None:
         while True:
             await workflow.wait_condition(
                 lambda: (
-                    self._can_step() or (not self._requests and workflow.all_handlers_finished())
+                    self._can_step() or self._needs_history_check()
+                    if self._requests
+                    else workflow.all_handlers_finished()
                 )
             )
             if not self._requests:
                 return
-            if workflow.info().is_continue_as_new_suggested():
-                await self._continue_as_new()
-            await self._take_step()
+            self._tell_clients_if_full()
+            if self._is_history_long():
+                self._last_history_check = _current_task()
+                if self._is_patched():
+                    await self._park_and_continue_as_new()
+                elif self._can_step() and workflow.info().is_continue_as_new_suggested():
+                    await self._continue_as_new()
+            if self._can_step():
+                await self._take_step()
 
     @workflow.signal
     def submit(self, request: Request) -> None:
@@ -82,6 +100,12 @@ class ConversationWorkflow:
     @workflow.update
     async def watch(self, id: str, through_pauses: bool) -> Outcome | None:
         """The outcome, or `None` after the next step: the caller then asks again."""
+        self._watches += 1
+        outcome = await self._wait_for_outcome(id, through_pauses)
+        await self._wait_for_room(size_of(outcome))
+        return outcome
+
+    async def _wait_for_outcome(self, id: str, through_pauses: bool) -> Outcome | None:
         if self._must_wait(id, through_pauses):
             seen = self._finished_steps
             self._watchers += 1
@@ -94,8 +118,47 @@ class ConversationWorkflow:
 
     @watch.validator
     def _require_watcher_slot(self, id: str, through_pauses: bool) -> None:
-        if self._watchers >= _MAX_WATCHERS and self._must_wait(id, through_pauses):
+        if (
+            (self._watchers >= _MAX_WATCHERS and self._must_wait(id, through_pauses))
+            or self._is_continuing_as_new
+            or self._watches >= _MAX_WATCHES
+            or workflow.info().get_current_history_size() > _MAX_WATCHED_HISTORY_BYTES
+        ):
             raise ApplicationError("Too many callers are waiting.", type=TOO_MANY_WATCHERS)
+
+    async def _wait_for_room(self, size: int) -> None:
+        """One workflow task's replies go in one message, and one over 4 MB ends the workflow."""
+        while (sent := self._reply_bytes.get(_current_task(), 0)) and (
+            sent + size > MAX_PAYLOAD_BYTES and self._is_patched()
+        ):
+            await workflow.sleep(0.01)  # A timer ends in a later task.
+        self._reply_bytes = {_current_task(): sent + size}
+
+    def _is_patched(self) -> bool:
+        """False while replaying what version 0.1.0 ran, which did not limit its history.
+
+        The SDK remembers a False for each id. With an id for each task, an open workflow of that
+        version takes up the limits as soon as its replay is over.
+        """
+        if not self._limits_history:
+            self._limits_history = workflow.patched(f"limit-history-{_current_task()}")
+        return self._limits_history
+
+    def _is_history_long(self) -> bool:
+        info = workflow.info()
+        return (
+            info.is_continue_as_new_suggested()
+            or info.get_current_history_size() > _LONG_HISTORY_BYTES
+            or self._watches >= _MANY_WATCHES
+        )
+
+    def _needs_history_check(self) -> bool:
+        return self._last_history_check != _current_task() and self._is_history_long()
+
+    def _tell_clients_if_full(self) -> None:
+        is_full = len(self._requests) > _MAX_BACKLOG
+        if is_full != workflow.memo_value(IS_FULL, False) and self._is_patched():
+            workflow.upsert_memo({IS_FULL: is_full})
 
     def _is_in_backlog(self, id: str) -> bool:
         return any(request.id == id for request in self._requests)
@@ -159,6 +222,29 @@ class ConversationWorkflow:
         )
         return outcome
 
+    async def _park_and_continue_as_new(self) -> None:
+        """Returns only if the backlog is too large even with every message parked."""
+        while await self._park_until_backlog_fits():
+            await self._continue_as_new()
+
+    async def _park_until_backlog_fits(self) -> bool:
+        """Move the largest messages to the database, a payload's worth at a time."""
+        while size_of(self._backlog) >= MAX_PAYLOAD_BYTES:
+            batch, room = list[Request](), MAX_PAYLOAD_BYTES
+            for request in sorted(self._requests, key=size_of, reverse=True):
+                if not request.is_parked and ((size := size_of(request)) < room or not batch):
+                    batch.append(request)
+                    room -= size
+            if not batch:
+                return False
+            await workflow.execute_activity(
+                PARK, batch, start_to_close_timeout=timedelta(minutes=5), retry_policy=_RETRY
+            )
+            for request in batch:
+                request.message, request.is_parked = {}, True
+                request.output_schema = request.output_schema_json = None
+        return True
+
     async def _continue_as_new(self) -> None:
         """Go on as a new execution, as soon as the backlog fits into its one argument."""
         if size_of(self._backlog) < MAX_PAYLOAD_BYTES:
@@ -167,3 +253,8 @@ class ConversationWorkflow:
             self._is_continuing_as_new = False
         if size_of(self._backlog) < MAX_PAYLOAD_BYTES:  # It may have grown during that wait.
             workflow.continue_as_new(self._backlog)
+
+
+def _current_task() -> int:
+    """A number that is the same throughout a workflow task, and on its replay."""
+    return workflow.info().get_current_history_length()

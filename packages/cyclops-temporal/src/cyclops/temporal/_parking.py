@@ -1,0 +1,38 @@
+"""Queued messages that wait in the database, because their workflow is too large to move on."""
+
+import hashlib
+import json
+
+from temporalio import activity
+
+from cyclops.core.memory import Memory
+from cyclops.memory import Store
+from cyclops.temporal._payloads import Outcome, Request, Step
+
+
+async def park(store: Store, requests: list[Request]) -> None:
+    for request in requests:
+        content = [request.message, request.output_schema, request.output_schema_json]
+        await _slot(store, request).store("content", content)
+
+
+async def restore_parked(store: Store, step: Step) -> None:
+    """A request that is not found stays parked. An earlier attempt has then finished its run."""
+    for request in (step.request, *step.joining):
+        if request.is_parked and (saved := await _slot(store, request).retrieve("content")):
+            request.message, request.output_schema, request.output_schema_json = saved
+            request.is_parked = False
+
+
+async def delete_finished(
+    store: Store, parked: list[Request], step: Step, outcome: Outcome
+) -> None:
+    finished_ids = () if outcome.pending else {step.request.id, *outcome.joined}
+    for request in parked:
+        if request.id in finished_ids:
+            await _slot(store, request).clear()
+
+
+def _slot(store: Store, request: Request) -> Memory:
+    name = json.dumps([activity.info().workflow_id, request.id])
+    return store.memory(f"cyclops.temporal.parked/{hashlib.sha256(name.encode()).hexdigest()}")
