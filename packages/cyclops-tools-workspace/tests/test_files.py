@@ -39,7 +39,7 @@ async def edit(file, data, find, replace):
 
 @pytest.mark.parametrize(
     ("data", "text"),
-    [(b"", ""), (b"a\n\x0cb", "a\n\x0cb"), (b"\xef\xbb\xbfa\r\n", "a\r\n"), (b"\xe9", "\ufffd")],
+    [(b"", ""), (b"a\n\x0cb", "a\n\x0cb"), (b"\xef\xbb\xbfa\r\n", "a\r\n")],
 )
 async def test_a_file_that_fits_comes_bare(file, data, text):
     assert await read(file, data) == text

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cyclops.toolkit import ToolError
-from cyclops.tools.workspace import list_files_tool, search_tool
+from cyclops.tools.workspace import create_file_tool, list_files_tool, read_file_tool, search_tool
+from support.github import git
 
 
 def write(root, files):
@@ -108,7 +109,8 @@ async def test_ignore_rules_agree_with_git(repository, top, nested, private):
     write(repository, {".gitignore": top, "a/.gitignore": nested, ".git/info/exclude": private})
     command = ["git", "-c", "core.excludesFile=", "ls-files", "-oz", "--exclude-standard"]
     expected = subprocess.check_output(command, cwd=repository, text=True).split("\0")[:-1]
-    assert sorted(await listed(repository)) == (sorted(expected) or ["no files"])
+    found = [line for line in await listed(repository) if not line.startswith("[Skipped: ")]
+    assert sorted(found) == (sorted(expected) or ["no files"])
 
 
 async def test_a_root_inside_a_repository_keeps_the_rules_above_it(repository):
@@ -138,3 +140,38 @@ async def test_a_large_tree_is_outlined_and_can_be_paged(tmp_path):
     assert await tool.execute(pattern="*.txt") == "no files"
     with pytest.raises(ToolError, match="one at a time"):
         await tool.execute(pattern="*.{md,py}")
+
+
+async def test_what_git_tracks_is_searched_and_a_miss_names_what_was_skipped(tmp_path):
+    tracked = ["kept.log", "src/build/deep/rules.py"]
+    others = ["other.log", "src/build/out.js", "dist/app.js"]
+    write(tmp_path, dict.fromkeys(tracked + others, "hit") | {".gitignore": "*.log"})
+    git(tmp_path, "init")
+    git(tmp_path, "add", "--force", *tracked)
+    search = search_tool(tmp_path)
+    assert (await search.execute(query="hit")).split("\n")[::2] == tracked
+    assert await listed(tmp_path / "src") == ["build/deep/rules.py"]
+    assert "Skipped: other.log, dist/, src/build/out.js." in await search.execute(query="miss")
+    assert "dist/" in (await listed(tmp_path, pattern="*.js"))[1]
+    own_list = search_tool(tmp_path, skip_dirs=["build"])
+    assert "rules.py" not in await own_list.execute(query="hit")
+
+
+@pytest.mark.parametrize(("saved", "asked"), [("e\u0301", "\xe9"), ("\xe9", "e\u0301")])
+async def test_an_accent_matches_in_either_spelling(tmp_path, saved, asked):
+    name = f"caf{saved}/men{saved}.txt"
+    write(tmp_path, {name: f"th{saved}"})
+    path = f"caf{asked}/men{asked}.txt"
+    assert await read_file_tool(tmp_path).execute(path=path) == f"th{saved}"
+    assert await listed(tmp_path, pattern=f"men{asked}.*") == [name]
+    assert (await search_tool(tmp_path).execute(query=f"th{asked}")).startswith(name)
+    with pytest.raises(ToolError, match="already exists"):
+        await create_file_tool(tmp_path).execute(path=path, contents="")
+
+
+async def test_text_that_is_not_utf8_is_read_with_a_note(tmp_path):
+    (tmp_path / "old.txt").write_bytes("Zo\xeb".encode("cp1252"))
+    write(tmp_path, {"new.txt": "Zo\ufffd"})
+    read = read_file_tool(tmp_path)
+    assert (await read.execute(path="old.txt")).startswith("[The file is not UTF-8.")
+    assert await read.execute(path="new.txt") == "Zo\ufffd"

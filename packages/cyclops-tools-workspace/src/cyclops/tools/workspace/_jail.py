@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeAlias
+from unicodedata import normalize
 
 from pydantic import AfterValidator
 
@@ -56,7 +57,7 @@ class Jail:
         self.git_folder = _git_folder(self.root)
 
     def resolve(self, path: str) -> Path:
-        resolved = Path(os.path.realpath(self.root / path))
+        resolved = Path(os.path.realpath(self._as_spelled_on_disk(path)))
         # Meant as the home folder, it would make a folder named ~, which is perilous to remove.
         means_home = Path(path).parts[:1] == ("~",) and not os.path.lexists(self.root / "~")
         if means_home or not resolved.is_relative_to(self.root):
@@ -81,6 +82,21 @@ class Jail:
             raise ToolError(f"{path!r} does not exist. Search or list files to find it.") from None
         except OSError as error:
             raise ToolError(f"Cannot use {path!r}: {error.strerror}.") from None
+
+    def _as_spelled_on_disk(self, path: str) -> Path:
+        """macOS saves an accent after its letter (NFD), and a model writes the two as one (NFC)."""
+        if path.isascii():
+            return self.root / path
+        found = self.root
+        for name in Path(path).parts:
+            is_inside = Path(os.path.realpath(found)).is_relative_to(self.root)
+            if is_inside and not name.isascii() and not os.path.lexists(found / name):
+                with contextlib.suppress(OSError):
+                    wanted = normalize("NFC", name)
+                    names = [entry.name for entry in found.iterdir()]
+                    name = min((n for n in names if normalize("NFC", n) == wanted), default=name)
+            found /= name
+        return found
 
     def _descend(self, names: Sequence[str], make_folders: bool) -> Folder:
         folder = Folder.at(self.root)

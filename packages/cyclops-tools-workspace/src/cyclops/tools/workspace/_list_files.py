@@ -5,6 +5,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Collection
 from pathlib import PurePosixPath
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -12,7 +13,7 @@ from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError,
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace._jail import PathText, Root
-from cyclops.tools.workspace._walk import SKIP_DIRS, Tree
+from cyclops.tools.workspace._walk import SKIP_DIRS, Tree, skipped_note
 
 _EXAMPLE = ToolExample(
     prompt="Which Python files are there?",
@@ -42,7 +43,7 @@ def list_files_tool(
     tree = Tree(root, skip_dirs)
 
     def list_files(arguments: ListFilesParameters, token: CancellationToken) -> str:
-        listings = tree.walk(arguments.path or ".", token)
+        listings = list(tree.walk(arguments.path or ".", token))
         paths = [listing.path + name for listing in listings for name in listing.names]
         if arguments.pattern:
             entries = _matching(paths, arguments.pattern)
@@ -50,6 +51,9 @@ def list_files_tool(
                 raise ToolError("`pattern` takes no list such as {a,b}. Give one at a time.")
         else:
             entries = _outline(paths, max_entries)
+        if not entries:
+            skipped = [listing.path + name for listing in listings for name in listing.skipped]
+            return f"no files{skipped_note(skipped)}"
         return _window(entries, arguments.offset or 1, int(max_entries))
 
     async def run(arguments: ListFilesParameters, context: ToolContext) -> str:
@@ -70,9 +74,14 @@ def list_files_tool(
 def _matching(paths: list[str], pattern: str) -> list[str]:
     """A pattern may match the end of a path, and its `*` crosses folders."""
     glob = pattern.removeprefix("./").replace("**/", "*") + "*" * pattern.endswith("/")
-    if "/" not in glob:
-        return [path for path in paths if fnmatch.fnmatchcase(path.rpartition("/")[2], glob)]
-    return [path for path in paths if fnmatch.fnmatchcase(f"/{path}", f"*/{glob.lstrip('/')}")]
+    glob = normalize("NFC", glob)
+
+    def matches(path: str) -> bool:
+        if "/" not in glob:
+            return fnmatch.fnmatchcase(path.rpartition("/")[2], glob)
+        return fnmatch.fnmatchcase(f"/{path}", f"*/{glob.lstrip('/')}")
+
+    return [path for path in paths if matches(normalize("NFC", path))]
 
 
 def _outline(paths: list[str], max_entries: int) -> list[str]:
@@ -94,8 +103,6 @@ def _count_at(paths: list[str], depth: int) -> Counter[str]:
 
 
 def _window(entries: list[str], first: int, size: int) -> str:
-    if not entries:
-        return "no files"
     if first > len(entries):
         raise ToolError(f"Offset {first} is past the end: there are {len(entries)} entries.")
     page = entries[first - 1 : first - 1 + size]

@@ -13,6 +13,8 @@ from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _MAX_CHARS, _MAX_LINE_CHARS = 50_000, 2_000
+_REPLACEMENT = "\ufffd".encode()
+_NOT_UTF8 = "[The file is not UTF-8. \ufffd stands for bytes that could not be read.]\n"
 _EXAMPLE = ToolExample(
     prompt="What is in VERSION?",
     arguments={"path": "VERSION"},
@@ -48,7 +50,8 @@ def read_file_tool(
             window = _window(text, arguments.offset or 1, arguments.limit or int(default_limit))
             if session:
                 session._record_digest(place, data, context)
-        return window
+        has_lost_characters = "\ufffd" in window and text.count("\ufffd") > data.count(_REPLACEMENT)
+        return _NOT_UTF8 + window if has_lost_characters else window
 
     async def run(arguments: ReadFileParameters, context: ToolContext) -> str:
         return await run_in_thread(lambda: read(arguments, context))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 from itertools import count, islice
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -12,7 +13,7 @@ from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace._files import encoded, is_binary, stop_if_cancelled
 from cyclops.tools.workspace._folder import READ
 from cyclops.tools.workspace._jail import PathText, Root
-from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree
+from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree, skipped_note
 
 _CHUNK_BYTES, _MAX_QUERY_BYTES = 64 * 1024, 1_000
 _BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
@@ -48,13 +49,22 @@ def search_tool(
     tree = Tree(root, skip_dirs)
 
     def search(query: str, path: str, token: CancellationToken) -> str:
-        needle = encoded("query", query, _MAX_QUERY_BYTES)
-        if b"\n" in needle:
+        if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
             raise ToolError("`query` has several lines. Search for one of them.")
+        # An accent can be part of its letter or follow it, and the two look the same.
+        for spelling in dict.fromkeys([query, normalize("NFC", query), normalize("NFD", query)]):
+            skipped: list[str] = []
+            if found := search_for(spelling.encode(), path, skipped, token):
+                return found
+        encodings = "" if query.isascii() else " in UTF-8"
+        return f"no file contains '{query}'{encodings}{skipped_note(skipped)}"
+
+    def search_for(needle: bytes, path: str, skipped: list[str], token: CancellationToken) -> str:
         is_one_file = tree.is_text_file(path)
         max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
         found: list[str] = []
         for listing in tree.walk(path, token):
+            skipped += [listing.path + name for name in listing.skipped]
             for name, lines in _search_folder(listing, needle, max_lines + 1, token):
                 if len(found) >= max_hits:
                     found.append("[More files match. Use a longer query, or give a path.]")
@@ -63,7 +73,7 @@ def search_tool(
                     advice = "" if is_one_file else ": give this file as the path"
                     lines[max_lines] = f"[more lines match{advice}]"
                 found.append("\n  ".join([listing.path + name, *lines]))
-        return "\n".join(found) or f"no file contains '{query}'"
+        return "\n".join(found)
 
     async def run(arguments: SearchParameters, context: ToolContext) -> str:
         path = arguments.path or "."

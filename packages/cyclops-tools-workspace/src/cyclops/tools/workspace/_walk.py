@@ -1,6 +1,7 @@
 """The files of a workspace that are worth a model's attention."""
 
 import contextlib
+import heapq
 import os
 import stat
 from collections.abc import Collection, Iterator
@@ -18,6 +19,7 @@ from cyclops.tools.workspace._files import (
 from cyclops.tools.workspace._folder import Folder
 from cyclops.tools.workspace._ignore import Ignore
 from cyclops.tools.workspace._jail import Jail, Root, is_git
+from cyclops.tools.workspace._tracked import TrackedFiles
 
 SKIP_DIRS = (
     *("node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", ".gradle"),
@@ -25,6 +27,7 @@ SKIP_DIRS = (
     *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
 )
 _MAX_DEPTH = 100
+_MAX_NAMED = 10
 
 
 class Listing(NamedTuple):
@@ -34,6 +37,8 @@ class Listing(NamedTuple):
     path: str
     """From the root: empty, or ending in a slash."""
     names: list[str]
+    skipped: list[str]
+    """The files and folders that the walk passes over. A folder ends in a slash."""
 
 
 class Tree:
@@ -41,6 +46,8 @@ class Tree:
         if isinstance(skip_dirs, str):
             raise ToolDefinitionError(f"skip_dirs is a list of names, such as [{skip_dirs!r}].")
         self._jail, self._skipped = Jail(root), frozenset(skip_dirs)
+        # The default names are a guess, which git can overrule. An operator's own are not.
+        self._skipped_even_if_tracked = frozenset() if skip_dirs is SKIP_DIRS else self._skipped
 
     def is_text_file(self, path: str) -> bool:
         """Raises for a binary file: the model would trust a search that found nothing in it."""
@@ -57,30 +64,56 @@ class Tree:
             parts = place.resolved.relative_to(self._jail.root).parts
             if not stat.S_ISDIR(place.folder.stat(place.name).st_mode):
                 require_file(place)
-                yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name])
+                yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name], [])
                 return
             with place.folder.child(place.name) as folder:
-                yield from self._walk(
-                    folder, _as_prefix(parts), self._inherited_rules(place.resolved), token
+                rules, tracked = (
+                    self._inherited_rules(place.resolved),
+                    TrackedFiles(self._jail.root),
                 )
+                yield from self._walk(folder, _as_prefix(parts), rules, tracked, token)
 
     def _walk(
-        self, folder: Folder, path: str, ignore: Ignore, token: CancellationToken
+        self,
+        folder: Folder,
+        path: str,
+        ignore: Ignore | None,
+        tracked: TrackedFiles,
+        token: CancellationToken,
     ) -> Iterator[Listing]:
+        """With no `ignore`, the folder would have been skipped, and only tracked files count."""
         stop_if_cancelled(token)
-        entries = folder.entries()
+        entries = [entry for entry in folder.entries() if entry.name != ".git"]
         files = sorted([entry.name for entry in entries if entry.is_file(follow_symlinks=False)])
         folders = sorted([entry.name for entry in entries if entry.is_dir(follow_symlinks=False)])
-        if ".gitignore" in files:
+        if ignore is not None and ".gitignore" in files:
             ignore = ignore.extended(_rules_in(folder, ".gitignore"))
-        if ".git" in files:
-            files.remove(".git")
-        yield Listing(folder, path, ignore.keep(files, are_folders=False))
-        for name in ignore.keep(folders, are_folders=True) if path.count("/") < _MAX_DEPTH else ():
-            if name in self._skipped or is_git(name) or self._is_git_folder(path, name):
+        kept, skipped = [] if ignore is None else ignore.keep(files, are_folders=False), []
+        if len(kept) < len(files):
+            ignored = {*files}.difference(kept)
+            skipped = sorted(name for name in ignored if not tracked.has_file(path + name))
+            kept = sorted({*files}.difference(skipped))
+        unignored = set() if ignore is None else {*ignore.keep(folders, are_folders=True)}
+        children: list[tuple[str, Ignore | None]] = []
+        for name in folders:
+            if is_git(name) or self._is_git_folder(path, name):
                 continue
+            is_barred = path.count("/") >= _MAX_DEPTH or name in self._skipped_even_if_tracked
+            if (
+                ignore is not None
+                and name in unignored
+                and name not in self._skipped
+                and not is_barred
+            ):
+                children.append((name, ignore.inside(name)))
+            elif not is_barred and tracked.has_files_in(path + name):
+                children.append((name, None))
+            else:
+                skipped.append(f"{name}/")
+        yield Listing(folder, path, kept, skipped)
+        for name, rules in children:
             with contextlib.suppress(OSError), folder.child(name) as child:
-                yield from self._walk(child, f"{path}{name}/", ignore.inside(name), token)
+                yield from self._walk(child, f"{path}{name}/", rules, tracked, token)
 
     def _is_git_folder(self, path: str, name: str) -> bool:
         git = self._jail.git_folder
@@ -95,6 +128,15 @@ class Tree:
             ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
             top /= name
         return ignore
+
+
+def skipped_note(paths: list[str]) -> str:
+    """For the end of an empty result, which the model would otherwise take for the whole truth."""
+    if not paths:
+        return ""
+    shallowest = heapq.nsmallest(_MAX_NAMED, paths, key=lambda path: path.count("/", 0, -1))
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    return f"\n[Skipped: {', '.join(shallowest)}{more}. Give one as the path to look in it.]"
 
 
 def _as_prefix(parts: tuple[str, ...]) -> str:
