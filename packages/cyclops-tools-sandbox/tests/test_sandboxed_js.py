@@ -142,3 +142,24 @@ async def test_the_memory_limit_can_be_lowered_and_raised():
 def test_refuses_bad_options(options):
     with pytest.raises(ToolDefinitionError, match=next(iter(options))):
         sandboxed_js_tool(**options)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'new Date(0).toLocaleTimeString("en-US", {timeZone: "Asia/Tokyo"})',
+        'new Date(0).toLocaleDateString("de-DE")',
+        '(1234.5).toLocaleString("en-US", {style: "currency", currency: "USD"})',
+        '(1234567n).toLocaleString("en-US")',
+        '"a10".localeCompare("a9", undefined, {numeric: true})',
+        '"i".toLocaleUpperCase("tr")',
+    ],
+)
+async def test_a_locale_or_zone_that_would_be_ignored_is_an_error(code):
+    with pytest.raises(ToolError, match="line 1: .*takes no locale or options"):
+        await sandboxed_js_tool().execute(code=code)
+
+
+async def test_locale_methods_work_without_a_locale():
+    code = '["a".localeCompare("b"), (5).toLocaleString(), new Date(0).toLocaleDateString("en-US")]'
+    assert (await sandboxed_js_tool().execute(code=code))["result"] == [-1, "5", "01/01/1970"]

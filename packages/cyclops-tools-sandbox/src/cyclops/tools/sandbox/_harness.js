@@ -54,6 +54,27 @@
       : "Use String().");
   }
 
+  // QuickJS has no Intl, and would ignore a locale or a time zone in silence.
+  for (const [type, ownArguments, advice, ...names] of [
+    [Date, 0, "Dates are in UTC: add the zone's offset yourself.",
+      "toLocaleString", "toLocaleDateString", "toLocaleTimeString"],
+    [Number, 0, "Use toFixed(), and group digits yourself.", "toLocaleString"],
+    [BigInt, 0, "Group digits yourself.", "toLocaleString"],
+    [Array, 0, "Format each item yourself.", "toLocaleString"],
+    [String, 0, "Leave the locale out.", "toLocaleUpperCase", "toLocaleLowerCase"],
+    [String, 1, "Without them, it compares code points.", "localeCompare"],
+  ]) for (const name of names) {
+    const original = type.prototype[name];
+    const value = function (...given) {
+      const [locale, options] = given.slice(ownArguments);
+      const isBuiltInLocale = type === Date && locale === "en-US";
+      if (options !== undefined || (locale !== undefined && !isBuiltInLocale))
+        throw new RangeError(`${name} takes no locale or options such as timeZone here. ${advice}`);
+      return original.apply(this, given);
+    };
+    Object.defineProperty(type.prototype, name, { value, writable: true, configurable: true });
+  }
+
   // As in a console, a script that is one object literal is not read as a block.
   const trimmed = code.trimEnd().replace(/;$/, "");
   if (/^\s*\{/.test(trimmed) && trimmed.endsWith("}")) {

@@ -23,6 +23,7 @@ _HINTS = {
     "Maximum call stack size": "The recursion or nesting is too deep.",
     "require is not defined": "There are no modules.",
     "fetch is not defined": "There is no network.",
+    "Intl is not defined": "There are no locales or time zones. Dates are in UTC.",
     "setTimeout is not defined": "There are no timers.",
     "SyntaxError: expecting ';'": "There is no top-level await, and a final object needs ({...}).",
 }
