@@ -30,11 +30,12 @@ passes, and the keeper writes each height in the log.</p><ul><li>Spring<ul><li>H
 
 
 def best_time(work: Callable[[], object]) -> float:
+    """By the clock, since this process's CPU time leaves out the worker that converts."""
     times = []
     for _ in range(ROUNDS):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 

@@ -64,7 +64,7 @@ async def test_text_has_no_marks(site, fetch):
         (
             "<dl><dt>trim()</dt><dd><p>Does this:</p><div><pre><b>if</b> lit:\n    <i>cut</i> *= 2"
             "<br>done<button>Copy</button></pre></div></dd></dl>",
-            "this:\n```\nif lit:\n    cut *= 2\ndone\n```",
+            "this:\n\n```\nif lit:\n    cut *= 2\ndone\n```",
         ),
         (
             "<p>Use <code>wick(<em><code>n</code></em>)</code> at dusk.</p>",
@@ -173,3 +173,55 @@ async def test_offsets_walk_a_long_page_that_is_fetched_once(site, line):
 def test_fetch_taints_and_is_sensitive_unless_its_hosts_are_listed():
     assert web_fetch_tool().taints and web_fetch_tool().sensitive
     assert not web_fetch_tool(allowed_hosts=["site.test"]).sensitive
+
+
+MANUAL = """<h2>Leap years</h2><dl class="py function"><dt id="isleap">calendar.isleap(year)</dt>
+<dd>True or not.</dd></dl><aside class="sidebar">Mind the year 1900.</aside>
+<table><tr><th>Year<tr><td>2024</table><ul><li><a href="/more">More on years</a></ul>
+<script type="math/tex">a < b</script><math alttext="x^2"><mi>x</mi><mn>2</mn></math>
+<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math>"""
+
+
+@pytest.mark.parametrize("wrapper", ["main", "article", "div", 'div role="main"'])
+async def test_nothing_inside_the_main_content_is_dropped(site, fetch, wrapper):
+    page = ARTICLE.replace("<p>Read", f"{MANUAL}<p>Read").replace("<article", f"<{wrapper}")
+    url = site.page("/", page.replace("</article", f"</{wrapper.split()[0]}"), "text/html")
+    body = (await fetch(url, extract="markdown"))["body"]
+    parts = "## Leap years|isleap(year)|1900|2024|More on years|$a < b$|$x^2$|<mfrac>"
+    assert [part for part in parts.split("|") if part not in body] == []
+    assert "Shop" not in body and "Cookie" not in body
+
+
+async def test_the_model_can_ask_for_the_whole_page(site):
+    tool = web_fetch_tool(allow_private_hosts=True, extract="markdown")
+    result = await tool.execute(url=site.page("/", ARTICLE, "text/html"), whole_page=True)
+    assert "[Shop]" in result["body"] and "# The lighthouse" in result["body"]
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        '<meta http-equiv="Refresh" content="0; URL=\'../new\'">',
+        '<head><meta content="5;../new" http-equiv=refresh></head><body>Moved.',
+        '<frameset><frame src="/new"></frameset>',
+    ],
+)
+async def test_a_page_that_only_leads_to_another_names_it(site, fetch, html):
+    note = (await fetch(site.page("/a/old", html, "text/html"), extract="markdown"))["note"]
+    assert f"{site.url}/new" in note and "JavaScript" not in note
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "shift_jis"])
+async def test_text_that_is_not_in_its_charset_comes_with_a_note(site, fetch, charset):
+    url = site.page("/", b"Zo\xeb was here", f"text/plain; charset={charset}")
+    assert "not valid in the text's charset" in (await fetch(url))["note"]
+
+
+async def test_a_proxys_login_is_hidden_when_it_is_echoed(site, network):
+    network.names["far.test"] = ["127.0.0.1"]
+    echo = lambda request: [f"{request.headers['proxy-authorization']}, hunter2222".encode()]  # noqa: E731
+    site.page("http://far.test/", echo, status=407)
+    tool = web_fetch_tool(
+        allow_private_hosts=True, proxy=site.url.replace("//", "//me:hunter2222@")
+    )
+    assert (await tool.execute(url="http://far.test/"))["body"] == "[redacted], [redacted]"

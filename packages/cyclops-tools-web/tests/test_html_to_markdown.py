@@ -1,3 +1,7 @@
+import asyncio
+import contextlib
+
+import psutil
 import pytest
 
 from cyclops.toolkit import ToolError
@@ -58,3 +62,26 @@ async def test_the_limit_counts_bytes():
 async def test_base_url_must_be_whole():
     with pytest.raises(ToolError, match="whole URL"):
         await converted("x", base_url="site.test")
+
+
+NESTED = "<blockquote>" * 1000 + "<p>x</p>" * 10_000
+
+
+async def test_a_small_page_that_needs_gigabytes_is_refused_and_the_next_converts():
+    with pytest.raises(ToolError, match="within 768 MiB"):
+        await html_to_markdown_tool(timeout_ms=100_000).execute(html=NESTED)
+    assert await converted("<b>x</b>") == "**x**"
+
+
+async def test_a_timeout_stops_the_conversion():
+    await converted("A worker is started.")
+    workers = [
+        each for each in psutil.Process().children() if "_worker/main.py" in str(each.cmdline())
+    ]
+    with pytest.raises(ToolError, match="timed out"):
+        await html_to_markdown_tool(timeout_ms=50).execute(html=NESTED)
+    await asyncio.sleep(0.5)
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert worker.status() != psutil.STATUS_RUNNING
+    assert workers

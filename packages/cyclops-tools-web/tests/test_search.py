@@ -98,3 +98,18 @@ def test_a_bad_option_is_named(monkeypatch, options, why):
     monkeypatch.delenv("BRAVE_API_KEY", raising=False)
     with pytest.raises(ToolDefinitionError, match=why):
         web_search_tool(**options)
+
+
+@pytest.mark.parametrize(
+    ("provider", "query", "limit"),
+    [
+        ("brave", "x" * 450, "400 char"),
+        ("tavily", "x" * 401, "400 char"),
+        ("brave", "x " * 51, "50 w"),
+    ],
+    ids=["brave", "tavily", "words"],
+)
+async def test_a_query_over_the_services_limit_is_not_sent(site, search, provider, query, limit):
+    with pytest.raises(SearchError, match=limit):
+        await search(provider, {}, query=query)
+    assert not site.requests

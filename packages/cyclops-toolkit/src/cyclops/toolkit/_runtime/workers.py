@@ -36,6 +36,10 @@ class OutOfMemory(ToolError):
     """The worker reached its memory cap."""
 
 
+class WorkerDied(ToolError):
+    """The worker ended in the middle of a request."""
+
+
 class ReplyTooLarge(ToolError):
     """The worker's answer was over the pool's limit."""
 
@@ -179,7 +183,7 @@ class _Worker:
             if job.seconds_left() <= 0:
                 raise DeadlinePassed("The deadline passed.") from None
             process.kill()
-            raise ToolError(f"The worker process died (exit status {process.wait()}).") from None
+            raise WorkerDied(f"The worker process died (exit status {process.wait()}).") from None
         finally:
             job.end()
         if job.abandoned:  # It may have been killed just after it answered.

@@ -1,5 +1,6 @@
 """Pooled connections, each to the very address that the guard checked."""
 
+import base64
 import contextlib
 import functools
 import ssl
@@ -38,6 +39,11 @@ class Connections:
             raise ToolDefinitionError("ssl_context must be an ssl.SSLContext.")
         self._guard, self._tls = guard, ssl_context
         self._proxy = None if proxy is None else httpx.Proxy(configured_url("proxy", proxy))
+        self.proxy_headers: dict[str, str] = {}
+        """What is sent to the proxy, which may echo it on an error page."""
+        if self._proxy and self._proxy.raw_auth:
+            login = base64.b64encode(b":".join(self._proxy.raw_auth)).decode()
+            self.proxy_headers["proxy-authorization"] = f"Basic {login}"
         self._pools = PerLoop(self._new_pool, lambda pool: pool.aclose())
 
     @contextlib.asynccontextmanager

@@ -4,15 +4,16 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from cyclops.toolkit import CancellationToken, ToolDefinitionError, ToolError
+from cyclops.toolkit import ToolDefinitionError, ToolError
 from cyclops.toolkit._content import MAX_RESULT_CHARS, clean_text
 from cyclops.toolkit._pack import require_positive
+from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.tools.web._converter import Mode, convert_page, pdf_text
 from cyclops.tools.web._download import Download
-from cyclops.tools.web._html import Mode, main_content
-from cyclops.tools.web._pdf import pdf_text
 from cyclops.tools.web._secrets import Secrets
 
 PAGE_CHARS = 50_000
+_LOST_CHARACTERS = "Some bytes are not valid in the text's charset. \ufffd stands for them."
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Document:
     content_type: str
     text: str
     cut_at: int | None
-    blank_page: bool
+    notes: list[str]
 
     def part(self, offset: int, max_chars: int | None) -> dict[str, Any]:
         """The tool's result for the text from `offset` on."""
@@ -47,33 +48,44 @@ class Document:
             "body": self.text[start:end],
             "truncated": end < len(self.text) or self.cut_at is not None,
         }
+        notes = self.notes
         if end < len(self.text):
             result |= {"next_offset": end, "total_chars": len(self.text)}
         elif self.cut_at is not None:
-            result["note"] = f"The rest is past the limit of {self.cut_at:,} bytes and is not read."
-        elif self.blank_page:
-            result["note"] = "The page has no text. It may need JavaScript, which is not run."
-        return result
+            notes = [
+                *notes,
+                f"The rest is past the limit of {self.cut_at:,} bytes and is not read.",
+            ]
+        return result | ({"note": " ".join(notes)} if notes else {})
 
 
-def to_document(
-    download: Download, extract: Mode | None, secrets: Secrets, cancellation: CancellationToken
+async def to_document(
+    download: Download, secrets: Secrets, extract: Mode | None = None, whole_page: bool = False
 ) -> Document:
-    """Decode and convert. This blocks."""
+    cut, notes = download.cut, []
     if download.kind == "pdf":
-        text, cut = pdf_text(download.data, download.limit, cancellation)
+        text, cut = await pdf_text(download.data, download.limit)
     else:
-        text, cut = _decoded(download), download.cut
+        text, is_damaged = await run_in_thread(lambda: _decoded(download))
+        notes += [_LOST_CHARACTERS] * is_damaged
     if extract and download.kind == "html":
         # Close any script that the size limit cut through, or its code would be read as text.
-        text = main_content(text + "</script></style>" * cut, extract, download.url)
+        html = text + "</script></style>" * cut
+        page = await convert_page(html, extract, download.url, whole_page)
+        text = page["text"]
+        if page.get("refresh"):
+            notes.append(f"The page redirects to {page['refresh']}. Fetch that to read it.")
+        elif not text and page.get("frames"):
+            notes.append(f"The page only shows others in frames: {', '.join(page['frames'])}")
+        elif not text and not cut:
+            notes.append("The page has no text. It may need JavaScript, which is not run.")
     return Document(
         secrets.hide(download.url),
         download.status,
         secrets.hide(download.content_type),
-        secrets.hide(clean_text(text), cut=cut),
+        await run_in_thread(lambda: secrets.hide(clean_text(text), cut=cut)),
         download.limit if cut else None,
-        download.kind == "html" and not text,
+        [secrets.hide(note) for note in notes],
     )
 
 
@@ -86,10 +98,14 @@ def require_counts(**limits: int | None) -> None:
                 raise ToolDefinitionError(f"{name} must be a whole number, not {value!r}.")
 
 
-def _decoded(download: Download) -> str:
+def _decoded(download: Download) -> tuple[str, bool]:
+    """The text, and whether characters were lost in reading it."""
     from w3lib.encoding import html_to_unicode
 
     declared = download.content_type
     if "json" in declared and "charset" not in declared.lower():
         declared += "; charset=utf-8"  # A <meta> tag inside a JSON string declares nothing.
-    return html_to_unicode(declared, download.data)[1]
+    text = html_to_unicode(declared, download.data)[1]
+    # The size limit may have split the last character.
+    replaced = text.count("\ufffd", 0, len(text) - download.cut)
+    return text, replaced > download.data.count("\ufffd".encode())

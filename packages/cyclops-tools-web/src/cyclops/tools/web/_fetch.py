@@ -10,7 +10,6 @@ from pydantic import Field
 
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError
 from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, Document, require_counts, to_document
 from cyclops.tools.web._download import download
@@ -21,6 +20,7 @@ from cyclops.tools.web._secrets import Secrets
 
 _MAX_CACHED_PAGES = 8
 _CACHE_LIFETIME_S = 600
+_PageKey = tuple[str, bool]  # The URL, and whether the whole page was asked for.
 
 
 class WebFetchParameters(PackParameters):
@@ -28,6 +28,7 @@ class WebFetchParameters(PackParameters):
 
     url: str = Field(min_length=1, max_length=MAX_URL_CHARS, description="An http or https URL.")
     offset: int = Field(0, ge=0, description="To read on, the next_offset of the last result.")
+    whole_page: bool = Field(False, description="Keep what is around the main content too.")
 
 
 def web_fetch_tool(
@@ -50,21 +51,21 @@ def web_fetch_tool(
     if extract not in (None, "markdown", "text"):
         raise ToolDefinitionError(f"extract must be 'markdown', 'text' or None, not {extract!r}.")
     guard = Guard(allowed_hosts, allow_private_hosts)
-    client = GuardedClient(
-        guard, Connections(guard, proxy, ssl_context), configured_value("user_agent", user_agent)
-    )
+    connections = Connections(guard, proxy, ssl_context)
+    client = GuardedClient(guard, connections, configured_value("user_agent", user_agent))
+    secrets = Secrets(connections.proxy_headers)
     page_cache = _PageCache()
 
     async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
-        if arguments.offset and (cached := page_cache.get(arguments.url)):
+        key = arguments.url, arguments.whole_page
+        if arguments.offset and (cached := page_cache.get(key)):
             return cached.part(arguments.offset, max_chars)
-        async with client.open(arguments.url) as response:
-            fetched = await download(response, max_response_bytes)
-        document = await run_in_thread(
-            lambda: to_document(fetched, extract, Secrets({}), context.cancellation)
-        )
+        with secrets.hidden_from_errors_and_logs():
+            async with client.open(arguments.url) as response:
+                fetched = await download(response, max_response_bytes)
+            document = await to_document(fetched, secrets, extract, arguments.whole_page)
         result = document.part(arguments.offset, max_chars)
-        page_cache.set(arguments.url, document if "next_offset" in result else None)
+        page_cache.set(key, document if "next_offset" in result else None)
         return result
 
     description = "Fetch a web page, text file or PDF, and return it as text."
@@ -86,17 +87,17 @@ class _PageCache:
     """The pages being read in parts, so that offsets hold still and each is converted once."""
 
     def __init__(self) -> None:
-        self._pages: dict[str, tuple[Document, float]] = {}
+        self._pages: dict[_PageKey, tuple[Document, float]] = {}
         self._lock = threading.Lock()
 
-    def get(self, url: str) -> Document | None:
-        document, expires = self._pages.get(url, (None, 0.0))
+    def get(self, key: _PageKey) -> Document | None:
+        document, expires = self._pages.get(key, (None, 0.0))
         return document if time.monotonic() < expires else None
 
-    def set(self, url: str, document: Document | None) -> None:
+    def set(self, key: _PageKey, document: Document | None) -> None:
         with self._lock:
-            self._pages.pop(url, None)
+            self._pages.pop(key, None)
             if document:
-                self._pages[url] = document, time.monotonic() + _CACHE_LIFETIME_S
+                self._pages[key] = document, time.monotonic() + _CACHE_LIFETIME_S
             if len(self._pages) > _MAX_CACHED_PAGES:
                 del self._pages[next(iter(self._pages))]

@@ -7,9 +7,8 @@ from pydantic import Field, field_validator
 from cyclops.toolkit import BaseTool, ToolContext, ToolError
 from cyclops.toolkit._content import clean_text
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.tools.web._converter import Mode, convert_html
 from cyclops.tools.web._guard import MAX_URL_CHARS
-from cyclops.tools.web._html import Mode, convert
 
 
 class HtmlToMarkdownParameters(PackParameters):
@@ -36,16 +35,13 @@ def html_to_markdown_tool(
     """A tool that converts HTML faithfully, with its tables, lists, code and links."""
     require_positive(max_input_bytes=max_input_bytes)
 
-    def converted(arguments: HtmlToMarkdownParameters) -> dict[str, str]:
+    async def run(arguments: HtmlToMarkdownParameters, context: ToolContext) -> dict[str, str]:
         html = arguments.html
         if len(html) > max_input_bytes or len(html.encode(errors="replace")) > max_input_bytes:
             raise ToolError(
                 f"The HTML is over the limit of {max_input_bytes:,} bytes. Convert it in parts."
             )
-        return {"content": convert(clean_text(html), arguments.mode, arguments.base_url)}
-
-    async def run(arguments: HtmlToMarkdownParameters, context: ToolContext) -> dict[str, str]:
-        return await run_in_thread(lambda: converted(arguments))
+        return {"content": await convert_html(clean_text(html), arguments.mode, arguments.base_url)}
 
     return PackTool(
         "html_to_markdown",

@@ -18,6 +18,7 @@ from cyclops.tools.web._secrets import Secrets
 Reason = Literal["bad_key", "quota", "rate_limit", "failed"]
 
 _MAX_REPLY_BYTES = 5 * 1024 * 1024
+_MAX_QUERY_CHARS = 400
 _ADVICE: dict[Reason, str] = {
     "bad_key": "refused the API key. Trying again will not help: the operator must fix the key.",
     "quota": "says that the account's quota is used up. Trying again will not help.",
@@ -59,14 +60,16 @@ class Service(ABC):
     name: str
     key_variable: str
     default_url: str
+    max_query_words: int | None = None
 
     def __init__(self, key: str, base_url: str | None, connections: Connections) -> None:
         self._key, self._connections = key, connections
-        self._secrets = Secrets({"key": key})
+        self._secrets = Secrets({"key": key} | connections.proxy_headers)
         chosen = self.default_url if base_url is None else base_url
         self._base_url = str(configured_url("base_url", chosen)).rstrip("/")
 
     async def search(self, query: str, max_results: int) -> list[SearchResult]:
+        self._require_short(query)
         request = self._request(query, max_results)
         request.headers.update(
             {
@@ -90,6 +93,16 @@ class Service(ABC):
             detail = f"Its reply is not a list of search results: {text[:200]!r}"
             raise self._error("failed", detail) from None
 
+    def _require_short(self, query: str) -> None:
+        for size, limit, unit in (
+            (len(query), _MAX_QUERY_CHARS, "characters"),
+            (len(query.split()), self.max_query_words, "words"),
+        ):
+            if limit and size > limit:
+                raise self._error(
+                    "failed", f"It takes {limit} {unit}, not {size}. Shorten the query."
+                )
+
     def _error(self, reason: Reason, detail: str) -> SearchError:
         message = f"{self.name.title()} {_ADVICE[reason]} {self._secrets.hide(detail)}"
         return SearchError(message, reason)
@@ -108,6 +121,7 @@ class Brave(Service):
     name = "brave"
     key_variable = "BRAVE_API_KEY"
     default_url = "https://api.search.brave.com"
+    max_query_words = 50
 
     def _request(self, query: str, max_results: int) -> httpx.Request:
         return httpx.Request(

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._content import clean_text
 from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, require_counts, to_document
 from cyclops.tools.web._download import download
@@ -59,8 +58,9 @@ def http_request_tool(
             f"allowed_methods must be a list of one or more of {', '.join(get_args(Method))}."
         )
     configured = configured_headers(default_headers or {})
-    secrets = Secrets(configured)
-    client = GuardedClient(guard, Connections(guard, proxy, ssl_context), USER_AGENT)
+    connections = Connections(guard, proxy, ssl_context)
+    secrets = Secrets(configured | connections.proxy_headers)
+    client = GuardedClient(guard, connections, USER_AGENT)
 
     async def run(arguments: HttpRequestParameters, context: ToolContext) -> dict[str, Any]:
         method = arguments.method
@@ -78,9 +78,7 @@ def http_request_tool(
         with secrets.hidden_from_errors_and_logs():
             async with client.open(arguments.url, method, headers, body) as response:
                 fetched = await download(response, max_response_bytes)
-            document = await run_in_thread(
-                lambda: to_document(fetched, None, secrets, context.cancellation)
-            )
+            document = await to_document(fetched, secrets)
         result = document.part(arguments.offset, max_chars)
         if method != "GET" and result.pop("next_offset", None):
             result["note"] = f"The {method} was done, but the rest of its reply is past max_chars."

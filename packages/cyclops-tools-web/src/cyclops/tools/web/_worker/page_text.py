@@ -1,0 +1,151 @@
+"""A fetched page as text. This file chooses the region, and `html_text` writes all of it."""
+
+import copy
+import re
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+from urllib.parse import urljoin
+
+import lxml.html  # type: ignore[import-untyped]
+
+_MAIN = "//main[not(@hidden)] | //*[@role='main'][not(@hidden)]"
+_TEXT = ".//text()[not(ancestor::script or ancestor::style or ancestor::noscript)]"
+_STRUCTURED_TAGS = ("h1", "h2", "h3", "h4", "h5", "h6", "pre", "table", "dt", "math")
+_NAVIGATION_ROLES = ("navigation", "banner", "contentinfo", "search")
+_NAVIGATION_NAME = re.compile(r"nav|menu|sidebar|footer|breadcrumb|related|share", re.IGNORECASE)
+_REFRESH_TARGET = re.compile(r"""\s*[\d.]*\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", re.IGNORECASE)
+_LONG_TEXT_CHARS = 40  # A shorter text, such as a title, may also stand in a menu.
+_MAX_NAMED_FRAMES = 5
+
+
+def read(html: str, mode: str, url: str, whole_page: bool) -> dict[str, Any]:
+    """`text`, with the URLs to which the page leads by `refresh` or in `frames`."""
+    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
+    page = lxml.html.etree.fromstring(html.encode(), parser)
+    result: dict[str, Any] = {}
+    if page is not None:
+        result = {"refresh": _refresh_target(page, url), "frames": _frames(page, url)}
+        # After a fatal error, as on very deep nesting, the tree lacks the rest of the page.
+        if not whole_page and not parser.error_log.filter_from_fatals():
+            url = next((_absolute(url, href) for href in page.xpath("//base/@href")), url)
+            _simplify_code(page)
+            html = "".join(
+                lxml.html.tostring(part, encoding="unicode", with_tail=False)
+                for part in _main_content(page)
+            )
+    converted: dict[str, Any] = import_module("html_text").convert(html, mode, url)
+    return result | converted
+
+
+def _main_content(page: Any) -> list[Any]:
+    marked = [each for each in page.xpath(_MAIN) if _length(each)]
+    if not marked:
+        return [_guess_region(page)]
+    region, titles = _common_ancestor(marked), page.xpath("//h1")
+    has_title_above = len(titles) == 1 and not region.xpath(".//h1 | ancestor-or-self::h1")
+    return [*titles, region] if has_title_above else [region]
+
+
+def _guess_region(page: Any) -> Any:
+    """Around trafilatura's article, and around any heading, code or table that it passed over."""
+    body = next(page.iter("body"), page)
+    article = _article(page, body)
+    kept = {body}
+    if article is not body:
+        kept = {article, *article.iterancestors()}
+    waiting = list(body)
+    while waiting:
+        if (element := waiting.pop()) is article:
+            continue
+        if element not in kept and _is_navigation(element):
+            element.drop_tree()
+        else:
+            waiting += element
+    return _common_ancestor([article, *body.iter(*_STRUCTURED_TAGS)])
+
+
+def _article(page: Any, body: Any) -> Any:
+    import trafilatura
+
+    try:
+        extracted = trafilatura.extract(copy.deepcopy(page), include_comments=False)
+    except RecursionError:
+        return body
+    extracted = "".join((extracted or "").split())
+    texts = [text for text in body.xpath(_TEXT) if len(text.strip()) >= _LONG_TEXT_CHARS]
+
+    def first_extracted(candidates: Iterable[Any]) -> Any:
+        for text in candidates:
+            if "".join(text.split()) in extracted:
+                return text.getparent().getparent() if text.is_tail else text.getparent()
+        return body
+
+    found = _common_ancestor([first_extracted(texts), first_extracted(reversed(texts))])
+    # A text too short to be matched may stand beside the first or the last.
+    return next(
+        iter(found.xpath("ancestor-or-self::article[1]")),
+        body if found is body else found.getparent(),
+    )
+
+
+def _is_navigation(element: Any) -> bool:
+    if not isinstance(element.tag, str):  # A comment.
+        return False
+    if element.tag in ("nav", "footer") or element.get("role") in _NAVIGATION_ROLES:
+        return not element.xpath("ancestor::article | ancestor::blockquote | .//h1")
+    names = f"{element.get('id', '')} {element.get('class', '')}"
+    if element.tag in ("aside", "header") or _NAVIGATION_NAME.search(names):
+        # A name alone says little: manuals call a box of remarks a sidebar too.
+        in_links = sum(_length(link) for link in element.iter("a") if link.get("href"))
+        return in_links * 2 > _length(element) and not element.xpath(".//h1 | .//pre")
+    return False
+
+
+def _length(element: Any) -> int:
+    return sum(len(text.strip()) for text in element.xpath(_TEXT))
+
+
+def _common_ancestor(elements: list[Any]) -> Any:
+    line = [elements[0], *elements[0].iterancestors()]
+    heights = {element: height for height, element in enumerate(line)}
+    highest = 0
+    for element in elements:
+        while element not in heights:
+            element = element.getparent()
+        highest = max(highest, heights[element])
+    return line[highest]
+
+
+def _simplify_code(page: Any) -> None:
+    """Leaves code as bare text, without its highlighting, links and copy buttons."""
+    for element in page.xpath("//pre[not(ancestor::pre)] | //code[* and not(ancestor::pre)]"):
+        for mark in element.xpath(".//br | .//button"):
+            mark[:], mark.text = [], "\n" if mark.tag == "br" else None
+        kept_tags = ["sup"]  # An exponent must not join its base.
+        inner = element.find("code") if element.tag == "pre" else None
+        if inner is not None:
+            kept_tags.append("code")  # Its class names the language.
+        others = {each.tag for each in element.iterdescendants() if isinstance(each.tag, str)}
+        lxml.html.etree.strip_tags(element, *(others - {*kept_tags}))
+
+
+def _refresh_target(page: Any, url: str) -> str | None:
+    for meta in page.xpath("//meta[@http-equiv and not(ancestor::noscript)]"):
+        found = _REFRESH_TARGET.match(meta.get("content", ""))
+        if found and meta.get("http-equiv").strip().lower() == "refresh":
+            target = _absolute(url, found[1])
+            return target if target != url else None
+    return None
+
+
+def _frames(page: Any, url: str) -> list[str]:
+    sources = page.xpath("//frame/@src | //iframe/@src")
+    return [_absolute(url, source) for source in sources[:_MAX_NAMED_FRAMES]]
+
+
+def _absolute(base: str, link: str) -> str:
+    try:
+        return urljoin(base, link.strip())[:2000]
+    except ValueError:
+        return base

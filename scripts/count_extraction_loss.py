@@ -1,0 +1,87 @@
+"""Counts what `web_fetch(extract="markdown")` loses from the main content of a manual.
+
+Usage: python scripts/count_extraction_loss.py FOLDER XPATH [EVERY]
+XPATH selects a page's main content. With EVERY, only every such page is read.
+"""
+
+import asyncio
+import functools
+import re
+import sys
+import threading
+from collections import Counter
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import quote
+
+import lxml.html
+
+from cyclops.tools.web import web_fetch_tool
+
+KINDS = {
+    "headings": ".//h1 | .//h2 | .//h3 | .//h4 | .//h5 | .//h6",
+    "signatures": ".//dt | .//*[@class='memproto' or @class='func_signature']",
+    "code blocks": ".//pre | .//div[@class='fragment']",
+    "table rows": ".//tr[not(.//tr)]",
+    "formulas": ".//*[contains(@class, 'math') or contains(@class, 'formula')]",
+}
+HIDDEN = "//script | //style | //*[@hidden or contains(translate(@style, ' ', ''), 'display:none')]"
+LINK_TARGET = re.compile(r"\]\((?:<[^>]*>|(?:[^\s()]|\([^\s()]*\))*)(?: \"(?:\\.|[^\"\\])*\")?\)")
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text)
+
+
+def has_in_order(pieces: list[str], text: str) -> bool:
+    """Close together, since list numbers and the like may come between the pieces."""
+    return bool("".join(pieces) in text or re.search(".{0,80}?".join(pieces), text))
+
+
+async def count(folder: Path, main: str, every: int, site: str) -> None:
+    tool = web_fetch_tool(
+        allow_private_hosts=["127.0.0.1/32"],
+        extract="markdown",
+        max_chars=None,
+        max_response_bytes=10**7,
+        timeout_ms=300_000,
+    )
+    total, lost = Counter[str](), Counter[str]()
+    paths = sorted(folder.rglob("*.html"))[::every]
+    for path in paths:
+        url = f"{site}/{quote(path.relative_to(folder).as_posix())}"
+        text = letters(LINK_TARGET.sub("", (await tool.execute(url=url))["body"]))
+        page = lxml.html.fromstring(
+            path.read_bytes(), parser=lxml.html.HTMLParser(encoding="utf-8")
+        )
+        for hidden in page.xpath(HIDDEN):
+            hidden.drop_tree()
+        for region in page.xpath(main):
+            for kind, query in KINDS.items():
+                for element in region.xpath(query):
+                    pieces = [
+                        *filter(None, map(letters, [element.get("alt", ""), *element.itertext()]))
+                    ]
+                    total[kind] += bool(pieces)
+                    if not has_in_order(pieces, text):
+                        lost[kind] += 1
+                        print(f"{path.name}: {kind}: {' '.join(pieces)[:100]}", file=sys.stderr)
+    print(f"{len(paths)} pages.", *(f"{lost[kind]} of {total[kind]} {kind};" for kind in KINDS))
+
+
+def main(folder: str, main_content: str, every: str = "1") -> None:
+    handler = functools.partial(QuietHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        asyncio.run(count(Path(folder), main_content, int(every), site))
+        server.shutdown()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
