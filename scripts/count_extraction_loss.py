@@ -26,7 +26,10 @@ KINDS = {
     "formulas": ".//*[contains(@class, 'math') or contains(@class, 'formula')]",
 }
 HIDDEN = "//script | //style | //*[@hidden or contains(translate(@style, ' ', ''), 'display:none')]"
-LINK_TARGET = re.compile(r"\]\((?:<[^>]*>|(?:[^\s()]|\([^\s()]*\))*)(?: \"(?:\\.|[^\"\\])*\")?\)")
+LINK_TARGET = re.compile(
+    r"\]\((?=<?(?:https?:|ftp:|mailto:|#))"  # Not code such as operator[](i).
+    r"(?:<[^>]*>|(?:[^\s()]|\([^\s()]*\))*)(?: \"(?:\\.|[^\"\\])*\")?\)"
+)
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
