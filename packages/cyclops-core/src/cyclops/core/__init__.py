@@ -27,6 +27,7 @@ from cyclops.core._data.errors import (
     ProviderError,
     RateLimitError,
     RefusalError,
+    SessionBusy,
     SessionConflict,
 )
 from cyclops.core._data.events import (
@@ -142,6 +143,7 @@ __all__ = [
     "RateLimitError",
     "RefusalError",
     "RunAborted",
+    "SessionBusy",
     "SessionConflict",
     "StartEvent",
     "StreamOptions",

@@ -6,6 +6,7 @@ from typing import Any
 from cyclops.core._agent.response import AgentResponse
 from cyclops.core._agent.setup import model_options_for, window_of
 from cyclops.core._conversation.changes import Noted, Queued, QueueName
+from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import Json, UserMessage
@@ -18,8 +19,8 @@ from cyclops.core.agent import Agent
 
 __all__ = [
     "Prompt", "Resume", "SessionHandle", "SessionLog", "drive", "export_session",
-    "from_litellm_error", "keys_in_env", "load_litellm", "notes_in", "output_schema_of",
-    "session_of", "start_model", "to_message", "without_secrets",
+    "forked_entry", "from_litellm_error", "keys_in_env", "load_litellm", "notes_in",
+    "output_schema_of", "session_of", "start_model", "to_message", "without_secrets",
 ]  # fmt: skip
 
 

@@ -97,6 +97,7 @@ class PostgresDriver:
             "tables": "SELECT relname FROM pg_class c WHERE relkind IN ('r', 'p', 'v') "
             "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) "
             "AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE objid = c.oid AND deptype = 'e')",
+            "now_ms": "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)",
             "lock_schema": f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})",
         }
 

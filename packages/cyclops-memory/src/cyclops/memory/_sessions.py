@@ -2,21 +2,27 @@
 
 import hashlib
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cyclops.core import SessionConflict
-from cyclops.memory._database import Database, require_name, require_storable
+from cyclops.core import ConfigurationError, SessionBusy, SessionConflict
+from cyclops.memory._database import MAX_NAME_BYTES, Database, require_name, require_storable
 from cyclops.memory._driver import Sql
+from cyclops.memory._leases import HELD_BY_ANOTHER, Leases, delete_lease
+from cyclops.toolkit._runtime.fork import PerProcess
 
 # One statement, so that a frozen process holds no lock. The digest of the entry before it keeps
 # out a writer whose session was deleted and has been started again.
-_APPEND = """
+_APPEND = f"""
     INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry)
-    SELECT ?, ?, ?, ?, ? WHERE ? OR EXISTS (
+    SELECT ?, ?, ?, ?, ? WHERE NOT {HELD_BY_ANOTHER} AND (? OR EXISTS (
         SELECT 1 FROM cyclops_entries
-        WHERE session_id = ? AND position = ? AND digest = ? {lock_against_delete})
+        WHERE session_id = ? AND position = ? AND digest = ? {{lock_against_delete}}))
     ON CONFLICT DO NOTHING"""
+
+_LAST_ID = "\U0010ffff" * (MAX_NAME_BYTES // 4)  # No id sorts after it.
+_NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Session:
 
     def __init__(self, database: Database, id: str) -> None:
         self._database, self.id = database, require_name(id, "A session id")
+        self._holder = ""  # The name on its lease, while it has one.
 
     async def read(self) -> list[str]:
         query = "SELECT entry FROM cyclops_entries WHERE session_id = ? ORDER BY position"
@@ -42,16 +49,20 @@ class Session:
 
     async def append(self, position: int, entry: str, after: str) -> None:
         require_storable(entry, "One step of the conversation")
+        lease = self.id, self._holder
 
-        def write(sql: Sql) -> bool:
+        def write(sql: Sql) -> None:
             row = self.id, position, time.time_ns() // 1000, _digest(entry), entry
             before = position == 0, self.id, position - 1, _digest(after)
-            return bool(sql(_APPEND, *row, *before).rowcount)
-
-        if not await self._database.run(write):
+            if sql(_APPEND, *row, *lease, *before).rowcount:
+                return
+            if sql.rows(f"SELECT {HELD_BY_ANOTHER}", *lease)[0][0]:
+                raise self._busy()
             raise SessionConflict(
                 f"Session {self.id!r} has been changed elsewhere since this agent read it."
             )._with_remedy("load", " Call load() to take up what was saved.")
+
+        await self._database.run(write)
 
     async def delete(self) -> bool:
         def work(sql: Sql) -> bool:
@@ -59,17 +70,47 @@ class Session:
             with sql.transaction():
                 existed = bool(sql(statement, self.id).rowcount)
                 sql(statement, self.id)  # Again, for a row appended while the first waited.
+                delete_lease(sql, self.id)
             return existed
 
         return await self._database.run(work)
 
+    def _busy(self) -> SessionBusy:
+        return SessionBusy(
+            f"Another run holds session {self.id!r}. Nothing was saved. Try again when it has "
+            "ended. If its process has died, that is within 15 seconds."
+        )
 
-def list_sessions(sql: Sql) -> list[SessionInfo]:
+
+class ExclusiveSession(Session):
+    """A session that each run holds, from before it loads until it has ended."""
+
+    def __init__(self, database: Database, id: str, leases: PerProcess[Leases]) -> None:
+        super().__init__(database, id)
+        self._leases = leases
+
+    async def acquire(self) -> Callable[[], Awaitable[None]]:
+        leases = self._leases.get()
+        if (holder := await leases.take(self.id)) is None:
+            raise self._busy()
+        self._holder = holder
+        return lambda: leases.release(self.id, holder)
+
+
+def list_sessions(sql: Sql, prefix: str, limit: int | None) -> list[SessionInfo]:
+    if prefix != "":
+        require_name(prefix, "A prefix")
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise ConfigurationError(f"limit is a whole number from 0, or None, not {limit!r}.")
     rows = sql.rows(
         """SELECT session_id, saved_at, (
             SELECT saved_at FROM cyclops_entries WHERE session_id = opening.session_id
             ORDER BY position DESC LIMIT 1)
-        FROM cyclops_entries opening WHERE position = 0 ORDER BY 3 DESC"""
+        FROM cyclops_entries opening WHERE position = 0 AND session_id BETWEEN ? AND ?
+        ORDER BY 3 DESC, 1 LIMIT ?""",
+        prefix,
+        prefix + _LAST_ID,
+        _NO_LIMIT if limit is None else min(limit, _NO_LIMIT),
     )
     return [
         SessionInfo(id, *(datetime.fromtimestamp(micros / 1e6, UTC) for micros in times))

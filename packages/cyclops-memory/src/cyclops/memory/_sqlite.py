@@ -32,6 +32,7 @@ class SqliteDriver:
             "clustered": "WITHOUT ROWID",
             "lock_against_delete": "",
             "tables": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",
+            "now_ms": "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
             "lock_schema": "SELECT 1",
         }
 

@@ -3,16 +3,19 @@
 import re
 from typing import Any, Self
 
-from cyclops.core import ConfigurationError
-from cyclops.core._addons import SessionLog, export_session
+from cyclops.core import ConfigurationError, SessionConflict
+from cyclops.core._addons import SessionLog, export_session, forked_entry
 from cyclops.core.memory import Memory
 from cyclops.memory._database import Database
 from cyclops.memory._driver import Driver, StoreError
 from cyclops.memory._graph import MemoryStore
+from cyclops.memory._leases import Leases
 from cyclops.memory._schema import open_database
-from cyclops.memory._sessions import Session, SessionInfo, list_sessions
+from cyclops.memory._sessions import ExclusiveSession, Session, SessionInfo, list_sessions
 from cyclops.memory._sqlite import SqliteDriver
 from cyclops.memory._values import StoredMemory
+from cyclops.toolkit._runtime.fork import PerProcess
+from cyclops.toolkit._runtime.threads import run_in_thread
 
 
 class Store:
@@ -20,6 +23,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database, self._graph = database, MemoryStore(database)
+        self._leases = PerProcess(lambda: Leases(database))
 
     def graph(self) -> MemoryStore:
         """The knowledge graph."""
@@ -29,19 +33,35 @@ class Store:
         """A key-value memory, for `Agent(memory=...)`. Namespaces share nothing."""
         return StoredMemory(self._database, namespace)
 
-    def session(self, id: str) -> SessionLog:
-        """The conversation with this id, new or saved, for `Agent(session=...)`."""
+    def session(self, id: str, *, exclusive: bool = False) -> SessionLog:
+        """The conversation with this id, new or saved, for `Agent(session=...)`.
+
+        While a run on an `exclusive` one is under way, any other writer gets `SessionBusy`.
+        """
+        if exclusive:
+            return ExclusiveSession(self._database, id, self._leases)
         return Session(self._database, id)
 
-    async def list_sessions(self) -> list[SessionInfo]:
-        """The saved conversations, the latest first."""
-        return await self._database.run(list_sessions)
+    async def list_sessions(
+        self, *, prefix: str = "", limit: int | None = None
+    ) -> list[SessionInfo]:
+        """The saved conversations whose ids start with `prefix`, the latest first."""
+        return await self._database.run(lambda sql: list_sessions(sql, prefix, limit))
+
+    async def fork_session(self, id: str, new_id: str, at: int | None = None) -> None:
+        """Copy the first `at` messages, or all, in whole rounds, to a new conversation."""
+        fork, entries = Session(self._database, new_id), await self._entries_of(id)
+        entry = await run_in_thread(lambda: forked_entry(entries, at))
+        try:
+            await fork.append(0, entry, "")
+        except SessionConflict:
+            raise SessionConflict(
+                f"Session {new_id!r} exists already, and was left as it is. Fork to a new id."
+            ) from None
 
     async def export_session(self, id: str) -> dict[str, Any]:
         """A conversation as JSON data. Its `messages` can be assigned to `agent.messages`."""
-        if not (entries := await Session(self._database, id).read()):
-            raise StoreError(f"{self._database.driver.name} has no session {id!r}.")
-        return {"id": id, **export_session(entries)}
+        return {"id": id, **export_session(await self._entries_of(id))}
 
     async def delete_session(self, id: str) -> bool:
         """Delete a conversation, and say whether it was there. A run on it stops."""
@@ -50,6 +70,11 @@ class Store:
     def close(self) -> None:
         """Finish the work under way and close the connections. Exit does this too."""
         self._database.close()
+
+    async def _entries_of(self, id: str) -> list[str]:
+        if not (entries := await Session(self._database, id).read()):
+            raise StoreError(f"{self._database.driver.name} has no session {id!r}.")
+        return entries
 
     def __enter__(self) -> Self:
         return self

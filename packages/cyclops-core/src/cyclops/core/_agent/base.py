@@ -168,8 +168,10 @@ class BaseAgent:
         outer = current_run.set(run)
         try:
             self._state._adopt_edits()
-            if self._session is not None and not self._session.is_loaded:
-                await self._session.load()
+            if self._session is not None:
+                await self._session.acquire()
+                if not self._session.is_loaded:
+                    await self._session.load()
             incoming, resumes_batch = await start.begin(run)
             status.error_message = None
             if self._session is not None:
@@ -180,9 +182,13 @@ class BaseAgent:
             if run.failure is not None:
                 status.error_message = status.error_message or describe_error(run.failure)
         finally:
-            self._run, status.is_running, status.streaming_message = None, False, None
-            run.ended.set()
-            current_run.reset(outer)
+            try:
+                if self._session is not None:
+                    await self._session.release()
+            finally:
+                self._run, status.is_running, status.streaming_message = None, False, None
+                run.ended.set()
+                current_run.reset(outer)
         if isinstance(run.failure, asyncio.CancelledError):
             raise run.failure
         return run

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from cyclops.core._conversation.changes import CHANGE_BY_KIND, HistoryReplaced
+from cyclops.core._conversation.changes import CHANGE_BY_KIND, Change, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._data.approvals import Deny
 from cyclops.core._data.errors import ConfigurationError
@@ -20,7 +20,10 @@ _MADE_BY_THE_USER = ("queued", "cleared", "history", "appended", "reset")
 
 
 class SessionLog(Protocol):
-    """An append-only list of entries, which a store keeps."""
+    """An append-only list of entries, which a store keeps.
+
+    An exclusive one also has `async acquire()`, which returns its release or raises `SessionBusy`.
+    """
 
     id: str
 
@@ -31,8 +34,16 @@ class SessionLog(Protocol):
         `SessionConflict`."""
 
 
-def replay(entries: Sequence[str]) -> Conversation:
-    conversation = Conversation()
+def entry_of(changes: Sequence[Change]) -> str:
+    data = {
+        "version": max(change.version for change in changes),
+        "changes": [change.to_json() for change in changes],
+    }
+    return json.dumps(data, default=_to_json, separators=(",", ":"))
+
+
+def replay(entries: Sequence[str], into: Conversation | None = None) -> Conversation:
+    conversation = into or Conversation()
     for position, entry in enumerate(entries):
         try:
             data = json.loads(entry)
@@ -80,12 +91,23 @@ class SessionWriter:
         self._position: int | None = None
         self._last = ""
         self._writing: asyncio.Task[None] | None = None
+        self._release: Callable[[], Awaitable[None]] | None = None
         self._initial_messages = list(conversation.messages)
         conversation.unsaved = []
 
     @property
     def is_loaded(self) -> bool:
         return self._position is not None
+
+    async def acquire(self) -> None:
+        """Keep other writers out until `release`, if the log is exclusive."""
+        if acquire := getattr(self.log, "acquire", None):
+            self._release = await acquire()
+
+    async def release(self) -> None:
+        release, self._release = self._release, None
+        if release is not None:
+            await release()
 
     async def load(self) -> None:
         """Take the saved state, and lay over it what the user has changed since the last save."""
@@ -120,11 +142,7 @@ class SessionWriter:
         unsaved = self._conversation.unsaved
         assert unsaved is not None and self._position is not None
         changes = list(unsaved)
-        data = {
-            "version": max(change.version for change in changes),
-            "changes": [change.to_json() for change in changes],
-        }
-        entry = json.dumps(data, default=_to_json, separators=(",", ":"))
+        entry = entry_of(changes)
         await self.log.append(self._position, entry, self._last)
         self._position, self._last = self._position + 1, entry
         del unsaved[: len(changes)]

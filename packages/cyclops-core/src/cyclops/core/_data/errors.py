@@ -75,6 +75,10 @@ class SessionConflict(CyclopsError):
     """Another agent has written to this session since this one read it."""
 
 
+class SessionBusy(SessionConflict):
+    """A live run holds this session exclusively. Nothing was saved: try again when it has ended."""
+
+
 class ApprovalRequired(CyclopsError):
     """The run is paused until `calls` are answered through `Agent.resume`."""
 

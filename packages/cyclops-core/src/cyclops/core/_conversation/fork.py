@@ -1,0 +1,54 @@
+"""A new conversation that begins as a copy of a saved one."""
+
+from collections.abc import Sequence
+
+from cyclops.core._conversation.changes import Change, Claimed, HistoryAppended, Summarised
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._conversation.session import entry_of, replay
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.messages import HistoryMessage
+
+
+class _ConversationWithSummaries(Conversation):
+    """Keeps every summary of the present history, since an early fork needs an early one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.summaries: list[Summarised] = []
+
+    def record(self, change: Change) -> None:
+        super().record(change)
+        if self.summary is None:
+            self.summaries.clear()
+        elif change is self.summary:
+            self.summaries.append(self.summary)
+
+
+def forked_entry(entries: Sequence[str], at: int | None) -> str:
+    """The one entry of a session with the first `at` messages of `entries`, in whole rounds.
+
+    Only messages and their summary are copied: no approval, queue, spending or note.
+    """
+    parent = _ConversationWithSummaries()
+    replay(entries, parent)
+    count = len(parent.messages)
+    if at is not None and (type(at) is not int or not 0 <= at <= count):
+        raise ConfigurationError(f"at is a number of messages from 0 to {count}, not {at!r}.")
+    messages = _whole_rounds(parent.messages[:at])
+    # Compaction keeps the latest run's prompt, so `resume()` has to know where that run began.
+    start = parent.run_start if parent.run_start < len(messages) else 0
+    changes: list[Change] = [
+        HistoryAppended(messages[:start]),
+        Claimed(resumes=False),
+        HistoryAppended(messages[start:]),
+    ]
+    return entry_of(changes + [s for s in parent.summaries if s.covers <= len(messages)][-1:])
+
+
+def _whole_rounds(messages: list[HistoryMessage]) -> list[HistoryMessage]:
+    """Without a last reply that has a call with no result, which `resume()` would run."""
+    prefix = Conversation()
+    prefix.record(HistoryAppended(messages))
+    if (batch := prefix.open_batch()) is None:
+        return messages
+    return messages[: next(i for i, message in enumerate(messages) if message is batch[0])]
