@@ -24,7 +24,9 @@ class BaseWire:
     # Tools that the provider runs, under the names that work on every wire.
     provider_tools: ClassVar[Mapping[str, Json]] = {}
     # What an error says when it refuses a signature or another block that was sent back.
-    stale_data_error: ClassVar[str] = r"signature|reasoning.details|thinking.blocks?\b"
+    stale_data_error: ClassVar[str] = (
+        r"signature|reasoning.details|thinking.blocks?\b|required following item"
+    )
 
     _request: ModelRequest  # The latest, which `adapt` is about.
 
@@ -174,4 +176,6 @@ def _reply_key(message: AssistantMessage) -> tuple[object, ...]:
 def _has_opaque_parts(message: AssistantMessage) -> bool:
     names = ("thinking_signature", "thought_signature", "provider_data")
     has_own_data = any(getattr(block, name, None) for block in message.content for name in names)
-    return bool(message.origin or message.provider_data or has_own_data)
+    # LiteLLM keeps a Gemini signature inside the call's id.
+    has_signed_id = any("__thought__" in getattr(block, "id", "") for block in message.content)
+    return bool(message.origin or message.provider_data or has_own_data or has_signed_id)

@@ -7,6 +7,7 @@ from typing import Any
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.model import MESSAGES_API, RESPONSES_API, Model, ModelCost
 from cyclops.core._data.usage import Cost
+from cyclops.core._models.generations import gemini_generation
 from cyclops.core._models.price_table import find_row
 
 _PRICE_KEYS = {
@@ -93,7 +94,9 @@ def accepts_temperature(model: Model, thinking: bool) -> bool:
     row = find_row(model.provider, model.id)
     if row.get("supports_sampling_params") is False or (thinking and row):
         return False
-    return not is_openai_reasoner(model)
+    # Google advises against lowering the temperature from Gemini 3 on.
+    is_gemini_3 = "gemini" in model.id and gemini_generation(model.id) >= (3, 0)
+    return not (is_gemini_3 or is_openai_reasoner(model))
 
 
 def is_openai_reasoner(model: Model) -> bool:

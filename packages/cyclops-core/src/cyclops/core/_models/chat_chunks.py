@@ -106,6 +106,9 @@ class ChunkReader:
         if items := delta.get("reasoning_items"):
             earlier = (reply.message.provider_data or {}).get("reasoning_items", [])
             reply.set(provider_data={"reasoning_items": earlier + items})
+        signed = (delta.get("provider_specific_fields") or {}).get("thought_signatures")
+        if signed and not delta.get("tool_calls"):  # A call carries its own.
+            reply.set(provider_data={"provider_specific_fields": {"thought_signatures": signed}})
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, str):  # A list of parts, as Mistral sends.

@@ -1,17 +1,13 @@
 """What each generation of models is sent for a `thinking_level`."""
 
-import re
-from functools import lru_cache
-
 from cyclops.core._data.messages import Json
 from cyclops.core._data.model import Model, ThinkingLevel
+from cyclops.core._models.generations import claude_generation, gemini_generation
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.request import ModelOptions
 
 _CLAUDE_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
 _GEMINI_BUDGETS = {"minimal": 512, "low": 1024, "medium": 4096, "high": 16384, "xhigh": 24576}
-
-Version = tuple[int, int]
 
 
 def reasoning_effort(model: Model, level: ThinkingLevel | None) -> ThinkingLevel | None:
@@ -73,18 +69,3 @@ def gemini_thinking(model: Model, options: ModelOptions) -> Json:
     if effort == "minimal" and (is_pro or version >= (3, 7)):
         effort = "low"
     return {"thinkingLevel": effort.upper(), "includeThoughts": True}
-
-
-@lru_cache(maxsize=256)
-def claude_generation(model_id: str) -> tuple[str, Version]:
-    """`("opus", (4, 7))` for `claude-opus-4-7`, with any cloud's prefix and date."""
-    found = re.search(r"claude-([a-z]+)-(?:(\d\d?)(?!\d)(?:[-.](\d)(?!\d))?|preview)", model_id)
-    return (found[1], (int(found[2] or 5), int(found[3] or 0))) if found else ("", (0, 0))
-
-
-@lru_cache(maxsize=256)
-def gemini_generation(model_id: str) -> Version:
-    """A name with no number, such as `gemini-flash-latest`, stands for a current model."""
-    if found := re.search(r"gemini-(\d+)(?:\.(\d+))?", model_id):
-        return int(found[1]), int(found[2] or 0)
-    return (2, 0) if "gemma" in model_id else (3, 7)

@@ -20,13 +20,14 @@ from cyclops.core._models.base_wire import BaseWire, append_turn, merged, read_e
 from cyclops.core._models.body import Body
 from cyclops.core._models.catalog import accepts_temperature
 from cyclops.core._models.failures import bad_ending, provider_error, refusal
+from cyclops.core._models.generations import claude_generation
 from cyclops.core._models.history import Round, ToolCache, encode, valid_rounds, wire_name
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.prompt_cache import add_marks, cache_mark, may_have_own_marks
 from cyclops.core._models.reply_builder import OpenCall, ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.strict_schema import for_claude
-from cyclops.core._models.thinking import claude_generation, claude_thinking
+from cyclops.core._models.thinking import claude_thinking
 from cyclops.toolkit._content import Content
 
 _NAME = "Anthropic Messages"

@@ -28,10 +28,11 @@ from cyclops.core._models.base_wire import (
 from cyclops.core._models.body import Body
 from cyclops.core._models.catalog import accepts_temperature
 from cyclops.core._models.failures import bad_ending, provider_error, refusal
+from cyclops.core._models.generations import gemini_generation
 from cyclops.core._models.history import Round, ToolCache, encode, wire_name
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
-from cyclops.core._models.thinking import gemini_generation, gemini_thinking
+from cyclops.core._models.thinking import gemini_thinking
 from cyclops.toolkit import TextContent
 from cyclops.toolkit._content import Content
 
@@ -114,10 +115,8 @@ class GeminiWire(BaseWire):
         if limit := options.max_tokens:  # Thinking counts towards the limit.
             budget = thinking.get("thinkingBudget", 0)
             config["maxOutputTokens"] = limit + budget if limit <= budget else limit
-        # Google advises against lowering the temperature from Gemini 3 on.
-        takes_default = not self._is_gemini_3 and accepts_temperature(model, False)
         if options.temperature is not None and (
-            takes_default or "temperature" in options.set_by_user
+            accepts_temperature(model, False) or "temperature" in options.set_by_user
         ):
             config["temperature"] = options.temperature
         can_enforce = self._is_gemini_3 or not (request.tools or options.provider_tools)
