@@ -3,6 +3,7 @@ import functools
 import pytest
 
 from cyclops.toolkit import tool
+from support.strict_servers import SERVERS, MessagesServer
 
 
 @pytest.fixture(params=["direct", "litellm"])
@@ -21,3 +22,16 @@ def add():
 
     add.seen = []
     return add
+
+
+@pytest.fixture(params=SERVERS)
+def provider(request):
+    """A strict server. A test that takes this runs on every direct wire."""
+    with SERVERS[request.param]() as started:
+        yield started
+
+
+@pytest.fixture
+def claude():
+    with MessagesServer() as started:
+        yield started

@@ -46,7 +46,10 @@ def claude_text(*pieces):
 
 def claude(server, name="claude-sonnet-4-5", **settings):
     return server.config(
-        model=f"anthropic/{name}", api_base=server.url.removesuffix("/v1"), **settings
+        model=f"anthropic/{name}",
+        api_base=server.url.removesuffix("/v1"),
+        transport="litellm",
+        **settings,
     )
 
 
@@ -138,7 +141,7 @@ async def test_the_responses_api_gets_tools_images_and_its_reasoning_back(server
     answer = {"type": "message", "id": "msg_1", "role": "assistant", "content": text}
     server.script(responses(thought, call), responses(answer))
     model = get_model("openai", "gpt-6-luna", api="openai-responses")
-    agent = Agent(server.config(model=model, thinking_level="low"), [add])
+    agent = Agent(server.config(model=model, thinking_level="low", transport="litellm"), [add])
     await agent.prompt("1 + 2?", images=[IMAGE])
 
     assert (agent.state.error_message, agent.state.messages[-1].text) == (None, "3.")
