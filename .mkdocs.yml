@@ -50,6 +50,7 @@ nav:
       - security.md
       - benchmarks.md
       - migration.md
+      - upgrading.md
       - contributing.md
   - Reference:
       - reference/core.md

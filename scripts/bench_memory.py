@@ -1,30 +1,30 @@
 """Times the knowledge graph at two sizes: python scripts/bench_memory.py [URL URL]
 
-The URLs are of two empty PostgreSQL databases. Then it measures recall at 5 of the local embedder
-on scripts/data/paraphrases.tsv, whose 50 queries are model-written and model-labelled.
+The URLs are of two empty PostgreSQL databases.
 """
 
 import asyncio
-import csv
+import random
+import sqlite3
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+from typing import Any
 
 import numpy as np
+import psycopg
+from eval_memory import write_facts
 
 from cyclops.memory import (
     Entity,
     Fact,
-    InMemoryMemoryStore,
     MemoryStore,
     Relationship,
-    local_embedder,
-    memory_search_tool,
     open_store,
 )
+from cyclops.memory._words import query_words
 
 SIZES, DIMENSIONS, ENTITIES, TAGS, REPEATS = (10_000, 100_000), 384, 200, 50, 100
 
@@ -43,14 +43,45 @@ async def medians(jobs: list[Job]) -> list[float]:
     return list(map(statistics.median, times))
 
 
-async def fill(graph: MemoryStore, size: int) -> dict[str, Job]:
+def bare_search(url: str, questions: list[list[str]]) -> Job:
+    """The engine's own ranked query and the ten rows, with no filter, thread or record."""
+    connection: Any
+    if url.startswith("sqlite"):
+        connection, operator = sqlite3.connect(url.removeprefix("sqlite:///")), " OR "
+        best = (
+            "SELECT rowid AS seq, -bm25(cyclops_words) AS score FROM cyclops_words "
+            "WHERE cyclops_words MATCH ?"
+        )
+    else:
+        connection, operator = psycopg.connect(url, autocommit=True), " | "
+        connection.execute("ANALYZE")  # As autovacuum does within a minute of a bulk load.
+        best = (
+            "SELECT seq, ts_rank(words, query) AS score "
+            "FROM cyclops_words, to_tsquery('cyclops_text', %s) query WHERE words @@ query"
+        )
+    statement = (
+        f"SELECT record, embedding FROM ({best} ORDER BY score DESC LIMIT 10) AS best "
+        "JOIN cyclops_records USING (seq)"
+    )
+
+    async def search(n: int) -> object:
+        return connection.execute(statement, [operator.join(questions[n])]).fetchall()
+
+    return search
+
+
+async def fill(url: str, graph: MemoryStore, size: int) -> dict[str, Job]:
     """Write `size` facts, and return the jobs to time on them."""
     matrix = np.random.default_rng(0).standard_normal((size, DIMENSIONS), np.float32)
     queries = matrix[:REPEATS].tolist()
+    rows = write_facts(per_person=25, people=size // 25)
+    texts = [row["question"] for row in random.Random(0).sample(rows, REPEATS)]
 
     def fact(n: int) -> Fact:
         about, tags = [f"e{n % ENTITIES}"], [f"t{n % TAGS}"]
-        return Fact(content=f"Fact {n}", tags=tags, entity_ids=about, embedding=matrix[n].tolist())
+        return Fact(
+            content=rows[n]["fact"], tags=tags, entity_ids=about, embedding=matrix[n].tolist()
+        )
 
     async def bare(n: int) -> object:
         scores = matrix @ matrix[n]
@@ -66,6 +97,11 @@ async def fill(graph: MemoryStore, size: int) -> dict[str, Job]:
     return {
         "bare numpy": bare,
         "embedding": lambda n: graph.retrieve(embedding=queries[n], limit=10, min_similarity=0),
+        "bare words": bare_search(url, list(map(query_words, texts))),
+        "words": lambda n: graph.retrieve(query=texts[n], limit=10),
+        "fused": lambda n: graph.retrieve(
+            query=texts[n], embedding=queries[n], limit=10, min_similarity=0
+        ),
         "tag": lambda n: graph.retrieve(tags=[f"t{n % TAGS}"], limit=10),
         "entity": lambda n: graph.retrieve(entity_ids=[f"e{n}"], limit=10),
         "write": lambda n: graph.put_fact(fact(n)),
@@ -75,31 +111,24 @@ async def fill(graph: MemoryStore, size: int) -> dict[str, Job]:
 async def report_speed(small_url: str, large_url: str) -> None:
     print(f"{small_url.partition(':')[0]:12}{SIZES[0]:>9}{SIZES[1]:>9}  large/small")
     with open_store(small_url) as small, open_store(large_url) as large:
-        graphs = [await fill(small.graph(), SIZES[0]), await fill(large.graph(), SIZES[1])]
-        searches = [await medians([jobs["bare numpy"], jobs["embedding"]]) for jobs in graphs]
-        rows = dict(zip(["bare numpy", "embedding"], zip(*searches, strict=True), strict=True))
+        graphs = [
+            await fill(small_url, small.graph(), SIZES[0]),
+            await fill(large_url, large.graph(), SIZES[1]),
+        ]
+        names = ["bare numpy", "embedding", "bare words", "words", "fused"]
+        searches = [await medians([jobs[name] for name in names]) for jobs in graphs]
+        rows = dict(zip(names, zip(*searches, strict=True), strict=True))
         for name in ("tag", "entity", "write"):
             rows[name] = tuple(await medians([jobs[name] for jobs in graphs]))
     for name, (at_small, at_large) in rows.items():
         print(f"{name:12}{at_small:9.2f}{at_large:9.2f}{at_large / at_small:9.2f}")
-    print("to numpy    " + "".join(f"{ours / bare:9.2f}" for bare, ours in searches))
-
-
-async def report_recall() -> None:
-    with (Path(__file__).parent / "data" / "paraphrases.tsv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    graph, embed = InMemoryMemoryStore(), local_embedder()
-    await graph.put_facts(Fact(content=row[key]) for row in rows for key in ("fact", "distractor"))
-    await graph.embed_missing(embed)
-    for name, search in {
-        "default": memory_search_tool(store=graph, embed=embed),
-        "min_similarity=0.5": memory_search_tool(store=graph, embed=embed, min_similarity=0.5),
-    }.items():
-        hits = 0
-        for row in rows:
-            found = await search.execute(query=row["query"], limit=5)
-            hits += row["fact"] in [fact["content"] for fact in found["facts"]]
-        print(f"recall at 5, {name}: {hits} of {len(rows)}")
+    for name, bases in [
+        ("embedding", ["bare numpy"]),
+        ("words", ["bare words"]),
+        ("fused", ["words", "embedding"]),
+    ]:
+        ratios = [rows[name][n] / sum(rows[base][n] for base in bases) for n in range(2)]
+        print(f"{'':12}{ratios[0]:9.2f}{ratios[1]:9.2f}  {name} / {' + '.join(bases)}")
 
 
 async def main() -> None:
@@ -107,7 +136,6 @@ async def main() -> None:
         await report_speed(f"sqlite:///{folder}/small.db", f"sqlite:///{folder}/large.db")
     if sys.argv[1:]:
         await report_speed(*sys.argv[1:])
-    await report_recall()
 
 
 asyncio.run(main())

@@ -113,9 +113,7 @@ def test_an_untrusted_memory_always_taints(server):
 
 async def test_refusals_say_what_to_do():
     search = memory_search_tool(store=InMemoryMemoryStore())
-    with pytest.raises(ToolError, match="cannot search free text"):
-        await search.execute(query="tea")
-    with pytest.raises(ToolError, match="Give tags or entity_ids"):
+    with pytest.raises(ToolError, match="Give a query, tags or entity_ids"):
         await search.execute()
     for scope in ("us", []):
         with pytest.raises(ToolDefinitionError, match="list of tags"):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 
@@ -81,13 +81,19 @@ def tools_from(names: str) -> list[BaseTool]:
     return list(found.values())
 
 
-async def _memory_tools(url: str, stack: AsyncExitStack) -> list[BaseTool]:
-    from cyclops.memory import local_embedder, memory_search_tool, open_store, remember_tool
+async def memory_embedder() -> Callable[[str], Awaitable[list[float]]] | None:
+    """The local embedder, if its extra is installed. Without it, memory is searched by words."""
+    from cyclops.memory import local_embedder
 
-    graph, embed = stack.enter_context(open_store(url)).graph(), None
-    if find_spec("fastembed"):
-        embed = local_embedder()
-        await embed("")  # The first use downloads the model, which would outlast a tool's timeout.
-    else:
-        note("Memory is searched by tags only. For free text, install cyclops-cli[embeddings].")
+    if not find_spec("fastembed"):
+        return None
+    embed = local_embedder()
+    await embed("")  # The first use downloads the model, which would outlast a tool's timeout.
+    return embed
+
+
+async def _memory_tools(url: str, stack: AsyncExitStack) -> list[BaseTool]:
+    from cyclops.memory import memory_search_tool, open_store, remember_tool
+
+    graph, embed = stack.enter_context(open_store(url)).graph(), await memory_embedder()
     return [memory_search_tool(store=graph, embed=embed), remember_tool(store=graph, embed=embed)]

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli import _terminal
-from cyclops.cli._commands import chat, fix, mcp, resume, run, sessions, temporal, tools
+from cyclops.cli._commands import chat, fix, mcp, memory, resume, run, sessions, temporal, tools
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(chat.chat)
 app.command()(resume.resume)
 app.command()(fix.fix)
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(memory.app, name="memory")
 app.command()(tools.tools)
 app.add_typer(mcp.app, name="mcp")
 app.command()(temporal.worker)

@@ -41,7 +41,7 @@ def absolute_sqlite_url(url: str) -> str:
 class Sessions:
     """The store that `--store` names. A SQLite file that is named but absent needs `create`."""
 
-    def __init__(self, url: str | None, *, create: bool = False) -> None:
+    def __init__(self, url: str | None, *, create: bool = False, option: str = "--store") -> None:
         from platformdirs import user_data_path
 
         from cyclops.memory import open_store
@@ -49,7 +49,7 @@ class Sessions:
         self.url = absolute_sqlite_url(url) if url else None
         named = re.fullmatch("sqlite:///(/.*)", self.url or "")
         if named and not create and not Path(named[1]).exists():
-            raise UsageError(f"There is no store at {named[1]}. Check --store.")
+            raise UsageError(f"There is no store at {named[1]}. Check {option}.")
         default = user_data_path("cyclops", appauthor=False) / "sessions.db"
         self.store = open_store(self.url or f"sqlite:///{default}")
 

@@ -9,7 +9,7 @@ from cyclops.core._conversation.changes import Noted, Queued, QueueName
 from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in
 from cyclops.core._data.chat_dicts import to_message
-from cyclops.core._data.messages import Json, UserMessage
+from cyclops.core._data.messages import AgentMessage, Json, UserMessage
 from cyclops.core._features.typed_output import output_schema_of
 from cyclops.core._loop.start import Prompt, Resume
 from cyclops.core._models.failures import keys_in_env, without_secrets
@@ -18,6 +18,7 @@ from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
 
 __all__ = [
+    "AgentMessage",
     "Prompt", "Resume", "SessionHandle", "SessionLog", "drive", "export_session",
     "forked_entry", "from_litellm_error", "keys_in_env", "load_litellm", "notes_in",
     "output_schema_of", "session_of", "start_model", "to_message", "without_secrets",

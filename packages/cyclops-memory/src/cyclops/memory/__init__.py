@@ -3,6 +3,7 @@
 from cyclops.memory._driver import StoreError
 from cyclops.memory._embedders import litellm_embedder, local_embedder
 from cyclops.memory._graph import InMemoryMemoryIndex, InMemoryMemoryStore, MemoryStore
+from cyclops.memory._learn import LearnResult, learn
 from cyclops.memory._records import Entity, Fact, MemoryResult, Provenance, Relationship
 from cyclops.memory._remember_tool import RememberParameters, remember_tool
 from cyclops.memory._search_tool import MemorySearchParameters, memory_search_tool
@@ -14,6 +15,7 @@ __all__ = [
     "Fact",
     "InMemoryMemoryIndex",
     "InMemoryMemoryStore",
+    "LearnResult",
     "MemoryResult",
     "MemorySearchParameters",
     "MemoryStore",
@@ -23,6 +25,7 @@ __all__ = [
     "SessionInfo",
     "Store",
     "StoreError",
+    "learn",
     "litellm_embedder",
     "local_embedder",
     "memory_search_tool",

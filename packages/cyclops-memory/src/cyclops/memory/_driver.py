@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._runtime.fork import process_key
@@ -16,6 +16,7 @@ class StoreError(CyclopsError):
 
 class Driver(Protocol):
     name: str  # For messages, so without a password.
+    engine: Literal["sqlite", "postgresql"]
     connections: int
     timeout: float  # Seconds for which a server may be silent.
     is_in_memory: bool  # Closing the connection would lose the data.
@@ -34,7 +35,7 @@ class Sql:
 
     def __init__(self, driver: Driver) -> None:
         self.connection, self._dialect = driver.connect(), driver.dialect
-        self.process = process_key()
+        self.engine, self.process = driver.engine, process_key()
 
     def __call__(self, statement: str, *values: Any) -> Any:
         text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])

@@ -1,15 +1,16 @@
 """The temporal knowledge graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from cyclops.core import ConfigurationError
 from cyclops.memory import _rows as rows
 from cyclops.memory._database import Database
 from cyclops.memory._driver import Sql
-from cyclops.memory._embedders import Embed, embed_all
+from cyclops.memory._embedders import Embed, embed_all, require_embedder
+from cyclops.memory._erasure import erase_graph, erase_record, erase_scope
 from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._retrieval import Query, retrieve
 from cyclops.memory._rows import Filter, R, labels
@@ -19,6 +20,9 @@ from cyclops.memory._sqlite import SqliteDriver
 if TYPE_CHECKING:
     from cyclops.memory._vectors import Vectors
 
+T = TypeVar("T")
+
+MAX_QUERY_CHARS = 10_000
 _EMBED_BATCH = 64
 
 
@@ -76,13 +80,11 @@ class MemoryStore:
         """Write `new`, and close the old fact at the moment when `new` becomes valid."""
         old_id, new = as_id(old_id), _validated_copy(Fact, new)
 
-        def work(sql: Sql) -> Fact:
-            with rows.write_transaction(sql) as revision:
-                found = rows.get(sql, Fact, [old_id])
-                rows.put(sql, revision, [_superseded(old_id, found, new), new])
-            return new
+        def change(sql: Sql, revision: int) -> None:
+            rows.put(sql, revision, [superseded(old_id, rows.get(sql, Fact, [old_id]), new), new])
 
-        return await self._database.run(work)
+        await self._write(change)
+        return new
 
     async def get_fact(self, id: str) -> Fact | None:
         """The fact with this id, valid or not."""
@@ -115,7 +117,7 @@ class MemoryStore:
         return await self._page(Relationship, "entity", entity_ids, limit, offset)
 
     async def delete_fact(self, id: str) -> bool:
-        """Erase a fact from the past too, and say whether it was there."""
+        """Erase a fact from the past too, and from others' `context`. Says whether it was there."""
         return await self._delete(Fact, id)
 
     async def delete_entity(self, id: str) -> bool:
@@ -126,18 +128,20 @@ class MemoryStore:
         """Erase a relationship."""
         return await self._delete(Relationship, id)
 
+    async def delete_scope(self, tag: str) -> int:
+        """Erase all that a scope holds, from the past too. Returns how many facts that was."""
+        tag = as_id(tag)
+        return await self._write(lambda sql, revision: erase_scope(sql, revision, tag))
+
     async def clear(self) -> None:
         """Erase the whole graph."""
-
-        def work(sql: Sql) -> None:
-            with rows.write_transaction(sql) as revision:
-                rows.delete(sql, revision, "id IS NOT NULL")
-
-        await self._database.run(work)
+        await self._write(erase_graph)
 
     async def retrieve(
         self,
         *,
+        query: str | None = None,
+        embed: Embed | None = None,
         entity_ids: Sequence[str] = (),
         embedding: Sequence[float] | None = None,
         tags: Sequence[str] = (),
@@ -145,14 +149,17 @@ class MemoryStore:
         as_of: datetime | str | None = None,
         limit: int = 20,
         max_hops: int = 2,
-        min_similarity: float = 0.5,
+        min_similarity: float | None = None,
         index: InMemoryMemoryIndex | None = None,
     ) -> MemoryResult:
-        """What was true at `as_of`, by default now: by entities, similarity or last added.
+        """What was true at `as_of`, by default now: by words, entities, similarity or last added.
 
+        `query` is plain text. With `embed` or an `embedding`, similarity is fused with its words.
         `tags` narrow the facts. `scope_tags` bind entities and relationships too.
         """
-        query = Query.model_validate(
+        if min_similarity is None:
+            min_similarity = 0.5 if query is None else 0.2
+        wanted = Query.model_validate(
             {
                 "entity_ids": entity_ids,
                 "tags": tags,
@@ -165,9 +172,15 @@ class MemoryStore:
         )
         if isinstance(embedding, str):
             raise ConfigurationError("embedding= takes a vector, such as `await embed(text)`.")
+        if not (query is None or (isinstance(query, str) and len(query) <= MAX_QUERY_CHARS)):
+            raise ConfigurationError(f"query= takes text of up to {MAX_QUERY_CHARS:,} characters.")
+        require_embedder(embed)
+        if embed and embedding is None and query and query.strip():
+            await self.embed_missing(embed, scope_tags=wanted.scope_tags)
+            (embedding,) = await embed_all(embed, [query])
         index = index or self._index
         return await self._database.run(
-            lambda sql: retrieve(sql, query, embedding, lambda: index._vectors_for(self))
+            lambda sql: retrieve(sql, wanted, query, embedding, lambda: index._vectors_for(self))
         )
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
@@ -187,16 +200,15 @@ class MemoryStore:
         return count
 
     async def _add_embeddings(self, ids: list[str], by_content: dict[str, list[float]]) -> int:
-        def work(sql: Sql) -> int:
-            with rows.write_transaction(sql) as revision:
-                # Read again: a fact may have been closed or rewritten while it was embedded.
-                facts = [each for each in rows.get(sql, Fact, ids) if each.content in by_content]
-                for fact in facts:
-                    fact.embedding = fact.embedding or by_content[fact.content]
-                rows.put(sql, revision, facts)
+        def change(sql: Sql, revision: int) -> int:
+            # Read again: a fact may have been closed or rewritten while it was embedded.
+            facts = [each for each in rows.get(sql, Fact, ids) if each.content in by_content]
+            for fact in facts:
+                fact.embedding = fact.embedding or by_content[fact.content]
+            rows.put(sql, revision, facts)
             return len(facts)
 
-        return await self._database.run(work)
+        return await self._write(change)
 
     async def _put(self, kind: type[R], records: Iterable[R]) -> list[R]:
         given = list(records)
@@ -223,15 +235,16 @@ class MemoryStore:
             lambda sql: rows.find(sql, kind, matching, limit, offset, newest_first=False)
         )
 
-    async def _delete(self, kind: type[R], id: str) -> bool:
+    async def _delete(self, kind: type[Fact | Entity | Relationship], id: str) -> bool:
         id = as_id(id)
+        return await self._write(lambda sql, revision: erase_record(sql, revision, kind, id))
 
-        def work(sql: Sql) -> bool:
+    async def _write(self, change: Callable[[Sql, int], T]) -> T:
+        """Run `change(sql, revision)` in one transaction."""
+
+        def work(sql: Sql) -> T:
             with rows.write_transaction(sql) as revision:
-                if kind is Entity:
-                    linked = "seq IN (SELECT seq FROM cyclops_labels WHERE label = ?)"
-                    rows.delete(sql, revision, linked, *labels(Relationship, "entity", [id]))
-                return rows.delete(sql, revision, "kind = ? AND id = ?", kind.__name__, id)
+                return change(sql, revision)
 
         return await self._database.run(work)
 
@@ -250,7 +263,7 @@ def _validated_copy(kind: type[R], record: R) -> R:
     return kind.model_validate(dict(record))
 
 
-def _superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:
+def superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:
     if not found:
         raise ConfigurationError(f"There is no fact {old_id!r} to supersede.")
     (old,) = found

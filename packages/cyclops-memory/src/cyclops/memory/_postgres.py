@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Generator
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -71,6 +71,8 @@ def _failing_after_silence(steps: Generator[Any, Any, T], limit: float) -> Gener
 
 
 class PostgresDriver:
+    engine: Literal["sqlite", "postgresql"] = "postgresql"
+
     def __init__(self, url: str, timeout: float) -> None:
         self._settings: dict[str, Any] = _TCP_DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
         self.timeout, self.is_in_memory, self.locks_per_process = timeout, False, False

@@ -122,10 +122,12 @@ class Fact(GraphRecord):
         default=None, min_length=1, max_length=MAX_DIMENSIONS, repr=False
     )
     """Stored as 32-bit floats."""
+    context: str | None = Field(default=None, max_length=MAX_CONTENT_CHARS, repr=False)
+    """Text by whose words the fact is found too, and which no model is shown."""
 
 
 class MemoryResult(_Model):
-    """What `retrieve` found. `scores` has each fact's cosine similarity by id, where ranked."""
+    """What `retrieve` found. `scores` has each fact's cosine similarity by id, where known."""
 
     model_config = ConfigDict(revalidate_instances="never")
 

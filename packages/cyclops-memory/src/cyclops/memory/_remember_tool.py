@@ -1,13 +1,17 @@
 """The remember tool."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
 from cyclops.core import ConfigurationError
+from cyclops.memory import _rows as rows
+from cyclops.memory._driver import Sql
+from cyclops.memory._duplicates import held_duplicate
 from cyclops.memory._embedders import Embed, embed_all, require_embedder
-from cyclops.memory._graph import MemoryStore
+from cyclops.memory._graph import MemoryStore, superseded
 from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
 from cyclops.memory._retrieval import visible_entities
 from cyclops.memory._search_tool import checked_scope, fact_for_model
@@ -63,12 +67,16 @@ def remember_tool(
             provenance=Provenance(source="agent", tool_name=context.tool_name, taint=taint),
         )
         try:
-            fact = await (store.supersede_fact(old.id, fact) if old else store.put_fact(fact))
+            saved = await store._write(partial(_save, fact, old, scope))
         except ConfigurationError as error:
             raise ToolError(str(error)) from None
         for source in {*taint} - context.taint:
             context.mark_tainted(source)
-        return fact_for_model(fact)
+        if saved.id == fact.id:
+            return fact_for_model(saved)
+        # Its tags may be an untrusted writer's words, and its content is the caller's own.
+        shown = saved.model_copy(update={"tags": []}) if saved.provenance.taint else saved
+        return fact_for_model(shown) | {"note": "This was known already."}
 
     return PackTool(
         "remember",
@@ -77,3 +85,16 @@ def remember_tool(
         run,
         timeout_ms=timeout_ms,
     )
+
+
+def _save(fact: Fact, old: Fact | None, scope: list[str] | None, sql: Sql, revision: int) -> Fact:
+    """Returns the fact that now says it: the new one, or one that the scope held already."""
+    held = held_duplicate(sql, fact, scope, same_entities=True)
+    if old and held and held.id == old.id:
+        return held
+    if old:
+        successor = fact.model_copy(update={"id": held.id}) if held else fact
+        rows.put(sql, revision, [superseded(old.id, rows.get(sql, Fact, [old.id]), successor)])
+    if not held:
+        rows.put(sql, revision, [fact])
+    return held or fact

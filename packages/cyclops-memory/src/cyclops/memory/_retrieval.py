@@ -1,4 +1,4 @@
-"""Answering a query: by seed entities, by embedding or by tags, in one scope at one time."""
+"""Answering a query: by seed entities, words, embedding or tags, in one scope at one time."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cyclops.memory._driver import Sql
 from cyclops.memory._records import Entity, Fact, MemoryResult, Names, Relationship, Time
-from cyclops.memory._rows import UNTAGGED, Filter, find, get, labels
+from cyclops.memory._rows import UNTAGGED, Filter, facts_by_seq, find, get, labels
+from cyclops.memory._text_search import FUSION_DEPTH, fuse, rank_by_words
 
 if TYPE_CHECKING:
     from cyclops.memory._vectors import Vectors
@@ -42,22 +43,30 @@ def facts_in(scope: list[str] | None, at: datetime | None) -> Filter:
 
 
 def retrieve(
-    sql: Sql, query: Query, embedding: Sequence[float] | None, vectors: "Callable[[], Vectors]"
+    sql: Sql,
+    query: Query,
+    text: str | None,
+    embedding: Sequence[float] | None,
+    vectors: "Callable[[], Vectors]",
 ) -> MemoryResult:
     result, matching, min_score = MemoryResult(), query.facts, query.min_similarity
     if query.entity_ids:
         result.entities, result.relationships = _subgraph(sql, query)
         if not result.entities:
             return result
-    if embedding is not None:
-        if result.entities:  # The entities choose the facts, and the embedding only orders them.
-            matching, min_score = (
-                matching.and_any_of(labels(Fact, "entity", (e.id for e in result.entities))),
-                -2,
-            )
-        for fact, score in vectors().search(sql, embedding, matching, query.limit, min_score):
+    if text is not None or embedding is not None:
+        if result.entities:  # The entities choose the facts, and the search only orders them.
+            ids = [entity.id for entity in result.entities]
+            matching, min_score = matching.and_any_of(labels(Fact, "entity", ids)), -2
+        depth = query.limit + (0 if text is None or embedding is None else FUSION_DEPTH)
+        by_words, cosines = rank_by_words(sql, text, matching, depth) if text else {}, {}
+        if embedding is not None:
+            cosines = vectors().search(sql, embedding, matching, depth, min_score, by_words)
+        best = fuse(by_words, cosines)[: query.limit]
+        for seq, fact in facts_by_seq(sql, best, matching).items():
             result.facts.append(fact)
-            result.scores[fact.id] = score
+            if seq in cosines:
+                result.scores[fact.id] = cosines[seq]
         if not result.entities:
             mentioned = [id for fact in result.facts for id in fact.entity_ids][:_MAX_ENTITIES]
             result.entities = visible_entities(sql, mentioned, query.scope_tags, query.as_of)

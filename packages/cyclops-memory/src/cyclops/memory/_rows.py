@@ -14,12 +14,14 @@ from typing import Any, TypeVar
 from cyclops.core import ConfigurationError
 from cyclops.memory._database import require_storable
 from cyclops.memory._driver import Sql
-from cyclops.memory._records import Fact, GraphRecord, Relationship
+from cyclops.memory._records import Entity, Fact, GraphRecord, Relationship
+from cyclops.memory._text_index import index_fact, text_index
+from cyclops.memory._words import text_digest
 
 R = TypeVar("R", bound=GraphRecord)
 
 UNTAGGED = ""  # The scope of a record with no tags. No real tag is empty.
-UNEMBEDDED = "Fact:unembedded:"
+UNEMBEDDED, WITH_CONTEXT = "Fact:unembedded:", "Fact:context:"
 _EPOCH, _FAR_FUTURE = datetime(1970, 1, 1, tzinfo=UTC), 2**62
 _COUNT_CAP = 500
 _BATCH = 500
@@ -49,6 +51,15 @@ def labels_of(kind: type[GraphRecord], fields: dict[str, Any]) -> list[str]:
         *labels(kind, "scope", fields.get("scope_tags") or fields["tags"] or [UNTAGGED]),
         *labels(kind, "entity", ends or fields.get("entity_ids")),
     ]
+
+
+def scopes_of(fact: Fact) -> list[str]:
+    return fact.scope_tags or fact.tags or [UNTAGGED]
+
+
+def text_label(kind: str, text: str) -> str:
+    """Shared by the facts with this content, or the entities with this name."""
+    return f"{kind}:text:{text_digest(text)}"
 
 
 def to_microseconds(time: datetime) -> int:
@@ -83,7 +94,13 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
             require_storable(json.dumps(fields, separators=(",", ":")), "The record"),
             vector and _pack_embedding(vector),
         )
-        names = labels_of(kind, fields) + ([UNEMBEDDED] if kind is Fact and not vector else [])
+        names = labels_of(kind, fields)
+        if isinstance(record, Fact):
+            index_fact(sql, seq, record.content, record.context)
+            names.append(text_label("Fact", record.content))
+            names += [UNEMBEDDED] * (not vector) + [WITH_CONTEXT] * bool(record.context)
+        elif isinstance(record, Entity):
+            names.append(text_label("Entity", record.name))
         sql("DELETE FROM cyclops_labels WHERE seq = ?", seq)
         sql(
             f"INSERT INTO cyclops_labels VALUES {', '.join(['(?, ?)'] * len(names))}",
@@ -93,25 +110,37 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
         _require_same_dimensions(sql)
 
 
-def delete(sql: Sql, revision: int, where: str, *values: Any) -> bool:
-    erased = sql(
-        "UPDATE cyclops_records SET revision = ?, id = NULL, valid_from = NULL, "
-        f"valid_until = NULL, dimensions = NULL, record = NULL, embedding = NULL WHERE {where}",
+def delete(sql: Sql, revision: int, where: str, *values: Any) -> int:
+    erased = sql.rows(
+        "UPDATE cyclops_records SET revision = ?, id = NULL, valid_from = NULL, valid_until = NULL,"
+        f" dimensions = NULL, record = NULL, embedding = NULL WHERE {where} RETURNING seq",
         revision,
         *values,
-    ).rowcount
-    sql(
-        "DELETE FROM cyclops_labels WHERE seq IN "
-        "(SELECT seq FROM cyclops_records WHERE revision = ?)",
-        revision,
     )
-    return bool(erased)
+    for start in range(0, len(erased), _BATCH):
+        seqs = [seq for (seq,) in erased[start : start + _BATCH]]
+        for table, key in ("cyclops_labels", "seq"), ("cyclops_words", text_index(sql).key):
+            sql(f"DELETE FROM {table} WHERE {key} IN ({placeholders(seqs)})", *seqs)
+    return len(erased)
+
+
+def facts_by_seq(sql: Sql, seqs: Sequence[int], matching: Filter) -> dict[int, Fact]:
+    """In the order given. The filter drops a fact that has left the scope since it was ranked."""
+    if not seqs:
+        return {}
+    condition, values = sql_condition(matching)
+    query = (
+        "SELECT seq, record, embedding FROM cyclops_records r "
+        f"WHERE seq IN ({placeholders(seqs)}) {condition}"
+    )
+    found = {seq: row for seq, *row in sql.rows(query, *seqs, *values)}
+    return {seq: from_row(Fact, *found[seq]) for seq in seqs if seq in found}
 
 
 def get(sql: Sql, kind: type[R], ids: Iterable[str], matching: Filter | None = None) -> list[R]:
     """The records of these ids that pass the filter, in the order of the ids."""
     wanted, found = list(dict.fromkeys(ids)), {}
-    condition, values = _sql_condition(matching or Filter())
+    condition, values = sql_condition(matching or Filter())
     for start in range(0, len(wanted), _BATCH):
         batch = wanted[start : start + _BATCH]
         query = (
@@ -132,10 +161,8 @@ def find(
     newest_first: bool = True,
 ) -> list[R]:
     """Walks the index of the rarest group in order, so the cost follows `limit`, not the store."""
-    groups = matching.groups or [labels(kind, "any", [""])]
-    if len(groups) > 1:
-        groups = sorted(groups, key=lambda group: _capped_count(sql, group))
-    condition, values = _sql_condition(Filter(groups[1:], matching.at, matching.without))
+    groups = rarest_first(sql, matching.groups or [labels(kind, "any", [""])])
+    condition, values = sql_condition(Filter(groups[1:], matching.at, matching.without))
     query = (
         "SELECT l.seq, record, embedding FROM cyclops_labels l "
         f"CROSS JOIN cyclops_records r WHERE r.seq = l.seq AND l.label = ? {condition} "
@@ -151,6 +178,10 @@ def find(
     return [from_row(kind, *rows[seq]) for seq in chosen]
 
 
+def rarest_first(sql: Sql, groups: list[list[str]]) -> list[list[str]]:
+    return sorted(groups, key=lambda group: _capped_count(sql, group)) if groups[1:] else groups
+
+
 def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
     made = kind.model_validate(json.loads(record))
     if embedding is not None and isinstance(made, Fact):
@@ -158,8 +189,8 @@ def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
     return made
 
 
-def _sql_condition(matching: Filter) -> tuple[str, list[Any]]:
-    has = "EXISTS (SELECT 1 FROM cyclops_labels x WHERE x.seq = r.seq AND x.label IN ({}))"
+def sql_condition(matching: Filter, seq: str = "r.seq") -> tuple[str, list[Any]]:
+    has = f"EXISTS (SELECT 1 FROM cyclops_labels x WHERE x.seq = {seq} AND x.label IN ({{}}))"
     parts = [has.format(placeholders(group)) for group in matching.groups]
     values: list[Any] = [label for group in matching.groups for label in group]
     if matching.without:

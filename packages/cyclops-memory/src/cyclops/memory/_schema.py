@@ -1,10 +1,32 @@
 """The tables, and how a database gets from any earlier version to this one."""
 
+import json
+from collections.abc import Callable
+
 from cyclops.memory._database import Database
 from cyclops.memory._driver import Driver, Sql, StoreError
+from cyclops.memory._rows import text_label
+from cyclops.memory._text_index import index_fact, text_index
+
+
+def _index_existing_records(sql: Sql) -> None:
+    for statement in text_index(sql).create:
+        sql(statement)
+    page = (
+        "SELECT seq, kind, record FROM cyclops_records WHERE seq > ? AND record IS NOT NULL "
+        "AND kind <> 'Relationship' ORDER BY seq LIMIT 500"
+    )
+    seq = 0
+    while records := sql.rows(page, seq):
+        for seq, kind, record in records:
+            text = json.loads(record)["content" if kind == "Fact" else "name"]
+            sql("INSERT INTO cyclops_labels VALUES (?, ?)", text_label(kind, text), seq)
+            if kind == "Fact":
+                index_fact(sql, seq, text, None)
+
 
 # Step N takes a database from version N - 1 to N. A released step never changes: add another.
-MIGRATIONS: list[list[str]] = [
+MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
     [
         # Every table has a primary key: logical replication refuses to update one without.
         """CREATE TABLE cyclops_schema (
@@ -27,6 +49,14 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE cyclops_labels (
             label {name} NOT NULL, seq BIGINT NOT NULL, PRIMARY KEY (label, seq)) {clustered}""",
         "CREATE INDEX cyclops_labelled ON cyclops_labels (seq, label)",
+    ],
+    [
+        # Waits for the graph's writers, so that none adds a fact behind the indexing.
+        "UPDATE cyclops_schema SET version = version",
+        _index_existing_records,
+        # The conversations that `learn` has read, by a digest of their messages.
+        """CREATE TABLE cyclops_learned (
+            scope {name} NOT NULL, digest {name} NOT NULL, PRIMARY KEY (scope, digest))""",
     ],
 ]
 
@@ -52,7 +82,10 @@ def _migrate(sql: Sql, driver: Driver) -> None:
             sql.rows("{lock_schema}")
             for step in MIGRATIONS[_version(sql, driver) :]:  # Another process may have been first.
                 for statement in step:
-                    sql(statement)
+                    if callable(statement):
+                        statement(sql)
+                    else:
+                        sql(statement)
             sql("UPDATE cyclops_schema SET version = ?", len(MIGRATIONS))
 
 

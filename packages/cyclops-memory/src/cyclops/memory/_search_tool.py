@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from cyclops.memory._database import require_name
-from cyclops.memory._embedders import Embed, embed_all, require_embedder
+from cyclops.memory._embedders import Embed, require_embedder
 from cyclops.memory._graph import InMemoryMemoryIndex, MemoryStore
 from cyclops.memory._records import Fact, GraphRecord, MemoryResult, Names, Time
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
@@ -47,17 +47,13 @@ def memory_search_tool(
     require_embedder(embed)
 
     async def run(arguments: MemorySearchParameters, context: ToolContext) -> dict[str, Any]:
-        embedding = None
-        if query := (arguments.query or "").strip():
-            if embed is None:
-                raise ToolError("This memory cannot search free text. Use tags or entity_ids.")
-            await store.embed_missing(embed, scope_tags=scope)
-            (embedding,) = await embed_all(embed, [query])
-        elif not (arguments.entity_ids or arguments.tags or scope):
-            raise ToolError(f"Give {'a query, ' if embed else ''}tags or entity_ids.")
+        query = (arguments.query or "").strip() or None
+        if not (query or arguments.entity_ids or arguments.tags or scope):
+            raise ToolError("Give a query, tags or entity_ids.")
         found = await store.retrieve(
+            query=query,
+            embed=embed,
             entity_ids=arguments.entity_ids or (),
-            embedding=embedding,
             tags=arguments.tags or (),
             scope_tags=scope,
             as_of=arguments.as_of,
@@ -69,8 +65,7 @@ def memory_search_tool(
 
     return PackTool(
         "memory_search",
-        f"Search long-term memory by {'free text, ' if embed else ''}tags or entity ids."
-        + ("" if embed else " Free-text queries do not work here."),
+        "Search long-term memory by free text, tags or entity ids.",
         MemorySearchParameters,
         run,
         timeout_ms=timeout_ms,

@@ -5,6 +5,7 @@ import math
 import sqlite3
 import time
 from pathlib import Path
+from typing import Literal
 
 from cyclops.memory._driver import LOCK_WAIT_S, StoreError
 
@@ -12,6 +13,8 @@ _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 
 
 class SqliteDriver:
+    engine: Literal["sqlite", "postgresql"] = "sqlite"
+
     def __init__(self, path: str) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise StoreError(
@@ -48,6 +51,7 @@ class SqliteDriver:
             # The record that a tool has started has to outlive a power cut, too.
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
+            connection.execute("PRAGMA secure_delete = ON")  # What is erased leaves the file.
         except sqlite3.Error:
             connection.close()
             raise

@@ -4,7 +4,7 @@ import json
 import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cyclops.core import ConfigurationError
 from cyclops.memory._driver import Sql
 from cyclops.memory._records import Fact
-from cyclops.memory._rows import Filter, from_row, labels_of, placeholders, to_microseconds
+from cyclops.memory._rows import Filter, labels_of, to_microseconds
 
 _BATCH = 2000
 
@@ -37,27 +37,27 @@ class Vectors:
             self._catch_up(sql)
 
     def search(
-        self, sql: Sql, embedding: Sequence[float], matching: Filter, limit: int, min_score: float
-    ) -> list[tuple[Fact, float]]:
+        self,
+        sql: Sql,
+        embedding: Sequence[float],
+        matching: Filter,
+        limit: int,
+        min_score: float,
+        also: Iterable[int] = (),
+    ) -> dict[int, float]:
+        """The cosines of the most similar facts by seq, the best first, and then of `also`."""
         with self._lock:
             self._catch_up(sql)
-            scores = self._top_scores(embedding, matching, limit, min_score) if self._row_of else {}
-            revision = self._revision
-        if not scores:
-            return []
-        # A fact that has changed since it was ranked may have left the scope, so it is dropped.
-        rows = sql.rows(
-            "SELECT seq, revision, record, embedding FROM cyclops_records "
-            f"WHERE seq IN ({placeholders(list(scores))})",
-            *scores,
-        )
-        facts = {seq: from_row(Fact, *row) for seq, changed, *row in rows if changed <= revision}
-        return [(facts[seq], score) for seq, score in scores.items() if seq in facts]
+            if not self._row_of:
+                return {}
+            query = self._checked(embedding)
+            scores = self._top_scores(query, matching, limit, min_score)
+            others = [seq for seq in also if seq in self._row_of and seq not in scores]
+            cosines = self._matrix[[self._row_of[seq] for seq in others]] @ query
+            return scores | dict(zip(others, np.minimum(cosines, 1).tolist(), strict=True))
 
-    def _top_scores(
-        self, embedding: Sequence[float], matching: Filter, limit: int, min_score: float
-    ) -> dict[int, float]:
-        query, matrix = np.asarray(embedding, np.float32), self._matrix[: len(self._seqs)]
+    def _checked(self, embedding: Sequence[float]) -> NDArray[np.float32]:
+        query, matrix = np.asarray(embedding, np.float32), self._matrix
         if query.ndim != 1:
             raise ConfigurationError(f"embedding= takes one vector, not the shape {query.shape}.")
         if query.shape != matrix.shape[1:]:
@@ -67,7 +67,12 @@ class Vectors:
             )
         if not np.isfinite(query).all():
             raise ConfigurationError("The query's embedding has a value that is not finite.")
-        query, rows = _normalized(query), np.flatnonzero(self._filter_mask(matching))
+        return _normalized(query)
+
+    def _top_scores(
+        self, query: NDArray[np.float32], matching: Filter, limit: int, min_score: float
+    ) -> dict[int, float]:
+        matrix, rows = self._matrix[: len(self._seqs)], np.flatnonzero(self._filter_mask(matching))
         # Copying rows out costs more than multiplying them, so it pays only for a few.
         scores = matrix[rows] @ query if len(rows) < len(matrix) // 4 else (matrix @ query)[rows]
         top = np.argpartition(scores, -limit)[-limit:] if len(rows) > limit else range(len(rows))

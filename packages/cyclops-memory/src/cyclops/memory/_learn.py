@@ -1,0 +1,193 @@
+"""Turning a conversation into facts."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cyclops.core import AgentConfig, ConfigurationError
+from cyclops.memory import _rows as rows
+from cyclops.memory._driver import Sql, StoreError
+from cyclops.memory._duplicates import held_duplicate
+from cyclops.memory._embedders import Embed, embed_all, require_embedder
+from cyclops.memory._extraction import Extracted, extract
+from cyclops.memory._graph import MAX_QUERY_CHARS, MemoryStore, superseded
+from cyclops.memory._records import Entity, Fact, Provenance, now
+from cyclops.memory._retrieval import visible_entities
+from cyclops.memory._rows import UNTAGGED, Filter, labels
+from cyclops.memory._search_tool import checked_scope
+from cyclops.memory._transcript import Turn, parts, read_conversation
+from cyclops.memory._words import text_digest
+
+_KNOWN_FACTS = 30
+_EARLIER_TURNS = 2
+_MAX_ENTITIES, _MAX_NAME_CHARS = 20, 200
+
+
+@dataclass(frozen=True)
+class LearnResult:
+    """What `learn` changed. A `superseded` fact names its successor in `invalidated_by`."""
+
+    added: list[Fact] = field(default_factory=list)
+    superseded: list[Fact] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """What the model gave that was known already, or that only the assistant had said."""
+
+
+async def learn(
+    messages: Iterable[Any],
+    *,
+    store: MemoryStore,
+    config: AgentConfig,
+    scope_tags: Sequence[str] | None,
+    embed: Embed | None = None,
+) -> LearnResult:
+    """Have `config`'s model extract a conversation's lasting facts, and write them, all or none.
+
+    Messages that this scope has learned already are not read again.
+    """
+    scope = checked_scope(store, scope_tags)
+    require_embedder(embed)
+    if not isinstance(config, AgentConfig):
+        raise ConfigurationError("config= takes an AgentConfig, which names the model.")
+    turns, taint = read_conversation(messages)
+    start = await store._database.run(lambda sql: _count_learned(sql, scope, turns))
+    if start == len(turns):
+        return LearnResult()
+    plan = _Plan(scope, taint)
+    for part in parts(turns, start):
+        shown, earlier = turns[part.start : part.stop], turns[: part.start][-_EARLIER_TURNS:]
+        known = await plan.related_facts(store, shown, embed)
+        for extracted in await extract(config, known, earlier, shown):
+            plan.take(extracted, known, shown)
+    if embed and plan.steps:
+        vectors = await embed_all(embed, [step.fact.content for step in plan.steps])
+        for step, vector in zip(plan.steps, vectors, strict=True):
+            step.fact.embedding = vector
+
+    def write(sql: Sql, revision: int) -> LearnResult:
+        if _count_learned(sql, scope, turns) == len(turns):  # Another call was first.
+            return LearnResult()
+        for tag in scope or [UNTAGGED]:
+            mark = "INSERT INTO cyclops_learned VALUES (?, ?) ON CONFLICT DO NOTHING"
+            for turn in turns[start:]:
+                sql(mark, tag, turn.digest)
+        return plan.write(sql, revision)
+
+    return await store._write(write)
+
+
+@dataclass
+class _Step:
+    fact: Fact
+    entity_names: list[str]
+    replaces: str | None
+
+
+class _Plan:
+    """The changes so far. Nothing is written until the model has read every part."""
+
+    def __init__(self, scope: list[str] | None, taint: set[str]) -> None:
+        self.scope, self.taint = scope, taint
+        self.steps: list[_Step] = []
+        self.skipped: list[str] = []
+
+    async def related_facts(
+        self, store: MemoryStore, turns: list[Turn], embed: Embed | None
+    ) -> list[Fact]:
+        text = " ".join(t.text for t in turns if t.speaker != "assistant")[:MAX_QUERY_CHARS]
+        found = await store.retrieve(query=text, embed=embed, scope_tags=self.scope)
+        # "I moved to Rome" shares no word with "lives in Bern", so the latest facts fill the list.
+        # Only those that add no taint, which would pass to every new fact.
+        latest = await store.retrieve(scope_tags=self.scope, limit=_KNOWN_FACTS)
+        fillers = [step.fact for step in reversed(self.steps) if not step.fact.invalidated_by]
+        fillers += [fact for fact in latest.facts if self.taint.issuperset(fact.provenance.taint)]
+        replaced = {step.replaces for step in self.steps}
+        related = {fact.id: fact for fact in [*found.facts, *fillers] if fact.id not in replaced}
+        known = list(related.values())[:_KNOWN_FACTS]
+        self.taint.update(source for fact in known for source in fact.provenance.taint)
+        return known
+
+    def take(self, extracted: Extracted, known: list[Fact], turns: list[Turn]) -> None:
+        turn = turns[extracted.message - 1]
+        old = dict(enumerate(known, 1)).get(extracted.replaces or 0)
+        is_repeat = old and text_digest(old.content) == text_digest(extracted.fact)
+        if turn.speaker == "assistant" or is_repeat:
+            self.skipped.append(extracted.fact)
+            return
+        fact = Fact(
+            content=extracted.fact,
+            tags=self.scope or [],
+            scope_tags=self.scope or [],
+            # A plan for next year is a fact today, and would be hidden until then.
+            valid_from=min(extracted.start or turn.time, turn.time),
+            provenance=Provenance(source="derived", taint=sorted(self.taint)),
+        )
+        if old and not self._may_supersede(old):
+            old = None
+        if old and self.scope is None:
+            fact.tags, fact.scope_tags = old.tags, old.scope_tags
+        if old and old.valid_from and fact.valid_from and fact.valid_from <= old.valid_from:
+            if turn.time < old.valid_from:  # An old conversation, learned after a newer one.
+                fact.valid_until, fact.invalidated_by, old = old.valid_from, old.id, None
+            else:
+                fact.valid_from = turn.time
+        names = [name.strip()[:_MAX_NAME_CHARS] for name in extracted.entities if name.strip()]
+        self.steps.append(_Step(fact, names[:_MAX_ENTITIES], old.id if old else None))
+
+    def write(self, sql: Sql, revision: int) -> LearnResult:
+        added, closed = dict[str, Fact](), dict[str, Fact]()
+        held_as: dict[str, str] = {}  # A planned fact's id, to that of its duplicate.
+        for step in self.steps:
+            fact = step.fact
+            if held := held_duplicate(sql, fact, self.scope, same_entities=False):
+                self.skipped.append(fact.content)
+                held_as[fact.id] = held.id
+                fact = fact.model_copy(update={"id": held.id})
+            else:
+                ids = [self._entity_id(sql, revision, name, fact) for name in step.entity_names]
+                fact.entity_ids = list(dict.fromkeys(ids))
+                rows.put(sql, revision, [fact])
+                added[fact.id] = fact
+            old_id = step.replaces and held_as.get(step.replaces, step.replaces)
+            if old_id and old_id != fact.id and old_id not in closed:
+                found = rows.get(sql, Fact, [old_id])
+                if not found or found[0].invalidated_by:
+                    raise StoreError(
+                        f"Fact {old_id!r} changed while the model was reading. Nothing was "
+                        "stored. Call learn again."
+                    )
+                if self._may_supersede(found[0]):
+                    closed[old_id] = superseded(old_id, found, fact)
+                    rows.put(sql, revision, [closed[old_id]])
+        return LearnResult(
+            [closed.get(id, fact) for id, fact in added.items()], [*closed.values()], self.skipped
+        )
+
+    def _may_supersede(self, old: Fact) -> bool:
+        is_shared = self.scope is not None and not {*old.scope_tags} <= {*self.scope}
+        return not is_shared and bool(old.provenance.taint or not self.taint)
+
+    def _entity_id(self, sql: Sql, revision: int, name: str, fact: Fact) -> str:
+        """The scope's entity of this name, which is made if there is none."""
+        named = Filter([[rows.text_label("Entity", name)]])
+        named = named.and_any_of(labels(Entity, "scope", [*fact.scope_tags, UNTAGGED]))
+        ids = [entity.id for entity in rows.find(sql, Entity, named, 100)]
+        for entity in visible_entities(sql, ids, self.scope, now()):
+            if self.taint.issuperset(entity.provenance.taint):
+                return entity.id
+        entity = Entity(name=name, tags=fact.scope_tags, provenance=fact.provenance)
+        rows.put(sql, revision, [entity])
+        return entity.id
+
+
+def _count_learned(sql: Sql, scope: list[str] | None, turns: list[Turn]) -> int:
+    """How many of the turns, from the first, every tag of the scope has learned."""
+    tags = list(dict.fromkeys(scope or [UNTAGGED]))
+    query = (
+        "SELECT COUNT(*) FROM cyclops_learned "
+        f"WHERE digest = ? AND scope IN ({rows.placeholders(tags)})"
+    )
+    return bisect_left(
+        turns, True, key=lambda turn: sql.rows(query, turn.digest, *tags)[0][0] < len(tags)
+    )

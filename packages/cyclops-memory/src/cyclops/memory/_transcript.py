@@ -1,0 +1,68 @@
+"""A conversation as the turns that `learn` shows to the model."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from cyclops.core import ConfigurationError, ToolResultMessage
+from cyclops.core._addons import AgentMessage, to_message
+from cyclops.memory._records import now
+
+PART_CHARS = 8000  # With the known facts, a part fits a context of 8,000 tokens.
+_MAX_CHARS = 2_000_000
+_RESULT_CHARS = 2000
+_MEMORY_TOOLS = ("memory_search", "remember")
+
+
+@dataclass(frozen=True)
+class Turn:
+    speaker: str
+    text: str
+    time: datetime
+    digest: str  # Of the conversation up to and with this turn.
+
+
+def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
+    """The turns, and the taint of all messages: a reply may repeat one that is left out."""
+    if isinstance(messages, str | Mapping | AgentMessage):
+        raise ConfigurationError("learn takes a list of messages, such as agent.state.messages.")
+    turns, taint, digest = list[Turn](), set[str](), hashlib.sha256()
+    for given in messages:
+        if isinstance(given, Mapping) and given.get("role") in ("system", "developer"):
+            continue
+        message = to_message(given)
+        taint.update(getattr(message, "taint", ()))
+        if not isinstance(message, AgentMessage) or not _is_part_of_the_talk(message):
+            continue
+        speaker, text = message.role, message.text.strip()
+        is_result = isinstance(message, ToolResultMessage)
+        is_dated = given is message or (isinstance(given, Mapping) and "timestamp" in given)
+        time = datetime.fromtimestamp(message.timestamp / 1000, UTC) if is_dated else now()
+        for start in range(0, min(len(text), 1) if is_result else len(text), PART_CHARS):
+            piece = text[:_RESULT_CHARS] if is_result else text[start : start + PART_CHARS]
+            digest.update(json.dumps([speaker, piece, is_dated and message.timestamp]).encode())
+            turns.append(Turn("tool" if is_result else speaker, piece, time, digest.hexdigest()))
+    if sum(len(turn.text) for turn in turns) > _MAX_CHARS:
+        raise ConfigurationError(f"learn reads at most {_MAX_CHARS:,} characters at a time.")
+    return turns, taint
+
+
+def parts(turns: list[Turn], start: int) -> Iterator[range]:
+    """The turns from `start` on, in runs that each fit one request."""
+    size = 0
+    for position in range(start, len(turns)):
+        if size and size + len(turns[position].text) > PART_CHARS:
+            yield range(start, position)
+            start, size = position, 0
+        size += len(turns[position].text) + 50  # For the number, the date and the speaker.
+    if size:
+        yield range(start, len(turns))
+
+
+def _is_part_of_the_talk(message: AgentMessage) -> bool:
+    if isinstance(message, ToolResultMessage):
+        return not message.is_error and message.tool_name not in _MEMORY_TOOLS
+    return not getattr(message, "synthetic", False)
