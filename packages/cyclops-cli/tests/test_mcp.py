@@ -5,16 +5,19 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import httpx2
 import psutil
 import pytest
 
 from cyclops.mcp import MCPClient, MCPConnectionError
 from cyclops.toolkit import ToolError
 from support.model_server import calls
+from support.oauth_server import OAuthServer
 from support.programs import free_port
 
 PROGRAM = str(Path(sysconfig.get_path("scripts"), "cyclops"))
 RAW_SERVER = str(Path(__file__).parents[2] / "cyclops-mcp/tests/peers/raw_server.py")
+DESK_SERVER = RAW_SERVER.replace("raw_server", "desk_server")
 KEY = "sk-very-secret-key"
 
 
@@ -87,18 +90,92 @@ def test_chat_uses_mcp_tools_and_ends_their_server(cyclops, server):
 
 
 @pytest.mark.parametrize(
-    ("entry", "code", "message"),
+    ("entry", "message"),
     [
-        ({"command": "${UNSET}"}, 2, "mcp.json, server 'a': The variable UNSET is not set"),
-        ({"command": "sh", "args": ["-c", "echo no key >&2; exit 7"]}, 1, "status 7.*no key"),
-        ({"url": "http://127.0.0.1:PORT/mcp"}, 1, "'a' could not be reached"),
+        ({"command": "${UNSET}"}, "mcp.json, server 'a': The variable UNSET is not set"),
+        ({"command": "sh", "args": ["-c", "echo no key >&2; exit 7"]}, "status 7.*no key"),
+        ({"url": "http://127.0.0.1:PORT/mcp"}, "'a' could not be reached"),
     ],
 )
-def test_a_server_that_cannot_start_is_one_line(cyclops, server, entry, code, message):
+def test_a_server_that_cannot_start_is_one_warning(cyclops, server, entry, message):
+    server.script("Done.")
     entry = json.loads(json.dumps(entry).replace("PORT", str(free_port())))
-    done = cyclops("run", "Go", *configure(cyclops, a=entry))
-    assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
-    assert (done.returncode, server.requests) == (code, [])
+    done = cyclops("run", "Go", *configure(cyclops, a=entry, b=raw("odd", include=["add"])))
+    assert re.match(f"warning: Going on without .*{message}.*\n", done.stderr)
+    assert (done.stdout, server.requests[0]["tools"][-1]["function"]["name"]) == (
+        "Done.\n",
+        "b_add",
+    )
+    assert "Echo before you add." in server.requests[0]["messages"][0]["content"]
+
+
+def test_list_shows_each_servers_state_and_tools(cyclops):
+    servers = {"a": raw(include=["add"]), "b": {"command": "false"}, "c": raw(disabled=True)}
+    done = cyclops("mcp", "list", *configure(cyclops, **servers))
+    assert re.fullmatch(
+        r"a: connected, 1 tool\n  a_add - Does add.\nb: failed\n  .*status 1.*\nc: disabled\n",
+        done.stdout,
+    )
+    assert "cyclops mcp list --mcp mcp.json" in cyclops("mcp", "list").stderr
+
+
+def test_login_is_named_saved_privately_refreshed_once_and_ended(cyclops, server):
+    with OAuthServer() as locked:
+        file = configure(cyclops, a={"url": locked.url})
+        server.script("No tools.", calls(("a_whoami", {})), "Known.")
+        assert "`cyclops mcp login a --mcp mcp.json`" in cyclops("run", "Go", *file).stderr
+
+        login = cyclops.start("mcp", "login", "a", "--no-browser")
+        address = login.stderr.readline().decode().split()[-1]
+        httpx2.get(address, follow_redirects=True, trust_env=False)
+        assert login.communicate(timeout=60)[1] == b"Signed in to a.\n"
+        (folder,) = cyclops.folder.rglob("mcp-logins")
+        assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
+
+        locked.valid.clear()
+        both = [cyclops.start("mcp", "list", *file) for _ in range(2)]
+        assert all(b"a: connected" in each.communicate(timeout=60)[0] for each in both)
+        assert locked.grants == ["authorization_code", "refresh_token"]
+
+        done = cyclops("run", "Go", "--session", "s", *file)
+        saved = cyclops("sessions", "show", "s", "--json").stdout
+        assert "You hold [token]" in saved
+        assert not any(token in done.stderr + saved for token in locked.issued)
+
+        assert cyclops("mcp", "logout", "a").stderr == "Signed out of a.\n"
+        assert locked.refreshable == set()
+        assert "a: needs sign-in" in cyclops("mcp", "list", *file).stdout
+
+
+def test_chat_runs_a_servers_prompt_and_shows_its_form(cyclops, server):
+    server.script(calls(("d_book", {})), "All set.")
+    desk = {"command": sys.executable, "args": [DESK_SERVER], "sensitive": False}
+    terminal = cyclops.on_terminal("chat", *configure(cyclops, d=desk))
+    terminal.wait_for_prompt()
+    for typed, shown in [
+        ("/help", "/d:plan city [pace] - Plan a trip."),
+        ("/d:plan", "error: Write /d:plan"),
+        ("/d:plan pace=fast New York", "Answer it?"),
+        ("y", "row: "),
+        ("front", "is not of type 'integer'"),
+        ("12", "side: "),
+        ("Window", "note: "),
+        ("", "All set."),
+    ]:
+        terminal.type(typed + "\r")
+        terminal.wait_for(shown.strip())
+    assert "Plan a fast trip to New York." in json.dumps(server.requests[0]["messages"])
+    assert last_result(server) == "Booked 12 window."
+
+
+def test_chat_takes_up_a_servers_new_tools(cyclops, server):
+    server.script(calls(("a_grow", {"fresh": {}})), "Grown.", "Seen.")
+    terminal = cyclops.on_terminal("chat", *configure(cyclops, a=raw("odd")))
+    for answer in ("Grown.", "Seen."):
+        terminal.wait_for_prompt()
+        terminal.type("Go\r")
+        terminal.wait_for(answer)
+    assert server.requests[-1]["tools"][-1]["function"]["name"] == "a_fresh"
 
 
 async def test_serve_gives_packs_and_a_jailed_workspace_on_stdio(cyclops):

@@ -22,6 +22,7 @@ class Peers:
     """Commands that start servers, and ways to look at them."""
 
     ours = (sys.executable, str(PEERS / "our_server.py"))
+    desk = (sys.executable, str(PEERS / "desk_server.py"))
     token = "a-token-for-these-tests"
     folder = PEERS
 
@@ -41,8 +42,8 @@ class Peers:
         return [self.installed("python/bin/python"), str(PEERS / "old_server.py")]
 
     @contextlib.contextmanager
-    def listening(self, command, port):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    def listening(self, command, port, env=None):
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
             try:
                 while process.poll() is None:
                     with socket.socket() as probe:
@@ -103,5 +104,13 @@ async def raw(client, peers):
 def our_url(peers):
     options = {"env": os.environ | {"TOKEN": peers.token}, "stdin": subprocess.DEVNULL}
     with subprocess.Popen([*peers.ours, "http"], stdout=subprocess.PIPE, **options) as process:
+        yield process.stdout.readline().decode().strip()
+        process.kill()
+
+
+@pytest.fixture(scope="session")
+def desk_url(peers):
+    command = [*peers.desk, "http"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stdin=subprocess.DEVNULL) as process:
         yield process.stdout.readline().decode().strip()
         process.kill()

@@ -38,7 +38,7 @@ async def test_images_structured_content_and_progress_come_through(raw, server):
     agent.subscribe(lambda event, _: events.append(event))
     await agent.arun("Go.")
     assert "data:image/png;base64,ZG90" in json.dumps(server.requests[1])
-    assert (results(agent)[1].text, results(agent)[1].details) == ("Saved.", {"id": 7})
+    assert (results(agent)[1].text, results(agent)[1].details) == ('Saved.\n{"id": 7}', {"id": 7})
     updates = [e.partial_result for e in events if e.type == "tool_execution_update"]
     assert [update.content[0].text for update in updates] == ["1 of 9", "2 of 9"]
     assert updates[0].details == {"progress": 1, "total": 9, "message": None}

@@ -110,10 +110,10 @@ async def test_tools_come_from_every_page_with_whole_schemas(raw):
     assert MCPTool is MCPClientTool is type(tools[7])
 
 
-async def test_a_list_without_end_is_refused_and_no_list_is_empty(client, peers):
+async def test_a_list_without_end_keeps_its_first_tools_and_no_list_is_empty(client, peers, caplog):
     await client.connect_stdio(peers.raw("endless"))
-    with pytest.raises(MCPConnectionError, match="without end"):
-        await client.list_tools()
+    assert len(await client.list_tools()) == 8
+    assert "without end" in caplog.text
     await client.disconnect()
     await client.connect_stdio(peers.raw("toolless"))
     assert await client.tools() == []

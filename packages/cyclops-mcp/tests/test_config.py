@@ -96,7 +96,6 @@ def one(entry):
         (one({"command": "${UNSET}"}), "The variable UNSET is not set"),
         (one({"command": "${input:key}"}), "Only an editor"),
         (one({"url": "localhost:8000"}), "URL must be like"),
-        (one({"url": "http://localhost/sse", "type": "sse"}), "SSE transport"),
     ],
 )
 def test_a_bad_file_is_explained(tmp_path, content, message):

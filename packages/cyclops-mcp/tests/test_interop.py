@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from cyclops import Agent
-from cyclops.mcp import tools_from_config
+from cyclops.mcp import MCPClient, tools_from_config
 from cyclops.toolkit import ToolContext, ToolError
 from support.model_server import calls
 from support.programs import free_port, require
@@ -96,3 +96,28 @@ def test_the_typescript_client_uses_our_server(peers, our_url, transport, major)
     }
     assert seen["noisy"]["content"][0]["text"] == "quiet"
     assert seen["progress"] == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize(("transport", "path"), [("sse", "sse"), ("streamableHttp", "mcp")])
+async def test_server_everything_over_http_with_resources_prompts_and_a_question(
+    peers, transport, path
+):
+    port, asked = free_port(), []
+
+    def answer(question):
+        asked.append(question)
+        return {"name": "Ada"}
+
+    node, program = peers.npm("everything")
+    command = [node, "--import", peers.folder / "loopback_only.mjs", program, transport]
+    with peers.listening(command, port, {"PORT": str(port)}):
+        async with MCPClient(on_elicitation=answer) as client:
+            await client.connect_http(f"http://127.0.0.1:{port}/{path}")
+            first = (await client.list_resources())[0]
+            assert (await client.read_resource(first["uri"]))[0].text
+            template = (await client.list_resource_templates())[0]["uri_template"]
+            assert await client.read_resource(template.replace("{resourceId}", "1"))
+            (message,) = await client.get_prompt("args-prompt", {"city": "Oslo"})
+            assert "Oslo" in message["content"][0].text
+            assert "Ada" in await client.call_tool("trigger-elicitation-request")
+            assert (len(asked), bool(client.instructions)) == (1, True)

@@ -18,6 +18,8 @@ SCHEMAS["add"] = {
 }
 SCHEMAS["spell"] = {"type": "object", "properties": {"word": {"pattern": r"^\p{L}+$"}}}
 HINTS = {"readOnlyHint": True, "openWorldHint": False, "idempotentHint": True}
+if "odd" in QUIRKS:
+    SCHEMAS |= {"bare": {}, "listy": {"type": "array"}, "grow": ANYTHING, "huge": ANYTHING}
 children, cancelled, hanging = [], [], []
 
 
@@ -52,6 +54,12 @@ def call(request_id, name, arguments, meta):
     if name == "raw":
         line = arguments["line"].replace("ID", str(request_id)) * arguments.get("times", 1)
         return print(line, flush=True)
+    if name == "grow":
+        SCHEMAS.update(arguments)
+        send(method="notifications/tools/list_changed")
+        return text("grown")
+    if name == "huge":
+        return text("x" * 2**26)
     if name in SCHEMAS:
         return text(arguments)
     return send(id=request_id, error={"code": -32602, "message": f"Unknown tool: {name}"})
@@ -71,10 +79,13 @@ def answer(method, request_id, params):
     if method == "initialize" and "modern" not in QUIRKS:
         version = "1999-01-01" if "ancient" in QUIRKS else "2025-06-18"
         info = {"name": "raw", "version": "1"}
-        return {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+        hello = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+        return hello | ({"instructions": "Echo before you add."} if "odd" in QUIRKS else {})
     if method == "server/discover":
         assert "modern" in QUIRKS, "an older server may die of a method that it does not know"
         return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+    if method == "tools/list" and "torn" in QUIRKS and params.get("cursor"):
+        return send(id=request_id, error={"code": -32603, "message": "The page is torn"})
     if method == "tools/list" and "toolless" not in QUIRKS:
         return page(params.get("cursor"))
     if method == "tools/call":

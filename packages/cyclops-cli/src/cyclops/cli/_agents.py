@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 
 from cyclops.cli._failures import UsageError
+from cyclops.cli._mcp_servers import McpServers
 from cyclops.cli._options import DEMO_MODEL, Options
 from cyclops.cli._terminal import note
 from cyclops.core import Agent, AgentConfig, Budget
@@ -16,7 +17,9 @@ from cyclops.toolkit._catalog import find_tools
 
 
 @asynccontextmanager
-async def open_agent(options: Options, session: SessionLog | None = None) -> AsyncIterator[Agent]:
+async def open_agent(
+    options: Options, session: SessionLog | None = None, servers: McpServers | None = None
+) -> AsyncIterator[Agent]:
     """An agent whose MCP servers and memory store stay open until the block ends."""
     async with AsyncExitStack() as stack:
         tools = tools_from(options.tools)
@@ -25,10 +28,9 @@ async def open_agent(options: Options, session: SessionLog | None = None) -> Asy
             from cyclops.cli._workspace import file_tools
 
             tools += file_tools(options.workspace, options.disposable)
-        for file in dict.fromkeys(options.mcp or ()):
-            from cyclops.mcp import tools_from_config
-
-            tools += await stack.enter_async_context(tools_from_config(file))
+        servers = servers or McpServers()
+        tools += await servers.start(options.mcp or (), stack)
+        config.system_prompt = servers.with_instructions(config.system_prompt)
         if options.memory:
             tools += await _memory_tools(options.memory, stack)
         yield Agent(config, tools, session=session)

@@ -37,6 +37,13 @@ def decision_from(answer: str) -> bool | Deny:
 
 
 async def ask(call: PendingApproval) -> bool | Deny:
+    try:
+        return decision_from(await read_line(description(call), question(call)))
+    except EOFError:
+        return Deny()
+
+
+async def read_line(lines: list[str], prompt_text: str) -> str:
     from prompt_toolkit import PromptSession
     from prompt_toolkit.input import create_input
     from prompt_toolkit.input.typeahead import clear_typeahead
@@ -50,11 +57,8 @@ async def ask(call: PendingApproval) -> bool | Deny:
         import termios
 
         termios.tcflush(keys.fileno(), termios.TCIFLUSH)
-    note_lines(description(call))
+    note_lines(lines)
     prompt: PromptSession[str] = PromptSession(
         input=keys, output=terminal_output(sys.stderr), interrupt_exception=RunAborted
     )
-    try:
-        return decision_from(await prompt.prompt_async(question(call), handle_sigint=False))
-    except EOFError:
-        return Deny()
+    return await prompt.prompt_async(prompt_text, handle_sigint=False)

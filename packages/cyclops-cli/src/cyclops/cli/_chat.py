@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -10,6 +11,7 @@ from cyclops.cli import _approval
 from cyclops.cli._failures import explain
 from cyclops.cli._keyboard import InputLine
 from cyclops.cli._markdown import MarkdownStream
+from cyclops.cli._mcp_servers import McpServers
 from cyclops.cli._terminal import escape_controls, note, one_line
 from cyclops.cli._view import resume_run, show_tool_event, show_totals, show_usage_so_far
 from cyclops.core import (
@@ -29,8 +31,12 @@ _REDRAW_INTERVAL_S = 0.08
 
 
 class Chat:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, servers: McpServers) -> None:
+        self._agent, self._servers = agent, servers
+        servers.read_line = self._read_line
+        self._one_question = asyncio.Lock()
+        self._listing: asyncio.Task[None] | None = None
+        self._fetching: asyncio.Task[list[dict[str, Any]]] | None = None
         self._console = Console(force_terminal=True)
         self._markdown = MarkdownStream(self._console)
         self._input = InputLine(self._prompt_text, self._on_line, self._on_interrupt)
@@ -75,6 +81,11 @@ class Chat:
             self._input.close()
         elif line.strip() == "/help":
             note(_HELP)
+            self._listing = asyncio.create_task(self._servers.show_prompts())
+        elif self._servers.is_prompt_command(line) and self._turn:
+            note("A server's prompt cannot steer a run. Wait for it, or press Ctrl-C.")
+        elif self._servers.is_prompt_command(line):
+            self._start(self._run_prompt(line))
         elif line.strip() == "/reset":
             self._start(self._reset(self._turn))
         elif line.strip() and self._turn:
@@ -84,7 +95,9 @@ class Chat:
             self._start(self._agent.arun_with_response(line))
 
     def _on_interrupt(self) -> None:
-        if self._turn:
+        if self._fetching and not self._fetching.done():
+            self._fetching.cancel()
+        elif self._turn:
             self._agent.abort()
         elif self._input.draft:
             self._input.draft = ""
@@ -92,7 +105,15 @@ class Chat:
             note("Ctrl-D leaves.")
 
     def _start(self, work: Awaitable[AgentResponse | None]) -> None:
+        self._servers.update_tools(self._agent)
         self._turn = asyncio.create_task(self._await_turn(work))
+
+    async def _run_prompt(self, line: str) -> AgentResponse:
+        self._fetching = asyncio.create_task(self._servers.messages_for(line))
+        await asyncio.wait([self._fetching])
+        if self._fetching.cancelled():
+            raise RunAborted
+        return await self._agent.arun_with_response(self._fetching.result())
 
     async def _reset(self, running_turn: "asyncio.Task[None] | None") -> None:
         if running_turn:
@@ -132,15 +153,22 @@ class Chat:
                 self._input.draft = "\n".join(filter(None, texts))
 
     async def _approve(self, call: PendingApproval) -> bool | Deny:
-        self._print("\n".join(_approval.description(call)), "yellow")
-        answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._question = _approval.question(call), answer
-        # Set aside text typed before the question, so that it cannot answer it.
-        draft, self._input.draft = self._input.draft, ""
-        try:
-            return _approval.decision_from(await answer)
-        finally:
-            self._question, self._input.draft = None, draft
+        answer = await self._read_line(_approval.description(call), _approval.question(call))
+        return _approval.decision_from(answer)
+
+    async def _read_line(self, lines: list[str], prompt_text: str) -> str:
+        async with self._one_question:
+            if lines:
+                self._print("\n".join(lines), "yellow")
+            answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+            self._question = prompt_text, answer
+            # Set aside text typed before the question, so that it cannot answer it.
+            draft, self._input.draft = self._input.draft, ""
+            self._input.redraw()
+            try:
+                return await answer
+            finally:
+                self._question, self._input.draft = None, draft
 
     def _on_event(self, event: AgentEvent, _: object) -> None:
         if event.type == "message_update":

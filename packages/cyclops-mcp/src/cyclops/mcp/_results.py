@@ -1,4 +1,4 @@
-"""A server's result as what a model can read."""
+"""What a server sends in results, resources and prompts, as what a model can read."""
 
 import binascii
 import json
@@ -6,15 +6,20 @@ from typing import Any
 
 from mcp import types
 
-from cyclops.toolkit import AgentToolResult, ImageContent, TextContent
+from cyclops.toolkit import AgentToolResult, CyclopsError, FileContent, ImageContent, TextContent
 from cyclops.toolkit._content import Content
 
 # Providers refuse a whole request that holds any other kind.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
+ResourceContents = types.TextResourceContents | types.BlobResourceContents
+
 
 def text_of(result: types.CallToolResult) -> str:
-    return blocks_as_text(_blocks(result))
+    """For a program: the text, with a line in place of each image and file."""
+    blocks = [to_block(item, files=False) for item in result.content]
+    has_text = any(isinstance(item, types.TextContent) and item.text for item in result.content)
+    return blocks_as_text(blocks if has_text else _with_structured(blocks, result))
 
 
 def blocks_as_text(blocks: list[Content]) -> str:
@@ -25,12 +30,16 @@ def blocks_as_text(blocks: list[Content]) -> str:
 
 
 def value_of(result: types.CallToolResult) -> str | AgentToolResult:
-    """Text where that is all there is. Otherwise blocks, with the structured value as details."""
-    blocks, structured = _blocks(result), result.structured_content
-    if any(isinstance(block, ImageContent) for block in blocks):
+    """For a model: text where that is all there is. Otherwise blocks, with details."""
+    blocks, structured = list(map(to_block, result.content)), result.structured_content
+    texts = [item.text for item in result.content if isinstance(item, types.TextContent)]
+    is_wrapper = _only_wraps(structured, texts)
+    if structured is not None and not (is_wrapper or any(_says(t, structured) for t in texts)):
+        blocks = _with_structured(blocks, result)
+    if not all(isinstance(block, TextContent) for block in blocks):
         return AgentToolResult(content=blocks, details=structured)
     text = blocks_as_text(blocks)
-    if structured is None or _only_wraps(structured, text):
+    if structured is None or (is_wrapper and text == _as_text(*structured.values())):
         return text
     return AgentToolResult(content=[TextContent(text=text)], details=structured)
 
@@ -43,51 +52,77 @@ def progress_of(progress: float, total: float | None, message: str | None) -> Ag
     )
 
 
-def _only_wraps(structured: Any, text: str) -> bool:
-    """Servers wrap a plain return value as `{"result": 3}`."""
-    if not isinstance(structured, dict) or structured.keys() not in ({"result"}, {"content"}):
-        return False
-    (value,) = structured.values()
-    return text == (value if isinstance(value, str) else json.dumps(value))
-
-
-def _blocks(result: types.CallToolResult) -> list[Content]:
-    blocks = [_block(item) for item in result.content]
-    has_text = any(isinstance(item, types.TextContent) and item.text for item in result.content)
-    if result.structured_content is not None and not has_text:
-        text = json.dumps(result.structured_content, ensure_ascii=False)
-        # Some servers repeat their media there, and base64 would flood the context.
-        if not any((data := _base64_of(item)) and data[:64] in text for item in result.content):
-            kept = [block for block in blocks if block != TextContent(text="")]
-            return [*kept, TextContent(text=text)]
-    return blocks
-
-
-def _base64_of(item: types.ContentBlock) -> str:
-    return getattr(item, "data", "") or getattr(getattr(item, "resource", None), "blob", "")
-
-
-def _block(item: types.ContentBlock) -> Content:
+def to_block(item: types.ContentBlock, *, files: bool = True) -> Content:
     if isinstance(item, types.TextContent):
         return TextContent(text=item.text)
     if isinstance(item, types.ResourceLink):
         about = f". {item.description}" if item.description else ""
         return TextContent(text=f"[Resource {item.name}: {item.uri}{about}]")
-    if not isinstance(item, types.EmbeddedResource):
-        kind, source = item.mime_type, ""
-    elif isinstance(item.resource, types.TextResourceContents):
-        return TextContent(text=f"[Resource {item.resource.uri}]\n{item.resource.text}")
-    else:
-        kind, source = item.resource.mime_type or "binary data", f" at {item.resource.uri}"
-    if kind.lower() not in _IMAGE_TYPES or not _base64_of(item):
-        return TextContent(text=_placeholder(kind + source, _base64_of(item)))
+    if isinstance(item, types.EmbeddedResource):
+        return resource_block(item.resource, files=files)
+    return _binary_block(item.data, item.mime_type, None, files)
+
+
+def resource_block(resource: ResourceContents, *, asked: str = "", files: bool = True) -> Content:
+    """Text is headed by its address, unless that is the one that was `asked` for."""
+    if isinstance(resource, types.BlobResourceContents):
+        return _binary_block(resource.blob, resource.mime_type, resource.uri, files)
+    heading = "" if resource.uri == asked else f"[Resource {resource.uri}]\n"
+    return TextContent(text=heading + resource.text)
+
+
+def _binary_block(given: str, mime_type: str | None, uri: str | None, files: bool) -> Content:
+    label = (mime_type or "binary data") + (f" at {uri}" if uri else "")
+    kind = (mime_type or "application/octet-stream").lower()
+    if not given or (kind not in _IMAGE_TYPES and (not files or kind.startswith("image/"))):
+        return TextContent(text=_placeholder(label, given))
     # Servers send data URLs and wrapped lines. In the history, those would fail every request.
-    data = "".join(_base64_of(item).rpartition(";base64,")[2].split())
+    data = "".join(given.rpartition(";base64,")[2].split())
     try:
         binascii.a2b_base64(data, strict_mode=True)
     except ValueError:
-        return TextContent(text=f"[{kind + source}, not shown: its data is not base64]")
-    return ImageContent(data=data, mime_type=kind.lower())
+        return TextContent(text=f"[{label}, not shown: its data is not base64]")
+    if kind in _IMAGE_TYPES:
+        return ImageContent(data=data, mime_type=kind)
+    try:
+        return FileContent(data, kind, uri)
+    except CyclopsError as error:
+        return TextContent(text=f"[{label}, not shown: {error}]")
+
+
+def _with_structured(blocks: list[Content], result: types.CallToolResult) -> list[Content]:
+    if result.structured_content is None:
+        return blocks
+    text = json.dumps(result.structured_content, ensure_ascii=False)
+    # Some servers repeat their media there, and base64 would flood the context.
+    if any((data := _base64_of(item)) and data[:64] in text for item in result.content):
+        return blocks
+    return [*(block for block in blocks if block != TextContent(text="")), TextContent(text=text)]
+
+
+def _only_wraps(structured: Any, texts: list[str]) -> bool:
+    """Servers wrap a plain return value as `{"result": 3}`, and send a list as one text an item."""
+    if not isinstance(structured, dict) or structured.keys() not in ({"result"}, {"content"}):
+        return False
+    (value,) = structured.values()
+    if isinstance(value, list) and len(value) == len(texts) > 0 and all(map(_says, texts, value)):
+        return True
+    return bool(texts) and _says("\n".join(texts), value)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _says(text: str, value: Any) -> bool:
+    try:
+        return bool(text == value or json.loads(text) == value)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _base64_of(item: types.ContentBlock) -> str:
+    return getattr(item, "data", "") or getattr(getattr(item, "resource", None), "blob", "")
 
 
 def _placeholder(kind: str, base64: str) -> str:

@@ -6,7 +6,7 @@ from pydantic import PlainSerializer
 
 from cyclops.toolkit._file import FileContent
 from cyclops.toolkit._plain_data import clean_text as clean_text
-from cyclops.toolkit._plain_data import to_json_text
+from cyclops.toolkit._plain_data import to_json_text as to_json_text
 from cyclops.toolkit._plain_data import to_plain as to_plain
 from cyclops.toolkit._record import Record, added_in
 

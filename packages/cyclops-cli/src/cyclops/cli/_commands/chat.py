@@ -16,17 +16,18 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
 
     from cyclops.cli._agents import load_session, open_agent
     from cyclops.cli._chat import Chat
+    from cyclops.cli._mcp_servers import McpServers
     from cyclops.cli._sessions import Sessions, checked_id
     from cyclops.core._addons import start_model
 
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else None
-        async with open_agent(options, log) as agent:
+        async with open_agent(options, log, servers := McpServers()) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
             await start_model(agent)
             if sessions and session:
                 await load_session(agent)
                 sessions.save_options_on_run_start(session, options, agent)
                 note(f"Session {session} has {len(agent.state.messages)} messages.")
-            await Chat(agent).run()
+            await Chat(agent, servers).run()

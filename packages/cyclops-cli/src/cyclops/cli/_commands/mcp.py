@@ -1,18 +1,21 @@
 """cyclops mcp"""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import DEFAULT_TOOLS, Tools, Workspace
+from cyclops.cli._options import DEFAULT_TOOLS, Json, Tools, Workspace
 from cyclops.cli._terminal import note
 
 if TYPE_CHECKING:
     from cyclops.mcp import MCPServer
 
-app = typer.Typer(help="Serve tools to an MCP host.", rich_markup_mode=None)
+app = typer.Typer(
+    help="Serve tools to an MCP host; list servers and sign in to them.", rich_markup_mode=None
+)
 
 _Http = Annotated[bool, typer.Option("--http", help="Serve streamable HTTP in place of stdio.")]
 _Host = Annotated[
@@ -31,6 +34,54 @@ _Origins = Annotated[
     list[str] | None,
     typer.Option("--allow-origin", metavar="URL", help="A web page that may call the server."),
 ]
+_ElicitApproval = Annotated[
+    bool,
+    typer.Option("--elicit-approval", help="Ask the host's user about calls that need approval."),
+]
+_Files = Annotated[
+    list[Path] | None, typer.Option("--mcp", metavar="FILE", help="The file that lists servers.")
+]
+_Server = Annotated[
+    str,
+    typer.Argument(metavar="SERVER", help="Its name in --mcp, .mcp.json or mcp.json; or a URL."),
+]
+_Scopes = Annotated[
+    list[str] | None,
+    typer.Option("--scope", metavar="NAME", help="A further permission to ask for."),
+]
+_NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")]
+
+
+@app.command("list")
+def list_servers(files: _Files = None, json: Json = False) -> None:
+    """Start each configured server, and show its state and its tools."""
+    import asyncio
+
+    from cyclops.cli._mcp_accounts import show_servers
+
+    asyncio.run(show_servers(files or [], json))
+
+
+@app.command()
+def login(
+    server: _Server, files: _Files = None, scopes: _Scopes = None, no_browser: _NoBrowser = False
+) -> None:
+    """Sign in to a server, in the browser."""
+    import asyncio
+
+    from cyclops.cli._mcp_accounts import log_in
+
+    asyncio.run(log_in(server, files or [], scopes or [], opens_browser=not no_browser))
+
+
+@app.command()
+def logout(server: _Server, files: _Files = None) -> None:
+    """Delete a server's tokens, and have them revoked."""
+    import asyncio
+
+    from cyclops.cli._mcp_accounts import log_out
+
+    asyncio.run(log_out(server, files or []))
 
 
 @app.command()
@@ -41,6 +92,7 @@ def serve(
     host: _Host = None,
     port: _Port = None,
     origins: _Origins = None,
+    elicit_approval: _ElicitApproval = False,
 ) -> None:
     """Serve tools and packs to an MCP host, on stdio or over HTTP."""
     if http and workspace:
@@ -52,7 +104,7 @@ def serve(
         raise UsageError("--host, --port and --allow-origin need --http.")
     import asyncio
 
-    server = _server(tools, workspace)
+    server = _server(tools, workspace, elicit_approval)
 
     def announce(where: str) -> None:
         note(f"Serving {', '.join(server.tool_registry.list_tools())} on {where}")
@@ -71,12 +123,12 @@ def serve(
     asyncio.run(serving)
 
 
-def _server(names: str, workspace: Workspace) -> "MCPServer":
+def _server(names: str, workspace: Workspace, elicit_approval: bool) -> "MCPServer":
     from importlib.metadata import version
 
     from cyclops.cli._agents import tools_from
     from cyclops.mcp import MCPServer
-    from cyclops.mcp._server.stdio import private_stdout
+    from cyclops.mcp._addons import private_stdout
 
     with private_stdout():  # A plugin may print as it loads.
         tools = tools_from(names)
@@ -86,7 +138,9 @@ def _server(names: str, workspace: Workspace) -> "MCPServer":
         tools += file_tools(workspace, disposable=False)
     if not tools:
         raise UsageError("There is nothing to serve. Give --tools NAMES or --workspace DIR.")
-    server = MCPServer("cyclops", version("cyclops-cli"), load_plugins=False)
+    server = MCPServer(
+        "cyclops", version("cyclops-cli"), load_plugins=False, elicit_approval=elicit_approval
+    )
     for tool in tools:
         if other := server.tool_registry.get_tool(tool.name):
             raise UsageError(

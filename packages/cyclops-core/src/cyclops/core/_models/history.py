@@ -39,7 +39,9 @@ def wire_name(name: str) -> str:
     """A stable alias for a tool name that providers would refuse."""
     if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         return name
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{zlib.crc32(encode(name)):08x}"
+    safe, mark = re.sub(r"[^A-Za-z0-9_-]", "_", name), f"{zlib.crc32(encode(name)):08x}"
+    # A long name's start is a prefix that many tools share. Its end says what the tool does.
+    return f"{safe}_{mark}" if len(safe) <= 55 else f"{safe[:6]}_{mark}_{safe[-48:]}"
 
 
 def valid_rounds(messages: Sequence[AgentMessage]) -> Iterator[Round]:

@@ -1,48 +1,72 @@
 """The client of one MCP server."""
 
+import asyncio
 import json
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, Unpack
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, Unpack, cast
 
+import httpx2
+import mcp
 from mcp import types
 from pydantic_core import from_json, to_jsonable_python
 
-from cyclops.mcp._client.connection import Connection, OnProgress
+from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._client.http_peer import HttpPeer
 from cyclops.mcp._client.io_loop import io_thread, run_on_io_loop
+from cyclops.mcp._client.listing import Kind, list_all
 from cyclops.mcp._client.peer import MCPConnectionError, Peer
+from cyclops.mcp._client.questions import OnElicitation
+from cyclops.mcp._client.resource_tools import resource_tools
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.mcp._client.tool import MCPClientTool
-from cyclops.mcp._results import text_of
-from cyclops.toolkit import ToolDefinitionError, ToolError
+from cyclops.mcp._client.tool_changes import ToolChanges, listed_tools
+from cyclops.mcp._client.tool_list import Selection, ToolList
+from cyclops.mcp._results import progress_of, resource_block, text_of, to_block
+from cyclops.toolkit import ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._content import clean_text
+from cyclops.toolkit._content import Content, clean_text, to_plain
+from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._log import log
 from cyclops.toolkit._runtime.fork import process_key
 from cyclops.toolkit.types import ToolOptions
+
+T = TypeVar("T")
 
 
 class MCPClient:
     """A connection to one MCP server, usable from any task, event loop or thread.
 
     `timeout_ms` is how long a call may go without an answer or progress. 0 sets no limit.
+    `on_elicitation(question)` answers a server's questions to the user.
 
         async with MCPClient() as client:
             await client.connect_stdio(["npx", "-y", "some-server"])
             agent = Agent(config, await client.tools())
     """
 
-    def __init__(self, *, connect_timeout_ms: float = 60_000, timeout_ms: float = 120_000) -> None:
+    def __init__(
+        self,
+        *,
+        connect_timeout_ms: float = 60_000,
+        timeout_ms: float = 120_000,
+        on_elicitation: OnElicitation | None = None,
+    ) -> None:
         for name, limit in (("connect_timeout_ms", connect_timeout_ms), ("timeout_ms", timeout_ms)):
             if not (isinstance(limit, int | float) and limit >= 0):
                 raise ToolDefinitionError(f"{name} must be 0 or more, not {limit!r}.")
-        self._limits = connect_timeout_ms, timeout_ms
+        self._settings = connect_timeout_ms, timeout_ms, on_elicitation, False
         self._last_connection: Connection | None = None
 
     @property
     def is_connected(self) -> bool:
         """False before connecting, after `disconnect()`, and once a server's process has ended."""
         return self._connection is not None and self._connection.is_open
+
+    @property
+    def instructions(self) -> str:
+        """What the server says about how to use it, for a system prompt. It may be empty."""
+        return self._connection.instructions if self._connection else ""
 
     async def connect_stdio(
         self,
@@ -54,9 +78,14 @@ class MCPClient:
         """Start a server. It gets `env` laid over PATH, HOME and a few more, and no API keys."""
         await self._connect(StdioPeer(command, env, cwd))
 
-    async def connect_http(self, url: str, headers: Mapping[str, str] | None = None) -> None:
-        """Connect over streamable HTTP."""
-        await self._connect(HttpPeer(url, headers))
+    async def connect_http(
+        self, url: str, headers: Mapping[str, str] | None = None, *, auth: httpx2.Auth | None = None
+    ) -> None:
+        """Connect over streamable HTTP or, where that is all the server has, the older SSE.
+
+        `auth` signs in, with one of the classes in `mcp.client.oauth`.
+        """
+        await self._connect(HttpPeer(url, headers, auth))
 
     async def disconnect(self) -> None:
         """Close the connection and end the server's processes. Safe to repeat."""
@@ -70,14 +99,7 @@ class MCPClient:
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `input_schema`."""
-        return [
-            {
-                "name": tool.name,
-                "description": tool.description or "",
-                "input_schema": tool.input_schema,
-            }
-            for tool in await run_on_io_loop(self._require_connection().list_tools())
-        ]
+        return list((await run_on_io_loop(listed_tools(self._require_connection()))).values())
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> str:
         """The result as text. Raises `ToolError` if the server flags it as an error."""
@@ -88,26 +110,62 @@ class MCPClient:
         *,
         prefix: str = "",
         include: Iterable[str] | None = None,
+        resources: bool = False,
         **options: Unpack[ToolOptions],
-    ) -> list[MCPClientTool]:
+    ) -> ToolList["MCPClient"]:
         """The server's tools, for an agent. `prefix="fs"` turns `read` into `fs_read`.
 
-        `include` takes the server's own names. The options, such as `sensitive=False`, go to all.
+        `include` takes the server's own names. `resources` adds tools that list and read those.
+        The options, such as `sensitive=False`, go to all. The list follows the server's changes.
         """
-        listed = {tool["name"]: tool for tool in await self.list_tools()}
-        names = [include] if isinstance(include, str) else include
-        wanted = list(dict.fromkeys(listed if names is None else names))
-        if missing := [name for name in wanted if name not in listed]:
-            raise ToolDefinitionError(
-                f"The MCP server {self._require_connection().peer.name!r} has no tool named "
-                f"{', '.join(map(repr, missing))}. It has: {', '.join(listed) or 'none'}."
-            )
-        if prefix and not prefix.endswith(("_", "-", ".")):
-            prefix += "_"
-        return [
-            MCPClientTool(None, self, **listed[name]).with_options(name=prefix + name, **options)
-            for name in wanted
-        ]
+        tools = ToolList[MCPClient]()
+        await self._add_tools(tools, prefix, include, resources, options)
+        return tools
+
+    async def list_resources(self) -> list[dict[str, Any]]:
+        """Each resource's `uri`, `name`, `description` and `mime_type`."""
+        return await self._list("resources", "uri", "name", "description", "mime_type")
+
+    async def list_resource_templates(self) -> list[dict[str, Any]]:
+        """Each template's `uri_template`, `name`, `description` and `mime_type`."""
+        fields = "uri_template", "name", "description", "mime_type"
+        return await self._list("resource_templates", *fields)
+
+    async def read_resource(self, uri: str) -> list[Content]:
+        """A resource as text, image and file blocks. Raises `ToolError` if the server refuses."""
+        uri = clean_text(str(uri))
+        result = await self._fetch("resources/read", lambda client: client.read_resource(uri))
+        return [resource_block(each, asked=uri) for each in result.contents]
+
+    async def list_prompts(self) -> list[dict[str, Any]]:
+        """Each `name`, `description` and `arguments` (`name`, `description`, `required`)."""
+        prompts = await self._list("prompts", "name", "description", "arguments")
+        for prompt in prompts:
+            prompt["arguments"] = [
+                {"name": a.name, "description": a.description or "", "required": bool(a.required)}
+                for a in prompt["arguments"]
+            ]
+        return prompts
+
+    async def get_prompt(
+        self, name: str, arguments: Mapping[str, Any] | None = None
+    ) -> list[dict[str, Any]]:
+        """A prompt as tainted chat dicts. Raises `ToolError` if the server refuses."""
+        texts = {
+            key: value if isinstance(value, str) else json.dumps(value)
+            for key, value in to_plain(dict(arguments or {})).items()
+            if value is not None
+        }
+        result = await self._fetch(
+            "prompts/get", lambda client: client.get_prompt(clean_text(name), texts)
+        )
+        source = f"{self._require_connection().peer.name}:{name}"
+        messages: list[dict[str, Any]] = []
+        for each in result.messages:  # The protocol has one block to a message.
+            if not messages or messages[-1]["role"] != each.role:
+                messages.append({"role": each.role, "content": [], "taint": [source]})
+            messages[-1]["content"].append(to_block(each.content))
+        return messages
 
     async def __aenter__(self) -> Self:
         return self
@@ -131,7 +189,8 @@ class MCPClient:
                     f"This client is already connected to {self._connection.peer.name!r}. "
                     "Disconnect it first, or use another MCPClient."
                 )
-            connection = self._last_connection = Connection(peer, *self._limits)
+            connection = self._last_connection = Connection(peer, *self._settings)
+            self._tool_changes = ToolChanges(connection)
             weakref.finalize(self, call_soon, io_thread.get().loop, connection.end).atexit = False
             await connection.open()
 
@@ -144,16 +203,80 @@ class MCPClient:
             )
         return self._connection
 
-    async def _call(
-        self, name: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
-    ) -> types.CallToolResult:
-        connection = self._require_connection()
-        result = await run_on_io_loop(
-            connection.call_tool(clean_text(name), _json_arguments(arguments), on_progress)
+    async def _add_tools(
+        self,
+        tools: ToolList["MCPClient"],
+        prefix: str,
+        include: Iterable[str] | None,
+        resources: bool,
+        options: ToolOptions,
+    ) -> None:
+        server, changes = self._require_connection().peer.name, self._tool_changes
+        listed = await run_on_io_loop(changes.list_and_follow())
+        names = [include] if isinstance(include, str) else include
+        wanted = None if names is None else list(dict.fromkeys(names))
+        if missing := [name for name in wanted or () if name not in listed]:
+            raise ToolDefinitionError(
+                f"The MCP server {server!r} has no tool named "
+                f"{', '.join(map(repr, missing))}. It has: {', '.join(listed) or 'none'}."
+            )
+        if prefix and not prefix.endswith(("_", "-", ".")):
+            prefix += "_"
+
+        def make(entry: dict[str, Any]) -> MCPClientTool | None:
+            tool = MCPClientTool(None, self, **entry)
+            try:
+                _ = tool.definition
+            except Exception as error:  # It would fail every request to the model.
+                log.warning(
+                    "The tool %r of the MCP server %r is left out: its schema is not valid (%s)",
+                    *(tool.name, server, describe_error(error)),
+                )
+                return None
+            return tool.with_options(name=prefix + tool.name, **options)
+
+        async def follow() -> None:
+            selection = Selection(tools, wanted, make)
+            selection.update(listed)
+            for tool in resource_tools(self) if resources else ():
+                if tool.name not in listed:  # The server's own tool of that name comes first.
+                    named = tool.with_options(name=prefix + tool.name, **options)
+                    tools.append(cast(MCPClientTool, named))
+            tools.clients[server] = self
+            changes.add(selection)
+
+        await run_on_io_loop(follow())  # A list is changed only there, so no two changes collide.
+
+    async def _list(self, kind: Kind, *fields: str) -> list[dict[str, Any]]:
+        items = await run_on_io_loop(list_all(self._require_connection(), kind))
+        return [{field: getattr(item, field) or "" for field in fields} for item in items]
+
+    async def _fetch(self, method: str, send: Callable[[mcp.Client], Awaitable[T]]) -> T:
+        fetching = self._require_connection().call(
+            method, lambda client, _: send(client), asyncio.get_running_loop(), has_effects=False
         )
+        return (await run_on_io_loop(fetching))[0]
+
+    async def _call(
+        self, name: str, arguments: Mapping[str, Any], context: ToolContext | None = None
+    ) -> types.CallToolResult:
+        connection, caller = self._require_connection(), asyncio.get_running_loop()
+        name, plain = clean_text(name), _json_arguments(arguments)
+
+        async def call() -> tuple[types.CallToolResult, str]:
+            outcome = await connection.call(
+                name,
+                lambda client, progress: client.call_tool(name, plain, progress_callback=progress),
+                caller,
+                (lambda *report: context.update(progress_of(*report))) if context else None,
+            )
+            await self._tool_changes.settled()
+            return outcome
+
+        result, lateness = await run_on_io_loop(call())
         if result.is_error:
             reason = text_of(result) or f"{name} failed, and the server did not say why."
-            raise ToolError(connection.peer.redacted(reason))
+            raise ToolError(connection.peer.redacted(reason) + lateness)
         return result
 
 

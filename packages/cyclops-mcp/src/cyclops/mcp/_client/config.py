@@ -1,25 +1,32 @@
 """The entries of an `mcpServers` list, checked and with their variables filled in."""
 
+import io
+import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from dotenv import dotenv_values
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from pydantic.alias_generators import to_camel
 
-from cyclops.mcp._client.config_file import read_config
+from cyclops.mcp._client.config_file import read_config, read_text
 from cyclops.mcp._client.http_peer import HttpPeer
 from cyclops.mcp._client.peer import Peer
+from cyclops.mcp._client.sign_in import OAuthEntry, SavedLogin
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_problems
 from cyclops.toolkit._log import log
 
 _MAX_SERVERS = 100
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*+)(?::-([^{}]*+))?\}|\$\{input:[^{}]*+\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*+|/)(?::-([^{}]*+))?\}|\$\{input:[^{}]*+\}")
+_EDITOR_FOLDERS = (".vscode", ".cursor")
+
+logging.getLogger("dotenv").addHandler(logging.NullHandler())  # Or it would print its warnings.
 
 
 class Entry(BaseModel):
@@ -37,10 +44,13 @@ class Entry(BaseModel):
     args: list[str] = []
     env: dict[str, str | StrictBool] = {}
     cwd: str = ""
-    url: str = ""
+    env_file: str = ""
+    url: str = Field("", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"))
+    oauth: Any = None
     headers: dict[str, str] = {}
     prefix: str | None = None
     include: list[str] | None = None
+    resources: StrictBool | None = None
     taints: StrictBool = True
     sensitive: StrictBool = True
     requires_approval: StrictBool = False
@@ -54,13 +64,18 @@ class ConfiguredServer:
     entry: Entry
 
 
-def servers_in(config: PathText | Mapping[str, Any]) -> list[ConfiguredServer]:
-    """Every entry is checked before any server starts."""
+def servers_in(
+    config: PathText | Mapping[str, Any],
+    on_invalid: Callable[[str, ToolDefinitionError], object] | None = None,
+    on_disabled: Callable[[str], object] = lambda name: None,
+) -> list[ConfiguredServer]:
+    """All entries are checked before any starts. A bad one raises, or goes to `on_invalid`."""
     if isinstance(config, Mapping):
-        source, data = "The MCP configuration", config
+        file, data = None, config
     else:
-        source, data = os.fspath(config), read_config(Path(config))
-    entries = data.get("mcpServers", data.get("servers")) if isinstance(data, Mapping) else None
+        file, data = os.fspath(config), read_config(Path(config))
+    source = file or "The MCP configuration"
+    entries = _entries_in(data)
     if not isinstance(entries, Mapping):
         shape = '{"mcpServers": {"NAME": {"command": "...", "args": []}}}'
         raise ToolDefinitionError(f"{source} must have the form {shape}.")
@@ -71,51 +86,96 @@ def servers_in(config: PathText | Mapping[str, Any]) -> list[ConfiguredServer]:
                 raise ToolDefinitionError('It must be an object with "command" or "url".')
             if not isinstance(disabled := given.get("disabled", False), bool):
                 raise ToolDefinitionError('"disabled" must be true or false.')
-            if not disabled:
-                servers.append(_configured_server(name, given))
+            if disabled:
+                on_disabled(name)
+            else:
+                servers.append(_configured_server(name, given, file))
         except (ValidationError, ToolDefinitionError) as error:
             problem = (
                 f"{describe_problems(error)}." if isinstance(error, ValidationError) else error
             )
-            raise ToolDefinitionError(f"{source}, server {name!r}: {problem}") from None
+            explained = ToolDefinitionError(f"{source}, server {name!r}: {problem}")
+            if on_invalid is None:
+                raise explained from None
+            on_invalid(name, explained)
     if len(servers) > _MAX_SERVERS:
         raise ToolDefinitionError(f"{source} lists over {_MAX_SERVERS} servers. Disable some.")
     return servers
 
 
-def _configured_server(name: str, given: Mapping[str, Any]) -> ConfiguredServer:
+def _entries_in(data: Any) -> Any:
+    if not isinstance(data, Mapping):
+        return None
+    found = (data[key] for key in ("mcpServers", "servers", "mcp.servers") if key in data)
+    # An editor's settings nest the list, and a workspace file nests the settings.
+    return next(found, _entries_in(data.get("mcp", data.get("settings"))))
+
+
+def _editor_variables(file: str | None) -> dict[str, str]:
+    folder = Path(file).expanduser().absolute().parent if file else Path.cwd()
+    workspace = folder.parent if folder.name in _EDITOR_FOLDERS else folder
+    return {
+        "workspaceFolder": str(workspace),
+        "workspaceRoot": str(workspace),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": os.path.expanduser("~"),  # noqa: PTH111
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }
+
+
+def _configured_server(name: str, given: Mapping[str, Any], file: str | None) -> ConfiguredServer:
     entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
     if ignored := [key for key in entry.model_extra or () if key != "disabled" and given[key]]:
         log.warning("Ignored for the MCP server %r: %s", name, ", ".join(ignored))
-    if entry.type == "sse":
-        raise ToolDefinitionError(
-            'The older SSE transport is not supported. Use "type": "http", often at /mcp.'
-        )
     if bool(entry.command) == bool(entry.url):
         raise ToolDefinitionError('It needs either "command" or "url".')
     used: dict[str, str] = {}
+    places = _editor_variables(file)
 
     def fill(text: str | bool) -> str:
         if isinstance(text, bool):
             return str(text).lower()
-        return _VARIABLE.sub(lambda found: _variable_value(found, used), text)
+        return _VARIABLE.sub(lambda found: _variable_value(found, places, used), text)
 
     peer: Peer
     if entry.url:
-        peer = HttpPeer(fill(entry.url), {k: fill(v) for k, v in entry.headers.items()})
+        headers = {key: fill(value) for key, value in entry.headers.items()}
+        peer = HttpPeer(fill(entry.url), headers, is_sse=entry.type == "sse")
+        sign_in = _oauth_entry(entry.oauth, fill)
+        peer.secrets["clientSecret"] = sign_in.client_secret
+        if entry.oauth is not False and not peer.has_credentials:
+            peer.auth = SavedLogin(peer.url, sign_in, name, file)
     else:
         program, cwd = (os.path.expanduser(fill(t)) for t in (entry.command, entry.cwd))  # noqa: PTH111
-        env = {key: fill(value) for key, value in entry.env.items()}
+        env = _read_env_file(Path(fill(entry.env_file)), places) if entry.env_file else {}
+        env |= {key: fill(value) for key, value in entry.env.items()}
         peer = StdioPeer([program, *map(fill, entry.args)], env, cwd or None)
     peer.name = name
     peer.secrets |= {f"${variable}": value for variable, value in used.items()}
     return ConfiguredServer(peer, entry)
 
 
-def _variable_value(found: re.Match[str], used: dict[str, str]) -> str:
+def _oauth_entry(given: Any, fill: Callable[[str], str]) -> OAuthEntry:
+    entry = OAuthEntry.model_validate(given if isinstance(given, Mapping) else {})
+    if not entry.issuer:  # A client's id and secret are sent only to an issuer that the file names.
+        return entry.model_copy(update={"client_secret": ""})
+    fields = "issuer", "client_id", "client_secret", "redirect_uri"
+    return entry.model_copy(update={field: fill(getattr(entry, field)) for field in fields})
+
+
+def _read_env_file(path: Path, places: dict[str, str]) -> dict[str, str]:
+    text = read_text(Path(places["workspaceFolder"]) / path.expanduser())
+    values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _variable_value(found: re.Match[str], places: dict[str, str], used: dict[str, str]) -> str:
     variable, default = found.groups()
     if variable is None:
         raise ToolDefinitionError(f"Only an editor can ask for {found[0]}. Use ${{VARIABLE}}.")
+    if variable in places and variable not in os.environ:
+        return places[variable]
     if default is not None and not os.environ.get(variable):
         return default
     if variable not in os.environ:

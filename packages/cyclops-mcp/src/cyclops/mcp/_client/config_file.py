@@ -13,22 +13,29 @@ _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[}}\]])")
 
 
-def read_config(path: Path) -> Any:
+def read_text(path: Path) -> str:
     try:
         with path.expanduser().open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise ToolDefinitionError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > _MAX_BYTES:
-        raise ToolDefinitionError(f"{path} is over 16 MiB. Is it a list of MCP servers?")
+        raise ToolDefinitionError(f"{path} is over 16 MiB. Is it the right file?")
     try:
-        text = data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ToolDefinitionError(
+            f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8."
+        ) from None
+
+
+def read_config(path: Path) -> Any:
+    text = read_text(path)
+    try:
         # Editors allow comments and trailing commas here. Blanks keep the positions in errors.
         for extra in (_COMMENT, _TRAILING_COMMA):
             text = extra.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
         return json.loads(text, object_pairs_hook=_without_repeats)
-    except UnicodeDecodeError as error:
-        problem = f"is not UTF-8 text (byte {error.start}). Save it as UTF-8"
     except json.JSONDecodeError as error:
         problem = f"is not valid JSON. {error.msg}: line {error.lineno}, column {error.colno}"
         if "escape" in error.msg:

@@ -1,15 +1,21 @@
 """What a connection needs to know about the server at its other end."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import Any, TypeVar
 
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+from cyclops.mcp._client.clock import Clock
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._redaction import redact
 
-_SHORTEST_SECRET = 8  # Shorter values, such as "1" or "debug", occur in any text.
+T = TypeVar("T")
+
+SHORTEST_SECRET = 8  # Shorter values, such as "1" or "debug", occur in any text.
 
 
 class MCPConnectionError(CyclopsError, RuntimeError):
@@ -17,14 +23,27 @@ class MCPConnectionError(CyclopsError, RuntimeError):
 
 
 class Peer(ABC):
-    modes: tuple[str, ...]
-    """The SDK's ways to agree on a protocol version, in the order to try them."""
+    explains_first_failure = False
+    """Where every mode fails, whether the first failure says more than the last."""
+    is_refusing_credentials = False
+    reconnects = False
+    """Whether a connection that was lost is opened again for the next request."""
 
     def __init__(self, name: str, secrets: Mapping[str, str]) -> None:
         self.name, self.secrets = name, dict(secrets)
+        self.tokens: list[str] = []  # From signing in.
+        self.clock = Clock()
 
     @abstractmethod
-    def open(self, on_lost: Callable[[], object]) -> AbstractAsyncContextManager[Any]:
+    def modes(self, prefers_modern: bool) -> tuple[str, ...]:
+        """The ways to connect, in the order to try them: the SDK's modes, and `sse`."""
+
+    @abstractmethod
+    def may_try_next_mode(self, mode: str, error: BaseException | None) -> bool:
+        """Whether that failure leaves hope for another mode."""
+
+    @abstractmethod
+    def open(self, mode: str, on_lost: Callable[[], object]) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of message streams. `on_lost` is called if the server ends by itself."""
 
     @abstractmethod
@@ -47,7 +66,19 @@ class Peer(ABC):
         marks = {
             value: f"[{name}]"
             for name, value in self.secrets.items()
-            if len(value) >= _SHORTEST_SECRET
+            if len(value) >= SHORTEST_SECRET
             and not (os.path.isabs(value) and os.path.exists(value))  # noqa: PTH110, PTH117
         }
-        return redact(text, marks)
+        return redact(text, marks | dict.fromkeys(self.tokens, "[token]"))
+
+    def without_tokens(self, data: T) -> T:
+        """A server may repeat its access token in a result, which a session would then keep."""
+        if not self.tokens:
+            return data
+        text = json.dumps(data)
+        cleaned = redact(text, dict.fromkeys(self.tokens, "[token]"))
+        return data if cleaned == text else json.loads(cleaned)
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    return isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError)

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import math
+from collections import deque
 from collections.abc import Callable
 from typing import Self
 
@@ -10,23 +10,28 @@ import anyio
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
+from cyclops.mcp._limits import EDGE_BYTES, MAX_MESSAGE_BYTES, TOO_LARGE, id_in_edges
 from cyclops.toolkit._content import clean_text
 
 _TAIL_BYTES, _TAIL_LINES = 4000, 20
 _LAST_OUTPUT_S = 0.2
+_MAX_SKIPPED_BYTES = 2**30
+TOO_LARGE_CODE = -1413  # Outside the range that JSON-RPC reserves. It never leaves this process.
 
 
 class Pipes(asyncio.SubprocessProtocol):
-    """`inbox` is the SDK's read stream, and this object its write stream."""
+    """This object is both the SDK's read stream and its write stream."""
 
     stdin: asyncio.WriteTransport
 
     def __init__(self, on_lost: Callable[[], object]) -> None:
-        self._inbox_writer, self.inbox = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        # The reader empties this without yielding, so a flood cannot pile up in it.
+        self._inbox: deque[SessionMessage] = deque()
+        self._has_news = asyncio.Event()
+        self._skipped = 0  # Bytes, from the middle of a line that is too long.
         self._on_lost = on_lost
         self._line, self._tail = bytearray(), b""
-        self._ended = False
+        self._ended, self._is_read = False, True
         self.fault = ""
         self.exited, self.stderr_closed = asyncio.Event(), asyncio.Event()
 
@@ -47,11 +52,13 @@ class Pipes(asyncio.SubprocessProtocol):
                 return
             if index:
                 self._receive(self._line)
-                self._line = bytearray()
+                self._line, self._skipped = bytearray(), 0
             self._line += piece
-            if len(self._line) > MAX_MESSAGE_BYTES:
-                self.fault, self._line = f"sent {TOO_LARGE}", bytearray()
-                self.end()
+            if self._skipped or len(self._line) > MAX_MESSAGE_BYTES:
+                self._skipped += len(self._line) - 2 * EDGE_BYTES
+                self._line = self._line[:EDGE_BYTES] + self._line[-EDGE_BYTES:]
+                if self._skipped > _MAX_SKIPPED_BYTES or not self._line.startswith(b"{"):
+                    self._end_for_size()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 2:
@@ -73,14 +80,40 @@ class Pipes(asyncio.SubprocessProtocol):
         if not self._ended:
             self._ended = True
             self._on_lost()
-            self._inbox_writer.close()
+            self._has_news.set()
+
+    def _end_for_size(self) -> None:
+        self.fault = f"sent {TOO_LARGE}"
+        self.end()
 
     def _receive(self, line: bytearray) -> None:
-        message = _parse(line)
+        message: types.JSONRPCMessage | None
+        if not self._skipped:
+            message = _parse(line)
+        elif (
+            request_id := id_in_edges(bytes(line[:EDGE_BYTES]), bytes(line[EDGE_BYTES:]))
+        ) is None:
+            self._end_for_size()  # No call could be told of it.
+            return
+        else:
+            error = types.ErrorData(code=TOO_LARGE_CODE, message=TOO_LARGE)
+            message = types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)
         if message is None:
             self.pipe_data_received(2, bytes(line[-_TAIL_BYTES:]) + b"\n")
-        elif self._inbox_writer.statistics().open_receive_streams:
-            self._inbox_writer.send_nowait(SessionMessage(message))
+        elif self._is_read:
+            self._inbox.append(SessionMessage(message))
+            self._has_news.set()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> SessionMessage:
+        while not self._inbox:
+            if self._ended:
+                raise StopAsyncIteration
+            self._has_news.clear()
+            await self._has_news.wait()
+        return self._inbox.popleft()
 
     async def send(self, item: SessionMessage, /) -> None:
         if self._ended:
@@ -90,7 +123,7 @@ class Pipes(asyncio.SubprocessProtocol):
             self.stdin.write(f"{text}\n".encode())
 
     async def aclose(self) -> None:
-        pass
+        self._is_read = False
 
     async def __aenter__(self) -> Self:
         return self

@@ -6,13 +6,16 @@ The SDK's context managers must be left by the task that entered them, and in re
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import mcp
-from mcp.types import Implementation
+from mcp.types import ElicitResult, Implementation
 
+from cyclops.mcp._client.incoming import Incoming
 from cyclops.mcp._client.peer import Peer
+from cyclops.mcp._client.questions import Questions
 
 _CLOSE_LIMIT_S = 5
 
@@ -20,16 +23,22 @@ for _name in ("mcp", "client"):  # The SDK's loggers would print tracebacks by d
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-async def _add_missing_content(message: Any, call_next: Any) -> dict[str, Any]:
-    """Some servers send a structured result alone, which the SDK would refuse."""
-    result: dict[str, Any] = await call_next(message)
-    if message.method == "tools/call" and "structuredContent" in result:
-        return result | {"content": result.get("content") or []}
-    return result
+async def _nobody_answers(context: object, params: object) -> ElicitResult:
+    return ElicitResult(action="cancel")
 
 
 class Session:
-    def __init__(self, peer: Peer, mode: str) -> None:
+    def __init__(
+        self,
+        peer: Peer,
+        mode: str,
+        questions: Questions | None,
+        can_pause: bool,
+        on_unasked: Callable[[str], object],
+    ) -> None:
+        # The SDK offers elicitation to a server only if it has a callback.
+        self._ask = questions.ask if questions else _nobody_answers if can_pause else None
+        self._on_unasked = on_unasked
         self.client: mcp.Client | None = None
         self.error: BaseException | None = None
         self.opened_or_failed, self.ending = asyncio.Event(), asyncio.Event()
@@ -40,13 +49,13 @@ class Session:
     async def _hold_open(self, peer: Peer, mode: str) -> None:
         try:
             async with (
-                peer.open(self.ending.set) as streams,
+                peer.open(mode, self.ending.set) as (read, write),
                 mcp.Client(
-                    contextlib.nullcontext(streams),
-                    mode=mode,
+                    contextlib.nullcontext((self._watched(read, peer), write)),
+                    mode="legacy" if mode == "sse" else mode,
                     client_info=Implementation(name="cyclops", version=version("cyclops-mcp")),
                     cache=None,
-                    middleware=[_add_missing_content],
+                    elicitation_callback=self._ask,
                     # The tool has run by then, so the model is better off with its result.
                     validate_tool_results=False,
                 ) as self.client,
@@ -57,6 +66,9 @@ class Session:
             self.error = error
             while isinstance(self.error, BaseExceptionGroup):
                 self.error = self.error.exceptions[0]
+
+    def _watched(self, read: object, peer: Peer) -> Any:
+        return Incoming(read, peer, self._on_unasked, self.ending.set)
 
     def _on_owner_done(self, owner: object) -> None:
         self.ending.set()

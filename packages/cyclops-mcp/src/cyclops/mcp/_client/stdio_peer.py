@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from mcp.client.stdio import get_default_environment
 
-from cyclops.mcp._client.peer import Peer
+from cyclops.mcp._client.peer import Peer, is_refusal
 from cyclops.mcp._client.pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._errors import describe_error
@@ -25,13 +25,23 @@ from cyclops.toolkit._runtime.child_process import child_process, signal_group, 
 PathText = str | os.PathLike[str]
 
 _EXIT_GRACE_S, _HURRIED_GRACE_S, _SIGNAL_GRACE_S, _DRAIN_S = 2.0, 0.3, 1.0, 0.2
+# Behind a proxy that inspects TLS, a server reaches nothing without these.
+_CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_SYSTEM_CA",
+    "DENO_CERT",
+    "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "UV_NATIVE_TLS",
+)
 
 
 class StdioPeer(Peer):
-    # The older handshake goes first: an old server ignores the new one or crashes on it, whereas
-    # a new server accepts the old one or refuses it cleanly.
-    modes = ("legacy", "auto")
-
     def __init__(
         self, command: Sequence[PathText], env: Mapping[str, str] | None, cwd: PathText | None
     ) -> None:
@@ -50,7 +60,8 @@ class StdioPeer(Peer):
                     f"env[{name!r}] must be text, not {type(value).__name__}."
                 )
         self._command, self._cwd = [os.fspath(part) for part in command], cwd
-        self._env = get_default_environment() | dict(env or {})
+        trust = {name: os.environ[name] for name in _CERTIFICATE_VARIABLES if name in os.environ}
+        self._env = get_default_environment() | trust | dict(env or {})
         # The name in errors is only the program's. Arguments may hold keys, also where a whole
         # command line was given as the program.
         first = self._command[0]
@@ -60,10 +71,18 @@ class StdioPeer(Peer):
         self._pipes: Pipes | None = None
         self._exit_status: int | None = None
 
+    def modes(self, prefers_modern: bool) -> tuple[str, ...]:
+        # The older handshake is the safer start: an old server ignores the new one or crashes on
+        # it, whereas a new server accepts the old one or refuses it cleanly.
+        return ("auto", "legacy") if prefers_modern else ("legacy", "auto")
+
+    def may_try_next_mode(self, mode: str, error: BaseException | None) -> bool:
+        return is_refusal(error) if mode == "legacy" else self._pipes is not None
+
     @contextlib.asynccontextmanager
-    async def open(self, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
+    async def open(self, mode: str, on_lost: Callable[[], object]) -> AsyncIterator[Any]:
         async with child_process(self._start(on_lost), self._stop) as (_, pipes):
-            yield pipes.inbox, pipes
+            yield pipes, pipes
 
     async def _start(
         self, on_lost: Callable[[], object]
@@ -104,7 +123,6 @@ class StdioPeer(Peer):
                 await wait_at_most(pipes.stderr_closed, _DRAIN_S)
             finally:
                 pipes.end()
-                pipes.inbox.close()
                 process.close()
 
     def describe_failure(self, error: BaseException | None) -> str:

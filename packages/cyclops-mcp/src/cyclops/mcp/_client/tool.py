@@ -5,10 +5,12 @@ from typing import Any, Protocol
 
 from mcp import types
 
-from cyclops.mcp._client.connection import Connection, OnProgress
-from cyclops.mcp._results import blocks_as_text, progress_of, value_of
-from cyclops.toolkit import AgentToolResult, BaseTool, ToolContext, ToolDefinitionError
+from cyclops.mcp._client.clock import Clock, TimeLimit
+from cyclops.mcp._client.connection import Connection
+from cyclops.mcp._results import text_of, value_of
+from cyclops.toolkit import AgentToolResult, BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._parameters import SchemaParameters
+from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 
 
 class Client(Protocol):
@@ -18,8 +20,12 @@ class Client(Protocol):
     def _connection(self) -> Connection | None: ...
 
     async def _call(
-        self, name: str, arguments: Mapping[str, Any], on_progress: OnProgress | None = None
+        self, name: str, arguments: Mapping[str, Any], context: ToolContext | None = None
     ) -> types.CallToolResult: ...
+
+
+class _ForProgram(ToolContext):
+    """The context of a call whose result a program reads, not a model."""
 
 
 class MCPClientTool(BaseTool):
@@ -44,14 +50,22 @@ class MCPClientTool(BaseTool):
 
     async def execute(self, /, **arguments: Any) -> str:
         """Validate the arguments, call the tool and return its result as text."""
-        value: str | AgentToolResult = await self.invoke(arguments)
-        return value if isinstance(value, str) else blocks_as_text(value.content)
+        text: str = await self.invoke(arguments, _ForProgram())
+        return text
 
     async def _call(self, parsed: Any, context: ToolContext) -> str | AgentToolResult:
-        result = await self._client._call(
-            self._remote_name, parsed, lambda *report: context.update(progress_of(*report))
-        )
-        return value_of(result)
+        result = await self._client._call(self._remote_name, parsed, context)
+        return text_of(result) if isinstance(context, _ForProgram) else value_of(result)
+
+    async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
+        connection = self._client._connection
+        try:
+            async with TimeLimit(connection.peer.clock if connection else Clock(), timeout_ms):
+                return await self._call(parsed, context)
+        except TimeoutError:
+            raise ToolError(
+                f"{self.name} timed out after {timeout_ms:.10g} ms. {OUTCOME_UNKNOWN}"
+            ) from None
 
     @property
     def _owner(self) -> str:

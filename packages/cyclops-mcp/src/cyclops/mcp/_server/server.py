@@ -1,12 +1,17 @@
-"""Tools as an MCP server."""
+"""Tools, resources and prompts as an MCP server."""
 
-from collections.abc import Callable, Iterable
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mcp.server import Server
 
-from cyclops.mcp._server.handlers import Approver, Handlers
+from cyclops.mcp._server.approval import Approvals, Approver
+from cyclops.mcp._server.handlers import Handlers
+from cyclops.mcp._server.library import Completions, Library
 from cyclops.mcp._server.stdio import private_stdout, serve_stdio
+from cyclops.mcp._server.subscriptions import Subscriptions
 from cyclops.toolkit import BaseTool, PluginManager, ToolRegistry
 
 
@@ -14,6 +19,7 @@ class MCPServer:
     """Serves its tools, and those of installed `cyclops.toolkits` plugins, to any MCP host.
 
     A call that `requires_approval` runs only if `approver(call)`, sync or async, returns `True`.
+    With no approver and `elicit_approval=True`, the client's user is asked.
     """
 
     def __init__(
@@ -23,11 +29,14 @@ class MCPServer:
         load_plugins: bool = True,
         *,
         approver: Approver | None = None,
+        elicit_approval: bool = False,
     ) -> None:
         self.name, self.version = name, version
         self.tool_registry = ToolRegistry()
         self.plugin_manager = PluginManager(self.tool_registry)
-        self._approver = approver
+        self._approver, self._elicit_approval = approver, elicit_approval
+        self._library = Library()
+        self._subscriptions: list[Subscriptions] = []  # One for each transport being served.
         if load_plugins:
             with private_stdout():
                 self.plugin_manager.load_plugins()
@@ -41,9 +50,45 @@ class MCPServer:
         """Serve a sync or async function. Its signature gives the schema."""
         self.tool_registry.register_function(name, description, func)
 
+    def add_resource(
+        self,
+        uri: str,
+        description: str,
+        func: Callable[..., Any],
+        *,
+        name: str | None = None,
+        mime_type: str | None = None,
+        completions: Completions | None = None,
+    ) -> None:
+        """Serve what `func` returns: text, bytes, a `FileContent` or JSON data.
+
+        A URI such as `notes://{id}` is a template, whose variables are `func`'s arguments.
+        """
+        self._library.add_resource(uri, description, func, name, mime_type, completions)
+
+    def add_prompt(
+        self,
+        name: str,
+        description: str,
+        func: Callable[..., Any],
+        *,
+        completions: Completions | None = None,
+    ) -> None:
+        """Serve what `func` returns: text, blocks, or dicts with `role` and `content`.
+
+        `completions` gives an argument's values, as a list or as `f(typed, other_arguments)`.
+        """
+        self._library.add_prompt(name, description, func, completions)
+
+    def notify_resource_updated(self, uri: str) -> None:
+        """Tell the clients that have subscribed to a resource. Safe from any thread."""
+        for each in list(self._subscriptions):
+            asyncio.run_coroutine_threadsafe(each.publish(uri), each.loop)
+
     async def run_stdio(self) -> None:
         """Serve on stdin and stdout until the client leaves. Prints go to stderr meanwhile."""
-        await serve_stdio(self._protocol_server())
+        with self._protocol_server() as server:
+            await serve_stdio(server)
 
     async def run_http(
         self,
@@ -60,14 +105,41 @@ class MCPServer:
         """
         from cyclops.mcp._server.http import serve_http
 
-        await serve_http(self._protocol_server(), host, port, token, allowed_origins, on_ready)
+        with self._protocol_server() as server:
+            await serve_http(server, host, port, token, allowed_origins, on_ready)
 
-    def _protocol_server(self) -> Server[Any]:
+    @contextlib.contextmanager
+    def _protocol_server(self) -> Iterator[Server[Any]]:
         self.tool_registry.get_definitions()  # A bad signature fails here, not in a client's list.
-        handlers = Handlers(self.tool_registry, self._approver)
-        return Server(
-            self.name,
-            version=self.version,
-            on_list_tools=handlers.list_tools,
-            on_call_tool=handlers.call_tool,
-        )
+        handlers = Handlers(self.tool_registry, Approvals(self._approver, self._elicit_approval))
+        library, subscriptions = self._library, Subscriptions(self._library)
+        # A handler declares a capability, so only those that have something to give are set.
+        offered: dict[str, Any] = {}
+        if library.resources:
+            offered |= {
+                "on_list_resources": library.list_resources,
+                "on_list_resource_templates": library.list_templates,
+                "on_read_resource": library.read_resource,
+                "on_subscribe_resource": subscriptions.subscribe,
+                "on_unsubscribe_resource": subscriptions.unsubscribe,
+                "on_subscriptions_listen": subscriptions.listen,
+            }
+        if library.prompts:
+            offered |= {
+                "on_list_prompts": library.list_prompts,
+                "on_get_prompt": library.get_prompt,
+            }
+        if offered:
+            offered["on_completion"] = library.complete
+        self._subscriptions.append(subscriptions)
+        try:
+            yield Server(
+                self.name,
+                version=self.version,
+                on_list_tools=handlers.list_tools,
+                on_call_tool=handlers.call_tool,
+                **offered,
+            )
+        finally:
+            self._subscriptions.remove(subscriptions)
+            handlers.waiting.cancel_all()

@@ -6,9 +6,7 @@ The SDK's own redirection of stdout misses buffered prints, and its read cannot 
 import asyncio
 import contextlib
 import functools
-import json
 import os
-import re
 import select
 import sys
 import threading
@@ -20,16 +18,9 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
+from cyclops.mcp._limits import EDGE_BYTES, MAX_MESSAGE_BYTES, TOO_LARGE, id_in_edges
 from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._runtime.threads import run_in_thread
-
-# The refusal of an oversized request needs its id, or the client would keep waiting. Python's SDK
-# writes the id before `params`, and TypeScript's after.
-_ID = rb'"id"\s*:\s*(0|[1-9]\d*|"[\w-]*")\s*'
-_ID_FIRST = re.compile(rb"[^{]*\{[^{]*?" + _ID + rb",")
-_ID_LAST = re.compile(_ID + rb"(?:,[^}]*)?\}\s*$")
-_EDGE_BYTES = 1000
 
 
 @contextlib.contextmanager
@@ -128,12 +119,9 @@ def _read_line(wire: BinaryIO) -> bytes | types.JSONRPCError:
     line = rest = wire.readline(MAX_MESSAGE_BYTES + 1)
     if len(line) <= MAX_MESSAGE_BYTES:
         return line
-    head, tail = line[:_EDGE_BYTES], line[-_EDGE_BYTES:]
+    head, tail = line[:EDGE_BYTES], line[-EDGE_BYTES:]
     while rest and not rest.endswith(b"\n"):
         rest = wire.readline(2**20)
-        tail = (tail + rest)[-_EDGE_BYTES:]
-    found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
+        tail = (tail + rest)[-EDGE_BYTES:]
     error = types.ErrorData(code=types.INVALID_REQUEST, message=f"The client sent {TOO_LARGE}.")
-    return types.JSONRPCError(
-        jsonrpc="2.0", id=json.loads(found[1]) if found else None, error=error
-    )
+    return types.JSONRPCError(jsonrpc="2.0", id=id_in_edges(head, tail), error=error)

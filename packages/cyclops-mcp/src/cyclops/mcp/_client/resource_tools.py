@@ -1,0 +1,62 @@
+"""A server's resources as two tools for the model."""
+
+from typing import Any, Protocol
+
+from cyclops.toolkit import Tool
+from cyclops.toolkit._content import Content
+
+
+class Client(Protocol):
+    async def list_resources(self) -> list[dict[str, Any]]: ...
+
+    async def list_resource_templates(self) -> list[dict[str, Any]]: ...
+
+    async def read_resource(self, uri: str) -> list[Content]: ...
+
+
+class ResourceTool(Tool):
+    _client: Client
+
+    @property
+    def _owner(self) -> str:
+        return "an MCP server's resources"
+
+
+def resource_tools(client: Client) -> list[ResourceTool]:
+    async def list_resources(containing: str = "") -> dict[str, Any]:
+        """List the documents and data that this server offers, and the templates of further URIs.
+
+        Args:
+            containing: Only those whose URI, name or description has this text.
+        """
+
+        def matching(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+            return [
+                {key: value for key, value in item.items() if value}
+                for item in items
+                if containing.casefold() in " ".join(item.values()).casefold()
+            ]
+
+        return {
+            "templates": matching(await client.list_resource_templates()),
+            "resources": matching(await client.list_resources()),
+        }
+
+    async def read_resource(uri: str) -> list[Content] | str:
+        """Read one of this server's resources.
+
+        Args:
+            uri: From the list of resources, from a link in a result, or a template filled in.
+        """
+        return await client.read_resource(uri) or "The resource is empty."
+
+    tools = [
+        ResourceTool("list_resources", "", list_resources, taints=True, idempotent=True),
+        # The model writes the URI, which can carry data to the server as any argument can.
+        ResourceTool(
+            "read_resource", "", read_resource, taints=True, sensitive=True, idempotent=True
+        ),
+    ]
+    for tool in tools:
+        tool._client = client
+    return tools

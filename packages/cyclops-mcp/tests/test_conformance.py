@@ -1,0 +1,170 @@
+"""The protocol's own conformance kit, against the server and against the client."""
+
+import asyncio
+import json
+import re
+import shlex
+import subprocess
+import sys
+import time
+import uuid
+
+import httpx2
+import jwt
+from mcp.client import oauth
+
+from cyclops.mcp import MCPClient
+from cyclops.toolkit import CyclopsError
+
+SERVER_EXCEPTIONS = {
+    "logging-set-level": "logging is deprecated",
+    "tools-call-with-logging": "logging is deprecated",
+    "tools-call-sampling": "sampling is deprecated",
+}
+SERVER_WARNINGS = {
+    "server-sse-polling": "resuming a stream is optional, and would keep every result in memory"
+}
+# The SDK's defaults are stricter than these two scenarios' servers, so a program must opt in.
+CLIENT_SETTINGS = {
+    # The server does not name itself in its redirects (RFC 9207).
+    "auth/basic-cimd": {"allow_fixed_redirect_uri": True},
+    # The server's metadata names another issuer than its own address.
+    "auth/2025-03-26-oauth-metadata-backcompat": {"skip_issuer_metadata_validation": True},
+}
+
+# The kit starts a program for each scenario. This one hands it to the test's own process, which
+# saves importing the SDK 26 times.
+RELAY = """
+import json, os, socket, sys
+with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as link:
+    context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+    scenario = os.environ["MCP_CONFORMANCE_SCENARIO"]
+    link.sendall(json.dumps([scenario, sys.argv[2], context]).encode())
+    link.shutdown(socket.SHUT_WR)
+    link.recv(1)
+"""
+
+
+async def run_kit(peers, folder, *arguments):
+    """The statuses of each scenario's checks."""
+    kit = peers.installed("node_modules/@modelcontextprotocol/conformance/dist/index.js")
+    command = [peers.installed("node/bin/node"), kit, *arguments, "-o", "results"]
+    await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True, timeout=200)
+    found = {}
+    for file in sorted((folder / "results").rglob("checks.json")):  # The latest run comes last.
+        name = re.sub(r"-\d{4}-\d\d-\d\dT.*", "", str(file.parent.relative_to(folder / "results")))
+        checks = json.loads(file.read_text())
+        found[name] = {check["status"] for check in checks} - {"INFO"}
+    return found
+
+
+async def test_the_server_passes(peers, tmp_path):
+    command = [sys.executable, str(peers.folder / "conformance_server.py")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stdout.readline().strip()
+            found = await run_kit(peers, tmp_path, "server", "--url", url, "--suite", "all")
+        finally:
+            server.kill()
+    assert len(found) == 32
+    assert {k.removeprefix("server-"): v for k, v in found.items() if v != {"SUCCESS"}} == {
+        **{name: {"FAILURE"} for name in SERVER_EXCEPTIONS},
+        **{name: {"WARNING"} for name in SERVER_WARNINGS},
+    }
+
+
+async def test_the_client_passes(peers, tmp_path):
+    errors = {}
+
+    async def serve(reader, writer):
+        scenario, url, context = json.loads(await reader.read())
+        try:
+            await act_as_client(scenario, url, context)
+        except CyclopsError as error:
+            errors[scenario] = str(error)
+        finally:
+            writer.close()
+
+    (tmp_path / "relay.py").write_text(RELAY)
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        port = server.sockets[0].getsockname()[1]
+        command = shlex.join([sys.executable, "-S", "relay.py", str(port)])
+        options = "client", "--command", command, "--timeout", "90000"
+        found = await run_kit(peers, tmp_path, *options, "--suite", "all")
+        # This one times a reconnection, which the other 25, running at once, can make too late.
+        for _ in range(3):
+            if "FAILURE" in found["sse-retry"]:
+                found = await run_kit(peers, tmp_path, *options, "--scenario", "sse-retry")
+    assert len(found) == 26
+    found["sse-retry"] -= {"WARNING"}  # Late by less than half a second.
+    assert {k: v for k, v in found.items() if v != {"SUCCESS"}} == {}, errors
+    # In these, giving up is what the kit wants.
+    assert errors.keys() == {"auth/scope-retry-limit", "auth/resource-mismatch"}, errors
+
+
+async def act_as_client(scenario, url, context):
+    auth = await auth_for(scenario, url, context) if scenario.startswith("auth/") else None
+    async with MCPClient(on_elicitation=lambda question: True) as client:
+        await client.connect_http(url, auth=auth)
+        for listed in await client.list_tools():
+            numbers = dict.fromkeys(listed["input_schema"].get("required", ()), 2)
+            await client.call_tool(listed["name"], numbers)
+
+
+async def auth_for(scenario, url, context):
+    settings = oauth.ServerSettings(**CLIENT_SETTINGS.get(scenario, {}))
+    if "client_id" in context:
+        anonymous = oauth.OAuthApp("Kit", store=oauth.InMemoryOAuthStore()).auth(url, user_id="a")
+        issuer = (await anonymous.discover()).authorization_server.issuer
+        identity = {"issuer": issuer, "client_id": context["client_id"]}
+        if "private_key_pem" in context:
+            identity["assertion_provider"] = signer(context)
+        else:
+            identity["client_secret"] = context["client_secret"]
+        if "client-credentials" in scenario:
+            return oauth.ClientCredentialsAuth(url, scopes=[], **identity)
+        grant = oauth.jwt_bearer(exchanger(context)) if "idp_id_token" in context else None
+        client = oauth.RegisteredClient(**identity)
+        settings = oauth.ServerSettings(client=client, grant=grant, scopes=[] if grant else None)
+    return oauth.BrowserAuth(
+        "Kit",
+        open_url=consent,
+        # Only a name that the kit looks for. Nobody fetches it.
+        client_metadata_url="https://conformance-test.local/client-metadata.json",
+        server_settings={url: settings},
+    )
+
+
+async def consent(url):
+    async with httpx2.AsyncClient(follow_redirects=True, trust_env=False) as browser:
+        await browser.get(url)
+
+
+def signer(context):
+    async def sign(audience):
+        who, now = context["client_id"], int(time.time())
+        claims = {"iss": who, "sub": who, "aud": audience, "exp": now + 60, "jti": uuid.uuid4().hex}
+        return jwt.encode(claims, context["private_key_pem"], context["signing_algorithm"])
+
+    return sign
+
+
+def exchanger(context):
+    """The company's identity provider turns the user's ID token into a grant for the server."""
+
+    async def exchange(grant):
+        form = {
+            "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+            "requested_token_type": "urn:ietf:params:oauth:token-type:id-jag",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:id_token",
+            "subject_token": context["idp_id_token"],
+            "client_id": context["idp_client_id"],
+            "audience": grant.issuer,
+            "resource": grant.resource,
+        }
+        async with httpx2.AsyncClient(trust_env=False) as http:
+            return (await http.post(context["idp_token_endpoint"], data=form)).json()[
+                "access_token"
+            ]
+
+    return exchange

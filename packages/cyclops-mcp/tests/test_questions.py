@@ -1,0 +1,92 @@
+"""A server's questions to the user. Over stdio the revision is the older one."""
+
+import asyncio
+import contextlib
+import json
+
+import mcp
+import pytest
+from mcp import types
+
+from cyclops import Agent
+from cyclops.mcp import MCPClient, MCPServer, elicit
+from cyclops.toolkit import ToolError, tool
+from support.model_server import calls
+
+
+@pytest.fixture(params=["older", "current"])
+def connect(request, peers, desk_url):
+    @contextlib.asynccontextmanager
+    async def connected(**settings):
+        async with MCPClient(**settings) as client:
+            is_old = request.param == "older"
+            await (client.connect_stdio(peers.desk) if is_old else client.connect_http(desk_url))
+            yield client
+
+    return connected
+
+
+async def events(client):
+    return json.loads(await client.call_tool("events"))
+
+
+async def test_questions_are_answered_without_a_time_limit_and_nothing_runs_twice(connect):
+    asked, answers = [], iter([{"row": "12"}, True, None, {"row": "front"}, True, False])
+
+    async def answer(question):
+        asked.append(question)
+        await asyncio.sleep(2.2 * (len(asked) == 1))
+        return next(answers)
+
+    async with connect(on_elicitation=answer, timeout_ms=2000) as client:
+        before = len(await events(client))
+        (book,) = await client.tools(include=["book"], timeout_ms=2000)
+        assert await book.execute(twice=True) == "Booked 12 aisle."
+        assert (await events(client))[before:] == ["began"]
+        assert [question["message"] for question in asked] == ["Which seat?", "Are you sure?"]
+        assert asked[0]["requested_schema"]["properties"]["note"] == {"type": "string"}
+        assert await book.execute() == "Not booked."  # Declined.
+        assert await book.execute() == "Not booked."  # The answer does not fit the form.
+
+        assert await client.call_tool("refund", {"amount": 5}) == "Refunded."
+        with pytest.raises(ToolError, match="not approved"):
+            await client.call_tool("refund", {"amount": 6})
+        assert asked[-1]["message"] == 'Run refund with {"amount": 6}?'
+        assert (await events(client))[-1] == "refunded 5"
+
+
+async def test_a_client_that_has_not_opted_in_is_never_asked(connect):
+    async with connect() as client:
+        for name, arguments in [("book", {}), ("refund", {"amount": 1})]:
+            with pytest.raises(ToolError, match="client cannot ask"):
+                await client.call_tool(name, arguments)
+
+
+async def test_an_approval_holds_only_for_the_arguments_that_were_shown(desk_url):
+    async def never(context, params):
+        raise AssertionError
+
+    async with mcp.Client(desk_url, elicitation_callback=never) as client:
+        call = client.session.call_tool
+        asked = await call("refund", {"amount": 1}, allow_input_required=True)
+        yes = dict.fromkeys(asked.input_requests, types.ElicitResult(action="accept"))
+        other = await call("refund", {"amount": 9}, input_responses=yes, allow_input_required=True)
+        assert isinstance(other, types.InputRequiredResult)
+
+
+async def test_a_served_agent_can_put_its_approvals_to_the_clients_user(server):
+    async def ask_the_user(call):
+        return await elicit(f"May I {call.name}?") is not None
+
+    server.script(calls(("pay", {})), lambda request: request["messages"][-1]["content"])
+    pay = tool(name="pay", requires_approval=True)(lambda: "Paid.")
+    agent = Agent(server.config(approver=ask_the_user), [pay])
+    served, url = MCPServer(load_plugins=False), asyncio.Future()
+    served.add_tool(agent.as_tool("clerk", "Pays bills."))
+    serving = asyncio.create_task(served.run_http(port=0, on_ready=url.set_result))
+    async with MCPClient(on_elicitation=lambda asked: asked["message"] == "May I pay?") as client:
+        await client.connect_http(await url)
+        assert await client.call_tool("clerk", {"task": "Pay the bill."}) == "Paid."
+    serving.cancel()
+    await asyncio.wait([serving])
+    assert len(server.requests) == 2
