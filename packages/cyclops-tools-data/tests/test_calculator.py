@@ -45,6 +45,16 @@ async def calculate(expression, **variables):
         ("sin(pi / 2) + cos(0) + degrees(atan2(1, 1))", 47),
         ("Math.sqrt(16) + math.floor(Math.PI)", 7),
         ("6 × 7 ÷ 2 − 1", 20),
+        ("15% of 2480", 372),
+        ("8% * 5350", 428),
+        ("5350 * 8%", 428),
+        ("8 percent of 50 + 1", 5),
+        ("60 / 10% of 200", 3),
+        ("200 + 10% of 200", 220),
+        ("200 * (1 - 15%)", 170),
+        ("7%2 + 7 mod 4", 4),
+        ("6 x 7 =", 42),
+        ("max(100,200,300)", 300),
         ("2^0.5", math.sqrt(2)),
     ],
 )
@@ -81,6 +91,20 @@ async def test_variables_are_exact_and_hide_constants():
         ("sqrt(1, 2)", "at most 1"),
         ("max()", "at least 1"),
         ("1,234 * 2", "no commas"),
+        ("max(1,500, 20)", "one number or several"),
+        ("log(1,000)", "one number or several"),
+        ("200 + 10% - 5", "percentage or a remainder. Write"),
+        ("200+10%-5", "percentage or a remainder"),
+        ("200 + 10 % + 5", "percentage or a remainder"),
+        ("15% 2480", "percentage or a remainder"),
+        ("200 + 10%", "what the percentage is of"),
+        ("(200 - 10%) * 2", "what the percentage is of"),
+        ("200 + -10%", "what the percentage is of"),
+        ("1e-400 * 1e300", "too close to 0"),
+        ("0.5^5000 * 2^3000", "too close to 0"),
+        ("10^-400", "too close to 0"),
+        ("sqrt(2)^2 == 2", "Round both"),
+        ("5!", "factorial"),
         ("2 3", "character 3"),
         ("(1", "the end"),
         ("", "the end"),
@@ -93,7 +117,7 @@ async def test_refuses_with_the_cause(expression, cause):
         await calculate(expression)
 
 
-PIECES = ["0", "2", ".5", "1e308", "999", "pi", "log(", "round(", "sqrt(", *"+-*/%^<(),"]
+PIECES = ["0", "2", ".5", "1e308", "999", "pi", "log(", "round(", "sqrt(", " of ", *"+-*/%^<(),"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join))

@@ -29,6 +29,30 @@ async def test_the_models_zone_overrides_the_default(monkeypatch):
     assert there["human"] == "Thursday, July 4, 2024 at 12:04:05 PM HKT"
 
 
+@pytest.mark.parametrize(
+    ("place", "zone"),
+    [
+        ("Dubai", "Asia/Dubai"),
+        (" new york ", "America/New_York"),
+        ("São Paulo", "America/Sao_Paulo"),
+        ("Buenos Aires", "America/Argentina/Buenos_Aires"),
+        ("Paris, France", "Europe/Paris"),
+        ("Asia/Beijing", "Asia/Shanghai"),
+        ("India", "Asia/Kolkata"),
+        ("Germany", "Europe/Berlin"),
+    ],
+)
+async def test_a_place_gives_its_zone(place, zone):
+    assert (await current_time_tool().execute(timezone=place))["timezone"] == zone
+
+
+@pytest.mark.parametrize(
+    ("name", "note"), [("Etc/GMT+2", "2 hour(s) behind UTC"), ("EST", "America/New_York")]
+)
+async def test_a_zone_whose_name_misleads_has_a_note(name, note):
+    assert note in (await current_time_tool().execute(timezone=name))["notes"][0]
+
+
 @pytest.mark.parametrize("name", ["PST", "GMT+2", "UTC-05:00"])
 async def test_a_like_name_with_another_time_is_not_suggested(name):
     with pytest.raises(ToolError, match="written Region/City"):
@@ -36,7 +60,15 @@ async def test_a_like_name_with_another_time_is_not_suggested(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "hint"), [("Tokyo", "Asia/Tokyo"), ("Europe/Pariss", "Europe/Paris"), ("../x", "IANA")]
+    ("name", "hint"),
+    [
+        ("Europe/Pariss", "Europe/Paris"),
+        ("Europe/Dubai", "Asia/Dubai"),
+        ("Australia", "several.*Australia/Sydney"),
+        ("Georgia", "several"),
+        ("Paris, Texas", "Unknown"),
+        ("../x", "IANA"),
+    ],
 )
 async def test_an_unknown_zone_gets_a_suggestion(name, hint):
     with pytest.raises(ToolError, match=hint):

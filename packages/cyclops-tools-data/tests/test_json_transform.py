@@ -76,3 +76,9 @@ async def test_picks_from_an_object_or_from_each_in_an_array():
 async def test_refusals_name_the_cause(arguments, cause):
     with pytest.raises(ToolError, match=cause):
         await transform(**arguments)
+
+
+async def test_a_number_too_small_for_a_float_is_not_read_as_zero():
+    assert await json_transform_tool().execute(data="[-0.0e5]") == {"result": [0]}
+    with pytest.raises(ToolError, match="too close to 0"):
+        await json_transform_tool().execute(data="[1e-999]")

@@ -23,12 +23,33 @@ def from_python(value: int | float) -> Number:
 
 
 def from_text(text: str) -> Number:
-    return from_python(float(text)) if "e" in text.lower() else Fraction(text)
+    digits, has_exponent, _ = text.lower().partition("e")
+    if not has_exponent:
+        return Fraction(text)
+    return from_python(_nonzero(float(text)) if Fraction(digits) else 0)
 
 
 def to_python(value: Number) -> int | float:
     whole = value % 1 == 0 and (isinstance(value, Fraction) or abs(value) < _EXACT_FLOAT_LIMIT)
-    return int(value) if whole else float(value)
+    return int(value) if whole else _nonzero(float(value))
+
+
+def _nonzero(value: float) -> float:
+    """For a value that is known not to be 0, unless it was too small for a float."""
+    if value == 0:
+        raise ToolError("A value is too close to 0: the smallest size is 5e-324. Scale it up.")
+    return value
+
+
+def compare(symbol: str, left: Number, right: Number) -> bool:
+    """Refuses where rounding error would decide, as in `sqrt(2)^2 == 2`."""
+    if isinstance(left, float) or isinstance(right, float):
+        a, b = Fraction(left), Fraction(right)
+        if 0 < abs(a - b) * 10**14 < max(abs(a), abs(b)):
+            raise ToolError(
+                "The two sides agree to 14 digits, and one is not exact. Round both, then compare."
+            )
+    return COMPARISONS[symbol](left, right)
 
 
 def limit_size(value: Number) -> Number:
@@ -39,7 +60,7 @@ def limit_size(value: Number) -> Number:
         return value
     if abs(value) >= _TOO_LARGE:
         raise OverflowError
-    return float(value) if value.denominator >= _TOO_LARGE else value
+    return _nonzero(float(value)) if value.denominator >= _TOO_LARGE else value
 
 
 def _abs(value: Number) -> Number:
@@ -55,7 +76,7 @@ def _power(base: Number, exponent: Number) -> Number:
         raise ZeroDivisionError
     if base < 0 and exponent % 1:
         raise ToolError("A negative number to a fractional power has no real value.")
-    return math.pow(base, exponent)
+    return _nonzero(math.pow(base, exponent)) if base else math.pow(base, exponent)
 
 
 def _remainder(dividend: Number, divisor: Number) -> Number:

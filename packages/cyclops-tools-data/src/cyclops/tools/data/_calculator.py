@@ -28,7 +28,8 @@ def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
 
     return PackTool(
         "calculator",
-        "Evaluate a math expression: + - * / % ^, comparisons, sqrt, round, log, sin, pi.",
+        "Do arithmetic, such as (2 + 3) * 4, 2^8 or 5% of 60. Also has mod, comparisons, sqrt, "
+        "round, ln, log10 and sin (in radians).",
         CalculatorParameters,
         run,
         timeout_ms=timeout_ms,

@@ -1,7 +1,9 @@
 """CSV rows as a table, with a note for everything that was not regular."""
 
 import csv
+from array import array
 from collections import deque
+from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -9,7 +11,9 @@ from cyclops.toolkit import ToolError
 from cyclops.tools.data._csv_layout import Row, Source, count_title_rows, filled_width
 
 _MAX_COLUMNS = 16_384  # A spreadsheet's.
-_MAX_CELLS = 1_000_000  # Padding must not turn a small text into a huge result.
+# Each row repeats every header, so without these a small text could give a huge result.
+_MAX_CELLS = 1_000_000
+_MAX_REPEATED_HEADER_CHARS = 16 * 1024 * 1024
 _MAX_LISTED = 10
 
 
@@ -28,16 +32,24 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
         rows = chain([Row(line, first)], rows)
     kept = [row.cells for row in islice(rows, limit)]
     total = _count_rows(source, width, line, notes) - header_rows
-    columns = max([width, *map(filled_width, kept)])
+    columns = max([width, *map(filled_width if has_header else len, kept)])
     if columns > _MAX_COLUMNS:
         raise ToolError(f"The table has {columns:,} columns, over the limit of {_MAX_COLUMNS:,}.")
     headers = None
     result_rows: list[Any] = kept
     if has_header:
         headers = _name_columns(first[:width] + [""] * (columns - width), line, notes)
+        fitting = min(
+            _MAX_CELLS // max(columns, 1),
+            _MAX_REPEATED_HEADER_CHARS // max(sum(map(len, headers)), 1),
+        )
+        if fitting < len(kept):
+            notes.append(
+                f"Only {fitting:,} row(s) are given, since each repeats every header. "
+                "Set `has_header` to false for more."
+            )
         result_rows = [
-            dict(zip_longest(headers, cells[:columns], fillvalue=""))
-            for cells in kept[: _MAX_CELLS // max(columns, 1)]
+            dict(zip_longest(headers, cells[:columns], fillvalue="")) for cells in kept[:fitting]
         ]
     table = {"headers": headers, "total_rows": total, "truncated": total > len(result_rows)}
     # Rows come last: a long result is cut from its end before the model reads it.
@@ -47,8 +59,7 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
 def _count_rows(source: Source, width: int, first_line: int, notes: list[str]) -> int:
     """Count all rows, and note the ragged ones. This loop is most of a large text's time."""
     reader, total = source.reader(), 0
-    fewer: list[int] = []
-    more: list[int] = []
+    fewer, more = array("L"), array("L")  # Line numbers: there can be millions.
     try:
         for cells in reader:
             if len(cells) == width and width and cells[0].strip():
@@ -90,6 +101,6 @@ def _name_columns(cells: list[str], line: int, notes: list[str]) -> list[str]:
     return names
 
 
-def _join_first_items(items: list[Any]) -> str:
+def _join_first_items(items: Sequence[Any]) -> str:
     rest = len(items) - _MAX_LISTED
     return ", ".join(map(str, items[:_MAX_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 
 from cyclops.toolkit import ToolError
 from cyclops.tools.data import _arithmetic as arithmetic
@@ -15,12 +16,34 @@ _TOKEN = re.compile(
 _ALTERNATE_SPELLINGS = {"**": "^", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"}
 _PRECEDENCE = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "^": 4}
 _MAX_DEPTH = 100
+_OPERATOR_WORDS = {"x": "*", "mod": "%"}  # Only where an operator is due: x can be a variable.
+# After these, `%` cannot be a remainder, which needs an operand next.
+_AFTER_PERCENT = re.compile(r"\s*(?:[*/^×·÷),=<>!]|(?:of|x)\s|of\b|\Z)")
+# People write a remainder as `7%2`, `7 % 2` or `7 % -2`. These could be a percentage as well.
+_UNCLEAR_PERCENT = re.compile(r"(?<=\S)%(?:\s|[-+−])|%\s*[-+−]\s|%[-+−]")
+_PERCENT_ADVICE = (
+    "Write a percentage as a product, such as 15% * 80, or 80 * (1 + 15%) to add it. "
+    "Write a remainder as 7 mod 2."
+)
+_GROUPED_DIGITS = re.compile(r"(?<![\w.])\d{1,3}(?:,\d{3})+(?!\d)")
+_COMMA_ADVICE = "Write numbers as 1234.5, with no commas."
+_HINTS = {
+    ",": _COMMA_ADVICE,
+    "!": "Write 5! as factorial(5).",
+    "°": "Write 30° as radians(30).",
+    "=": "Give only the expression to work out: equations are not solved.",
+}
 
 Value = Number | bool
 
 
+class _Percentage(Fraction):
+    """Marks a bare `15%`. Arithmetic on it gives a plain fraction."""
+
+
 def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | float | bool:
-    parser = _Parser(expression, variables)
+    _refuse_thousands_separators(expression)
+    parser = _Parser(expression.rstrip().removesuffix("="), variables)
     try:
         value = parser.expression()
         parser.expect("")
@@ -32,6 +55,16 @@ def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | flo
             f"The result is too large: whole numbers may have {arithmetic.MAX_DIGITS} digits, "
             "and others are finite only below 1.8e308."
         ) from None
+
+
+def _refuse_thousands_separators(expression: str) -> None:
+    """Inside a call they would split a number in two: `max(1,500, 20)` is not 500."""
+    for number in _GROUPED_DIGITS.findall(expression):
+        if ",0" in number or ", " in expression:
+            raise ToolError(
+                f"{number} may be one number or several. {_COMMA_ADVICE} "
+                "Put a space after each comma between arguments."
+            )
 
 
 class _Parser:
@@ -46,15 +79,18 @@ class _Parser:
         self._depth += 1
         if self._depth > _MAX_DEPTH:
             raise ToolError(f"The expression is nested more than {_MAX_DEPTH} deep.")
-        value = self._operand()
-        while (precedence := _PRECEDENCE.get(self._text, 0)) >= min_precedence:
-            symbol = self._advance()
+        value = self._with_percent(self._operand())
+        while (precedence := _PRECEDENCE.get(symbol := self._operator(), 0)) >= min_precedence:
+            self._advance()
             left = _require_number(value)
             right = _require_number(
                 self.expression(precedence if symbol == "^" else precedence + 1)
             )
             if symbol in COMPARISONS:
-                value = COMPARISONS[symbol](left, right)
+                value = arithmetic.compare(symbol, left, right)
+            elif symbol in "+-" and isinstance(right, _Percentage) and left != 1:
+                # 200 + 10% is 220 on a pocket calculator, and 200.1 in a spreadsheet.
+                raise ToolError(f"It is unclear what the percentage is of. {_PERCENT_ADVICE}")
             else:
                 value = arithmetic.limit_size(OPERATORS[symbol](left, right))
         self._depth -= 1
@@ -66,6 +102,28 @@ class _Parser:
         if text:
             self._advance()
 
+    def _operator(self) -> str:
+        return _OPERATOR_WORDS.get(self._text, self._text)
+
+    def _with_percent(self, value: Value) -> Value:
+        """Reads `%` after a value if it means hundredths, and leaves it if it is a remainder."""
+        if self._text not in ("%", "percent"):
+            return value
+        text, start, end = self._token.string, *self._token.span()
+        if self._text == "%" and not _AFTER_PERCENT.match(text, end):
+            if _UNCLEAR_PERCENT.match(text, start):
+                raise ToolError(
+                    f"The % at character {start + 1} may be a percentage or a remainder. "
+                    f"{_PERCENT_ADVICE}"
+                )
+            return value
+        self._advance()
+        share = _require_number(value) / 100
+        if self._text != "of":
+            return _Percentage(share) if isinstance(share, Fraction) else share
+        self._advance()
+        return arithmetic.limit_size(share * _require_number(self.expression(_PRECEDENCE["^"])))
+
     def _operand(self) -> Value:
         if self._token["number"]:
             return arithmetic.from_text(self._advance())
@@ -74,6 +132,8 @@ class _Parser:
             return self._call(name) if self._text == "(" else self._look_up(name)
         if self._text in ("+", "-"):
             symbol, value = self._advance(), _require_number(self.expression(_PRECEDENCE["^"]))
+            if isinstance(value, _Percentage):
+                return _Percentage(-value) if symbol == "-" else value
             return -value if symbol == "-" else value
         if self._text != "(":
             raise self._unexpected("a number, a name or '('")
@@ -122,7 +182,7 @@ class _Parser:
 
     def _unexpected(self, wanted: str) -> ToolError:
         found = f"{self._text!r} at character {self._token.start() + 1}"
-        hint = " Write numbers as 1234.5, with no commas." if self._text == "," else ""
+        hint = f" {_HINTS[self._text]}" if self._text in _HINTS else ""
         return ToolError(
             f"Expected {wanted}, but found {found if self._text else 'the end'}.{hint}"
         )

@@ -93,6 +93,8 @@ def _object_without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse_finite_float(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(f"{text[:30]} is not a finite number")
+    if value == 0 and text.lower().partition("e")[0].strip("-0."):
+        raise ValueError(f"{text[:30]} is too close to 0 for a float. Put it in quotes")
     return value
 
 

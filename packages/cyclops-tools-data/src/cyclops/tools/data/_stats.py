@@ -32,7 +32,8 @@ def stats_tool(*, timeout_ms: float = 5_000) -> BaseTool:
 
     return PackTool(
         "stats",
-        "Get the sum, mean, median, min, max, standard deviation and percentiles of numbers.",
+        "Get the average (mean), median, sum, smallest (min), largest (max), standard deviation "
+        "and percentiles of a list of numbers.",
         StatsParameters,
         run,
         timeout_ms=timeout_ms,

@@ -1,0 +1,45 @@
+"""Each tool on large and lopsided input, in a process whose memory and CPU time are capped."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Other systems ignore the cap")
+
+PROGRAM = """
+import asyncio, json, resource, sys
+from cyclops.toolkit import ToolError
+from cyclops.tools.data import *
+
+resource.setrlimit(resource.RLIMIT_DATA, (300 * 2**20,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+tool = globals()[sys.argv[1] + "_tool"](timeout_ms=120_000)
+try:
+    print(json.dumps(asyncio.run(tool.execute(**eval(f"dict({sys.argv[2]})")))))
+except ToolError as error:
+    print(error)
+"""
+LONG_HEADERS = r"','.join(c * 130_000 for c in 'abcdefghij') + '\n' + '1,2,3,4,5,6,7,8,9\n' * 1000"
+MANY_HEADERS = r"','.join(f'c{i}' for i in range(16_000)) + '\n' + '1,2\n' * 1000"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "expected"),
+    [
+        ("csv_parse", f"csv={LONG_HEADERS}, limit=1000", "Only 12 row(s) are given"),
+        ("csv_parse", f"csv={MANY_HEADERS}, limit=1000, delimiter=','", "Only 62 row(s) are given"),
+        ("csv_parse", r"csv='a\nb' + ',' * 10**6, has_header=False", "over the limit of 16,384"),
+        ("csv_parse", r"csv='a,b\n' + '1,2\n' * 100 + '1\n' * 500_000", "and 499,990 more"),
+        ("json_transform", "data=[{'a': 1, 'b': 2}] * 100_000, pick=['b']", '[{"b": 2}, {'),
+        ("stats", "values=[10.0 ** (i % 600 - 300) for i in range(100_000)]", '"count": 100000'),
+        ("text_extract", "text='ab ' * 33_000, pattern='(?=(.*))', flags='g'", "over 8 MiB"),
+        ("calculator", "expression='+'.join(['9^999/7^999'] * 40) + '>1'", "true"),
+        ("current_time", "timezone='a/' * 50", "Unknown timezone"),
+    ],
+    ids=range(9),
+)
+def test_a_large_input_gets_a_bounded_result_or_a_refusal(tool, arguments, expected):
+    done = subprocess.run([sys.executable, "-c", PROGRAM, tool, arguments], capture_output=True)
+    assert expected.encode() in done.stdout[-2000:] + done.stdout[:2_000_000], done.stderr
+    assert len(done.stdout) < 20_000_000
