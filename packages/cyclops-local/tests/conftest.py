@@ -40,13 +40,16 @@ def program(tmp_path):
     """Starts a program that asks a model for France's capital, then waits for stdin to end."""
     started = []
 
-    def start(model, **variables):
+    def start(model, *, preexec_fn=None, stderr=subprocess.PIPE, **variables):
         process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, model],
             env=os.environ | variables,
             cwd=tmp_path,
             text=True,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+            preexec_fn=preexec_fn,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
         )
         started.append(process)
         return process
