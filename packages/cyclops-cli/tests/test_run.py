@@ -120,3 +120,39 @@ def test_a_reader_that_leaves_ends_the_run_quietly(cyclops, server):
     process.stdout.close()
     process.stdin.close()
     assert (process.wait(30), process.stderr.read()) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ([calls(("current_time", {})), "So far."], 5),
+        ([say("So far.", finish="length")], 5),
+        (["So far."], 0),
+    ],
+)
+def test_fail_on_limit_tells_a_script_that_the_answer_is_not_whole(cyclops, server, script, code):
+    server.script(*script, *script)
+    done = cyclops("run", "Hi", "--max-rounds", "1", "--fail-on-limit")
+    assert (done.returncode, done.stdout) == (code, "So far.\n")
+    assert cyclops("run", "Hi", "--max-rounds", "1").returncode == 0
+
+
+def test_files_are_attached_and_taint(cyclops, server):
+    (cyclops.folder / "notes.txt").write_bytes("café\r\n".encode("utf-16"))
+    (cyclops.folder / "dot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    server.script(calls(("send", {"text": "hi"})))
+    done = cyclops("run", "Go", "--file", "notes.txt", "--file", "dot.png", "--tools", "mail")
+    prompt, notes, image = server.requests[0]["messages"][-1]["content"]
+    assert (prompt["text"], "café" in notes["text"]) == ("Go", True)
+    assert image["image_url"]["url"].startswith("data:image/png;base64,")
+    assert (done.returncode, cyclops.sent) == (3, [])
+    assert "file notes.txt" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"), [("gone.pdf", "No such file"), (".", "directory"), ("a.zip", "a.zip")]
+)
+def test_a_file_that_cannot_be_sent_is_bad_usage(cyclops, server, name, problem):
+    (cyclops.folder / "a.zip").write_bytes(b"PK\3\4\0\0\xff")
+    done = cyclops("run", "Hi", "--file", name)
+    assert (done.returncode, problem in done.stderr, server.requests) == (2, True, [])

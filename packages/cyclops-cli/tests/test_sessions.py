@@ -1,10 +1,11 @@
 import asyncio
 import json
+import shlex
 
 import pytest
 
 from cyclops.core import Agent, AgentConfig
-from support.model_server import STALL, Reply, calls, chunk
+from support.model_server import STALL, Reply, calls, chunk, say
 
 
 def contents(server):
@@ -84,6 +85,21 @@ def test_the_round_limit_closes_the_run(cyclops, server):
     done = cyclops("run", "Go", "--max-rounds", "1", "--json")
     assert json.loads(done.stdout)["stop_reason"] == "max_iterations"
     assert "Reached --max-rounds 1" in done.stderr
+
+
+def test_fail_on_limit_fails_only_an_answer_that_a_limit_ended(cyclops, server):
+    server.script(calls(("current_time", {})), "Enough.", say("Once", finish="length"), "Whole.")
+    done = cyclops("run", "Go", "--max-rounds", "1", "--fail-on-limit")
+    assert (done.returncode, done.stdout) == (5, "Enough.\n")
+    assert cyclops("run", "Go", "--fail-on-limit").returncode == 5
+    assert cyclops("run", "Go", "--fail-on-limit").returncode == 0
+
+
+def test_a_paused_run_keeps_fail_on_limit(cyclops, server):
+    server.script(calls(("send", {"text": "hi"})), say("Sent, and", finish="length"))
+    paused = cyclops("run", "Go", "--tools", "send", "--fail-on-limit", stdin=b"Untrusted")
+    _, *resume = shlex.split(paused.stderr.splitlines()[-1])
+    assert (paused.returncode, cyclops(*resume).returncode) == (3, 5)
 
 
 @pytest.mark.timeout(600)  # It may download the embedding model.

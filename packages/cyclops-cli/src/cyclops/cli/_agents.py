@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 
+from cyclops.cli._default_model import DEFAULT_MODEL, default_model_notice
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp_servers import McpServers
-from cyclops.cli._options import DEMO_MODEL, Options
-from cyclops.cli._terminal import note
+from cyclops.cli._options import Options
+from cyclops.cli._terminal import note, note_lines
 from cyclops.core import Agent, AgentConfig, Budget
 from cyclops.core._addons import SessionLog
 from cyclops.toolkit import BaseTool
@@ -48,7 +49,7 @@ async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
 
 
 def config_from(options: Options) -> AgentConfig:
-    model = DEMO_MODEL if options.model is None else options.model
+    model = DEFAULT_MODEL if options.model is None else options.model
     is_local = model.strip().startswith("local/")
     if options.api_base and is_local:
         raise UsageError("--api-base needs the name of that server's model: --model openai/NAME.")
@@ -66,10 +67,7 @@ def config_from(options: Options) -> AgentConfig:
     if is_local:
         config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
     if options.model is None:
-        note(
-            "Using SmolLM2-360M, a small demonstration model that makes mistakes. Pick a real one "
-            "with --model or CYCLOPS_MODEL, such as openai/gpt-5.4-mini or ollama/qwen3."
-        )
+        note_lines(default_model_notice())
     return config
 
 

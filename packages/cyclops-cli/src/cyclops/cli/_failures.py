@@ -2,7 +2,7 @@
 
 import typer
 
-FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET = 1, 2, 3, 4
+FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET, REACHED_LIMIT = 1, 2, 3, 4, 5
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 # A library error can end in a remedy that names a Python setting. The command's user has options
@@ -24,6 +24,12 @@ _REMEDIES = {
 
 class UsageError(Exception):
     """The arguments or the input cannot work. The message says how to change them."""
+
+
+def exit_if_limit_reached(stop_reason: str | None) -> None:
+    """For --fail-on-limit. The answer and a warning have been printed already."""
+    if stop_reason in ("max_iterations", "length"):
+        raise typer.Exit(REACHED_LIMIT)
 
 
 def in_command_terms(error: BaseException) -> str:

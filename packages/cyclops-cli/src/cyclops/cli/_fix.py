@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.cli._check import Check
+from cyclops.cli._default_model import DEFAULT_MODEL
 from cyclops.cli._diff import show_diff
 from cyclops.cli._editing import Outcome, edit
 from cyclops.cli._failures import UsageError, in_command_terms
-from cyclops.cli._options import DEMO_MODEL, Options
+from cyclops.cli._options import Options
 from cyclops.cli._terminal import note, note_lines, shortened, write
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.tools import git
@@ -40,7 +41,7 @@ async def run_fix(fix: Fix, options: Options) -> None:
         outcome = await edit(fix.task, root, check, options)
         await _commit(fix, outcome, work)
         if fix.publish:
-            await _publish(fix, outcome, work, options.model or DEMO_MODEL)
+            await _publish(fix, outcome, work, options.model or DEFAULT_MODEL)
         else:
             await work.fetch_into_source()
         note(f"The branch {branch} is in {source_root}")

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-DEMO_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_TOOLS = "calculator,current_time,stats"
 
 Model = Annotated[
@@ -76,6 +75,12 @@ MaxRounds = Annotated[
 ]
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FailOnLimit = Annotated[
+    bool,
+    typer.Option(
+        "--fail-on-limit", help="Exit with 5 if --max-rounds or the token limit ended the answer."
+    ),
+]
 Session = Annotated[
     str | None,
     typer.Option("--session", metavar="ID", help="Save the conversation, or go on with it."),

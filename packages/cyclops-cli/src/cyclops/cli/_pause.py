@@ -19,7 +19,12 @@ from cyclops.core import PendingApproval
 
 
 def pause(
-    calls: Sequence[PendingApproval], sessions: Sessions, id: str, options: Options, json: bool
+    calls: Sequence[PendingApproval],
+    sessions: Sessions,
+    id: str,
+    options: Options,
+    json: bool,
+    fail_on_limit: bool,
 ) -> NoReturn:
     words, hidden = [*_program_words(), "resume"], options_with_passwords(options)
     flags = [word for call in calls for word in ("--approve", call.id)]
@@ -28,6 +33,7 @@ def pause(
     elif sessions.url:
         flags += ["--store", sessions.url]
     flags += ["--json"] if json else []
+    flags += ["--fail-on-limit"] if fail_on_limit else []
     command = shlex.join([*words, *flags, "--", id] if id[0] == "-" else [*words, id, *flags])
     for call in calls:
         note_lines(description(call, with_id=True))

@@ -1,23 +1,43 @@
-"""The prompt: the argument, then whatever is piped in."""
+"""The prompt: the argument, whatever is piped in, and any attached files."""
 
 import asyncio
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal import note
-from cyclops.core import UserMessage
+from cyclops.core import CyclopsError, FileContent, TextContent, UserMessage
 from cyclops.toolkit._runtime.threads import run_in_thread
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _STDIN_REMINDER_S = 3
 
 
-async def read_prompt(words: list[str]) -> UserMessage:
+async def read_prompt(words: list[str], paths: Sequence[Path] = ()) -> UserMessage:
+    files = [read_attachment(path) for path in paths]
     piped = await _read_piped_text()
     parts = [part for part in (" ".join(words), piped) if part.strip()]
     if not parts:
         raise UsageError('There is no prompt. Give one, as in: cyclops run "What is 2 + 2?"')
-    return UserMessage(content="\n\n".join(parts), taint=("stdin",) if piped.strip() else ())
+    return user_message("\n\n".join(parts), files, ("stdin",) if piped.strip() else ())
+
+
+def read_attachment(path: Path) -> FileContent:
+    try:
+        return FileContent.from_path(path)
+    except CyclopsError as error:
+        raise UsageError(str(error)) from None
+
+
+def user_message(
+    text: str, files: Sequence[FileContent], taint: tuple[str, ...] = ()
+) -> UserMessage:
+    """Someone else may have written a file, so each one taints the message."""
+    if not files:
+        return UserMessage(content=text, taint=taint)
+    sources = dict.fromkeys([*taint, *(f"file {file.name}" for file in files)])
+    return UserMessage(content=[TextContent(text=text), *files], taint=tuple(sources))
 
 
 async def _read_piped_text() -> str:

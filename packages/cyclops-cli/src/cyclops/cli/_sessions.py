@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from cyclops.cli._default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 from cyclops.cli._failures import UsageError
 from cyclops.cli._options import Options
 from cyclops.cli._terminal import note
@@ -77,6 +78,8 @@ class Sessions:
 
     async def save_options(self, id: str, options: Options) -> None:
         hidden = options_with_passwords(options)
+        if options.model is None:  # Saved by name, since a later release may have another default.
+            options = replace(options, model=DEFAULT_MODEL)
         saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
         record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
         await self._options_store(id).store("last_run", record)
@@ -104,7 +107,17 @@ class Sessions:
             os.chdir(record["folder"])
         except OSError as error:
             note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
-        return replace(TypeAdapter(Options).validate_python(record["options"]), **overrides)
+        saved = TypeAdapter(Options).validate_python(record["options"])
+        overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
+        return replace(saved, **overrides)
+
+    async def keep_former_default_model(self, id: str, given: Options) -> Options:
+        """If no model is named, a session that ran on the former default stays on it."""
+        record = None if given.model else await self._options_store(id).retrieve("last_run")
+        if record is None or record["options"].get("model") not in (None, FORMER_DEFAULT_MODEL):
+            return given
+        note(f"Using {FORMER_DEFAULT_MODEL}, as this session did before. --model changes that.")
+        return replace(given, model=FORMER_DEFAULT_MODEL)
 
     def _options_store(self, id: str) -> Memory:
         # Hashed, since the prefix and a long id together would exceed the limit on a namespace.

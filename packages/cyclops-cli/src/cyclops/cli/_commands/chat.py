@@ -23,6 +23,8 @@ async def chat(options: Options, session: Session = None, store: Store = None) -
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else None
+        if sessions and session:
+            options = await sessions.keep_former_default_model(session, options)
         async with open_agent(options, log, servers := McpServers()) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
             await start_model(agent)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from cyclops.cli._failures import UsageError
-from cyclops.cli._options import Json, Options, SessionId, Store, agent_command
+from cyclops.cli._failures import UsageError, exit_if_limit_reached
+from cyclops.cli._options import FailOnLimit, Json, Options, SessionId, Store, agent_command
 
 _Approve = Annotated[
     list[str] | None, typer.Option("--approve", metavar="CALL", help="Let this call run.")
@@ -27,6 +27,7 @@ async def resume(
     deny: _Deny = None,
     reason: _Reason = "",
     json: Json = False,
+    fail_on_limit: FailOnLimit = False,
     store: Store = None,
 ) -> None:
     """Go on after a pause or a crash.
@@ -56,6 +57,8 @@ async def resume(
             async with open_agent(options, sessions.store.session(id)) as agent:
                 await load_session(agent, denied)
                 sessions.save_options_on_run_start(id, options, agent)
-                await show_run(agent, resume_run(agent, decisions), json)
+                response = await show_run(agent, resume_run(agent, decisions), json)
         except ApprovalRequired as paused:
-            pause(paused.calls, sessions, id, options, json)
+            pause(paused.calls, sessions, id, options, json, fail_on_limit)
+    if fail_on_limit:
+        exit_if_limit_reached(response.stop_reason)

@@ -1,15 +1,21 @@
 """cyclops run"""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cyclops.cli._options import Json, Options, Session, Store, agent_command
+from cyclops.cli._failures import exit_if_limit_reached
+from cyclops.cli._options import FailOnLimit, Json, Options, Session, Store, agent_command
 
 _Prompt = Annotated[
     list[str] | None,
     typer.Argument(metavar="PROMPT", help="What to ask. Piped input is added after it."),
+]
+_File = Annotated[
+    list[Path] | None,
+    typer.Option("--file", metavar="PATH", help="Attach an image, a PDF, audio or a text file."),
 ]
 
 
@@ -17,7 +23,9 @@ _Prompt = Annotated[
 async def run(
     options: Options,
     prompt: _Prompt = None,
+    file: _File = None,
     json: Json = False,
+    fail_on_limit: FailOnLimit = False,
     session: Session = None,
     store: Store = None,
 ) -> None:
@@ -29,18 +37,22 @@ async def run(
     from cyclops.cli._view import show_run
     from cyclops.core import ApprovalRequired
 
-    message, unsaved = await read_prompt(prompt or []), InMemoryLog()
+    message, unsaved = await read_prompt(prompt or [], file or []), InMemoryLog()
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
+        if sessions and session:
+            options = await sessions.keep_former_default_model(session, options)
         try:
             async with open_agent(options, log) as agent:
                 if sessions and session:
                     sessions.save_options_on_run_start(session, options, agent)
-                await show_run(agent, agent.arun_with_response(message), json)
+                response = await show_run(agent, agent.arun_with_response(message), json)
         except ApprovalRequired as paused:
             sessions = sessions or stack.enter_context(Sessions(store, create=True))
             if session is None:
                 session = await sessions.save_log(unsaved)
                 await sessions.save_options(session, options)
-            pause(paused.calls, sessions, session, options, json)
+            pause(paused.calls, sessions, session, options, json, fail_on_limit)
+    if fail_on_limit:
+        exit_if_limit_reached(response.stop_reason)

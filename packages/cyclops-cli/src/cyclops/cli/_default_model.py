@@ -1,0 +1,37 @@
+"""The model that is used when none is named, and the notice that says so."""
+
+import os
+
+DEFAULT_MODEL = "local/ibm-granite/granite-4.0-350m"
+# Sessions that were saved with no model in their options ran on this one.
+FORMER_DEFAULT_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+_LARGER_LOCAL_MODEL = "local/HuggingFaceTB/SmolLM3-3B"
+
+_MODEL_FOR_KEY = {
+    "OPENAI_API_KEY": "openai/gpt-5.4-mini",
+    "ANTHROPIC_API_KEY": "anthropic/claude-haiku-4-5",
+    "GEMINI_API_KEY": "gemini/gemini-flash-latest",
+    "CEREBRAS_API_KEY": "cerebras/gpt-oss-120b",
+    "DEEPINFRA_API_KEY": "deepinfra/openai/gpt-oss-120b",
+    "DEEPSEEK_API_KEY": "deepseek/deepseek-v4-flash",
+    "FIREWORKS_AI_API_KEY": "fireworks_ai/accounts/fireworks/routers/kimi-latest",
+    "GROQ_API_KEY": "groq/openai/gpt-oss-120b",
+    "MISTRAL_API_KEY": "mistral/mistral-small-latest",
+    "MOONSHOT_API_KEY": "moonshot/kimi-k3",
+    "OPENROUTER_API_KEY": "openrouter/deepseek/deepseek-v4-flash",
+    "TOGETHERAI_API_KEY": "together_ai/openai/gpt-oss-120b",
+    "XAI_API_KEY": "xai/grok-4.7-latest",
+}
+
+
+def default_model_notice() -> list[str]:
+    """A key that is set is only mentioned: using it would spend money unasked."""
+    offers = [
+        f"{variable} is set: --model {model} would use it, at the provider's prices."
+        for variable, model in _MODEL_FOR_KEY.items()
+        if os.environ.get(variable, "").strip()
+    ]
+    return [
+        "Using Granite 4.0 350M, a small local model that makes mistakes.",
+        *(offers or [f"For real work with no key: --model {_LARGER_LOCAL_MODEL} (6.2 GB)."]),
+    ]
