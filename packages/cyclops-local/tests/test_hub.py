@@ -187,7 +187,7 @@ def test_shards_convert_to_the_same_file_with_progress_on_a_terminal(
     process, shown = hub.start(stderr=theirs, HF_HUB_DISABLE_PROGRESS_BARS="0"), b""
     process.stdin.close()
     os.close(theirs)
-    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+    with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
         while data := terminal.read(2**16):
             shown += data
     assert "Paris" in process.stdout.read()
