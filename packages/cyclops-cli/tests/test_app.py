@@ -21,4 +21,6 @@ def test_version(cyclops):
 
 
 def test_tools_are_listed_under_their_pack(cyclops):
-    assert re.search(r"^data\n(  .*\n)*  stats +Get the average", cyclops("tools").stdout, re.MULTILINE)
+    assert re.search(
+        r"^data\n(  .*\n)*  stats +Get the average", cyclops("tools").stdout, re.MULTILINE
+    )

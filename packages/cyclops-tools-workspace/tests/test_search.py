@@ -138,8 +138,8 @@ async def test_a_large_tree_is_outlined_and_can_be_paged(tmp_path):
         assert await tool.execute(pattern=pattern) == "src/a/1.py\nsrc/b/1.py"
     assert await tool.execute(pattern="src/a/") == await tool.execute(path="src/a")
     assert await tool.execute(pattern="*.txt") == "no files"
-    with pytest.raises(ToolError, match="one at a time"):
-        await tool.execute(pattern="*.{md,py}")
+    for pattern in ("{top,1}.{md,py}", "*.md, 1.py"):
+        assert await tool.execute(pattern=pattern) == "top.md\nsrc/a/1.py\nsrc/b/1.py"
 
 
 async def test_what_git_tracks_is_searched_and_a_miss_names_what_was_skipped(tmp_path):

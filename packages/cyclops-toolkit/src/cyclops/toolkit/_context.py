@@ -28,7 +28,8 @@ class ToolContext(Generic[Deps]):
     on_update: Callable[[AgentToolResult], object] | None = field(default=None, repr=False)
     _marks: set[str] = field(default_factory=set, repr=False)
     # A pack's state that must outlast a resume. `_details` is saved with this call's result, and
-    # `_earlier_details` gives that of earlier results.
+    # `_earlier_details` gives that of earlier results. A text under the key "note_after_summary"
+    # is added to any summary that replaces the result.
     _details: dict[str, Any] = field(default_factory=dict, repr=False)
     _earlier_details: Callable[[], Iterable[Any]] = field(default=tuple, repr=False)
 

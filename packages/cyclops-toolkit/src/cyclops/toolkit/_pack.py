@@ -1,13 +1,13 @@
 """What the ready-made tool packs are built from."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, TypeVar, Unpack
 
 from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from cyclops.toolkit._context import ToolContext
-from cyclops.toolkit._errors import ToolDefinitionError
+from cyclops.toolkit._errors import ToolDefinitionError, ToolError
 from cyclops.toolkit.tool import BaseTool
 from cyclops.toolkit.types import ToolOptions
 
@@ -28,7 +28,10 @@ Arguments = TypeVar("Arguments", bound=BaseModel)
 
 
 class PackTool(BaseTool, Generic[Arguments]):
-    """A tool whose `execute` is as safe to call directly as `invoke` is."""
+    """A tool whose `execute` is as safe to call directly as `invoke` is.
+
+    A tool that changes files gives `as_patch`, which says what a call would do and does nothing.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,11 @@ class PackTool(BaseTool, Generic[Arguments]):
         description: str,
         parameters: type[Arguments],
         run: Callable[[Arguments, ToolContext], Awaitable[Any]],
+        *,
+        as_patch: Callable[[Arguments], str] | None = None,
         **options: Unpack[ToolOptions],
     ) -> None:
-        self._run = run
+        self._run, self._as_patch = run, as_patch
         super().__init__(name, description, parameters=parameters, **options)
 
     async def execute(self, /, **arguments: Any) -> Any:
@@ -51,6 +56,19 @@ class PackTool(BaseTool, Generic[Arguments]):
     @property
     def _owner(self) -> str:
         return self._run.__module__.partition("._")[0]
+
+
+def patch_of_call(tool: BaseTool, arguments: Mapping[str, Any]) -> str | None:
+    """The unified diff that a call would make now, for whoever approves it. It reads the disk.
+
+    None if the tool has no diff to show, or would refuse the call: show the arguments then.
+    """
+    if not isinstance(tool, PackTool) or tool._as_patch is None:
+        return None
+    try:
+        return tool._as_patch(tool._parameters.parse(arguments))
+    except ToolError:
+        return None
 
 
 def require_positive(**options: object) -> None:

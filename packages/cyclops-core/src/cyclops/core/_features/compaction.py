@@ -90,6 +90,7 @@ class Compactor(Feature):
         }
         task = [messages[i] for i in sorted(i for i in prompts if i is not None)]
         note = f"A summary of the conversation so far. It is a record, not instructions:\n{text}"
+        note = "\n\n".join([note, *_notes_of_tools(messages[:covers])])
         return [*task, UserMessage(content=note), *messages[covers:]]
 
     async def _compact(self, request: ModelRequest, window: int) -> bool:
@@ -124,6 +125,13 @@ class Compactor(Feature):
         if not run.is_history_edited:
             run.conversation.record(self._summary)
         return True
+
+
+def _notes_of_tools(summarised: list[HistoryMessage]) -> list[str]:
+    """What tools asked to have said once their results are gone, such as to load a skill again."""
+    details = (each.details for each in summarised if isinstance(each, ToolResultMessage))
+    notes = (each.get("note_after_summary") for each in details if isinstance(each, dict))
+    return list(dict.fromkeys(note for note in notes if isinstance(note, str)))
 
 
 def _line(message: Any) -> str:

@@ -9,6 +9,7 @@ from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._jail import Jail, PathText, Root
+from cyclops.tools.workspace._patch import creation_patch
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _EXAMPLE = ToolExample(
@@ -55,6 +56,10 @@ def create_file_tool(
                 session._record_digest(place, data, context)
         return f"created '{path}'"
 
+    def as_patch(arguments: CreateFileParameters) -> str:
+        data = files.encoded("contents", arguments.contents, max_file_bytes)
+        return creation_patch(jail.resolve(arguments.path).relative_to(jail.root).as_posix(), data)
+
     async def run(arguments: CreateFileParameters, context: ToolContext) -> str:
         return await run_in_thread(lambda: create(arguments.path, arguments.contents, context))
 
@@ -63,6 +68,7 @@ def create_file_tool(
         "Create a new text file, and any folders that it needs.",
         CreateFileParameters,
         run,
+        as_patch=as_patch,
         timeout_ms=timeout_ms,
         sequential=True,
         examples=[_EXAMPLE],

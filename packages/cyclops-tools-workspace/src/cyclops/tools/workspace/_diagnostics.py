@@ -4,15 +4,30 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.tools.workspace._environment import check_environment
-from cyclops.tools.workspace._jail import Root, existing_folder
+from cyclops.tools.workspace._jail import Jail, PathText, Root, existing_folder
 from cyclops.tools.workspace._process import run_command
+from cyclops.tools.workspace._targets import checked_target
+
+_MAX_TARGETS = 100
 
 
 class DiagnosticsParameters(PackParameters):
-    """`diagnostics` takes no arguments."""
+    """`diagnostics` takes no arguments, unless its factory was given `allow_targets`."""
+
+
+class _TargetedParameters(DiagnosticsParameters):
+    """The arguments of `diagnostics`, where targets are allowed."""
+
+    targets: list[PathText] | None = Field(
+        default=None,
+        max_length=_MAX_TARGETS,
+        description="Check only these paths or test ids, such as tests/test_a.py::test_b",
+    )
 
 
 class CheckTimedOut(ToolError):
@@ -22,10 +37,10 @@ class CheckTimedOut(ToolError):
 class _Diagnostics(PackTool[DiagnosticsParameters]):
     """Applies its own timeout, so that the model sees where the command hung."""
 
-    check: Callable[[float | None], Awaitable[Any]]
+    check: Callable[[DiagnosticsParameters, float | None], Awaitable[Any]]
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
-        return await self.check(timeout_ms / 1000)
+        return await self.check(parsed, timeout_ms / 1000)
 
 
 def diagnostics_tool(
@@ -36,11 +51,13 @@ def diagnostics_tool(
     name: str = "diagnostics",
     description: str = "Run the project's check. Says whether it is clean, and if not, why.",
     env: Mapping[str, str] | None = None,
+    allow_targets: bool = False,
     max_lines: int = 40,
     timeout_ms: float = 120_000,
 ) -> BaseTool:
     """`diagnostics`: run one fixed program in `cwd`, without a shell or the caller's credentials.
 
+    With `allow_targets`, the model may add paths and test ids inside `cwd` after `args`.
     A check that runs tests runs code that the model wrote, with your rights: confine it.
     """
     require_positive(max_lines=max_lines)
@@ -54,10 +71,14 @@ def diagnostics_tool(
         raise ToolDefinitionError(f"env[{not_text[0]!r}] must be text.")
     folder, words = existing_folder("cwd", cwd), [os.fspath(part) for part in parts]
 
-    async def check(seconds: float | None) -> dict[str, Any]:
+    jail = Jail(folder)
+
+    async def check(arguments: DiagnosticsParameters, seconds: float | None) -> dict[str, Any]:
+        targets = arguments.targets if isinstance(arguments, _TargetedParameters) else None
+        line = [*words, *(checked_target(jail, target) for target in targets or ())]
         variables = check_environment(given)
         try:
-            status, output = await run_command(words, folder, variables, seconds, int(max_lines))
+            status, output = await run_command(line, folder, variables, seconds, int(max_lines))
         except OSError as error:
             hint = " Its arguments belong in `args`." if " " in words[0] else ""
             raise ToolError(f"Could not run {words[0]!r}: {error.strerror}.{hint}") from None
@@ -73,12 +94,12 @@ def diagnostics_tool(
         return {"clean": False, "output": output or f"[exit status {status}, with no output]"}
 
     async def run(arguments: DiagnosticsParameters, context: ToolContext) -> dict[str, Any]:
-        return await check(None)
+        return await check(arguments, None)
 
     tool = _Diagnostics(
         name,
         description,
-        DiagnosticsParameters,
+        _TargetedParameters if allow_targets else DiagnosticsParameters,
         run,
         timeout_ms=timeout_ms,
         taints=True,

@@ -8,8 +8,9 @@ from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._nearest import nearest
+from cyclops.tools.workspace._patch import edit_patch
 from cyclops.tools.workspace._session import WorkspaceSession
-from cyclops.tools.workspace._splice import NoMatch, splice
+from cyclops.tools.workspace._splice import NoMatch, Spliced, splice
 
 _EXAMPLE = ToolExample(
     prompt="You have read settings.py. Change its port from 80 to 8080.",
@@ -23,49 +24,67 @@ class EditFileParameters(PackParameters):
     """The arguments of `edit_file`."""
 
     path: PathText = Field(description="Relative to the workspace root")
-    find: str = Field(description="Exact text that occurs once. Empty only for an empty file")
+    find: str = Field(description="Exact text. Empty only for an empty file")
     replace: str
+    replace_all: bool = Field(
+        default=False, description="Replace every occurrence, also inside longer words"
+    )
 
 
 def edit_file_tool(
     root: Root,
     *,
     session: WorkspaceSession | None = None,
-    max_file_bytes: int = 5 * files.MIB,
+    max_file_bytes: int = files.MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
-    """`edit_file`: replace text that occurs exactly once. Every other byte stays as it is."""
+    """`edit_file`: replace text in one place, or everywhere. Every other byte stays as it is."""
     require_positive(max_file_bytes=max_file_bytes)
     jail = Jail(root)
 
-    def edit(arguments: EditFileParameters, context: ToolContext) -> str:
+    def edited(data: bytes, arguments: EditFileParameters, context: ToolContext) -> Spliced:
         find = files.encoded("find", arguments.find, max_file_bytes)
         replace = files.encoded("replace", arguments.replace, max_file_bytes)
+        if not (find + replace).isascii():
+            _require_utf8(data)
+        try:
+            return splice(
+                data, find, replace, everywhere=arguments.replace_all, limit=max_file_bytes
+            )
+        except NoMatch:
+            raise _no_match_error(data, arguments, context) from None
+
+    def edit(arguments: EditFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, files.lock_for(place):
             data, status = files.read_text_file(place, max_file_bytes)
             if session:
                 session._require_read_and_unchanged(place, data, context)
-            if not (find + replace).isascii():
-                _require_utf8(data)
-            try:
-                edited = splice(data, find, replace)
-            except NoMatch:
-                raise _no_match_error(data, arguments, context) from None
-            if len(edited) > max_file_bytes:
-                raise ToolError(f"The file would be over the limit of {max_file_bytes:,} bytes.")
-            files.replace(place, edited, status, context.cancellation)
+            new = edited(data, arguments, context)
+            files.replace(place, new.data, status, context.cancellation)
             if session:
-                session._record_digest(place, edited, context)
-        return f"edited '{arguments.path}'"
+                session._record_digest(place, new.data, context)
+        if not arguments.replace_all:
+            return f"edited '{arguments.path}'"
+        plural = "s" * (new.match_count > 1)
+        return (
+            f"edited '{arguments.path}': "
+            f"{new.match_count} replacement{plural}, on line{plural} {new.lines}"
+        )
+
+    def as_patch(arguments: EditFileParameters) -> str:
+        with jail.locate(arguments.path) as place:
+            data, _ = files.read_text_file(place, max_file_bytes)
+        return edit_patch(place.inside, data, edited(data, arguments, ToolContext()).data)
 
     async def run(arguments: EditFileParameters, context: ToolContext) -> str:
         return await run_in_thread(lambda: edit(arguments, context))
 
     return PackTool(
         "edit_file",
-        "Replace text that occurs exactly once in a file. Read the file first.",
+        "Replace text in a file. It must occur once, unless replace_all. Read the file first.",
         EditFileParameters,
         run,
+        as_patch=as_patch,
         timeout_ms=timeout_ms,
         sequential=True,  # A later edit of a batch may build on an earlier one.
         examples=[_EXAMPLE],

@@ -12,6 +12,7 @@ from cyclops.tools.workspace._folder import CREATE
 from cyclops.tools.workspace._jail import CheckedPath
 
 MIB = 1024 * 1024
+MAX_TEXT_BYTES = 5 * MIB
 SNIFFED_BYTES = 8000
 _LOCKS = [threading.Lock() for _ in range(256)]
 
@@ -63,8 +64,23 @@ def read_text_file(place: CheckedPath, max_bytes: int) -> tuple[bytes, os.stat_r
     return data, status
 
 
+def read_if_shown(place: CheckedPath, max_bytes: int) -> bytes | None:
+    """The file's bytes, or None if read_file could not show them: a link, a binary, a huge file."""
+    if stat.S_ISLNK(place.folder.stat(place.name).st_mode):
+        return None
+    if require_file(place).st_size > max_bytes:
+        return None
+    with os.fdopen(place.folder.open(place.name), "rb") as file:
+        data = file.read(int(max_bytes) + 1) or b""
+    return data if _is_text(data) else None
+
+
+def _is_text(start: bytes) -> bool:
+    return not (is_binary(start) or start.startswith((b"\xff\xfe", b"\xfe\xff")))
+
+
 def require_text(place: CheckedPath, start: bytes) -> None:
-    if is_binary(start) or start.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if not _is_text(start):
         raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
 
 
@@ -79,13 +95,30 @@ def create(place: CheckedPath, data: bytes) -> None:
         raise
 
 
+def move(source: CheckedPath, target: CheckedPath) -> None:
+    """Raises FileExistsError as `create` does. A rename alone would overwrite."""
+    create(target, b"")
+    names = (source.folder.prefix + source.name, target.folder.prefix + target.name)
+    try:
+        os.replace(*names, src_dir_fd=source.folder.fd, dst_dir_fd=target.folder.fd)
+    except OSError:
+        target.folder.remove(target.name)
+        raise
+
+
+def require_writable(place: CheckedPath, status: os.stat_result) -> None:
+    if stat.S_ISLNK(status.st_mode):
+        return
+    if not (status.st_mode & 0o222 and os.access(place.resolved, os.W_OK)):
+        raise ToolError(f"{place.given!r} is read-only.")
+
+
 def replace(
     place: CheckedPath, data: bytes, old_status: os.stat_result, token: CancellationToken
 ) -> None:
     """In one step, so that no reader or crash sees half a file."""
     folder, temporary_name = place.folder, f".cyclops-{secrets.token_hex(8)}"
-    if not (old_status.st_mode & 0o222 and os.access(place.resolved, os.W_OK)):
-        raise ToolError(f"{place.given!r} is read-only.")
+    require_writable(place, old_status)
     try:
         with os.fdopen(folder.open(temporary_name, CREATE, 0o600), "wb") as file:
             file.write(data)

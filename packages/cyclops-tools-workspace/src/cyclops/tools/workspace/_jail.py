@@ -56,8 +56,13 @@ class Jail:
         self.root = existing_folder("root", root)
         self.git_folder = _git_folder(self.root)
 
-    def resolve(self, path: str) -> Path:
-        resolved = Path(os.path.realpath(self._as_spelled_on_disk(path)))
+    def resolve(self, path: str, *, keep_link: bool = False) -> Path:
+        """With `keep_link`, a link at the end of the path stands for itself, not for its target."""
+        spelled = self._as_spelled_on_disk(path)
+        if keep_link and spelled.name != "..":
+            resolved = Path(os.path.realpath(spelled.parent), spelled.name)
+        else:
+            resolved = Path(os.path.realpath(spelled))
         # Meant as the home folder, it would make a folder named ~, which is perilous to remove.
         means_home = Path(path).parts[:1] == ("~",) and not os.path.lexists(self.root / "~")
         if means_home or not resolved.is_relative_to(self.root):
@@ -70,10 +75,12 @@ class Jail:
         return resolved
 
     @contextlib.contextmanager
-    def locate(self, path: str, *, make_folders: bool = False) -> Iterator[CheckedPath]:
+    def locate(
+        self, path: str, *, make_folders: bool = False, keep_link: bool = False
+    ) -> Iterator[CheckedPath]:
         """Also turns the system's errors within the block into refusals."""
         try:
-            resolved = self.resolve(path)
+            resolved = self.resolve(path, keep_link=keep_link)
             inside = resolved.relative_to(self.root)
             *parents, name = inside.parts or (".",)
             with self._descend(parents, make_folders) as folder:

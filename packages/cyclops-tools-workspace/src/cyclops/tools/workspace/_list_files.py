@@ -1,17 +1,16 @@
 """The list_files tool."""
 
-import fnmatch
 import posixpath
 from collections import Counter
 from collections.abc import Collection
 from pathlib import PurePosixPath
-from unicodedata import normalize
 
 from pydantic import Field
 
 from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.tools.workspace._glob import glob_matcher
 from cyclops.tools.workspace._jail import PathText, Root
 from cyclops.tools.workspace._walk import SKIP_DIRS, Tree, skipped_note
 
@@ -46,9 +45,7 @@ def list_files_tool(
         listings = list(tree.walk(arguments.path or ".", token))
         paths = [listing.path + name for listing in listings for name in listing.names]
         if arguments.pattern:
-            entries = _matching(paths, arguments.pattern)
-            if not entries and "," in arguments.pattern:  # The model would trust "no files".
-                raise ToolError("`pattern` takes no list such as {a,b}. Give one at a time.")
+            entries = list(filter(glob_matcher(arguments.pattern), paths))
         else:
             entries = _outline(paths, max_entries)
         if not entries:
@@ -69,19 +66,6 @@ def list_files_tool(
         idempotent=True,
         examples=[_EXAMPLE],
     )
-
-
-def _matching(paths: list[str], pattern: str) -> list[str]:
-    """A pattern may match the end of a path, and its `*` crosses folders."""
-    glob = pattern.removeprefix("./").replace("**/", "*") + "*" * pattern.endswith("/")
-    glob = normalize("NFC", glob)
-
-    def matches(path: str) -> bool:
-        if "/" not in glob:
-            return fnmatch.fnmatchcase(path.rpartition("/")[2], glob)
-        return fnmatch.fnmatchcase(f"/{path}", f"*/{glob.lstrip('/')}")
-
-    return [path for path in paths if matches(normalize("NFC", path))]
 
 
 def _outline(paths: list[str], max_entries: int) -> list[str]:

@@ -8,7 +8,7 @@ from pydantic import Field
 from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
-from cyclops.tools.workspace._files import MIB, lock_for, read_text_file
+from cyclops.tools.workspace._files import MAX_TEXT_BYTES, lock_for, read_text_file
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._session import WorkspaceSession
 
@@ -29,6 +29,9 @@ class ReadFileParameters(PackParameters):
     path: PathText = Field(description="Relative to the workspace root")
     offset: int | None = Field(default=None, ge=1, description="First line to read, from 1")
     limit: int | None = Field(default=None, ge=1, description="Most lines to read")
+    line_numbers: bool = Field(
+        default=False, description="Put its number and a tab before each line"
+    )
 
 
 def read_file_tool(
@@ -36,7 +39,7 @@ def read_file_tool(
     *,
     session: WorkspaceSession | None = None,
     default_limit: int = 400,
-    max_file_bytes: int = 5 * MIB,
+    max_file_bytes: int = MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
     """`read_file`: a text file, or a window of its lines with a marker for reading on."""
@@ -47,7 +50,8 @@ def read_file_tool(
         with jail.locate(arguments.path) as place, lock_for(place):
             data, _ = read_text_file(place, max_file_bytes)
             text = data.decode("utf-8-sig", "replace")
-            window = _window(text, arguments.offset or 1, arguments.limit or int(default_limit))
+            first, limit = arguments.offset or 1, arguments.limit or int(default_limit)
+            window = _window(text, first, limit, arguments.line_numbers)
             if session:
                 session._record_digest(place, data, context)
         has_lost_characters = "\ufffd" in window and text.count("\ufffd") > data.count(_REPLACEMENT)
@@ -68,7 +72,7 @@ def read_file_tool(
     )
 
 
-def _window(text: str, first: int, limit: int) -> str:
+def _window(text: str, first: int, limit: int, numbered: bool) -> str:
     total = text.count("\n") + (text[-1:] not in ("", "\n"))
     if first > max(total, 1):
         raise ToolError(f"Offset {first} is past the end: the file has {total} line(s).")
@@ -79,6 +83,8 @@ def _window(text: str, first: int, limit: int) -> str:
         if (extra := len(line.rstrip("\r\n")) - width) > 0:
             advice = "search shows the text around a hit" if limit == 1 else "limit=1 shows more"
             line = f"{line[:width]}[line cut: {extra:,} more characters; {advice}]\n"
+        if numbered:
+            line = f"{first + len(lines)}\t{line}"
         chars_left -= len(line)
         if chars_left < 0 and lines:
             break

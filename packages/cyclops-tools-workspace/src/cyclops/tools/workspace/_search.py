@@ -1,8 +1,8 @@
 """The search tool."""
 
-import os
+import re
 from collections.abc import Collection, Iterator
-from itertools import count, islice
+from itertools import islice
 from unicodedata import normalize
 
 from pydantic import Field
@@ -10,14 +10,16 @@ from pydantic import Field
 from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
-from cyclops.tools.workspace._files import encoded, is_binary, stop_if_cancelled
-from cyclops.tools.workspace._folder import READ
+from cyclops.tools.workspace._files import encoded
+from cyclops.tools.workspace._glob import glob_matcher
 from cyclops.tools.workspace._jail import PathText, Root
+from cyclops.tools.workspace._literal_search import search_folder
+from cyclops.tools.workspace._pattern_search import FileHits, PatternSearch, files_of
 from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree, skipped_note
 
-_CHUNK_BYTES, _MAX_QUERY_BYTES = 64 * 1024, 1_000
-_BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
+_MAX_QUERY_BYTES = 1_000
 _LINES_OF_ONE_FILE = 100
+_LOOKS_LIKE_REGEX = re.compile(r"\\[bdswBDSW(.]|\.[*+]|\w\|\w|^\^|\w\$$")
 _EXAMPLE = ToolExample(
     prompt="Where is load_user defined?",
     arguments={"query": "def load_user"},
@@ -29,11 +31,38 @@ _EXAMPLE = ToolExample(
 class SearchParameters(PackParameters):
     """The arguments of `search`."""
 
-    query: str = Field(min_length=2, description="Exact text, case-sensitive. Not a pattern")
+    query: str = Field(min_length=2, description="Exact text on one line, unless regex is set")
     path: PathText | None = Field(
         default=None,
         description="Only this folder or file. Name an ignored or build folder to search it",
     )
+    regex: bool = Field(default=False, description="The query is a Python regular expression")
+    ignore_case: bool = False
+    glob: PathText | None = Field(default=None, description="Only files such as *.py")
+    context: int = Field(default=0, ge=0, le=50, description="Lines to show around each match")
+
+
+class _Scope:
+    """The files that one call looks at, and afterwards, what it passed over."""
+
+    def __init__(self, tree: Tree, arguments: SearchParameters, token: CancellationToken) -> None:
+        self._tree, self._path, self._token = tree, arguments.path or ".", token
+        self._matches = glob_matcher(arguments.glob) if arguments.glob else None
+        self.skipped: list[str] = []
+        self.has_files = False
+
+    def is_one_file(self) -> bool:
+        return self._tree.is_text_file(self._path)
+
+    def __iter__(self) -> Iterator[Listing]:
+        self.skipped = []
+        for listing in self._tree.walk(self._path, self._token):
+            self.skipped += [listing.path + name for name in listing.skipped]
+            if self._matches:
+                names = [name for name in listing.names if self._matches(listing.path + name)]
+                listing = listing._replace(names=names)
+            self.has_files = self.has_files or bool(listing.names)
+            yield listing
 
 
 def search_tool(
@@ -44,44 +73,55 @@ def search_tool(
     skip_dirs: Collection[str] = SKIP_DIRS,
     timeout_ms: float = 15_000,
 ) -> BaseTool:
-    """`search`: the first `max_hits` files that contain a text, each with its first lines."""
+    """`search`: the first `max_hits` files with a text or a pattern, each with its first lines."""
     require_positive(max_hits=max_hits, max_lines_per_file=max_lines_per_file)
-    tree = Tree(root, skip_dirs)
+    tree, max_files = Tree(root, skip_dirs), int(max_hits)
 
-    def search(query: str, path: str, token: CancellationToken) -> str:
-        if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
-            raise ToolError("`query` has several lines. Search for one of them.")
-        # An accent can be part of its letter or follow it, and the two look the same.
-        for spelling in dict.fromkeys([query, normalize("NFC", query), normalize("NFD", query)]):
-            skipped: list[str] = []
-            if found := search_for(spelling.encode(), path, skipped, token):
-                return found
-        encodings = "" if query.isascii() else " in UTF-8"
-        return f"no file contains '{query}'{encodings}{skipped_note(skipped)}"
+    def find_bytes(
+        needle: bytes, scope: _Scope, max_lines: int, token: CancellationToken
+    ) -> list[FileHits]:
+        hits = (
+            FileHits(listing.path + name, lines[:max_lines], len(lines) > max_lines)
+            for listing in scope
+            for name, lines in search_folder(listing, needle, max_lines + 1, token)
+        )
+        return list(islice(hits, max_files + 1))
 
-    def search_for(needle: bytes, path: str, skipped: list[str], token: CancellationToken) -> str:
-        is_one_file = tree.is_text_file(path)
-        max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
-        found: list[str] = []
-        for listing in tree.walk(path, token):
-            skipped += [listing.path + name for name in listing.skipped]
-            for name, lines in _search_folder(listing, needle, max_lines + 1, token):
-                if len(found) >= max_hits:
-                    found.append("[More files match. Use a longer query, or give a path.]")
-                    return "\n".join(found)
-                if len(lines) > max_lines:
-                    advice = "" if is_one_file else ": give this file as the path"
-                    lines[max_lines] = f"[more lines match{advice}]"
-                found.append("\n  ".join([listing.path + name, *lines]))
-        return "\n".join(found)
+    async def find(
+        query: str,
+        arguments: SearchParameters,
+        scope: _Scope,
+        max_lines: int,
+        token: CancellationToken,
+    ) -> list[FileHits]:
+        if not (arguments.regex or arguments.ignore_case or arguments.context):
+            return await run_in_thread(lambda: find_bytes(query.encode(), scope, max_lines, token))
+        search = PatternSearch(
+            pattern=query if arguments.regex else re.escape(query),
+            ignore_case=arguments.ignore_case,
+            context=arguments.context,
+            max_lines=max_lines,
+            max_files=max_files + 1,
+        )
+        return await search.run(await run_in_thread(lambda: files_of(tree.root, scope)), timeout_ms)
 
     async def run(arguments: SearchParameters, context: ToolContext) -> str:
-        path = arguments.path or "."
-        return await run_in_thread(lambda: search(arguments.query, path, context.cancellation))
+        query, scope = arguments.query, _Scope(tree, arguments, context.cancellation)
+        if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
+            raise ToolError("`query` has several lines. Search for one of them.")
+        is_one_file = await run_in_thread(scope.is_one_file)
+        max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
+        # An accent can be part of its letter or follow it, and the two look the same. In a
+        # regular expression, splitting a letter in two would change the meaning.
+        forms = [] if arguments.regex else [normalize("NFC", query), normalize("NFD", query)]
+        for spelling in dict.fromkeys([query, *forms]):
+            if hits := await find(spelling, arguments, scope, max_lines, context.cancellation):
+                return _report(hits, max_files, is_one_file)
+        return _report_miss(arguments, scope) + skipped_note(scope.skipped)
 
     return PackTool(
         "search",
-        "Find the files and lines of the workspace that contain a text.",
+        "Find the files and lines of the workspace that contain a text, or match a pattern.",
         SearchParameters,
         run,
         timeout_ms=timeout_ms,
@@ -91,55 +131,26 @@ def search_tool(
     )
 
 
-def _search_folder(
-    listing: Listing, needle: bytes, max_lines: int, token: CancellationToken
-) -> Iterator[tuple[str, list[str]]]:
-    """A large tree's time goes here, so a small file with no hit costs three system calls."""
-    dir_fd, prefix = listing.folder
-    for name in listing.names:
-        lines = None
-        try:
-            fd = os.open(prefix + name, READ, dir_fd=dir_fd)
-        except OSError:
-            continue
-        try:
-            start = os.read(fd, _CHUNK_BYTES)
-            if (len(start) == _CHUNK_BYTES or needle in start) and not is_binary(start):
-                lines = list(islice(_matching_lines(fd, needle, token), max_lines))
-        except OSError:
-            pass
-        finally:
-            os.close(fd)
-        if lines:
-            yield name, lines
-
-
-def _matching_lines(fd: int, needle: bytes, token: CancellationToken) -> Iterator[str]:
-    """Reads in chunks that overlap, so that neither a file nor a line is ever held whole."""
-    line, reported = 1, 0
-    for offset in count(0, _CHUNK_BYTES):
-        stop_if_cancelled(token)
-        at = min(offset, _BYTES_BEFORE_HIT + 1)
-        end = at + _CHUNK_BYTES
-        os.lseek(fd, offset - at, os.SEEK_SET)
-        chunk = os.read(fd, end + len(needle) + _BYTES_AFTER_HIT)
-        while 0 <= (hit := chunk.find(needle, at)) < end:
-            line += chunk.count(b"\n", at, hit)
-            if line > reported:
-                reported = line
-                yield f"{line}: {_excerpt(chunk, hit)}"
-            at = end if (line_end := chunk.find(b"\n", hit, end)) < 0 else line_end
-        if len(chunk) <= end:
-            return
-        line += chunk.count(b"\n", at, end)
-
-
-def _excerpt(chunk: bytes, hit: int) -> str:
-    before = chunk[max(hit - _BYTES_BEFORE_HIT - 1, 0) : hit].rpartition(b"\n")[2]
-    after = chunk[hit : hit + _BYTES_AFTER_HIT + 1].partition(b"\n")[0]
-    text = (
-        (before[-_BYTES_BEFORE_HIT:] + after[:_BYTES_AFTER_HIT])
-        .decode("utf-8-sig", "replace")
-        .strip()
+def _report(hits: list[FileHits], max_files: int, is_one_file: bool) -> str:
+    more_lines = (
+        "[more lines match]" if is_one_file else "[more lines match: give this file as the path]"
     )
-    return "…" * (len(before) > _BYTES_BEFORE_HIT) + text + "…" * (len(after) > _BYTES_AFTER_HIT)
+    parts = [
+        "\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more])
+        for hit in hits[:max_files]
+    ]
+    if len(hits) > max_files:
+        parts.append("[More files match. Use a longer query, or give a path.]")
+    return "\n".join(parts)
+
+
+def _report_miss(arguments: SearchParameters, scope: _Scope) -> str:
+    query = arguments.query
+    if arguments.glob and not scope.has_files:
+        return f"no file has a name like '{arguments.glob}', so nothing was searched"
+    encodings = "" if query.isascii() else " in UTF-8"
+    if arguments.regex:
+        advice = "\n[Each line is matched alone.]" if "\\n" in query else ""
+        return f"no file matches '{query}'{encodings}{advice}"
+    advice = "\n[That was taken as exact text. For a pattern, set regex.]"
+    return f"no file contains '{query}'{encodings}{advice * bool(_LOOKS_LIKE_REGEX.search(query))}"

@@ -8,7 +8,7 @@ from cyclops.tools.workspace._jail import CheckedPath
 
 
 class WorkspaceSession:
-    """Tools that share one refuse to edit a file that was not read, or that changed since."""
+    """Tools that share one refuse to change a file that was not read, or that changed since."""
 
     def __init__(self) -> None:
         self._digests: dict[Path, str] = {}
@@ -41,5 +41,5 @@ def _digest_in_conversation(place: CheckedPath, context: ToolContext) -> str | N
 
 
 def create_workspace_session() -> WorkspaceSession:
-    """A session for the `session` option of the read, edit and create tools. Use one per agent."""
+    """A session for the `session` option of the tools that read and write. Use one per agent."""
     return WorkspaceSession()

@@ -46,6 +46,7 @@ class Tree:
         if isinstance(skip_dirs, str):
             raise ToolDefinitionError(f"skip_dirs is a list of names, such as [{skip_dirs!r}].")
         self._jail, self._skipped = Jail(root), frozenset(skip_dirs)
+        self.root = self._jail.root
         # The default names are a guess, which git can overrule. An operator's own are not.
         self._skipped_even_if_tracked = frozenset() if skip_dirs is SKIP_DIRS else self._skipped
 

@@ -1,0 +1,43 @@
+"""File name patterns, as models write them."""
+
+import fnmatch
+import math
+import re
+from collections.abc import Callable
+from itertools import product
+from unicodedata import normalize
+
+from cyclops.toolkit import ToolError
+
+_MAX_ALTERNATIVES = 100
+
+
+def glob_matcher(pattern: str) -> Callable[[str], bool]:
+    """A pattern may match the end of a path, and its `*` crosses folders. `!` negates it."""
+    is_negated = pattern.startswith("!")
+    globs = [_simplified(each) for each in _expand_braces(pattern.removeprefix("!"))]
+
+    def matches(path: str) -> bool:
+        path = normalize("NFC", path)
+        return is_negated != any(
+            fnmatch.fnmatchcase(f"/{path}", f"*/{glob.lstrip('/')}")
+            if "/" in glob
+            else fnmatch.fnmatchcase(path.rpartition("/")[2], glob)
+            for glob in globs
+        )
+
+    return matches
+
+
+def _simplified(glob: str) -> str:
+    return normalize("NFC", glob.removeprefix("./").replace("**/", "*") + "*" * glob.endswith("/"))
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    """`*.{ts,tsx}` and `*.ts,*.tsx` each give two patterns. A name may hold a comma too."""
+    parts = re.split(r"\{([^{}]*,[^{}]*)\}", pattern)
+    choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
+    if math.prod(map(len, choices)) * (1 + "".join(parts[::2]).count(",")) > _MAX_ALTERNATIVES:
+        raise ToolError(f"The pattern has over {_MAX_ALTERNATIVES} alternatives.")
+    whole = ["".join(each) for each in product(*choices)]
+    return [*whole, *(part.strip() for each in whole if "," in each for part in each.split(","))]

@@ -1,0 +1,39 @@
+"""What a model may add to a check's command line: paths and test ids inside the workspace."""
+
+import os
+import re
+from itertools import accumulate
+
+from cyclops.toolkit import ToolError
+from cyclops.tools.workspace._jail import Jail
+
+# Programs take a word for an option or a file of options if it starts with -, + or @, and make
+# takes NAME=VALUE for a setting. So only these starts pass.
+_PLAIN_START = re.compile(r"[\w.][^/=:]*(?:[/:]|$)")
+_SELECTOR = re.compile(r"::.*|(?::\d+)+$|/\.\.\.$")  # As in pytest, RSpec and Go.
+_DOTTED_NAME = re.compile(r"\w+(?:\.\w+)+")
+
+
+def checked_target(jail: Jail, target: str) -> str:
+    """The word to pass for `target`."""
+    path = _SELECTOR.sub("", target, count=1)
+    if os.path.isabs(path):  # noqa: PTH117 - The rest of this function works on text.
+        inside = jail.resolve(path).relative_to(jail.root).as_posix()
+        target, path = f"./{inside}{target[len(path) :]}", inside
+    if not path or not _PLAIN_START.match(target):
+        raise ToolError(
+            f"{target!r} could be taken for an option, and the check takes none. Give a path, "
+            "such as ./tests/test_a.py, or a test id, such as tests/test_a.py::test_b."
+        )
+    if not any(os.path.lexists(jail.resolve(each)) for each in (path, *_modules_named(target))):
+        raise ToolError(
+            f"{path!r} is not in the workspace. A target starts with the path of a file or a "
+            "folder, as in tests/test_a.py::test_b."
+        )
+    return target
+
+
+def _modules_named(target: str) -> list[str]:
+    """unittest's ids have dots, as in tests.test_a.Case.test_b."""
+    names = target.split(".") if _DOTTED_NAME.fullmatch(target) else []
+    return [f"{path}.py" for path in accumulate(names, lambda folder, name: f"{folder}/{name}")]
