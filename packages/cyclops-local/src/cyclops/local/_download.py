@@ -21,17 +21,17 @@ class ProgressBar(tqdm):
         super().__init__(**options | ours)  # type: ignore[no-untyped-call]
 
 
-class _DownloadBar(ProgressBar):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"desc": f"Downloading {options.get('desc', '')}"})
-
-
 def download(repo: str, file: str) -> Path:
     cached = try_to_load_from_cache(repo, file)
     if isinstance(cached, str):
         return Path(cached)
     _delete_abandoned_downloads(repo)
-    return Path(hf_hub_download(repo, file, tqdm_class=_DownloadBar))
+
+    class DownloadBar(ProgressBar):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"desc": f"Downloading {file}"})
+
+    return Path(hf_hub_download(repo, file, tqdm_class=DownloadBar))
 
 
 def require_free_space(folder: Path, byte_count: int) -> None:
