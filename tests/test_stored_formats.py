@@ -92,12 +92,22 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
     assert len(agent.messages) == 10
 
 
-async def test_a_run_saves_the_entries_that_version_1_saved(store):
+def changes_in(entries):
+    """Each change with its entry's version, less those that say that nothing is spent yet."""
+    return [
+        (version, change)
+        for version, changes in map(without_times_and_ids, entries)
+        for change in changes
+        if json.loads(change).get("spent", {}).get("tokens", {}).get("total_tokens") != 0
+    ]
+
+
+async def test_a_run_saves_the_changes_that_version_1_saved(store):
     session = store.session("s")
     await hold_conversation(session)
-    saved = list(map(without_times_and_ids, await session.read()))
-    assert saved == list(map(without_times_and_ids, EVERY_CHANGE))
-    assert len({json.loads(change)["kind"] for _, changes in saved for change in changes}) == 14
+    saved = changes_in(await session.read())
+    assert saved == changes_in(EVERY_CHANGE)
+    assert len({json.loads(change)["kind"] for _, change in saved}) == 14
 
 
 async def test_a_conversation_with_every_kind_of_change_opens(store):

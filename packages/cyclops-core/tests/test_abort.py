@@ -58,7 +58,7 @@ async def test_stopping_during_tools_answers_every_call(server, add, how, kind):
         await running
     release.set()
     stopped, finished = agent.state.messages[2:4]
-    assert stopped.is_error and ("unknown" in stopped.text) == (kind != "nap")
+    assert stopped.is_error and "unknown" in stopped.text
     assert finished.text == "3"
     assert await agent.arun("more") == "ok"
 

@@ -135,6 +135,8 @@ async def test_a_timeout_stops_async_tools_and_signals_sync_ones():
         noticed.set()
 
     with pytest.raises(ToolError, match="timed out after 20 ms. It was stopped"):
+        await tool(nap, timeout_ms=20, idempotent=True).invoke({})
+    with pytest.raises(ToolError, match="outcome is unknown"):
         await tool(nap, timeout_ms=20).invoke({})
     with pytest.raises(ToolError, match="outcome is unknown"):
         await tool(spin, timeout_ms=20).invoke({})

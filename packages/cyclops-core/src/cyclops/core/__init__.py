@@ -4,7 +4,7 @@ from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentSt
 from cyclops.core._agent.response import AgentResponse, ToolCall
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.tools import AgentTool
-from cyclops.core._data.approvals import Deny, PendingApproval
+from cyclops.core._data.approvals import Answer, Approve, Deny, PendingApproval
 from cyclops.core._data.callbacks import (
     AfterToolCallContext,
     AfterToolCallResult,
@@ -13,6 +13,7 @@ from cyclops.core._data.callbacks import (
     BeforeToolCallContext,
     BeforeToolCallResult,
     Context,
+    RunContext,
     StreamOptions,
 )
 from cyclops.core._data.chat_dicts import Message
@@ -23,6 +24,8 @@ from cyclops.core._data.errors import (
     BudgetExceeded,
     ConfigurationError,
     ContextOverflowError,
+    GuardrailError,
+    ModelRetry,
     OutputError,
     ProviderError,
     RateLimitError,
@@ -80,6 +83,7 @@ from cyclops.toolkit import (
     AgentToolResult,
     CancellationToken,
     CyclopsError,
+    Destinations,
     FileContent,
     ImageContent,
     RunAborted,
@@ -107,8 +111,10 @@ __all__ = [
     "AgentStateError",
     "AgentTool",
     "AgentToolResult",
+    "Answer",
     "ApprovalRequired",
     "ApprovalRequiredEvent",
+    "Approve",
     "AssistantMessage",
     "AssistantMessageEvent",
     "AssistantMessageEventStream",
@@ -125,11 +131,13 @@ __all__ = [
     "Cost",
     "CyclopsError",
     "Deny",
+    "Destinations",
     "DoneEvent",
     "Endpoint",
     "ErrorEvent",
     "FileContent",
     "FileStorage",
+    "GuardrailError",
     "ImageContent",
     "InMemoryStorage",
     "InitialAgentState",
@@ -137,12 +145,14 @@ __all__ = [
     "Message",
     "Model",
     "ModelCost",
+    "ModelRetry",
     "OutputError",
     "PendingApproval",
     "ProviderError",
     "RateLimitError",
     "RefusalError",
     "RunAborted",
+    "RunContext",
     "SessionBusy",
     "SessionConflict",
     "StartEvent",

@@ -8,6 +8,7 @@ from cyclops.core._agent.setup import model_options_for, window_of
 from cyclops.core._conversation.changes import Noted, Queued, QueueName
 from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in
+from cyclops.core._data.approvals import Decision, decision_from_json, decision_to_json, misfit
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
 from cyclops.core._features.typed_output import output_schema_of
@@ -16,12 +17,30 @@ from cyclops.core._models.failures import keys_in_env, without_secrets
 from cyclops.core._models.litellm_library import from_litellm_error, load_litellm
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
+from cyclops.toolkit import CancellationToken
 
 __all__ = [
     "AgentMessage",
-    "Prompt", "Resume", "SessionHandle", "SessionLog", "drive", "export_session",
-    "forked_entry", "from_litellm_error", "keys_in_env", "load_litellm", "notes_in",
-    "output_schema_of", "session_of", "start_model", "to_message", "without_secrets",
+    "Decision",
+    "Prompt",
+    "Resume",
+    "SessionHandle",
+    "SessionLog",
+    "decision_from_json",
+    "decision_to_json",
+    "drive",
+    "export_session",
+    "forked_entry",
+    "from_litellm_error",
+    "keys_in_env",
+    "load_litellm",
+    "misfit",
+    "notes_in",
+    "output_schema_of",
+    "session_of",
+    "start_model",
+    "to_message",
+    "without_secrets",
 ]  # fmt: skip
 
 
@@ -57,8 +76,15 @@ class SessionHandle:
     def set_note(self, key: str, value: Any) -> None:
         self._conversation.record(Noted(key, value))
 
-    def enqueue(self, id: str, queue: QueueName, message: UserMessage) -> None:
-        self._conversation.record(Queued(id, queue, message))
+    def enqueue(self, id: str, queue: QueueName, message: UserMessage, note: Any) -> None:
+        """The note, whose key is `id`, is saved in the same entry as the message."""
+        self._agent._enqueue(Queued(id, queue, message), Noted(id, note))
+
+    def check(self, decisions: Mapping[str, Decision]) -> None:
+        """Raise `ConfigurationError` if they do not fit the pending calls."""
+        run = self._agent._new_run(CancellationToken(), None)
+        self._agent._equip(run, takes_up_batch=True)
+        Resume(decisions).check(run)
 
     def withdraw(self, ids: Collection[str]) -> list[str]:
         """Take messages out of their queues. Returns the ids of those that were still there."""
@@ -67,7 +93,9 @@ class SessionHandle:
             self._agent.clear_all_queues()  # The stored format has no change that removes just one.
             for each in queued:
                 if each.id not in ids:
-                    self._conversation.record(each)
+                    held_back = self._conversation.held_back
+                    is_held_back, along = each.id in held_back, held_back.get(each.id, ())
+                    self._conversation.enqueue(each, is_held_back, along)
         return withdrawn
 
     def run_has_prompt(self) -> bool:

@@ -4,27 +4,29 @@ from __future__ import annotations  # Evaluating `AgentResponse[T]` would build 
 
 import asyncio
 import uuid
-import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from cyclops.core._agent.base import BaseAgent
 from cyclops.core._agent.config import AgentConfig
+from cyclops.core._agent.forwarding import ForwardsSettings
 from cyclops.core._agent.response import AgentResponse, text_or_output
 from cyclops.core._agent.setup import hooks_of, tool_rules_for
 from cyclops.core._agent.state import AgentState
-from cyclops.core._agent.text_stream import TextStream
-from cyclops.core._conversation.changes import MessageAdded, QueueCleared, Queued, QueueName, Reset
+from cyclops.core._agent.streams import EventStream, OutputStream, TextStream
+from cyclops.core._conversation.changes import MessageAdded, QueueCleared, Queued, Reset
 from cyclops.core._data.approvals import Decision
-from cyclops.core._data.callbacks import Listener
-from cyclops.core._data.chat_dicts import to_chat
-from cyclops.core._data.errors import AgentStateError, ConfigurationError
+from cyclops.core._data.callbacks import Deps, Listener
+from cyclops.core._data.chat_dicts import to_marked_chat
+from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
+from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AgentMessage, UserMessage, has_failed
+from cyclops.core._features.handoff import HandoffTool
 from cyclops.core._features.hooks import AnswerHooks
-from cyclops.core._features.sub_agents import sub_agent_tool
+from cyclops.core._features.sub_agents import SubAgentTool
+from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import current_run
 from cyclops.core._loop.start import Resume, Retry
-from cyclops.core._loop.tool_calls import results_for_open_calls
 from cyclops.toolkit import BaseTool, CancellationToken, ImageContent, TextContent, ToolOptions
 from cyclops.toolkit._runtime.loops import iterate_sync, run_sync
 
@@ -33,7 +35,7 @@ __all__ = ["Agent", "AgentConfig"]
 T = TypeVar("T")
 
 
-class Agent(BaseAgent):
+class Agent(ForwardsSettings, BaseAgent[Deps]):
     """One conversation with a model that can call tools. It does one run at a time.
 
     `tools` takes tools, functions, toolkits and names. `memory` and `deps` reach tools through
@@ -59,8 +61,7 @@ class Agent(BaseAgent):
         """A copy of the history as chat dicts, less failed turns. Tainted ones have `taint`."""
         self._state._adopt_edits()
         return [
-            to_chat(each)
-            | ({"taint": list(taint)} if (taint := getattr(each, "taint", ())) else {})
+            to_marked_chat(each)
             for each in self._state.messages
             if isinstance(each, AgentMessage) and not has_failed(each)
         ]
@@ -108,17 +109,52 @@ class Agent(BaseAgent):
 
     def astream(self, input_message: Any) -> AsyncGenerator[str, None]:
         """`stream`, for async code."""
-        prompt, token = self._prompt_from(input_message), CancellationToken()
-        stream = TextStream(token)
+        prompt, stream = self._prompt_from(input_message), TextStream()
 
         async def run() -> None:
             hooks = AnswerHooks(hooks_of(self.config))
-            self._answered(await self._drive(prompt, hooks, stream, token=token))
+            self._answered(await self._drive(prompt, hooks, stream, token=stream.token))
 
-        text = stream.read(run)
-        # After `break`, asyncio closes a generator only later. The run has to stop now.
-        weakref.finalize(text, token.cancel).atexit = False
-        return text
+        return stream.read(run)
+
+    def stream_output(self, prompt: Any, response_model: type[T]) -> Generator[T, None, None]:
+        """Partial values as they arrive. The last is whole, and has passed the guardrails."""
+        return iterate_sync(self.astream_output(prompt, response_model))
+
+    def astream_output(self, prompt: Any, response_model: type[T]) -> AsyncGenerator[T, None]:
+        """`stream_output`, for async code."""
+        start, stream = self._prompt_from(prompt), OutputStream(response_model)
+
+        async def run() -> None:
+            answered = await self._answer(start, response_model, stream, token=stream.token)
+            stream.push(text_or_output(answered))
+
+        return stream.read(run)
+
+    def events(
+        self,
+        prompt: Any = None,
+        *,
+        decisions: Mapping[str, Decision] | None = None,
+        response_model: Any = None,
+    ) -> AsyncGenerator[AgentEvent, None]:
+        """The events of one run. With no prompt, it resumes. Closing it aborts the run.
+
+        A pause just ends it. A failure is raised after `agent_end`.
+        """
+        if prompt is not None and decisions is not None:
+            raise ConfigurationError("Give events() a prompt or decisions, not both.")
+        start = Resume(decisions or {}) if prompt is None else self._prompt_from(prompt)
+        stream = EventStream()
+
+        async def run() -> None:
+            try:
+                await self._answer(start, response_model, stream, token=stream.token)
+            except ApprovalRequired:
+                if not self._state.pending_approvals:  # Then a callback raised it.
+                    raise
+
+        return stream.read(run)
 
     async def prompt(self, message: Any, images: Sequence[ImageContent] | None = None) -> None:
         """Run on text, a message or a list of them. A failure goes to `state.error_message`."""
@@ -168,8 +204,8 @@ class Agent(BaseAgent):
                 run.token.cancel()
             elif conversation.pending_approvals:
                 self._denied = {each.id for each in conversation.pending_approvals}
-                rules = tool_rules_for(self.config, self._new_tool_context)
-                for result in results_for_open_calls(conversation, rules):
+                rules = tool_rules_for([each.config for each in self._team().members])
+                for result in list(results_for_open_calls(conversation, rules)):
                     conversation.record(MessageAdded(result))
 
     async def wait_for_idle(self) -> None:
@@ -183,6 +219,7 @@ class Agent(BaseAgent):
             self._state._adopt_edits()
             if not self._session.is_loaded:
                 await self._session.load()
+            await self._check_queued()
             await self._session.save()
 
     def load(self) -> None:
@@ -200,6 +237,7 @@ class Agent(BaseAgent):
         self._state._status.meter = None
         if any(each.id in self._denied for each in self._state.pending_approvals):
             self.abort()  # The denial was not saved yet, and loading has undone it.
+        await self._check_queued()
         await self._session.save()
 
     def reset(self) -> None:
@@ -218,11 +256,11 @@ class Agent(BaseAgent):
 
     def steer(self, message: Any) -> None:
         """Queue a message for the gap before the next model call. Safe from any thread."""
-        self._enqueue("steering", message)
+        self._enqueue(Queued(uuid.uuid4().hex, "steering", self._accept_input(message)))
 
     def follow_up(self, message: Any) -> None:
         """Queue a message for when the run would otherwise end. Safe from any thread."""
-        self._enqueue("follow_up", message)
+        self._enqueue(Queued(uuid.uuid4().hex, "follow_up", self._accept_input(message)))
 
     def clear_steering_queue(self) -> None:
         """Drop the queued steering messages."""
@@ -241,10 +279,20 @@ class Agent(BaseAgent):
         """Whether either queue holds a message."""
         return bool(self._state._conversation.queued)
 
-    def as_tool(self, name: str, description: str, **options: Unpack[ToolOptions]) -> BaseTool:
-        """This agent as a tool for another. Each call is a fresh conversation."""
-        return sub_agent_tool(name, description, self._run_copy, options)
+    def as_tool(
+        self,
+        name: str,
+        description: str,
+        *,
+        can_pause: bool = False,
+        **options: Unpack[ToolOptions],
+    ) -> BaseTool:
+        """This agent as a tool for another. Each call is a fresh conversation.
 
-    def _enqueue(self, queue: QueueName, message: Any) -> None:
-        queued = Queued(uuid.uuid4().hex, queue, self._accept_input(message))
-        self._state._conversation.record(queued)
+        With `can_pause`, a call that this agent holds pauses the other agent's run.
+        """
+        return SubAgentTool(self, name, description, can_pause, options)
+
+    def as_handoff(self, name: str, description: str, **options: Unpack[ToolOptions]) -> BaseTool:
+        """A tool after whose call this agent's model, prompt and tools take the conversation."""
+        return HandoffTool(self, name, description, **options)

@@ -16,7 +16,7 @@ from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
 from cyclops.temporal._outcomes import error_from, error_outcome, with_key_order
 from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.temporal._signals import follow_signals
-from cyclops.temporal._workflow import ADVANCE, LOOK_UP, PARK
+from cyclops.temporal._workflow import ADVANCE, CHECK, LOOK_UP, PARK
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
 
@@ -57,6 +57,12 @@ class Activities:
                 task.cancel()
             await asyncio.gather(work, *helpers, return_exceptions=True)
         raise _retryable_error(error)
+
+    @activity.defn(name=CHECK)
+    async def check(self, step: Step) -> str:
+        with _retried_on_store_error():
+            attempt = Attempt(step, self._store.session(step.conversation), self._factories)
+            return await attempt.check_decisions()
 
     @activity.defn(name=LOOK_UP)
     async def look_up(self, conversation: str, id: str) -> Outcome:

@@ -10,13 +10,13 @@ from cyclops.core import (
     Agent,
     ApprovalRequired,
     ConfigurationError,
-    Deny,
     ProviderError,
     SessionConflict,
     UserMessage,
 )
 from cyclops.core._addons import Prompt, Resume, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import StoreError
+from cyclops.temporal._decisions import from_sent
 from cyclops.temporal._outcomes import error_outcome, paused_outcome, response_outcome
 from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.toolkit import CyclopsError, RunAborted
@@ -109,6 +109,18 @@ class Attempt:
         except CyclopsError as error:  # The session cannot be read or saved, now or later.
             return error_outcome(error)
 
+    async def check_decisions(self) -> str:
+        """Why the step's decisions do not fit the pending calls. Empty if they fit."""
+        try:
+            if factory_error := await self._load():
+                return f"The agent could not be made: {factory_error}"
+            self._conversation.check({id: from_sent(d) for id, d in self._step.decisions.items()})
+        except StoreError:
+            raise
+        except CyclopsError as error:
+            return str(error)
+        return ""
+
     async def _advance(self, scheduled: float, began: float, limit: int) -> Outcome:
         request, factory_error = self._request, await self._load()
         if outcome := saved_outcome(self._conversation.notes, request.id):
@@ -181,7 +193,7 @@ class Attempt:
         agent, request = self._agent, self._request
         pending_ids = {call.id for call in agent.state.pending_approvals}
         decisions = {
-            id: Deny(decision) if isinstance(decision, str) else decision
+            id: from_sent(decision)
             for id, decision in self._step.decisions.items()
             if id in pending_ids  # An earlier attempt may have saved the others.
         }
@@ -230,8 +242,7 @@ class Attempt:
             if not (is_known or id == self._request.id or id in self._aborted_ids):
                 message = UserMessage.model_validate(request.message)
                 queue: Any = request.kind  # Never "prompt": only queued messages join a run.
-                self._conversation.enqueue(_JOINED_PREFIX + id, queue, message)
-                self._conversation.set_note(_JOINED_PREFIX + id, self._request.id)
+                self._conversation.enqueue(_JOINED_PREFIX + id, queue, message, self._request.id)
         self._joining = {}
         self._withdraw({_JOINED_PREFIX + id for id in self._aborted_ids})
 

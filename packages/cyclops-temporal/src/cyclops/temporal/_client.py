@@ -17,14 +17,15 @@ from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
 from cyclops.core import (
     AgentResponse,
+    Approve,
     ConfigurationError,
-    Deny,
     PendingApproval,
     UserMessage,
 )
-from cyclops.core._addons import output_schema_of, to_message
+from cyclops.core._addons import Decision, misfit, output_schema_of, to_message
 from cyclops.memory._database import require_name
 from cyclops.temporal._connection import as_cyclops_errors, connect
+from cyclops.temporal._decisions import to_sent
 from cyclops.temporal._outcomes import approval_from, response_from
 from cyclops.temporal._payloads import (
     MAX_PAYLOAD_BYTES,
@@ -145,19 +146,22 @@ class AgentClient:
         )
         return [approval_from(call) for call in calls or ()]
 
-    async def answer(self, conversation: str, decisions: Mapping[str, bool | Deny]) -> str:
+    async def answer(self, conversation: str, decisions: Mapping[str, Decision]) -> str:
         """Answer pending approvals by id. Returns the id of the run, which goes on."""
         if not isinstance(decisions, Mapping):
             raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
+        kinds = {call.id: call.kind for call in await self.pending_approvals(conversation)}
         for key, decision in decisions.items():
-            if not isinstance(decision, bool | Deny):
-                raise ConfigurationError(
-                    f"Answer {key} with True, False or Deny(reason), not {decision!r}."
-                )
-        sent = {key: str(d.reason) if isinstance(d, Deny) else d for key, d in decisions.items()}
+            if problem := misfit(decision, key, kinds.get(key)):
+                raise ConfigurationError(problem)
+        sent = {key: to_sent(decision) for key, decision in decisions.items()}
         _require_payload_fits(sent)
         update = self._handle(conversation).execute_update
+        edits = any(isinstance(d, Approve) and d.arguments is not None for d in decisions.values())
         try:
+            check = ConversationWorkflow.check
+            if edits and (problem := await self._call_if_workflow_open(update, check, sent)):
+                raise ConfigurationError(problem)
             run_id: str | None = await self._call_if_workflow_open(
                 update, ConversationWorkflow.answer, sent
             )

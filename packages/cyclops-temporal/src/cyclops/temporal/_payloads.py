@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 MAX_PAYLOAD_BYTES = 1_500_000  # Temporal refuses a payload of 2 MB.
+# A string is a denial's reason. A dict holds an `Approve` or an `Answer`, as JSON text.
+SentDecision = bool | str | dict[str, str]
 
 
 @dataclass
@@ -24,12 +26,12 @@ class Request:
 
 @dataclass
 class Step:
-    """A run up to its end or next pause. In `decisions`, a string is a denial's reason."""
+    """A run up to its end or next pause."""
 
     conversation: str
     request: Request
     joining: list[Request]
-    decisions: dict[str, bool | str]
+    decisions: dict[str, SentDecision]
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Backlog:
     conversation: str
     requests: list[Request] = field(default_factory=list)
     pending: list[dict[str, Any]] = field(default_factory=list)
-    decisions: dict[str, bool | str] = field(default_factory=dict)
+    decisions: dict[str, SentDecision] = field(default_factory=dict)
 
 
 def as_text(value: Any) -> str:

@@ -49,7 +49,7 @@ async def run_worker(
         client._temporal,
         task_queue=client._task_queue,
         workflows=[ConversationWorkflow],
-        activities=[activities.advance, activities.look_up, activities.park],
+        activities=[activities.advance, activities.check, activities.look_up, activities.park],
         interceptors=[_HeartbeatTimeout(timedelta(seconds=takeover_after))],
         max_concurrent_activities=max_runs,
         max_heartbeat_throttle_interval=timedelta(seconds=takeover_after / 3),

@@ -10,9 +10,18 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Backlog, Outcome, Request, Step, size_of
+from cyclops.temporal._payloads import (
+    MAX_PAYLOAD_BYTES,
+    Backlog,
+    Outcome,
+    Request,
+    SentDecision,
+    Step,
+    size_of,
+)
 
 ADVANCE, LOOK_UP, PARK = "cyclops.advance", "cyclops.look_up", "cyclops.park"
+CHECK = "cyclops.check"
 TOO_MANY_WATCHERS = "Crowded"  # The type of a refusal after which the client asks again.
 IS_FULL = "is_full"  # The memo that tells clients to submit nothing more.
 _RETRY = RetryPolicy(maximum_interval=timedelta(minutes=1))
@@ -82,12 +91,12 @@ class ConversationWorkflow:
         return [call for call in self._backlog.pending if call["id"] not in answered_ids]
 
     @workflow.update
-    def answer(self, decisions: dict[str, bool | str]) -> str:
+    def answer(self, decisions: dict[str, SentDecision]) -> str:
         self._backlog.decisions |= decisions
         return self._requests[0].id
 
     @answer.validator
-    def _require_pending(self, decisions: dict[str, bool | str]) -> None:
+    def _require_pending(self, decisions: dict[str, SentDecision]) -> None:
         pending = [call["id"] for call in self.pending()]
         if not decisions:
             raise ApplicationError("There are no decisions. Pass {id: True}.")
@@ -96,6 +105,21 @@ class ConversationWorkflow:
                 f"Unknown approval id {unknown[0]!r}: it was never given out, or is already "
                 f"answered. Pending: {', '.join(pending) or 'none'}."
             )
+
+    @workflow.update
+    async def check(self, decisions: dict[str, SentDecision]) -> str:
+        """Why edited arguments do not fit, which only a worker knows. Empty if they fit."""
+        if not self._requests:
+            return ""
+        request = Request("", "prompt", {}, self._requests[0].agent)
+        problem: str = await workflow.execute_activity(
+            CHECK,
+            Step(self._backlog.conversation, request, [], decisions),
+            result_type=str,
+            start_to_close_timeout=timedelta(minutes=1),
+            retry_policy=_RETRY,
+        )
+        return problem
 
     @workflow.update
     async def watch(self, id: str, through_pauses: bool) -> Outcome | None:

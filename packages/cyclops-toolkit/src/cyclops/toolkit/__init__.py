@@ -3,6 +3,7 @@
 from cyclops.toolkit._cancellation import CancellationToken
 from cyclops.toolkit._content import AgentToolResult, ImageContent, TextContent
 from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._destinations import Destinations
 from cyclops.toolkit._errors import CyclopsError, RunAborted, ToolDefinitionError, ToolError
 from cyclops.toolkit._file import FileContent
 
@@ -24,6 +25,7 @@ __all__ = [
     "BaseTool",
     "CancellationToken",
     "CyclopsError",
+    "Destinations",
     "FileContent",
     "ImageContent",
     "PluginManager",

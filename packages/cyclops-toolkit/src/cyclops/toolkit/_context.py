@@ -1,15 +1,43 @@
 """What a tool may know about the call that it serves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic
+from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
 from cyclops.toolkit._cancellation import CancellationToken
 from cyclops.toolkit._content import AgentToolResult, to_result
+from cyclops.toolkit._errors import ToolError
+from cyclops.toolkit._pause import Resumed
 
 Deps = TypeVar("Deps", default=Any)
+
+
+class Callee(Protocol):
+    """A `BaseTool`. That class needs this module, so it cannot be named here."""
+
+    name: str
+
+    async def invoke(
+        self, arguments: Mapping[str, Any], context: "ToolContext | None" = None
+    ) -> Any: ...
+
+    async def _reason_to_hold(
+        self, arguments: Mapping[str, Any], is_tainted: bool
+    ) -> str | None: ...
+
+
+class CallInRun(Protocol):
+    """What a run offers to the tool that it is running."""
+
+    def call_tool(
+        self, tool: Any, arguments: Mapping[str, Any], cancellation: CancellationToken
+    ) -> Awaitable[Any]:
+        """Calls are numbered in the order in which they are made, and a replay must keep it."""
+
+    def remember(self, key: str, value: Any) -> Any:
+        """The JSON value first given for `key`, also on a replay: a random seed, for example."""
 
 
 @dataclass(kw_only=True)
@@ -32,6 +60,8 @@ class ToolContext(Generic[Deps]):
     # is added to any summary that replaces the result.
     _details: dict[str, Any] = field(default_factory=dict, repr=False)
     _earlier_details: Callable[[], Iterable[Any]] = field(default=tuple, repr=False)
+    _resumed: Resumed | None = field(default=None, repr=False)  # After `NeedsAnswer`.
+    _in_run: CallInRun | None = field(default=None, repr=False)
 
     def update(self, progress: Any) -> None:
         """Report progress to listeners while the tool runs. Safe from any thread."""
@@ -41,3 +71,26 @@ class ToolContext(Generic[Deps]):
     def mark_tainted(self, source: str | None = None) -> None:
         """Mark this call's result as untrusted text, from `source` or else from this tool."""
         self._marks.add(source or self.tool_name or "tool")
+
+    async def call_tool(self, tool: Callee, arguments: Mapping[str, Any]) -> Any:
+        """Call another tool through the run's gates, and give its whole value.
+
+        A refusal or a failure raises `ToolError`. The other tool's taint marks this result too.
+        """
+        if not hasattr(tool, "invoke"):
+            raise ToolError(f"call_tool takes a tool, such as @tool makes, not {tool!r}.")
+        if self._in_run is not None:
+            return await self._in_run.call_tool(tool, arguments, self.cancellation)
+        taint = self.taint | self._marks
+        if reason := await tool._reason_to_hold(arguments, bool(taint)):
+            raise ToolError(
+                f"{tool.name} was not run: {reason}, and outside a run nobody is asked."
+            )
+        inner: ToolContext = ToolContext(
+            cancellation=self.cancellation,
+            deps=self.deps,
+            memory=self.memory,
+            taint=taint,
+            _marks=self._marks,
+        )
+        return await tool.invoke(arguments, inner)

@@ -15,6 +15,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from cyclops.toolkit._cancellation import CancellationToken, Interruptible
 from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._destinations import Destinations
 from cyclops.toolkit._docstrings import join_descriptions
 from cyclops.toolkit._errors import (
     CyclopsError,
@@ -51,7 +52,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     """How long a call may take. `None` or 0 sets no limit."""
     taints: bool = False
     """Its results are text that an outsider may have written."""
-    sensitive: Flag = False
+    sensitive: Flag | Destinations = False
     """It can send data out or act outside a jail. May be a predicate on the arguments."""
     requires_approval: Flag = False
     """A person must approve each call. May be a predicate on the arguments."""
@@ -59,11 +60,18 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     """A call that a crash cut off may be run again."""
     sequential: bool = False
     """A batch that calls it runs one call at a time."""
+    external: bool = False
+    """Its function never runs. The run pauses, and an `Answer` gives the call its result."""
     examples: Sequence[ToolExample] = ()
     """Worked uses, shown to models in naive tool mode."""
 
     # Where it is set, an agent passes the model's arguments through it before validating them.
     _prepare_arguments: Callable[[dict[str, Any]], Any] | None = None
+    # Whether all its effects are inner calls, which the run journals. After a pause or a crash such
+    # a tool is invoked again, and the calls that had ended give their saved results.
+    _is_replayable: bool = False
+    # The tools that it calls through `call_tool`, if they count as the agent's own.
+    _inner_tools: Sequence["BaseTool"] = ()
 
     def __init__(
         self,
@@ -112,6 +120,10 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         context.tool_name = context.tool_name or self.name
         if self.taints:
             context.mark_tainted(self.name)
+        if self.external:
+            if context._resumed is None:
+                raise ToolError(f"{self.name} is external: only an agent's run can get its result.")
+            return context._resumed.answer
         try:
             with Interruptible(context.cancellation):
                 if self.timeout_ms:
@@ -201,15 +213,38 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             ):
                 raise ToolDefinitionError(f"timeout_ms must be 0 or more, not {value!r}.")
             setattr(self, option, value)
+        if isinstance(self.sensitive, Destinations):
+            self.sensitive._require_among(self._parameters.schema["properties"], self.name)
+
+    def _with_inner_tools(self, tools: Sequence["BaseTool"]) -> Self:
+        """A copy that may call only these of its inner tools."""
+        changed = copy.copy(self)
+        changed._inner_tools = tools
+        return changed
+
+    async def _flag_is_set(self, flag: Flag | Destinations, parsed: Any) -> bool:
+        """The value, for one call, of an option that may be a predicate on the arguments."""
+        if not callable(flag):
+            return bool(flag)
+        return bool(await maybe_await(flag(copy.deepcopy(self._parameters.values(parsed)))))
+
+    async def _reason_to_hold(self, arguments: Mapping[str, Any], is_tainted: bool) -> str | None:
+        parsed = self._parameters.parse(arguments)
+        if await self._flag_is_set(self.requires_approval, parsed):
+            return "it requires approval"
+        if is_tainted and await self._flag_is_set(self.sensitive, parsed):
+            return "it is sensitive, and untrusted text has been read"
+        return None
 
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         keywords = self._parameters.values(parsed)
         keywords.update(dict.fromkeys(self._context_names, context))
         return await _call_function(self.execute, (), keywords)
 
-    def _cancelling_stops(self, parsed: Any) -> bool:
-        """Whether cancelling this call ends its work. A sync function runs on in its thread."""
-        return is_async(self._function)
+    def _is_safe_to_cut_off(self, parsed: Any) -> bool:
+        """Otherwise a call that began and did not end may have acted: a charge that awaits its
+        reply, for example."""
+        return self.idempotent
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
         # Its own token, so that a thread which polls for cancellation also learns of the timeout.
@@ -221,7 +256,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             own.cancel()
             if not limit.expired() or context.cancellation.is_cancelled:
                 raise
-        outcome = "It was stopped." if self._cancelling_stops(parsed) else OUTCOME_UNKNOWN
+        outcome = "It was stopped." if self._is_safe_to_cut_off(parsed) else OUTCOME_UNKNOWN
         raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {outcome}")
 
 

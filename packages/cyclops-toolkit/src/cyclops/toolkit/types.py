@@ -7,6 +7,8 @@ from typing import Any, Self, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from cyclops.toolkit._destinations import Destinations
+
 Flag = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
 
@@ -25,10 +27,11 @@ class ToolOptions(TypedDict, total=False):
 
     timeout_ms: float | None
     taints: bool
-    sensitive: Flag
+    sensitive: Flag | Destinations
     requires_approval: Flag
     idempotent: bool
     sequential: bool
+    external: bool
     examples: Sequence[ToolExample]
 
 

@@ -2,59 +2,70 @@
 
 import asyncio
 import contextlib
+import functools
 import threading
+import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Generic
 
 from cyclops.core._agent import setup
 from cyclops.core._agent.config import AgentConfig, AgentOptions
-from cyclops.core._agent.response import AgentResponse, answer_text, response_of
+from cyclops.core._agent.response import AgentResponse, ToolValues, answer_text, response_of
 from cyclops.core._agent.state import AgentState
+from cyclops.core._agent.team import Team
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
-from cyclops.core._conversation.changes import QueueName
+from cyclops.core._conversation.changes import Change, Queued, QueueName
+from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE
 from cyclops.core._conversation.session import SessionLog, SessionWriter
-from cyclops.core._data.callbacks import Listener
+from cyclops.core._data.callbacks import Deps, Listener
 from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
 from cyclops.core._data.messages import Json, UserMessage
+from cyclops.core._data.model import Model
 from cyclops.core._features.fallback import Fallback
+from cyclops.core._features.handoff import Handoffs
 from cyclops.core._features.hooks import AnswerHooks
+from cyclops.core._features.input_guardrails import InputGuardrails
 from cyclops.core._features.queues import QueueMode, Queues
+from cyclops.core._features.sub_agents import Delegation
 from cyclops.core._features.typed_output import TypedOutput, output_schema_of
 from cyclops.core._loop.feature import Feature, Features, TurnSetup
 from cyclops.core._loop.loop import run_loop
-from cyclops.core._loop.run import Run, current_run
-from cyclops.core._loop.start import Prompt, Resume, Retry
+from cyclops.core._loop.run import Caller, Run, current_run
+from cyclops.core._loop.start import Prompt, Resume, Start, WaitingPrompt
 from cyclops.core._models.attachments import attachments_in, require_readable
 from cyclops.core._models.catalog import as_model
 from cyclops.core._models.client import ModelClient
 from cyclops.core._models.providers import choose_wire, wire_class
 from cyclops.core.memory import Memory
-from cyclops.toolkit import CancellationToken, FileContent, ToolContext, ToolRegistry
+from cyclops.toolkit import BaseTool, CancellationToken, FileContent, ToolRegistry
 from cyclops.toolkit._errors import describe_error
 
 _ENDING_WAIT_S = 5
 
 
-class BaseAgent:
+class BaseAgent(Generic[Deps]):
     def __init__(
         self,
-        config: AgentConfig | AgentOptions | None = None,
+        config: AgentConfig[Deps] | AgentOptions[Deps] | None = None,
         tools: Iterable[Any] | None = None,
         memory: Memory | None = None,
         *,
         registry: ToolRegistry | None = None,
         session: SessionLog | None = None,
-        deps: Any = None,
+        deps: Deps | None = None,
     ) -> None:
         config = AgentOptions() if config is None else config
         if not isinstance(config, AgentConfig | AgentOptions):
             raise ConfigurationError("config must be an AgentConfig(model=...) or an AgentOptions.")
-        self.config, self.memory, self.deps = config, memory, deps
+        self.config, self.memory = config, memory
+        self.deps: Deps = deps  # type: ignore[assignment]
         self.steering_mode: QueueMode = config.steering_mode
         self.follow_up_mode: QueueMode = config.follow_up_mode
         self._state = state = AgentState(registry)
         self._client, self._client_config = ModelClient(), config
-        self._configured: dict[str, Any] = {}
+        self._configured: dict[str, Any] = {
+            name: getattr(config, name) for name in ("steering_mode", "follow_up_mode")
+        }
         self._adopt_config()
         state.tools = () if tools is None else tools
         if isinstance(config, AgentOptions) and (start := config.initial_state):
@@ -75,6 +86,9 @@ class BaseAgent:
         config = self.config
         if self._client_config is not config:
             self._client, self._client_config = ModelClient(), config
+        for field in ("steering_mode", "follow_up_mode"):
+            if (mode := getattr(config, field)) != self._configured[field]:
+                vars(self)[field] = self._configured[field] = mode
         if isinstance(config, AgentConfig):
             for field in ("model", "system_prompt", "thinking_level"):
                 is_unset = field == "thinking_level" and field not in config.model_fields_set
@@ -109,21 +123,34 @@ class BaseAgent:
             require_readable(files, self._state.model, wire_class(wire).accepts)
         return message
 
+    def _enqueue(self, queued: Queued, *along: Change) -> None:
+        """`along` is saved in the same entry as the message."""
+        holds_back = isinstance(queued.message, UserMessage) and self._team().checks_input
+        self._state._conversation.enqueue(queued, holds_back, along)
+
+    async def _check_queued(self) -> None:
+        """While idle: have the input guardrails pass what is queued, so that it can be saved."""
+        if self._state._conversation.held_back:
+            run = self._new_run(CancellationToken(), None)
+            self._equip(run, takes_up_batch=True)
+            if guardrails := run.features.find(InputGuardrails):
+                await guardrails.check_held_back(raises=True)
+
     async def _answer(
         self,
-        start: Prompt | Resume,
+        start: Start,
         response_model: Any = None,
-        *,
+        *extra: Feature,
         schema: Json | None = None,
-        parent: Run | None = None,
+        token: CancellationToken | None = None,
+        caller: Caller | None = None,
     ) -> Run:
         """A run that has reached its answer. A failure or a pause is raised."""
-        output, hooks = None, AnswerHooks(setup.hooks_of(self.config))
+        hooks, output = AnswerHooks(setup.hooks_of(self.config)), None
         if response_model is not None:
-            schema = schema or output_schema_of(response_model)
-            output = TypedOutput(response_model, schema, self.config.output_retries)
-        run = self._answered(await self._drive(start, hooks, output=output, parent=parent))
-        await hooks.on_answer(answer_text(run))
+            output = response_model, schema or output_schema_of(response_model)
+        run = await self._drive(start, hooks, *extra, output=output, token=token, caller=caller)
+        await hooks.on_answer(answer_text(self._answered(run)))
         return run
 
     def _answered(self, run: Run) -> Run:
@@ -142,27 +169,25 @@ class BaseAgent:
 
     async def _drive(
         self,
-        start: Prompt | Retry | Resume,
+        start: Start,
         *extra: Feature,
-        output: TypedOutput | None = None,
+        output: tuple[Any, Json] | None = None,
         token: CancellationToken | None = None,
-        parent: Run | None = None,
+        caller: Caller | None = None,
     ) -> Run:
-        """The one way that every entry point takes."""
+        """The one way that every entry point takes. `output` is the answer's type and schema."""
         # A run that was aborted is about to end, so a new one waits for it instead of failing.
         # Not for ever: a sync call may be blocking the very event loop that it has to end on.
         if (ending := self._run) and ending.token.is_cancelled and current_run.get() is not ending:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
-        run, status = self._new_run(token or CancellationToken(), parent), self._state._status
-        queues = Queues(run.conversation, self._queue_mode)
-        run.features = Features([*extra, *setup.features_for(self.config, run, queues, output)])
-        run.call_provider = setup.model_call_for(self.config, run, self._client)
+        run, status = self._new_run(token or CancellationToken(), caller), self._state._status
+        speaker = self._speaker()
         with self._lock:
             if self._run is not None:
                 raise AgentStateError(
-                    "The agent is already processing. Use steer() or follow_up(), wait for it, "
-                    "or make one Agent for each conversation."
+                    "The agent is already processing a prompt. Use steer() or follow_up(), wait "
+                    "for it, or make one Agent for each conversation."
                 )
             self._run, status.is_running = run, True
         outer = current_run.set(run)
@@ -172,12 +197,19 @@ class BaseAgent:
                 await self._session.acquire()
                 if not self._session.is_loaded:
                     await self._session.load()
-            incoming, resumes_batch = await start.begin(run)
+            conversation, queues_prompts = run.conversation, self.config.while_paused == "queue"
+            if isinstance(start, Prompt) and queues_prompts and conversation.pending_approvals:
+                start, output = WaitingPrompt(start.messages), None
+            takes_up_batch = not isinstance(start, Prompt)
+            resumes = isinstance(start, Resume) or (takes_up_batch and conversation.open_batch())
+            if output is None and resumes and conversation.notes.get(OUTPUT_SCHEMA_NOTE):
+                output = None, conversation.notes[OUTPUT_SCHEMA_NOTE]
+            self._equip(run, takes_up_batch, speaker, extra, output)
+            incoming, resumes_batch, saved_with_claim = await start.begin(run)
             status.error_message = None
-            if self._session is not None:
-                await self._session.save()
             for feature in run.features.overriding["before_run"]:
                 await feature.before_run(incoming or ())
+            await run.save_claim(saved_with_claim)
             await run_loop(run, incoming, resumes_batch)
             if run.failure is not None:
                 status.error_message = status.error_message or describe_error(run.failure)
@@ -193,43 +225,77 @@ class BaseAgent:
             raise run.failure
         return run
 
-    def _new_run(self, token: CancellationToken, parent: Run | None) -> Run:
-        self._adopt_config()
-        state, options = (
-            self._state,
-            setup.model_options_for(self.config, self._state._thinking_level),
-        )
-        model, tools = state.model, tools_by_name(resolve_tools(state.tools, state._registry))
+    def _new_run(self, token: CancellationToken, caller: Caller | None) -> Run:
+        state = self._state
         return Run(
             conversation=state._conversation,
             session=self._session,
             listeners=self._listeners,
             status=state._status,
-            setup=TurnSetup(model, state.system_prompt, tools, options),
-            tool_rules=setup.tool_rules_for(self.config, self._new_tool_context),
             token=token,
-            parent=parent,
+            caller=caller,
+            deps=self.deps,
+            memory=self.memory,
         )
+
+    def _equip(
+        self,
+        run: Run,
+        takes_up_batch: bool,
+        speaker: setup.Speaker | None = None,
+        extra: Iterable[Feature] = (),
+        output: tuple[Any, Json] | None = None,
+    ) -> None:
+        """Give the run its features, for the conversation as it now stands."""
+        run = weakref.proxy(
+            run
+        )  # The run holds its features. A cycle would wait for the collector.
+        config, speaker = self.config, speaker or self._speaker()
+        team, queues = Team(self, speaker.setup.tools), Queues(run.conversation, self._queue_mode)
+        typed = TypedOutput(run, *output, config.output_retries) if output else None
+        hand_over = functools.partial(team.hand_over, run, speaker, self._client, typed)
+        handoffs = [Handoffs(run, hand_over)] if team.by_handoff else []
+        run.features = Features(
+            [*extra, ToolValues(), *handoffs, *setup.outer_features(config, run, queues, typed)],
+            setup.inner_features(config, run),
+        )
+        hand_over(team.handoffs_so_far(run, takes_up_batch))
+
+    def _speaker(self) -> setup.Speaker:
+        self._adopt_config()
+        config, state = self.config, self._state
+        options = setup.model_options_for(config, state._thinking_level)
+        model = _no_model() if config.stream_fn and state._model is None else state.model
+        turn = TurnSetup(model, state.system_prompt, self._tools_by_name(), options)
+        prompt = state._system_prompt
+        return setup.Speaker(config, turn, prompt if callable(prompt) else None)
+
+    def _tools_by_name(self) -> dict[str, BaseTool]:
+        return tools_by_name(resolve_tools(self._state.tools, self._state._registry))
+
+    def _team(self) -> Team:
+        return Team(self, self._tools_by_name())
 
     def _queue_mode(self, queue: QueueName) -> QueueMode:
         return self.steering_mode if queue == "steering" else self.follow_up_mode
 
-    def _new_tool_context(self, **fields: Any) -> ToolContext:
-        return ToolContext(deps=self.deps, memory=self.memory, **fields)
-
-    async def _run_copy(self, task: UserMessage, context: ToolContext, parent: Run | None) -> str:
-        """Answer as a sub-agent: in a fresh conversation, whose taint goes back to the caller."""
+    async def _run_copy(self, job: Delegation) -> tuple[str, str]:
+        """Answer as a sub-agent, in the conversation that belongs to the call."""
         self._adopt_config()
         child = BaseAgent(
             self.config,
-            memory=context.memory if self.memory is None else self.memory,
-            deps=context.deps if self.deps is None else self.deps,
+            memory=job.context.memory if self.memory is None else self.memory,
+            deps=job.context.deps if self.deps is None else self.deps,
         )
-        for field in ("model", "system_prompt", "_thinking_level", "tools"):
+        for field in ("_model", "_system_prompt", "_thinking_level", "tools"):
             setattr(child._state, field, getattr(self._state, field))
-        child._state.messages, child._listeners = [], list(self._listeners)
-        try:
-            return answer_text(await child._answer(Prompt([task]), parent=parent))
-        finally:
-            for source in child._state.taint:
-                context.mark_tainted(source)
+        child._state._conversation = job.conversation
+        child._listeners = [*self._listeners, job.listener]
+        start = Resume({}) if job.conversation.messages else Prompt([job.task])
+        run = await child._answer(start, caller=job.caller)
+        return answer_text(run), run.stop_reason
+
+
+def _no_model() -> Model:
+    """What a `stream_fn` is given when the agent has no model."""
+    return Model(id="unknown", provider="unknown", api="unknown")

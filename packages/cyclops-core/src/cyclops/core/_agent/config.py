@@ -1,28 +1,44 @@
 """An agent's settings."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
 
 from cyclops.core._data import callbacks
 from cyclops.core._data.approvals import Approver
-from cyclops.core._data.callbacks import AgentHooks
+from cyclops.core._data.callbacks import AgentHooks, Deps
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._features.budget import Budget
 from cyclops.core._features.compaction import Compaction
 from cyclops.core._features.queues import QueueMode
-from cyclops.core._features.taint import TaintPolicy
+from cyclops.core._features.taint.gate import TaintPolicy
 from cyclops.toolkit._content import MAX_RESULT_CHARS
 
+if TYPE_CHECKING:
 
-class Settings(BaseModel):
+    class _GenericInDeps(BaseModel, Generic[Deps]): ...
+
+else:
+
+    class _GenericInDeps(BaseModel):
+        """Only for a type checker: pydantic would build a new class for each type of `deps`."""
+
+        model_config = ConfigDict(defer_build=True)
+
+        def __class_getitem__(cls, deps: Any) -> Any:
+            return cls
+
+
+class Settings(_GenericInDeps[Deps]):
     """What `AgentConfig` and `AgentOptions` share."""
 
     model_config = ConfigDict(
         extra="forbid", defer_build=True, validate_assignment=True, hide_input_in_errors=True
     )
 
+    name: str | None = None
+    """Shown in spans, and to callbacks as `context.agent_name`."""
     api_base: str | None = Field(default=None, repr=False)  # A URL may hold a password or a key.
     """The server's URL, where it is not the provider's usual one."""
     api_key: str | None = Field(default=None, repr=False, exclude=True)
@@ -74,27 +90,38 @@ class Settings(BaseModel):
     tool_mode: Literal["auto", "native", "naive"] = "auto"
     tool_execution: Literal["parallel", "sequential"] = "parallel"
     max_result_chars: int = Field(default=MAX_RESULT_CHARS, gt=0)
+    long_results: Literal["cut", "page"] = "cut"
+    """With `page`, the model reads past `max_result_chars` through a `read_result` tool."""
+    select_tools: callbacks.SelectTools[Deps] | None = None
+    """`(tools, context)` to the tools that are offered in this turn."""
     before_tool_call: callbacks.BeforeToolCall | None = None
     after_tool_call: callbacks.AfterToolCall | None = None
     approver: Approver | None = None
     """Answers approvals inline. Without one, the run pauses."""
+    while_paused: Literal["deny", "queue"] = "deny"
+    """Whether a new prompt denies the pending calls, or waits behind them."""
     taint_policy: TaintPolicy = "track"
+    input_guardrails: list[callbacks.InputGuardrail[Deps]] = Field(default=[])
+    """Each gets `(message, context)`, and returns `None` or a replacement, or raises."""
+    output_guardrails: list[callbacks.OutputGuardrail[Deps]] = Field(default=[])
+    """Each gets `(answer, context)`, and may raise `ModelRetry` or `GuardrailError`."""
 
     max_iterations: int | None = Field(default=None, ge=0)
     """Tool rounds in one run."""
     output_retries: int = Field(default=2, ge=0)
-    """How often a reply that does not match `response_model` goes back to the model."""
+    """How often an answer goes back to the model, for `response_model` or for a guardrail."""
     budget: Budget | None = None
     steering_mode: QueueMode = "one-at-a-time"
     follow_up_mode: QueueMode = "one-at-a-time"
     hooks: InstanceOf[AgentHooks] | list[InstanceOf[AgentHooks]] | None = None
 
 
-class AgentConfig(Settings):
+class AgentConfig(Settings[Deps]):
     """Settings, with the starting state as flat fields: `AgentConfig(model="openai/...")`."""
 
     model: str | Model
-    system_prompt: str | None = None
+    system_prompt: str | callbacks.SystemPrompt[Deps] | None = None
+    """Text, or a function of the context that is called when a run starts."""
     thinking_level: ThinkingLevel = "off"
     temperature: float | None = Field(default=0.1, ge=0)
     max_iterations: int | None = Field(default=10, ge=0)
@@ -105,14 +132,14 @@ class InitialAgentState(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    system_prompt: str = ""
+    system_prompt: str | callbacks.SystemPrompt[Any] = ""
     model: Model | str | None = None
     thinking_level: ThinkingLevel = "off"
     tools: SkipValidation[list[Any] | None] = None
     messages: SkipValidation[list[Any] | None] = None
 
 
-class AgentOptions(Settings):
+class AgentOptions(Settings[Deps]):
     """Settings, with the starting state in `initial_state`. No limit on rounds by default."""
 
     initial_state: InitialAgentState | None = None

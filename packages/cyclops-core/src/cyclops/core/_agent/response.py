@@ -74,7 +74,7 @@ def answer_text(run: Run) -> str:
 
 def text_or_output(run: Run) -> Any:
     output = run.features.find(TypedOutput)
-    return output.value if output else answer_text(run)
+    return output.value if output and output.has_type else answer_text(run)
 
 
 def response_of(run: Run, model_name: str | None) -> AgentResponse:

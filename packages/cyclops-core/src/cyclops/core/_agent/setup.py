@@ -2,61 +2,110 @@
 
 import dataclasses
 import functools
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from cyclops.core._agent.config import Settings
-from cyclops.core._agent.response import ToolValues
-from cyclops.core._data.callbacks import AgentHooks
+from cyclops.core._agent.tools import resolve_tools, tools_by_name
+from cyclops.core._data.callbacks import AgentHooks, SystemPrompt
 from cyclops.core._data.model import ThinkingLevel
 from cyclops.core._features.api_key import FreshApiKey
 from cyclops.core._features.approval import Approval
 from cyclops.core._features.budget import BudgetCheck
 from cyclops.core._features.compaction import Compaction, Compactor
 from cyclops.core._features.context import ContextEdits
+from cyclops.core._features.dynamic import DynamicPrompt, ToolSelection
+from cyclops.core._features.external_tools import ExternalTools
 from cyclops.core._features.fallback import Fallback
 from cyclops.core._features.hooks import Hooks
+from cyclops.core._features.input_guardrails import InputGuardrails
+from cyclops.core._features.output_guardrails import OutputGuardrails
 from cyclops.core._features.queues import Queues
 from cyclops.core._features.round_limit import RoundLimit
-from cyclops.core._features.taint import TaintGate
+from cyclops.core._features.taint.gate import TaintGate
 from cyclops.core._features.telemetry import Telemetry, TelemetryHooks
 from cyclops.core._features.typed_output import TypedOutput
-from cyclops.core._loop.feature import Feature
+from cyclops.core._loop.feature import Feature, TurnSetup
 from cyclops.core._loop.run import Run, ToolRules
 from cyclops.core._models.client import ModelClient, context_window
 from cyclops.core._models.limiter import limited
 from cyclops.core._models.request import CallModel, ModelOptions, ModelRequest
-from cyclops.toolkit import ToolContext
+
+T = TypeVar("T")
 
 _OPTION_NAMES = {each.name for each in dataclasses.fields(ModelOptions)}
 _MODEL_SETTINGS = _OPTION_NAMES - {"thinking_level", "set_by_user"}
 
 
-def features_for(
+class Speaker(NamedTuple):
+    """An agent as it answers: the first one, or one that was handed the conversation."""
+
+    config: Settings
+    setup: TurnSetup
+    make_prompt: SystemPrompt[Any] | None
+
+
+def outer_features(
     config: Settings, run: Run, queues: Queues, output: TypedOutput | None
 ) -> list[Feature]:
-    """The run's features, outermost first."""
-    run = weakref.proxy(run)  # The run holds its features. A cycle would wait for the collector.
-    hooks, is_sub_agent = hooks_of(config), run.parent is not None
-    before, after = config.before_tool_call, config.after_tool_call
+    """A run's features are these, then `agent_features`, then `inner_features`."""
     compaction = Compaction() if config.compaction is True else config.compaction
-    replies_bring_prices = bool(config.router or config.stream_fn)
-    features = [
-        ToolValues(),
+    if run.parent and "compaction" not in config.model_fields_set:
+        above = run.parent.features.find(Compactor)
+        compaction = above.rules if above else False
+    return _present(
         queues,
         compaction and Compactor(run, compaction, functools.partial(window_of, config)),
         ContextEdits(run, config.transform_context, config.convert_to_llm),
         RoundLimit(run, config.max_iterations),
         output,
-        bool(config.fallback_models) and Fallback(),
-        (config.budget or is_sub_agent) and BudgetCheck(run, config.budget, replies_bring_prices),
-        config.get_api_key is not None and FreshApiKey(config.get_api_key),
-        bool(hooks or before or after) and Hooks(run, hooks, before, after),
-        (config.taint_policy != "track" or is_sub_agent) and TaintGate(run, config.taint_policy),
+    )
+
+
+def agent_features(
+    speaker: Speaker,
+    guards: Mapping[str, Settings],
+    run: Run,
+    output: TypedOutput | None,
+    checks_input: bool,
+) -> list[Feature]:
+    """What a handoff replaces. `guards` has each agent so far by its handoff, the first by ""."""
+    config, first, all_so_far = speaker.config, guards[""], list(guards.values())
+    is_sub_agent, policies = run.parent is not None, [each.taint_policy for each in all_so_far]
+    on_input = dict(zip(guards, _once_each(c.input_guardrails for c in all_so_far), strict=True))
+    on_output = [g for new in _once_each(c.output_guardrails for c in all_so_far) for g in new]
+    replies_bring_prices = bool(config.router or config.stream_fn)
+    return _present(
+        speaker.make_prompt and DynamicPrompt(run, speaker.make_prompt),
+        config.select_tools
+        and ToolSelection(
+            run, config.select_tools, lambda t: tools_by_name(resolve_tools(t, None))
+        ),
+        checks_input and InputGuardrails(run, on_input),
+        on_output
+        and OutputGuardrails(
+            run, on_output, first.output_retries, output.parse if output else None
+        ),
+        config.fallback_models and Fallback(),
+        (first.budget or is_sub_agent) and BudgetCheck(run, first.budget, replies_bring_prices),
+        config.get_api_key and FreshApiKey(config.get_api_key),
+        *_hook_features(all_so_far, run),
+        (set(policies) != {"track"} or is_sub_agent) and TaintGate(run, policies),
+    )
+
+
+def inner_features(config: Settings, run: Run) -> list[Feature]:
+    paging = None
+    if config.long_results == "page":
+        from cyclops.core._features.paging import Paging
+
+        paging = Paging(run)
+    return _present(
+        paging,
         Approval(run, config.approver),
-        *(Telemetry(run, each) for each in hooks if isinstance(each, TelemetryHooks)),
-    ]
-    return [each for each in features if isinstance(each, Feature)]
+        ExternalTools(),
+        *(Telemetry(run, each) for each in hooks_of(config) if isinstance(each, TelemetryHooks)),
+    )
 
 
 def model_call_for(config: Settings, run: Run, client: ModelClient) -> CallModel:
@@ -73,13 +122,17 @@ def model_options_for(config: Settings, thinking_level: ThinkingLevel | None) ->
     return ModelOptions(thinking_level, config.model_fields_set, **given)
 
 
-def tool_rules_for(config: Settings, new_context: Callable[..., ToolContext]) -> ToolRules:
-    unedited = "The tool ran, but its result never passed after_tool_call."
+def tool_rules_for(configs: Sequence[Settings]) -> ToolRules:
+    """Those of the first agent, which the others' hooks can only tighten."""
+    first, unedited = configs[0], "The tool ran, but its result never passed after_tool_call."
+    fit_result: Callable[..., Any] | None = None
+    if first.long_results == "page":
+        from cyclops.core._features.paging import first_page as fit_result
     return ToolRules(
-        one_at_a_time=config.tool_execution == "sequential",
-        max_result_chars=config.max_result_chars,
-        new_context=new_context,
-        unedited_result_text=unedited if config.after_tool_call else None,
+        one_at_a_time=any(each.tool_execution == "sequential" for each in configs),
+        max_result_chars=first.max_result_chars,
+        fit_result=fit_result,
+        unedited_result_text=unedited if any(each.after_tool_call for each in configs) else None,
     )
 
 
@@ -89,3 +142,28 @@ def hooks_of(config: Settings) -> list[AgentHooks]:
 
 async def window_of(config: Settings, request: ModelRequest) -> int:
     return request.model.context_window if config.stream_fn else await context_window(request)
+
+
+def _hook_features(configs: Sequence[Settings], run: Run) -> Iterator[Hooks]:
+    each_agents = zip(
+        _once_each(map(hooks_of, configs)),
+        _once_each([each.before_tool_call] for each in configs),
+        _once_each([each.after_tool_call] for each in configs),
+        strict=True,
+    )
+    for hooks, before, after in each_agents:
+        if hooks or any(before) or any(after):
+            yield Hooks(run, hooks, next(iter(before), None), next(iter(after), None))
+
+
+def _once_each(groups: Iterable[Sequence[T]]) -> Iterator[list[T]]:
+    """Each agent's callbacks, less those that it shares with an earlier agent."""
+    earlier: list[T] = []
+    for group in groups:
+        new = [each for each in group if each not in earlier]
+        earlier += new
+        yield new
+
+
+def _present(*features: object) -> list[Feature]:
+    return [each for each in features if isinstance(each, Feature)]

@@ -9,6 +9,7 @@ from cyclops.core._conversation.changes import HistoryAppended, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
 from cyclops.core._data.approvals import PendingApproval
+from cyclops.core._data.callbacks import SystemPrompt
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.model import Model, ThinkingLevel
@@ -24,13 +25,22 @@ class AgentState:
     """`agent.state`. A run takes the model, prompt, tools and messages as they are at its start."""
 
     def __init__(self, registry: ToolRegistry | None) -> None:
-        self.system_prompt = ""
+        self._system_prompt: str | SystemPrompt[Any] = ""
         self._registry = registry
         self._conversation = Conversation()
         self._model: Model | None = None
         self._thinking_level: ThinkingLevel | None = None  # Until the user sets one.
         self._tools: list[Any] = []
         self._status = Status()
+
+    @property
+    def system_prompt(self) -> str:
+        """Assign text, or a function of the run's context. With a function, this is empty."""
+        return "" if callable(self._system_prompt) else self._system_prompt
+
+    @system_prompt.setter
+    def system_prompt(self, prompt: str | SystemPrompt[Any]) -> None:
+        self._system_prompt = prompt
 
     @property
     def model(self) -> Model:

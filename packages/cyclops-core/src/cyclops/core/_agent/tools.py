@@ -1,8 +1,9 @@
 """Everything that `tools=` takes, as `BaseTool`s."""
 
-from abc import ABC, abstractmethod
+import copy
+from abc import ABC
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self, Unpack
 
 from cyclops.core._data.callbacks import ToolSchema
 from cyclops.toolkit import (
@@ -11,6 +12,7 @@ from cyclops.toolkit import (
     CancellationToken,
     ToolContext,
     ToolDefinitionError,
+    ToolError,
     Toolkit,
     ToolRegistry,
     tool,
@@ -20,14 +22,13 @@ from cyclops.toolkit._runtime.threads import maybe_await
 from cyclops.toolkit.types import ToolOptions
 
 
-class AgentTool(ABC):
+class AgentTool(ABC):  # noqa: B024 (a subclass may have abstract methods of its own)
     """A tool described by a JSON Schema. It may set `BaseTool`'s options as attributes."""
 
     def __init__(self, name: str, label: str, description: str, parameters: dict[str, Any]) -> None:
         self.name, self.label = name, label
         self.description, self.parameters = description, parameters
 
-    @abstractmethod
     async def execute(
         self,
         tool_call_id: str,
@@ -36,6 +37,21 @@ class AgentTool(ABC):
         on_update: Callable[[AgentToolResult], object] | None = None,
     ) -> AgentToolResult:
         """Do the work. `on_update` reports progress to listeners."""
+        raise ToolError(f"{self.name} cannot be called: its AgentTool has no execute method.")
+
+    def with_options(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Self:
+        """A copy with another name or other flags."""
+        AdaptedTool(self).with_options(**options)  # Raises for options that cannot work.
+        changed = copy.copy(self)
+        vars(changed).update(options, name=name or self.name)
+        changed.description = description or self.description
+        return changed
 
     def prepare_arguments(self, args: dict[str, Any]) -> dict[str, Any]:
         """Adjust the model's arguments before they are validated."""

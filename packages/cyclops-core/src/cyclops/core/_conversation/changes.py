@@ -4,13 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
-from cyclops.core._data.approvals import Decision, Deny, PendingApproval
+from cyclops.core._data.approvals import (
+    Answer,
+    Approve,
+    Decision,
+    PendingApproval,
+    decision_from_json,
+    decision_to_json,
+)
 from cyclops.core._data.chat_dicts import to_message
-from cyclops.core._data.messages import HistoryMessage, Json, ToolResultMessage
+from cyclops.core._data.messages import HistoryMessage, Json, ToolCallContent, ToolResultMessage
 from cyclops.core._data.usage import Spending
 from cyclops.toolkit._record import version_needed
 
 QueueName = Literal["steering", "follow_up"]
+WAITING_PROMPT = "prompt:"  # Opens the id of a prompt that was queued behind a pause.
 CHANGE_BY_KIND: dict[str, type["Change"]] = {}
 
 
@@ -44,6 +52,10 @@ class Change:
         return cls(**{k: read(v) if (read := readers[k]) else v for k, v in saved.items()})
 
 
+def change_from_json(saved: Json) -> Change:
+    return CHANGE_BY_KIND[saved.pop("kind")].from_json(saved)
+
+
 class MessageAdded(Change):
     kind = "message"
     message: HistoryMessage = _read_with(to_message)
@@ -69,6 +81,19 @@ class Queued(Change):
     id: str
     queue: QueueName
     message: HistoryMessage = _read_with(to_message)
+
+
+class QueuedChecked(Change):
+    """A queued message has passed the input guardrails of these agents."""
+
+    kind, added_in = "checked", 2
+    id: str
+    agents: list[str]  # By the names of their handoffs. The first agent's is empty.
+
+
+class QueuedRefused(Change):
+    kind, added_in = "refused", 2
+    id: str
 
 
 class QueueCleared(Change):
@@ -102,13 +127,68 @@ class CallHeld(Change):
 class CallDecided(Change):
     kind = "decided"
     call_id: str
-    # A `Deny` is stored as its reason.
-    decision: Decision = _read_with(lambda saved: Deny(saved) if isinstance(saved, str) else saved)
+    decision: Decision = _read_with(decision_from_json)
+
+    @property
+    def version(self) -> int:
+        return 2 if isinstance(self.decision, Approve | Answer) else 1
+
+    def to_json(self) -> Json:
+        return super().to_json() | {"decision": decision_to_json(self.decision)}
+
+
+class CallAsked(Change):
+    """A call that has passed its gates waits for an `Answer`."""
+
+    kind, added_in = "asked", 2
+    question: PendingApproval = _read_with(PendingApproval.model_validate)
+    arguments: Json  # What the tool is invoked with once it has the answer.
+    state: Any
 
 
 class CallStarted(Change):
     kind = "started"
     call_id: str
+
+
+class CallPostponed(Change):
+    """The call did not start after all, because saving that it would had failed."""
+
+    kind, added_in = "postponed", 2
+    call_id: str
+
+
+class CallRemembered(Change):
+    """A value that a replay of the call has to find again."""
+
+    kind, added_in = "remembered", 2
+    call_id: str
+    key: str
+    value: Any
+
+
+class InnerCallMade(Change):
+    """A tool calls another. The id is the outer call's, a slash and a number."""
+
+    kind, added_in = "inner_call", 2
+    call: ToolCallContent = _read_with(ToolCallContent.model_validate)
+
+
+class InnerCallEnded(Change):
+    kind, added_in = "inner_result", 2
+    result: ToolResultMessage = _read_with(to_message)
+    is_json: bool  # Whether the text is the JSON of the value, and not the value itself.
+
+
+class InSubAgent(Change):
+    """A change to the conversation of the sub-agent that answers a call."""
+
+    kind, added_in = "sub_agent", 2
+    call_id: str
+    change: Change = _read_with(change_from_json)
+
+    def to_json(self) -> Json:
+        return super().to_json() | {"change": self.change.to_json()}
 
 
 class CallEnded(Change):

@@ -1,12 +1,13 @@
 """Everything about a conversation that outlives a run."""
 
 import threading
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from cyclops.core._conversation import changes
 from cyclops.core._conversation.changes import Change, Queued
-from cyclops.core._data.approvals import Decision, PendingApproval
+from cyclops.core._conversation.journal import CallState, Journal
+from cyclops.core._data.approvals import PendingApproval
 from cyclops.core._data.messages import (
     AssistantMessage,
     HistoryMessage,
@@ -16,15 +17,13 @@ from cyclops.core._data.messages import (
 )
 from cyclops.core._data.usage import NOTHING_SPENT
 
+OUTPUT_SCHEMA_NOTE = "output_schema"  # It lasts for one run, across its pauses.
 
-@dataclass
-class CallState:
-    """How far a call of the latest reply has come, until its result is in the history."""
 
-    approval: PendingApproval | None = None
-    decision: Decision | None = None
-    started: bool = False
-    result: ToolResultMessage | None = None
+class Waiting(NamedTuple):
+    shown: PendingApproval  # For a sub-agent's call, `tool_call_id` starts with the parent's.
+    conversation: "Conversation"
+    call_id: str
 
 
 class Conversation:
@@ -38,19 +37,56 @@ class Conversation:
         self.notes: dict[str, Any] = {}  # An add-on's own records. They outlast a reset.
         self.revision = 0  # Goes up whenever the user edits the history.
         self.queued: dict[str, Queued] = {}
+        self.checked_by: dict[str, list[str]] = {}  # By queued id: see `QueuedChecked`.
+        # The queued messages that are not to be saved until input guardrails have passed them,
+        # each with the changes that belong in the same entry.
+        self.held_back: dict[str, Sequence[Change]] = {}
         self.spent = NOTHING_SPENT
+        self._parent: tuple[Conversation, str] | None = None
         self._clear_history()
 
     def record(self, change: Change) -> None:
         with self.lock:
-            self._apply(change)
+            self.apply(change)
+            self.save_later(change)
+
+    def save_later(self, change: Change) -> None:
+        if self._parent is None:
             if self.unsaved is not None:
                 self.unsaved.append(change)
+        # A sub-agent that outlives an abort no longer has a call to be saved under.
+        elif self._parent[0].children.get(self._parent[1]) is self:
+            self._parent[0].save_later(changes.InSubAgent(self._parent[1], change))
+
+    def enqueue(self, queued: Queued, holds_back: bool, along: Sequence[Change] = ()) -> None:
+        with self.lock:
+            if holds_back:
+                self.held_back[queued.id] = along
+            for change in (queued, *along):
+                self.apply(change)
+                if not holds_back:
+                    self.save_later(change)
+
+    def child(self, call_id: str) -> "Conversation":
+        """The conversation of the sub-agent that answers a call. It is saved inside this one."""
+        child = self.children.get(call_id) or self.children.setdefault(call_id, Conversation())
+        child._parent, child.lock = (self, call_id), self.lock
+        return child
 
     @property
     def pending_approvals(self) -> list[PendingApproval]:
-        states = list(self.calls.values())
-        return [state.approval for state in states if state.approval and state.decision is None]
+        return [each.shown for each in self.waiting()]
+
+    def waiting(self, call_ids: Iterable[str] | None = None) -> Iterator[Waiting]:
+        """The pending calls, with those of sub-agents."""
+        for call_id in list(self.journal.calls if call_ids is None else call_ids):
+            state = self.journal.calls.get(call_id)
+            if state and state.pending:
+                yield Waiting(state.pending, self, call_id)
+            elif call_id in self.children and not (state and state.result):
+                for each in self.child(call_id).waiting():
+                    path = {"tool_call_id": f"{call_id}/{each.shown.tool_call_id}"}
+                    yield each._replace(shown=each.shown.model_copy(update=path))
 
     def open_batch(self) -> tuple[AssistantMessage, list[ToolCallContent]] | None:
         """The latest reply and its calls that have no result, after a pause or a crash."""
@@ -68,34 +104,31 @@ class Conversation:
     def result_details(self) -> list[Any]:
         """The `details` of every tool result, oldest first."""
         with self.lock:
-            known = [*self.messages, *(state.result for state in self.calls.values())]
+            known = [*self.messages, *(state.result for state in self.journal.calls.values())]
         return [each.details for each in known if isinstance(each, ToolResultMessage)]
 
-    def _apply(self, change: Change) -> None:
+    def apply(self, change: Change) -> None:
         match change:
             case changes.MessageAdded():
                 self._add(change.message)
-                self.queued.pop(change.queued_id or "", None)
-            case changes.CallStarted():
-                self.calls.setdefault(change.call_id, CallState()).started = True
-            case changes.CallEnded(result=result):
-                self.calls.setdefault(result.tool_call_id, CallState()).result = result
+                self._dequeue(change.queued_id or "")
             case changes.Spent():
                 self.spent = change.spent
             case changes.Claimed(resumes=False):
                 self.run_start, self.spent = len(self.messages), NOTHING_SPENT
-            case changes.CallHeld():
-                self.calls[change.approval.tool_call_id] = CallState(change.approval)
-            case changes.CallDecided():
-                self.calls.setdefault(change.call_id, CallState()).decision = change.decision
+                self.notes.pop(OUTPUT_SCHEMA_NOTE, None)
             case changes.Queued():
                 self.queued[change.id] = change
+            case changes.QueuedChecked():
+                self.checked_by[change.id] = change.agents
+            case changes.QueuedRefused():
+                self._dequeue(change.id)
             case changes.QueueCleared():
                 self.queued = {id: q for id, q in self.queued.items() if q.queue != change.queue}
             case changes.HistoryReplaced():
                 self._replace_history(change.messages)
             case changes.HistoryAppended():
-                self._extend(change.messages, self._call_states())
+                self._extend(change.messages, self._journalled_calls())
             case changes.Reset():
                 self.queued, self.spent = {}, NOTHING_SPENT
                 self._clear_history()
@@ -103,6 +136,14 @@ class Conversation:
                 self.summary = change
             case changes.Noted():
                 self.notes[change.key] = change.value
+            case changes.InSubAgent():
+                self.child(change.call_id).apply(change.change)
+            case _:
+                self.journal.apply(change)
+
+    def _dequeue(self, id: str) -> None:
+        self.queued.pop(id, None)
+        self.checked_by.pop(id, None)
 
     def _clear_history(self) -> None:
         self.revision += 1
@@ -110,37 +151,44 @@ class Conversation:
         # The copy that `state.messages` hands out, which its holder may edit in place.
         self.editable_messages: list[HistoryMessage] = []
         self.taint: frozenset[str] = frozenset()
-        self.calls: dict[str, CallState] = {}
-        self.interrupted: list[ToolCallContent] = []  # Calls whose outcome is unknown.
+        self.journal = Journal()
+        self.children: dict[str, Conversation] = {}
         self.summary = None
+        self.has_handoff = False
         self._latest_calls: list[ToolCallContent] = []
         self.run_start = 0
 
     def _replace_history(self, messages: list[HistoryMessage]) -> None:
-        states, interrupted = self._call_states(), self.interrupted
+        calls, interrupted = self._journalled_calls(), self.journal.interrupted
         self._clear_history()
         if messages:
-            self._extend(messages, states)
-            self.interrupted += [call for call in interrupted if call not in self.interrupted]
+            self._extend(messages, calls)
+            known = self.journal.interrupted
+            known += [call for call in interrupted if call not in known]
         self.run_start = len(self.messages)
 
-    def _call_states(self) -> list[tuple[ToolCallContent, CallState]]:
-        return [(call, self.calls[call.id]) for call in self._latest_calls if call.id in self.calls]
+    def _journalled_calls(self) -> list["_Journalled"]:
+        calls, found = self.journal.calls, []
+        for call in self._latest_calls:
+            if call.id in calls:
+                ids = list(self.journal.ids_under(call.id))
+                children = {id: self.children[id] for id in ids if id in self.children}
+                found.append(_Journalled(call, {id: calls[id] for id in ids}, children))
+        return found
 
-    def _extend(
-        self, messages: list[HistoryMessage], states: list[tuple[ToolCallContent, CallState]]
-    ) -> None:
+    def _extend(self, messages: list[HistoryMessage], calls: list["_Journalled"]) -> None:
         """An edit of the history must not make a call that has started look new."""
         self.revision += 1
         for message in messages:
             self._add(message)
-        batch, self.calls = self.open_batch(), {}
+        batch, self.journal.calls, self.children = self.open_batch(), {}, {}
         still_open = [(call.id, call.name, call.arguments) for call in (batch[1] if batch else ())]
-        for call, state in states:
+        for call, states, children in calls:
             if (call.id, call.name, call.arguments) in still_open:
-                self.calls[call.id] = state
-            elif state.started:
-                self.interrupted.append(call)
+                self.journal.calls |= states
+                self.children |= children
+            elif states[call.id].started:
+                self.journal.interrupted.append(call)
 
     def _add(self, message: HistoryMessage) -> None:
         self.messages.append(message)
@@ -148,16 +196,35 @@ class Conversation:
         if taint := getattr(message, "taint", None):
             self.taint = self.taint.union(taint)
         if isinstance(message, AssistantMessage) and not has_failed(message):
-            self._latest_calls, self.calls = message.tool_calls, {}
+            self._latest_calls, self.journal.calls, self.children = message.tool_calls, {}, {}
         elif isinstance(message, ToolResultMessage):
-            self.calls.pop(message.tool_call_id, None)
-            if message.interrupted or self.interrupted:
-                self._track_interrupted(message)
+            self.has_handoff |= message.handoff is not None
+            self._close_call(message)
 
-    def _track_interrupted(self, result: ToolResultMessage) -> None:
-        for call in self._latest_calls:
-            if call.id == result.tool_call_id and result.interrupted:
-                self.interrupted.append(call)
-            elif call.id == result.tool_call_id and not result.is_error:
-                same = call.name, call.arguments
-                self.interrupted = [c for c in self.interrupted if (c.name, c.arguments) != same]
+    def _close_call(self, result: ToolResultMessage) -> None:
+        journal = self.journal
+        for call_id in list(journal.ids_under(result.tool_call_id)):
+            state = journal.calls.pop(call_id, None)
+            if state and state.call and state.started and not state.result:
+                journal.interrupted.append(state.call)
+            if child := self.children.pop(call_id, None):
+                journal.interrupted += child._unknown_outcomes()
+        if result.interrupted or journal.interrupted:
+            for call in self._latest_calls:
+                if call.id == result.tool_call_id:
+                    journal.track_outcome(call, result)
+
+    def _unknown_outcomes(self) -> Iterator[ToolCallContent]:
+        yield from self.journal.interrupted
+        own = {call.id: call for call in self._latest_calls}
+        for call_id, state in self.journal.calls.items():
+            if state.started and not state.result and (call := state.call or own.get(call_id)):
+                yield call
+        for child in self.children.values():
+            yield from child._unknown_outcomes()
+
+
+class _Journalled(NamedTuple):
+    call: ToolCallContent
+    states: dict[str, CallState]
+    children: dict[str, Conversation]

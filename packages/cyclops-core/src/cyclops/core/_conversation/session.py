@@ -7,16 +7,15 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from cyclops.core._conversation.changes import CHANGE_BY_KIND, Change, HistoryReplaced
+from cyclops.core._conversation.changes import Change, HistoryReplaced, change_from_json
 from cyclops.core._conversation.conversation import Conversation
-from cyclops.core._data.approvals import Deny
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import AgentMessage, ToolResultMessage
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._content import to_plain
 
 FORMAT_VERSION = 2
-_MADE_BY_THE_USER = ("queued", "cleared", "history", "appended", "reset")
+_MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
 
 
 class SessionLog(Protocol):
@@ -50,7 +49,7 @@ def replay(entries: Sequence[str], into: Conversation | None = None) -> Conversa
             if data["version"] > FORMAT_VERSION:
                 raise CyclopsError("A newer Cyclops saved this session. Upgrade to open it.")
             for change in data["changes"]:
-                conversation.record(CHANGE_BY_KIND[change.pop("kind")].from_json(change))
+                conversation.record(change_from_json(change))
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise CyclopsError(f"Entry {position} of the session is damaged: {error}") from error
     return conversation
@@ -121,6 +120,9 @@ class SessionWriter:
             for change in ours.unsaved or ():
                 if change.kind in _MADE_BY_THE_USER:
                     loaded.record(change)
+            for id, queued in ours.queued.items():
+                if id in ours.held_back:
+                    loaded.enqueue(queued, True, ours.held_back[id])
             vars(ours).update(vars(loaded), lock=ours.lock)
         self._position, self._initial_messages = len(entries), []
         self._last = entries[-1] if entries else ""
@@ -149,8 +151,6 @@ class SessionWriter:
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, Deny):
-        return value.reason
     if isinstance(value, ToolResultMessage):
         return value.model_dump(exclude={"details"}) | {"details": to_plain(value.details)}
     return value.model_dump() if isinstance(value, BaseModel) else to_plain(value)

@@ -19,6 +19,8 @@ from cyclops.toolkit import FileContent, ImageContent, TextContent
 from cyclops.toolkit._content import Content
 from cyclops.toolkit._errors import describe_problems
 
+_MARKS = {"user": ("synthetic",), "tool": ("handoff", "edited_arguments", "unread_text")}
+
 
 class Message(BaseModel):
     """One turn in the flat Chat Completions form. The agent turns it into a typed message."""
@@ -70,6 +72,14 @@ def to_chat(message: AgentMessage) -> Json:
             for call in calls
         ]
     return chat
+
+
+def to_marked_chat(message: AgentMessage) -> Json:
+    """With the marks that have to survive when the dict is assigned to a history again."""
+    chat = to_chat(message)
+    names = [name for name in _MARKS.get(chat["role"], ()) if getattr(message, name)]
+    marks = {name: getattr(message, name) for name in names}
+    return chat | marks | ({"taint": list(message.taint)} if message.taint else {})
 
 
 def result_text(result: ToolResultMessage) -> str:
@@ -127,6 +137,7 @@ def _from_dict(data: Mapping[str, Any]) -> AgentMessage:
     if role == "assistant" and ("stop_reason" in data or "stopReason" in data):
         return AssistantMessage.model_validate(data)
     kept = {key: data[key] for key in ("taint", "timestamp") if key in data}
+    kept |= {key: data[key] for key in _MARKS.get(str(role), ()) if key in data}
     if role == "user":
         return UserMessage(
             content=content if isinstance(content, str) else _blocks(content), **kept

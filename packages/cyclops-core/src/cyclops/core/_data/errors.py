@@ -67,6 +67,14 @@ class OutputError(CyclopsError, ValidationError):
         return cls.from_exception_data(f"the model's reply as {error.title}", details)
 
 
+class GuardrailError(CyclopsError):
+    """Raise it in a guardrail to refuse a message or an answer. The caller of the run gets it."""
+
+
+class ModelRetry(CyclopsError):
+    """Raise it in an output guardrail to send the answer back. The model reads its text."""
+
+
 class BudgetExceeded(CyclopsError):
     """The run used up its `Budget`. `agent.state.usage` has what it spent."""
 
@@ -88,4 +96,6 @@ class ApprovalRequired(CyclopsError):
 
     def __str__(self) -> str:
         waiting = ", ".join(f"{call.name} (id {call.id})" for call in self.calls)
+        if any(call.kind == "external" for call in self.calls):
+            return f"Waiting for {waiting}. Answer with agent.resume({{id: Answer(value)}})."
         return f"Waiting for approval of {waiting}. Answer with agent.resume({{id: True}})."

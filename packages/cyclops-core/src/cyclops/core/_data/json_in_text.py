@@ -12,10 +12,13 @@ def find_json(text: str, openers: str, *, lenient: bool = False) -> Iterator[tup
     """The start, end and value of each outermost JSON value that begins with one of `openers`.
 
     A broken value is skipped whole, since a part of it is not what the model meant. With `lenient`
-    it is reported as `None` and searched inside, and strings may hold raw line breaks.
+    it is reported as `None` and searched inside. Strings may hold raw line breaks.
     """
-    opening, decoder, position = re.compile(f"[{re.escape(openers)}]"), json.JSONDecoder(), 0
-    decoder.strict = not lenient
+    opening, decoder, position = (
+        re.compile(f"[{re.escape(openers)}]"),
+        json.JSONDecoder(strict=False),
+        0,
+    )
     for _ in range(_MAX_PLACES_TRIED):
         if not (found := opening.search(text, position)):
             return

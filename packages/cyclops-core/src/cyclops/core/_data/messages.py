@@ -66,12 +66,16 @@ ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent
 
 
 class UserMessage(Record):
-    """What the user said. `taint` names the untrusted sources of any text pasted into it."""
+    """What the user said. `taint` names the untrusted sources of any text pasted into it.
+
+    `synthetic` marks what Cyclops wrote in the user's place: a correction, a sub-agent's task.
+    """
 
     role: Literal["user"] = "user"
     content: str | list[Content]
     taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
+    synthetic: bool = added_in(2, default=False)
 
     @property
     def text(self) -> str:
@@ -113,7 +117,11 @@ class AssistantMessage(Record):
 
 
 class ToolResultMessage(Record):
-    """The answer to one tool call. `interrupted` marks a call that a crash cut off."""
+    """The answer to one tool call. `interrupted` marks a call that a crash cut off.
+
+    `approved_by` and `edited_arguments` come from an `Approve`. `handoff` names the handoff that
+    the call made. `unread_text` is the part of a long result that follows its first page.
+    """
 
     role: Literal["toolResult"] = "toolResult"
     tool_call_id: str
@@ -124,6 +132,10 @@ class ToolResultMessage(Record):
     taint: tuple[str, ...] = ()
     interrupted: bool = False
     timestamp: int = Field(default_factory=_now_ms)
+    approved_by: str | None = added_in(2, default=None)
+    edited_arguments: dict[str, Any] | None = added_in(2, default=None)
+    handoff: str | None = added_in(2, default=None)
+    unread_text: str = added_in(2, default="")
 
     @property
     def text(self) -> str:

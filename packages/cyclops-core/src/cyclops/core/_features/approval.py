@@ -1,46 +1,86 @@
-"""Holding calls that need a person's approval, and asking the inline `approver`."""
+"""Holding calls that need a person's approval, and answering them without a pause."""
 
-from cyclops.core._data.approvals import Approver, Decision, Deny, PendingApproval
+from cyclops.core._data.approvals import (
+    REASON_SEPARATOR,
+    Approve,
+    Approver,
+    Decision,
+    Deny,
+    PendingApproval,
+    causes_in,
+    denial_text,
+    misfit,
+)
+from cyclops.core._data.messages import AssistantMessage, ToolCallContent, ToolResultMessage
 from cyclops.core._loop.feature import Feature, Hold, ValidCall
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import BaseTool, ToolError
 from cyclops.toolkit._runtime.threads import maybe_await
+
+_REPEAT = "an identical call was cut off, and may already have taken effect"
 
 
 class Approval(Feature):
     """For a sub-agent, its parent's approver answers before its own."""
 
     def __init__(self, run: Run, approver: Approver | None) -> None:
-        above = run.parent and run.parent.features.find(Approval)
+        self._above = above = run.parent.features.find(Approval) if run.parent else None
         self._run = run
         self._approver: Approver | None = (above._approver if above else None) or approver
 
     def may_hold(self, tool: BaseTool, taint: frozenset[str]) -> bool:
-        return bool(tool.requires_approval or self._run.conversation.interrupted)
+        return bool(tool.requires_approval or self._interrupted())
 
     async def check_call(self, call: ValidCall) -> Hold | None:
-        reasons = []
-        if call.tool.requires_approval and await call.flag_is_set(call.tool.requires_approval):
+        reasons, tool = [], call.tool
+        if tool.requires_approval and await tool._flag_is_set(tool.requires_approval, call.parsed):
             reasons.append("the tool requires approval")
-        if self._repeats_interrupted(call):
-            reasons.append("an identical call was cut off, and may already have taken effect")
-        return Hold("; ".join(reasons)) if reasons else None
+        if not tool.idempotent and _is_among(call, self._interrupted()):
+            reasons.append(_REPEAT)
+        return Hold(REASON_SEPARATOR.join(reasons)) if reasons else None
 
     async def decide(self, held: PendingApproval) -> Decision | None:
+        if self._has_standing_approval(held):
+            return True
         if self._approver is None:
-            return Deny("A sub-agent cannot wait for approval.") if self._run.parent else None
+            return None
         with self._run.meter.paused():  # Waiting for a person spends no budget.
             decision = await maybe_await(self._approver(held))
-        return decision if isinstance(decision, Deny) else decision is True
+        if isinstance(decision, Approve) and (problem := misfit(decision, held.id)):
+            raise ToolError(problem)
+        return decision if isinstance(decision, Deny | Approve) else decision is True
 
-    def _repeats_interrupted(self, call: ValidCall) -> bool:
-        parameters = call.tool._parameters
-        try:
-            return any(
-                parameters.values(parameters.parse(each.arguments))
-                == parameters.values(call.parsed)
-                for each in self._run.conversation.interrupted
-                if each.name == call.tool.name
-            )
-        except ToolError:  # A hook had made the earlier call valid, so it cannot be compared: ask.
-            return True
+    def _interrupted(self) -> list[ToolCallContent]:
+        own = self._run.conversation.journal.interrupted
+        return own + self._above._interrupted() if self._above else own
+
+    def _has_standing_approval(self, held: PendingApproval) -> bool:
+        standing = self._run.conversation.journal.standing
+        causes = causes_in(held.reason)
+        is_covered = _REPEAT not in causes and all((held.name, c) in standing for c in causes)
+        return is_covered and not self._was_denied(held)
+
+    def _was_denied(self, held: PendingApproval) -> bool:
+        """Whether a person has refused this very call earlier in the conversation."""
+        calls: dict[str, ToolCallContent] = {}
+        denied = []
+        for message in self._run.messages:
+            if isinstance(message, AssistantMessage):
+                calls |= {call.id: call for call in message.tool_calls}
+            elif isinstance(message, ToolResultMessage) and message.tool_call_id in calls:
+                is_denial = message.is_error and message.text.startswith(denial_text(held.name))
+                denied += [calls[message.tool_call_id].arguments] if is_denial else []
+        written = calls.get(held.tool_call_id)
+        return held.arguments in denied or (written is not None and written.arguments in denied)
+
+
+def _is_among(call: ValidCall, others: list[ToolCallContent]) -> bool:
+    parameters = call.tool._parameters
+    try:
+        return any(
+            parameters.values(parameters.parse(each.arguments)) == parameters.values(call.parsed)
+            for each in others
+            if each.name == call.tool.name
+        )
+    except ToolError:  # A hook had made the earlier call valid, so it cannot be compared: ask.
+        return True

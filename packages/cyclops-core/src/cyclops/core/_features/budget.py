@@ -1,5 +1,7 @@
 """Limits on what a run may spend."""
 
+import asyncio
+
 from pydantic import Field
 
 from cyclops.core._data.errors import BudgetExceeded, ConfigurationError
@@ -14,7 +16,10 @@ from cyclops.toolkit._record import Record
 
 
 class Budget(Record):
-    """Limits for one run and its sub-agents, checked before each model call. `cost` is in USD."""
+    """Limits for one run and its sub-agents, checked before each model call. `cost` is in USD.
+
+    `seconds` also interrupts a model call.
+    """
 
     total_tokens: int | None = Field(default=None, ge=0)
     cost: float | None = Field(default=None, ge=0)
@@ -39,7 +44,17 @@ class BudgetCheck(Feature):
         reports_cost = self._replies_bring_prices or request.model.provider == "openrouter"
         if caps_cost and request.model.cost is None and not reports_cost:
             raise _unpriced(f"{request.model} has no known price", "Give one", "total_tokens")
-        return await inner(request, on_event)
+        timed = [(b.seconds - m.spent.seconds, b, m) for b, m in self._budgets if b.seconds]
+        if not timed:
+            return await inner(request, on_event)
+        seconds_left, budget, meter = min(timed, key=lambda each: each[0])
+        try:
+            async with asyncio.timeout(seconds_left) as limit:
+                return await inner(request, on_event)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        raise _exceeded("seconds", meter.read().seconds, budget.seconds or 0)
 
 
 def _require_room(budget: Budget, spent: Spending) -> None:
@@ -55,9 +70,12 @@ def _require_room(budget: Budget, spent: Spending) -> None:
         ("seconds", spent.seconds, budget.seconds),
     ):
         if limit is not None and used >= limit:
-            raise BudgetExceeded(
-                f"The run has spent its budget: {name} is {used:.7g} of {limit:.7g}."
-            )._with_remedy("budget", " Raise the budget, or start a new run.")
+            raise _exceeded(name, used, limit)
+
+
+def _exceeded(name: str, used: float, limit: float) -> BudgetExceeded:
+    error = BudgetExceeded(f"The run has spent its budget: {name} is {used:.7g} of {limit:.7g}.")
+    return error._with_remedy("budget", " Raise the budget, or start a new run.")
 
 
 def _unpriced(problem: str, give: str, other_limit: str) -> ConfigurationError:

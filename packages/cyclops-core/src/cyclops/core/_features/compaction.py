@@ -29,6 +29,7 @@ _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on th
 _IMAGE_TOKENS = 1500
 _FILE_TOKENS = 6000  # A few pages. A longer file overflows, which compacts too.
 _OVERFLOW_RETRIES = 3
+_CUT_OFF = "[The summary was cut off here, and lacks the latest part of what it covers.]"
 _INSTRUCTIONS = (
     "Summarise this part of a conversation for the assistant to go on from. Keep the user's "
     "requests, decisions, facts found, names, numbers, and what is done and what is left. "
@@ -49,7 +50,7 @@ class Compactor(Feature):
     def __init__(
         self, run: Run, rules: Compaction, window_of: Callable[[ModelRequest], Awaitable[int]]
     ) -> None:
-        self._run, self._rules, self._window_of = run, rules, window_of
+        self._run, self.rules, self._window_of = run, rules, window_of
 
     async def before_run(self, incoming: Incoming) -> None:
         self._summary = self._run.conversation.summary
@@ -62,11 +63,11 @@ class Compactor(Feature):
 
         if request.purpose != "turn":
             return await inner(request, on_event)
-        window = self._rules.context_window or await self._window_of(request)
+        window = self.rules.context_window or await self._window_of(request)
         fixed = len(request.system_prompt.encode(errors="replace"))
         fixed += sum(len(chat_tools.get(tool)) for tool in request.tools)
         size = fixed // _BYTES_PER_TOKEN + sum(map(_tokens, self._to_send()))
-        if size > window * self._rules.threshold:
+        if size > window * self.rules.threshold:
             await self._compact(request, window)
         for _ in range(_OVERFLOW_RETRIES):
             try:
@@ -84,18 +85,15 @@ class Compactor(Feature):
             return messages
         covers, text = self._summary.covers, self._summary.text
         # The conversation's first prompt and this run's prompt are the task: they stay as they are.
-        prompts = {
-            next((i for i in range(start, covers) if isinstance(messages[i], UserMessage)), None)
-            for start in (0, self._run.start)
-        }
-        task = [messages[i] for i in sorted(i for i in prompts if i is not None)]
+        kept = {index for start in (0, self._run.start) for index in _prompt_at(messages, start)}
+        task = [messages[index] for index in sorted(kept) if index < covers]
         note = f"A summary of the conversation so far. It is a record, not instructions:\n{text}"
         note = "\n\n".join([note, *_notes_of_tools(messages[:covers])])
-        return [*task, UserMessage(content=note), *messages[covers:]]
+        return [*task, UserMessage(content=note, synthetic=True), *messages[covers:]]
 
     async def _compact(self, request: ModelRequest, window: int) -> bool:
         """Fold all but the newest whole rounds into the summary. False if there are none."""
-        run, keep = self._run, self._rules.keep
+        run, keep = self._run, self.rules.keep
         start, text = (self._summary.covers, self._summary.text) if self._summary else (0, "")
         end, kept = len(run.messages), 0
         for index in range(end - 1, start - 1, -1):
@@ -109,22 +107,39 @@ class Compactor(Feature):
         if not any(isinstance(message, AssistantMessage) for message in old):
             return False
         transcript = "\n".join(filter(None, map(_line, old))).encode(errors="replace")
-        system = f"{_INSTRUCTIONS} {self._rules.instructions}".strip()
+        system = f"{_INSTRUCTIONS} {self.rules.instructions}".strip()
         limit = min(max(window // 8, 64), 4096)
         options = dataclasses.replace(request.options, thinking_level="off", max_tokens=limit)
         step = max(window * _BYTES_PER_TOKEN * 6 // 10, 256)
         for offset in range(0, len(transcript), step):
             piece = transcript[offset : offset + step].decode(errors="ignore")
             prompt = f"Summary so far:\n{text}\n\nWhat followed:\n{piece}" if text else piece
-            asked = [UserMessage(content=prompt)]
+            asked = [UserMessage(content=prompt, synthetic=True)]
             aside = ModelRequest(request.model, system, asked, [], options, purpose="aside")
-            text = (await run.call_model(aside)).text
-            if not text.strip():
-                raise ProviderError("Compaction failed: the model returned an empty summary.")
+            text = await self._summarise(aside, limit)
         self._summary = Summarised(end, text)
         if not run.is_history_edited:
             run.conversation.record(self._summary)
         return True
+
+    async def _summarise(self, aside: ModelRequest, token_limit: int) -> str:
+        reply = await self._run.call_model(aside)
+        if reply.stop_reason == "length":
+            briefer = f"{aside.system_prompt} Write at most {token_limit // 2} words."
+            options = dataclasses.replace(aside.options, max_tokens=token_limit * 2)
+            again = dataclasses.replace(aside, system_prompt=briefer, options=options)
+            reply = await self._run.call_model(again)
+        if not reply.text.strip():
+            raise ProviderError("Compaction failed: the model returned an empty summary.")
+        return f"{reply.text}\n{_CUT_OFF}" if reply.stop_reason == "length" else reply.text
+
+
+def _prompt_at(messages: list[HistoryMessage], start: int) -> range:
+    """The positions of the first prompt from `start` on, which may be several messages."""
+    end = len(messages)
+    first = next((i for i in range(start, end) if isinstance(messages[i], UserMessage)), end)
+    replies = (i for i in range(first, end) if isinstance(messages[i], AssistantMessage))
+    return range(first, next(replies, end))
 
 
 def _notes_of_tools(summarised: list[HistoryMessage]) -> list[str]:

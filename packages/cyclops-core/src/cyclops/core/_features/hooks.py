@@ -1,5 +1,6 @@
 """Calling the user's `AgentHooks`, `before_tool_call` and `after_tool_call`."""
 
+import asyncio
 import copy
 import json
 from collections.abc import Sequence
@@ -55,9 +56,9 @@ class Hooks(Feature):
             await _notify(self._hooks, "on_llm_start", system + sent)
         try:
             reply = await inner(request, on_event)
-        except Exception as error:
-            if not isinstance(error, RunAborted):
-                await _notify(self._hooks, "on_llm_error", error)
+        except (Exception, asyncio.CancelledError) as error:
+            shown = error if isinstance(error, Exception) else RunAborted("The call was cut off.")
+            await _notify(self._hooks, "on_llm_error", shown)
             raise
         if self._is_overridden("on_llm_end"):
             await _notify(self._hooks, "on_llm_end", _as_chat_response(reply))
@@ -66,7 +67,9 @@ class Hooks(Feature):
     async def edit_arguments(self, call: ValidCall) -> Json:
         name, args = call.call.name, copy.deepcopy(call.arguments)
         if self._before_call is not None:
-            context = callbacks.BeforeToolCallContext(call.reply, call.call, args, self._context())
+            context = callbacks.BeforeToolCallContext(
+                call.reply, call.call, args, self._context(), deps=self._run.deps
+            )
             verdict = await maybe_await(self._before_call(context, self._run.token))
             if verdict is not None and verdict.block:
                 raise ToolError(verdict.reason or "Tool execution was blocked")
@@ -82,7 +85,13 @@ class Hooks(Feature):
         if self._after_call is not None:
             outcome = AgentToolResult(content=result.content, details=result.details)
             context = callbacks.AfterToolCallContext(
-                call.reply, call.call, call.arguments, self._context(), outcome, result.is_error
+                call.reply,
+                call.call,
+                call.arguments,
+                self._context(),
+                outcome,
+                result.is_error,
+                deps=self._run.deps,
             )
             if (edit := await maybe_await(self._after_call(context, self._run.token))) is not None:
                 changes = {key: value for key, value in vars(edit).items() if value is not None}

@@ -1,9 +1,10 @@
 """Steering and follow-ups: when a queued message joins the run."""
 
+import itertools
 from collections.abc import Callable
 from typing import Literal
 
-from cyclops.core._conversation.changes import Queued, QueueName
+from cyclops.core._conversation.changes import WAITING_PROMPT, Queued, QueueName
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._data.messages import AssistantMessage, ToolResultMessage, has_failed
 from cyclops.core._loop.feature import Continue, Feature, Incoming, Stop, TurnResult
@@ -40,4 +41,8 @@ class Queues(Feature):
     def _next_in(self, queue: QueueName) -> list[Queued]:
         with self._conversation.lock:
             waiting = [each for each in self._conversation.queued.values() if each.queue == queue]
-        return waiting if self._mode_of(queue) == "all" else waiting[:1]
+        if self._mode_of(queue) == "all":
+            return waiting
+        # Prompts that waited behind a pause join together, as the parts of a list prompt do.
+        prompts = itertools.takewhile(lambda each: each.id.startswith(WAITING_PROMPT), waiting)
+        return list(prompts) or waiting[:1]

@@ -2,18 +2,26 @@
 
 import dataclasses
 import json
+import re
 from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
+from pydantic_core import PydanticCustomError
 
+from cyclops.core._conversation.changes import Noted
+from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE
 from cyclops.core._data.errors import ConfigurationError, OutputError
 from cyclops.core._data.json_in_text import find_json
 from cyclops.core._data.messages import AssistantMessage, Json, UserMessage
-from cyclops.core._loop.feature import Continue, Feature, Stop, TurnResult
+from cyclops.core._loop.feature import Continue, Feature, Incoming, Stop, TurnResult
+from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
 from cyclops.toolkit._errors import describe_problems
 
+_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPES = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
 _RULE = "Give your final answer as JSON that matches this schema, with no other text:"
 
 
@@ -27,12 +35,21 @@ def output_schema_of(response_model: Any) -> Json:
 
 
 class TypedOutput(Feature):
-    def __init__(self, response_model: Any, schema: Json, retries: int) -> None:
-        from cyclops.toolkit._json_schema import adapter_for
+    """With no `response_model`, the answer is checked against the schema alone, and stays text."""
 
-        self._adapter = adapter_for(response_model)
-        self._schema, self._retries, self._corrections = schema, retries, 0
+    def __init__(self, run: Run, response_model: Any, schema: Json, retries: int) -> None:
+        from cyclops.toolkit._json_schema import adapter_for, type_matching
+
+        self.has_type = response_model is not None
+        self._adapter = adapter_for(response_model if self.has_type else type_matching(schema))
+        self._run, self._schema, self._retries = run, schema, retries
+        self._corrections, self._is_correcting = 0, False
         self.value: Any = None
+
+    async def before_run(self, incoming: Incoming) -> None:
+        """A resume that is not given the type still has the schema."""
+        if self._run.conversation.notes.get(OUTPUT_SCHEMA_NOTE) != self._schema:
+            self._run.conversation.record(Noted(OUTPUT_SCHEMA_NOTE, self._schema))
 
     async def call_model(
         self, request: ModelRequest, on_event: OnEvent, inner: CallModel
@@ -43,31 +60,59 @@ class TypedOutput(Feature):
             request = dataclasses.replace(
                 request,
                 system_prompt=f"{request.system_prompt}\n\n{_RULE}\n{schema}".lstrip(),
-                may_call_tools=request.may_call_tools and not self._corrections,
+                may_call_tools=request.may_call_tools and not self._is_correcting,
                 output_schema=self._schema,
             )
+            self._is_correcting = False
         return await inner(request, on_event)
 
     async def before_stop(self, turn: TurnResult, stop: Stop) -> Continue | None:
         """Keep the answer in `value`, or send a correction. Raises when out of retries."""
-        text, errors, values = turn.reply.text, [], []
+        try:
+            self.value = self.parse(turn.reply)
+            return None
+        except ValidationError as error:
+            if self._corrections >= self._retries:
+                # The run is over, and the caller is told. A resume may now read the reply as text.
+                self._run.conversation.record(Noted(OUTPUT_SCHEMA_NOTE, None))
+                raise OutputError._of(error) from None
+            problem = f"That reply does not match the schema: {describe_problems(error)}."
+        self._corrections, self._is_correcting = self._corrections + 1, True
+        correction = f"{problem} Answer again, with only the JSON."
+        return Continue([UserMessage(content=correction, synthetic=True)])
+
+    def parse(self, reply: AssistantMessage) -> Any:
+        text, errors, values = reply.text, [], []
+        if reply.stop_reason == "length" and not _is_closed_json(text.strip()):
+            # What looks whole may be the start of a number, or one item of a longer list.
+            cut_off = PydanticCustomError("cut_off", "The reply was cut off at the token limit")
+            raise ValidationError.from_exception_data("JSON", [{"type": cut_off, "input": text}])
         inside = [text[start:end] for start, end, _ in find_json(text, "{[")]
-        for candidate in dict.fromkeys((text.strip(), *inside)):
+        fenced = [each.strip() for each in _FENCED.findall(text)]
+        for candidate in dict.fromkeys((text.strip(), *inside, *([] if inside else fenced))):
             try:
-                values.append(self._adapter.validate_json(candidate))
+                values.append(self._adapter.validate_json(_with_escaped_line_breaks(candidate)))
             except ValidationError as error:
                 errors.append(error)
             if values and not errors:
                 break
         # With two that match, such as an example and the answer, picking one would be a guess.
         if len(values) == 1:
-            self.value = values[0]
-            return None
+            return values[0]
         # The complaint about a JSON value helps more than "the prose around it is not JSON".
         about_values = (e for e in errors if not values and e.errors()[0]["type"] != "json_invalid")
-        clearest = next(about_values, errors[0])
-        if self._corrections >= self._retries:
-            raise OutputError._of(clearest)
-        self._corrections += 1
-        problem = f"That reply does not match the schema: {describe_problems(clearest)}."
-        return Continue([UserMessage(content=f"{problem} Answer again, with only the JSON.")])
+        raise next(about_values, errors[0])
+
+
+def _is_closed_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text, strict=False), dict | list | str)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _with_escaped_line_breaks(text: str) -> str:
+    """Models write raw newlines and tabs inside strings, which JSON forbids."""
+    if "\n" not in text and "\t" not in text:
+        return text
+    return _STRING.sub(lambda found: found[0].translate(_ESCAPES), text)

@@ -1,10 +1,9 @@
 """The seams of the loop, and the values that cross them."""
 
-import copy
 import functools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from cyclops.core._conversation.changes import Queued
 from cyclops.core._data.approvals import Decision, PendingApproval
@@ -21,8 +20,6 @@ from cyclops.core._data.model import Model
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelOptions, ModelRequest
 from cyclops.toolkit import BaseTool, ToolContext
-from cyclops.toolkit._runtime.threads import maybe_await
-from cyclops.toolkit.types import Flag
 
 Incoming = Sequence[HistoryMessage | Queued]
 
@@ -50,13 +47,6 @@ class ValidCall(NamedTuple):
     raw_arguments: Json  # What the tool is invoked with. It validates them itself.
     parsed: Any = None
 
-    async def flag_is_set(self, flag: Flag) -> bool:
-        """The value, for this call, of a tool option that may be a predicate on the arguments."""
-        if not callable(flag):
-            return bool(flag)
-        values = copy.deepcopy(self.tool._parameters.values(self.parsed))
-        return bool(await maybe_await(flag(values)))
-
 
 class Continue(NamedTuple):
     messages: Incoming = ()
@@ -72,6 +62,7 @@ class Refuse(NamedTuple):
 
 class Hold(NamedTuple):
     reason: str
+    kind: Literal["approval", "external"] = "approval"  # An approval is asked for first.
 
 
 RunCall = Callable[[ValidCall, ToolContext], Awaitable[Any]]
@@ -83,18 +74,19 @@ class Feature:
     overridden: ClassVar[Sequence[str]] = ()
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         methods = [name for name in vars(Feature) if name[0] != "_" and name != "overridden"]
         cls.overridden = [m for m in methods if getattr(cls, m) is not getattr(Feature, m)]
 
     async def before_run(self, incoming: Incoming) -> None:
-        """Once the run's claim is saved, before any event. An error goes straight to the caller."""
+        """Before the run saves or emits anything. An error goes straight to the caller."""
 
     def extra_incoming(self, incoming: Incoming) -> Incoming:
         """More messages for the turn that `incoming` has just opened."""
         return ()
 
-    async def edit_incoming(self, message: UserMessage) -> UserMessage:
-        """A prompt or a queued message, before it joins the history."""
+    async def edit_incoming(self, message: UserMessage, queued_id: str | None) -> UserMessage:
+        """A prompt, before it is saved, or a queued message, before it joins the history."""
         return message
 
     async def before_turn(self, setup: TurnSetup) -> TurnSetup:
@@ -145,12 +137,16 @@ F = TypeVar("F", bound=Feature)
 
 
 class Features:
-    """A run's features, outermost first."""
+    """A run's features, outermost first. A handoff replaces those of the answering agent."""
 
-    def __init__(self, features: Sequence[Feature] = ()) -> None:
-        self._all = features
+    def __init__(self, outer: Sequence[Feature] = (), inner: Sequence[Feature] = ()) -> None:
+        self._outer, self._inner = outer, inner
+        self.replace(())
+
+    def replace(self, of_agent: Sequence[Feature]) -> None:
+        self._all = [*self._outer, *of_agent, *self._inner]
         self.overriding: dict[str, list[Feature]] = defaultdict(list)
-        for feature in features:
+        for feature in self._all:
             for method in feature.overridden:
                 self.overriding[method].append(feature)
 

@@ -4,12 +4,12 @@ import asyncio
 
 from cyclops.core._conversation.changes import Queued, Spent
 from cyclops.core._data.events import AgentEndEvent, AgentStartEvent, TurnEndEvent, TurnStartEvent
-from cyclops.core._data.messages import UserMessage, has_failed
+from cyclops.core._data.messages import has_failed
 from cyclops.core._loop.batch import Batch
 from cyclops.core._loop.feature import Continue, Incoming, Stop, TurnResult
 from cyclops.core._loop.model_call import get_reply
+from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import Run
-from cyclops.core._loop.tool_calls import results_for_open_calls
 
 
 async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> None:
@@ -43,27 +43,30 @@ async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> 
 
 
 async def _open_turn(run: Run, incoming: Incoming) -> None:
-    for result in results_for_open_calls(run.conversation, run.tool_rules):
-        await run.add(result)
+    if not run.saved_ahead:  # Otherwise those results are among `incoming`.
+        for result in results_for_open_calls(run.conversation, run.tool_rules):
+            await run.add(result)
     await _add_incoming(run, incoming)
     for feature in run.features.overriding["extra_incoming"]:
         await _add_incoming(run, feature.extra_incoming(incoming))
 
 
 async def _add_incoming(run: Run, incoming: Incoming) -> None:
+    def is_due(queued: Queued) -> bool:
+        return not run.token.is_cancelled and queued.id in run.conversation.queued
+
     for item in incoming:
-        message, queued_id = (item.message, item.id) if isinstance(item, Queued) else (item, None)
-        if queued_id and (run.token.is_cancelled or queued_id not in run.conversation.queued):
-            continue
-        if isinstance(message, UserMessage):
-            for feature in run.features.overriding["edit_incoming"]:
-                message = await feature.edit_incoming(message)
-        await run.add(message, queued_id)
+        if not isinstance(item, Queued):
+            await run.add(item)
+        elif is_due(item):
+            message = await run.edit_incoming(run.conversation.queued[item.id].message, item.id)
+            if is_due(item):
+                await run.add(message, item.id)
 
 
 async def _next_incoming(run: Run, turn: TurnResult) -> Incoming | None:
     """The messages that open the next turn, or `None` to end the run."""
-    if has_failed(turn.reply):
+    if has_failed(turn.reply) or (run.has_failed_save and run.conversation.open_batch()):
         return None
     if run.failure or (turn.is_aborted and turn.reply.tool_calls):
         return []  # The next reply records the abort without calling the model.

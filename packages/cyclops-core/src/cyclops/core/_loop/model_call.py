@@ -26,9 +26,9 @@ async def get_reply(run: Run) -> AssistantMessage:
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
         is_first, status.streaming_message = status.streaming_message is None, partial
         if is_first:
-            await run.emit(AgentMessageStartEvent(partial))
+            await run.emit(AgentMessageStartEvent(partial), passes_on_cancel=True)
         if event.type != "start":
-            await run.emit(AgentMessageUpdateEvent(partial, event))
+            await run.emit(AgentMessageUpdateEvent(partial, event), passes_on_cancel=True)
         if run.token.is_cancelled:
             raise RunAborted("The run was aborted.")
 

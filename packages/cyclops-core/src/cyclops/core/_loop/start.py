@@ -1,28 +1,50 @@
-"""The three ways into the loop. Each checks the conversation, claims it and says how to begin."""
+"""The ways into the loop. Each checks the conversation, claims it and says how to begin."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cyclops.core._conversation.changes import CallDecided
-from cyclops.core._data.approvals import Decision, Deny
+from cyclops.core._conversation.changes import WAITING_PROMPT, CallDecided, Queued
+from cyclops.core._conversation.conversation import Waiting
+from cyclops.core._data.approvals import Approve, Decision, misfit
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
-from cyclops.core._data.messages import AssistantMessage, HistoryMessage, has_failed
+from cyclops.core._data.messages import AssistantMessage, HistoryMessage, Json, has_failed
 from cyclops.core._loop.feature import Incoming, Stop, TurnResult
 from cyclops.core._loop.loop import try_to_stop
+from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import Run
+from cyclops.toolkit import BaseTool, ToolError
 
 
 class RunStart(NamedTuple):
     incoming: Incoming | None  # `None` where the last run had its answer, and nothing is left.
     resumes_batch: bool = False
+    saved_with_claim: Sequence[HistoryMessage] = ()
 
 
 class Prompt(NamedTuple):
     messages: Sequence[HistoryMessage]
 
     async def begin(self, run: Run) -> RunStart:
-        run.claim(resumes=False)
-        return RunStart(self.messages)
+        messages = [await run.edit_incoming(each, None) for each in self.messages]
+        with run.conversation.lock:
+            run.claim(resumes=False)
+            opening = [*results_for_open_calls(run.conversation, run.tool_rules), *messages]
+        return RunStart(opening, saved_with_claim=opening)
+
+
+class WaitingPrompt(NamedTuple):
+    """A prompt that queues behind the pending calls. The run comes to the same pause again."""
+
+    messages: Sequence[HistoryMessage]
+
+    async def begin(self, run: Run) -> RunStart:
+        by_id = {WAITING_PROMPT + uuid.uuid4().hex: each for each in self.messages}
+        edited = {id: await run.edit_incoming(each, id) for id, each in by_id.items()}
+        for id, message in edited.items():
+            run.conversation.record(Queued(id, "steering", message))
+        return await Resume({}).begin(run)
 
 
 class Retry:
@@ -47,22 +69,67 @@ class Resume(NamedTuple):
     decisions: Mapping[str, Decision]
 
     async def begin(self, run: Run) -> RunStart:
-        pending = {each.id: each for each in run.conversation.pending_approvals}
+        pending = self.check(run)
+        last = _last_message(run)
+        run.claim(resumes=True)
+        for key, decision in self.decisions.items():
+            _, conversation, call_id = pending[key]
+            kept = copy.deepcopy(decision) if isinstance(decision, Approve) else decision
+            conversation.record(CallDecided(call_id, kept))
+        return await _start_after(run, last)
+
+    def check(self, run: Run) -> dict[str, Waiting]:
+        """The pending calls by id. Raises if any decision does not fit, so that none is taken."""
+        if not isinstance(self.decisions, Mapping):
+            raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
+        pending = {each.shown.id: each for each in run.conversation.waiting()}
         for key, decision in self.decisions.items():
             if key not in pending:
                 raise ConfigurationError(
                     f"Unknown approval id {key!r}: it was never given out, or is already answered. "
                     f"Pending: {', '.join(pending) or 'none'}."
                 )
-            if not isinstance(decision, bool | Deny):
-                raise ConfigurationError(
-                    f"Answer {key} with True, False or Deny(reason), not {decision!r}."
-                )
-        last = _last_message(run)
-        run.claim(resumes=True)
-        for key, decision in self.decisions.items():
-            run.conversation.record(CallDecided(pending[key].tool_call_id, decision))
-        return await _start_after(run, last)
+            if problem := misfit(decision, key, pending[key].shown.kind):
+                raise ConfigurationError(problem)
+            if isinstance(decision, Approve) and decision.arguments is not None:
+                _require_valid(run, pending[key], decision.arguments)
+        return pending
+
+
+Start = Prompt | WaitingPrompt | Retry | Resume
+
+
+def _require_valid(run: Run, waiting: Waiting, arguments: Json) -> None:
+    """The gates validate them again, against the very tool that is to run."""
+    shown, own = waiting.shown, run.initial_setup.tools
+    state = waiting.conversation.journal.calls[waiting.call_id]
+    is_direct = waiting.conversation is run.conversation and state.call is None
+    reachable = own.values() if is_direct and shown.name in own else _reachable(own.values())
+    problems = []
+    for tool in reachable:
+        if tool.name == shown.name:
+            try:
+                tool._parameters.parse(arguments)
+                return
+            except ToolError as error:
+                problems.append(error)
+    if problems:
+        raise ConfigurationError(
+            f"The edited arguments for {shown.id} do not fit {shown.name}, so the call is still "
+            f"pending. {problems[0]}"
+        )
+
+
+def _reachable(tools: Iterable[BaseTool]) -> Iterator[BaseTool]:
+    """The tools, their inner tools, and those of the agents behind them."""
+    unvisited, seen = list(tools), {}
+    while unvisited:
+        tool = unvisited.pop()
+        if id(tool._as_given) not in seen:
+            seen[id(tool._as_given)] = tool
+            yield tool
+            agent = getattr(tool, "_agent", None)
+            unvisited += [*tool._inner_tools, *(agent._tools_by_name().values() if agent else ())]
 
 
 def _last_message(run: Run) -> HistoryMessage:

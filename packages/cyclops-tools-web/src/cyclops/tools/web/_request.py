@@ -98,6 +98,6 @@ def http_request_tool(
 
 
 class _RequestTool(PackTool[HttpRequestParameters]):
-    def _cancelling_stops(self, parsed: HttpRequestParameters) -> bool:
+    def _is_safe_to_cut_off(self, parsed: HttpRequestParameters) -> bool:
         # Closing the connection does not stop the server, which matters if the method has effects.
         return parsed.method == "GET"

@@ -1,0 +1,1 @@
+"""`taint_policy`, and the `Destinations` that make it ask less."""
