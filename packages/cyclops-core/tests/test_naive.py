@@ -68,3 +68,37 @@ def test_each_tool_keeps_its_own_references_in_the_reply_schema(server):
     assert allows({"tool": "string", "args": {"a": "x", "b": "y"}})
     assert allows({"tool": "integer", "args": {"a": 1, "b": 2}})
     assert not allows({"tool": "string", "args": {"b": 2}})
+
+
+ADD_JSON = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
+
+
+@pytest.mark.parametrize(
+    ("reply", "count"),
+    [
+        (ADD_JSON, 1),
+        ('{"type": "function", "name": "add", "parameters": {"a": 1, "b": 2}}', 1),
+        ('{"function": {"name": "add", "arguments": "{\\"a\\": 1, \\"b\\": 2}"}}', 1),
+        (f"<tool_call>\n{ADD_JSON}\n</tool_call>", 1),
+        (f"Adding. <tool_call>{ADD_JSON}</tool_call><tool_call>{ADD_JSON}</tool_call>", 2),
+        (f'Adding. {{"a": 1}} is given, so: {ADD_JSON} That will do.', 1),
+    ],
+)
+def test_a_call_is_found_in_any_usual_form_and_never_shown(server, add, reply, count):
+    server.script(say(*reply), "3.")
+    shown = "".join(Agent(server.config(tool_mode="naive"), [add]).stream("go"))
+    assert add.seen == [(1, 2)] * count and shown.removeprefix("Adding. ") == "3."
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ('{"tool": "none", "answer": "Three."} I hope that helps.', "Three."),
+        ('Well: {"tool": "none", "answer": "Three."}', "Well: Three."),
+        ('{"name": "Ann", "arguments": "few"}', '{"name": "Ann", "arguments": "few"}'),
+        ("So 1 <t, and <tool> is a tag <", "So 1 <t, and <tool> is a tag <"),
+    ],
+)
+def test_an_answer_has_no_debris_and_loses_nothing(server, add, reply, answer):
+    server.script(say(*reply))
+    assert Agent(server.config(tool_mode="naive"), [add]).run("go") == answer

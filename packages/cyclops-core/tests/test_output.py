@@ -114,3 +114,18 @@ def test_a_reply_with_two_values_that_match_goes_back(server):
     server.script("As [1] says:\n```json\n[5, 6]\n```", "[5, 6], I said: [5, 6]")
     assert Agent(server.config()).run("go", list[int]) == [5, 6]
     assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "value"),
+    [
+        ("```json\n42\n```", int, 42),
+        ('It is:\n```\n"yes"\n```', str, "yes"),
+        ("```JSON true```", bool, True),
+        ('{"text": "one\ntwo"}', dict[str, str], {"text": "one\ntwo"}),
+        ('Here, "friend:\n[\n"a\tb\n"]', list[str], ["a\tb\n"]),
+    ],
+)
+def test_any_json_value_is_read_from_a_fence_and_with_raw_line_breaks(server, reply, kind, value):
+    server.script(reply)
+    assert Agent(server.config(output_retries=0)).run("go", kind) == value

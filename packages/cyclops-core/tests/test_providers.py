@@ -197,3 +197,15 @@ def test_a_litellm_callback_turns_the_direct_transport_off(server, monkeypatch):
 def test_a_mistyped_provider_says_how_to_name_a_model():
     with pytest.raises(ConfigurationError, match=r"'olama/qwen3' is not known.*PROVIDER/NAME"):
         Agent(AgentConfig(model="olama/qwen3")).run("go")
+
+
+def test_a_routers_primary_answers_though_it_refuses_a_temperature(server):
+    def picky(request):
+        refuses = request["model"] == "first" and "temperature" in request
+        return error(400, "temperature is not supported") if refuses else request["model"]
+
+    router = router_for(
+        server, ("main", "first"), ("spare", "second"), fallbacks=[{"main": ["spare"]}]
+    )
+    server.script(picky, picky)
+    assert Agent(AgentConfig(model="main", router=router)).run("go") == "first"

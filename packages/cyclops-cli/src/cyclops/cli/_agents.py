@@ -10,7 +10,7 @@ from cyclops.cli._default_model import DEFAULT_MODEL, default_model_notice
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp_servers import McpServers
 from cyclops.cli._options import Options
-from cyclops.cli._terminal import note, note_lines
+from cyclops.cli._terminal import note_lines
 from cyclops.core import Agent, AgentConfig, Budget
 from cyclops.core._addons import SessionLog
 from cyclops.toolkit import BaseTool

@@ -9,6 +9,8 @@ from cyclops.core._data import stream_events as events
 from cyclops.core._data.callbacks import Context, StreamOptions
 from cyclops.core._data.messages import AssistantMessage, ThinkingContent, ToolCallContent
 from cyclops.core._data.model import Model
+from cyclops.core._data.usage import Usage
+from cyclops.core._models.catalog import cost_of
 from cyclops.toolkit import CyclopsError, TextContent
 from cyclops.toolkit._runtime.threads import maybe_await
 
@@ -60,8 +62,29 @@ class ScriptedModel:
                 provider=model.provider,
                 model=model.id,
                 stop_reason="toolUse" if has_calls else "stop",
+                usage=_estimated_usage(request, blocks),
             )
         return _streamed(reply)
+
+
+def _estimated_usage(request: _Request, reply: list[Any]) -> Usage:
+    """Four characters to a token, so that a test can try a `Budget`."""
+    sent = [request.system_prompt, *(f"{t.description}{t.parameters}" for t in request.tools)]
+    sent += [_as_text(getattr(message, "content", "")) for message in request.messages]
+    read, written = sum(map(len, sent)) // 4 + 1, len(_as_text(reply)) // 4 + 1
+    tokens = {"input": read, "output": written, "cache_read": 0, "cache_write": 0}
+    return Usage(
+        input=read,
+        output=written,
+        total_tokens=read + written,
+        cost=cost_of(request.model, tokens, 0, 0),
+    )
+
+
+def _as_text(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(str(getattr(b, "arguments", None) or getattr(b, "text", "")) for b in content)
 
 
 def _streamed(reply: AssistantMessage) -> events.AssistantMessageEventStream:

@@ -16,8 +16,13 @@ class Body(NamedTuple):
     async def to_bytes(self, request: ModelRequest) -> bytes:
         if request.options.on_payload is not None:
             return encode(await self.to_json(request))
-        lists = [b',"%b":[%b]' % (k.encode(), b",".join(v)) for k, v in self.lists.items()]
-        return b"".join([encode(self.fields)[:-1], *lists, b"}"])
+        # One join, since with images each copy of the history is many megabytes.
+        parts = [encode(self.fields)[:-1]]
+        for name, items in self.lists.items():
+            separated = [b","] * max(2 * len(items) - 1, 0)
+            separated[::2] = items
+            parts += [b',"%b":[' % name.encode(), *separated, b"]"]
+        return b"".join([*parts, b"}"])
 
     async def to_json(self, request: ModelRequest) -> Json:
         """As data, with the changes that the user's `on_payload` makes."""

@@ -101,9 +101,10 @@ class ChatBodyWriter(BaseWire):
             "stream_options": {"include_usage": True},
         }
         effort = openai_effort(model, options.thinking_level)
+        # A router would hide a refusal of the default temperature, by asking its spare instead.
         if options.temperature is not None and (
             "temperature" in options.set_by_user
-            or accepts_temperature(model, effort not in (None, "none"))
+            or (not options.router and accepts_temperature(model, effort not in (None, "none")))
         ):
             fields["temperature"] = options.temperature
         if options.thinking_level == "off" and model.provider in ("deepseek", "moonshot", "zai"):

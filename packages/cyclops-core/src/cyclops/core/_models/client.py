@@ -9,7 +9,8 @@ from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.usage import Usage
 from cyclops.core._models.failures import bad_ending, incomplete_reply, keys_in_env, without_secrets
 from cyclops.core._models.limiter import limited
-from cyclops.core._models.prompted_tools import PromptedReply, PromptedTools
+from cyclops.core._models.prompted_reply import PromptedReply
+from cyclops.core._models.prompted_tools import PromptedTools
 from cyclops.core._models.providers import find_route, wire_class
 from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
 from cyclops.core._models.request import ModelOptions, ModelRequest, Route, Wire
@@ -61,6 +62,10 @@ class ModelClient:
 
 async def context_window(request: ModelRequest) -> int:
     """The model's window. A local model is started, because only its server knows."""
+    if request.model.provider.startswith("ollama") and request.options.router is None:
+        from cyclops.core._models.ollama import window_of_ollama
+
+        return await window_of_ollama(request, await find_route(request))
     endpoint = (await find_route(request)).endpoint if request.model.provider == "local" else None
     return (endpoint or request.model).context_window
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import urllib.request
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -80,6 +80,25 @@ async def post(
         raise ProviderError(
             f"Cannot reach {address}: {cause}.", code="connection", retryable=retryable
         )._with_remedy("server", " Check that the server is up and api_base is right.") from None
+
+
+async def request_json(
+    url: str, body: Any, headers: Mapping[str, str], timeout: float | None
+) -> Any:
+    """A GET, or a POST of `body`. A failure gives `None`: the model call will report its cause."""
+    session, limits = await _sessions.get(), aiohttp.ClientTimeout(total=timeout)
+    with contextlib.suppress(aiohttp.ClientError, OSError, ValueError):
+        async with session.request(
+            "GET" if body is None else "POST",
+            url,
+            json=body,
+            headers=headers,
+            timeout=limits,
+            proxy=_proxy_for(url),
+            allow_redirects=False,
+        ) as response:
+            return await response.json()
+    return None
 
 
 async def _error_of(response: aiohttp.ClientResponse) -> ProviderError:

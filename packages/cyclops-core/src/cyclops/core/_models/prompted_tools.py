@@ -12,11 +12,9 @@ from typing import Any
 
 from cyclops.core._data.chat_dicts import result_text
 from cyclops.core._data.errors import ProviderError
-from cyclops.core._data.json_in_text import find_json
 from cyclops.core._data.messages import AgentMessage, AssistantMessage, Json, UserMessage, text_of
 from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.price_table import find_row
-from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.toolkit import BaseTool, TextContent, ToolExample
 from cyclops.toolkit._content import to_result
@@ -39,12 +37,6 @@ _PLAIN_EXAMPLES = (
     ("When did the Berlin Wall fall?", "It fell in 1989."),
     ("Give another word for big.", "Another word for big is large."),
     ("Describe briefly what a volcano is.", "A volcano is a mountain that lets out lava."),
-)
-_ANSWER_OPENING = re.compile(r'\s*\{\s*(?:"tool"\s*:\s*(?:"none"|null)\s*,\s*)?"answer"\s*:\s*"')
-_ANSWER_CLOSING = re.compile(r'"\s*(?:,\s*"tool"\s*:\s*(?:"none"|null)\s*)?(?:\}\s*)?$')
-_CALL_OPENING = re.compile(r'\{\s*"tool"\s*:\s*"(?!none")([^"]+)"')
-_WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]+|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|\\["\\/bfnrt])*'
 )
 _REFUSES_TOOLS = (
     r"(not|n't) support(ed)? (for )?(parameters: \[)?['\"]?(native )?(tools?\b|function.call)"
@@ -166,64 +158,6 @@ def _plain_turns(round: Round, answers_as_json: bool) -> list[AgentMessage]:
         turns.append(_reply(_dump({"tool": call.name, "args": call.arguments})))
         turns.append(UserMessage(content=[TextContent(text=text), *files] if files else text))
     return turns
-
-
-class PromptedReply(ReplyBuilder):
-    """Reads a reply as it streams: an answer's text comes out at once, a call at the end."""
-
-    _held = ""
-    _mode = "undecided"
-
-    def text(self, delta: str) -> None:
-        super().text(self._text_for_the_user(delta))
-
-    def finish(self, *, cut_off: bool, response_id: str | None = None) -> None:
-        text, call = self._read_held_text()
-        super().text(text)
-        if call is not None:
-            name, given = call
-            arguments = (
-                given if isinstance(given, str) else "" if given is None else json.dumps(given)
-            )
-            self.call_arguments(self.start_call("", name), arguments)
-        super().finish(cut_off=cut_off, response_id=response_id)
-
-    def _text_for_the_user(self, text: str) -> str:
-        """The part of `text` that is surely no tool call. The rest is held back."""
-        self._held += text
-        if self._mode == "undecided":
-            if opened := _ANSWER_OPENING.match(self._held):
-                self._mode, self._held = "answer", self._held[opened.end() :]
-            elif self._held.strip() and self._held.lstrip()[0] not in "{`":
-                self._mode = "prose"
-        if self._mode == "answer" and (whole := _WHOLE_CHARACTERS.match(self._held)):
-            self._held = self._held[whole.end() :]
-            return str(json.loads(f'"{whole[0]}"', strict=False))
-        if self._mode == "prose":  # A call may still follow, from a brace or a code fence on.
-            ready = re.split("[{`]", self._held, maxsplit=1)[0]
-            self._held = self._held[len(ready) :]
-            return ready
-        return ""
-
-    def _read_held_text(self) -> tuple[str, tuple[str, Any] | None]:
-        """The text that was held back or, if it is a call, the tool's name and arguments."""
-        held = self._held
-        if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
-            return _ANSWER_CLOSING.sub("", held), None
-        for start, _, value in find_json(held, "{", lenient=True):
-            if value is None:
-                if named := _CALL_OPENING.match(held, start):
-                    return "", (named[1], held[start:])
-                continue
-            if value.get("tool") in ("none", None) and "answer" in value:
-                value = {key: each for key, each in value.items() if key not in ("tool", "args")}
-            if isinstance(value.get("tool"), str) and ("args" in value or len(value) == 1):
-                return "", (value["tool"], value.get("args"))
-            if self._mode == "undecided" and list(value) == ["answer"]:
-                answer = value["answer"]
-                return answer if isinstance(answer, str) else _dump(answer), None
-            break
-        return held, None
 
 
 def _answered(text: str) -> AssistantMessage:

@@ -1,0 +1,98 @@
+"""Whatever has happened in a conversation, every strict server takes its next prompt."""
+
+import contextlib
+import json
+import random
+
+import pytest
+
+from cyclops import Agent, AgentConfig, tool
+from cyclops.core import Compaction, ImageContent
+from support.model_server import ModelServer, Reply
+from support.strict_servers import SERVERS, AlternatingServer, Turn
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(kind()) for kind in (*SERVERS.values(), AlternatingServer)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_the_next_prompt_is_accepted(servers, seed):
+    draw = random.Random(seed)
+
+    @tool
+    async def act(what: str):
+        if what == "picture":
+            return ImageContent(data="iVBORw0KGgo=", mime_type="image/png")
+        if what == "steer":
+            agent.steer("Also this.")
+        elif what in ("abort", "reset"):
+            getattr(agent, what)()
+        return "Result. " * draw.randint(0, 60)
+
+    held = act.with_options(name="held", requires_approval=True)
+
+    def any_turn(request):
+        if "Summarise this part" in json.dumps(request):
+            return "A summary."
+        wanted = [
+            (draw.choice(["act"] * 5 + ["held"]), {"what": what})
+            for what in draw.choices(
+                ["plain", "picture", "steer", "abort", "reset"],
+                [5, 2, 3, 1, 1],
+                k=draw.randint(0, 2),
+            )
+        ]
+        end = draw.choices(["stop", "length", "refusal", "early"], [9, 1, 1, 1])[0]
+        return Turn(draw.choice(["", "Text."]), draw.choice(["", "Hm."]), wanted, end)
+
+    def configured(server):
+        compaction = Compaction(context_window=draw.choice([900, 100_000]))
+        return server.config(compaction=compaction, max_retries=0, max_iterations=3)
+
+    agent = Agent(configured(servers[0]), [act, held])
+    for _ in range(6):
+        server = draw.choice(servers)
+        agent.config, server.otherwise = configured(server), any_turn
+        await agent.prompt(["Go.", "Now."][: draw.randint(1, 2)])
+    agent.clear_all_queues()
+    for server in servers:
+        agent.config, server.otherwise = configured(server), "Fine."
+        assert await agent.arun("And now?") == "Fine."
+
+
+class Ollama(ModelServer):
+    """It gives a model its window only once the model is loaded."""
+
+    def __init__(self):
+        super().__init__()
+        self.loaded = []
+
+        class Handler(self.RequestHandlerClass):
+            def do_GET(handler):
+                body = json.dumps({"models": self.loaded}).encode()
+                handler.send_response(200)
+                handler.send_header("content-type", "application/json")
+                handler.send_header("content-length", str(len(body)))
+                handler.end_headers()
+                handler.wfile.write(body)
+
+        self.RequestHandlerClass = Handler
+
+    def load(self, request):
+        self.loaded.append({"name": f"{request['model']}:latest", "context_length": 4096})
+        return Reply([b"{}"], headers={"content-type": "application/json"})
+
+
+async def test_compaction_keeps_to_the_window_that_ollama_really_has():
+    with Ollama() as server:
+        root = server.url.removesuffix("/v1")
+        agent = Agent(AgentConfig(model="ollama/qwen3", api_base=root, compaction=True))
+        agent.messages = ["Hi.", {"role": "assistant", "content": "Word. " * 3000}]
+        server.script(server.load)
+        server.default = "Short."
+        await agent.arun("Go on.")
+    assert server.paths[0] == "/api/generate"
+    assert max(len(json.dumps(each)) for each in server.requests) < 4096 * 3
