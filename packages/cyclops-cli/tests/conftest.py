@@ -17,10 +17,10 @@ import pytest
 class Terminal:
     """A process on a real pty, seen through a terminal emulator."""
 
-    def __init__(self, command, arguments, piped):
+    def __init__(self, command, arguments, piped, columns):
         self._keys, theirs = pty.openpty()
-        termios.tcsetwinsize(theirs, (24, 100))
-        self._screen = pyte.HistoryScreen(100, 24, history=10_000)
+        termios.tcsetwinsize(theirs, (24, columns))
+        self._screen = pyte.HistoryScreen(columns, 24, history=10_000)
         self._emulator, self.raw = pyte.ByteStream(self._screen), b""
 
         def take_terminal():
@@ -44,7 +44,8 @@ class Terminal:
     @property
     def text(self):
         """The screen, with what has scrolled off it."""
-        gone = ["".join(row[x].data for x in range(100)) for row in self._screen.history.top]
+        columns = range(self._screen.columns)
+        gone = ["".join(row[x].data for x in columns) for row in self._screen.history.top]
         return "\n".join(line.rstrip() for line in [*gone, *self._screen.display]).rstrip()
 
     def type(self, keys):
@@ -93,6 +94,7 @@ class Command:
             if not name.startswith(("CYCLOPS_", "OPENAI_")) and not name.endswith("_API_KEY")
         } | {"CYCLOPS_MODEL": "openai/m", "OPENAI_BASE_URL": server.url}
         self.env |= {"XDG_DATA_HOME": str(folder / "data"), "PYTHONPATH": str(folder / "site")}
+        self.env["XDG_CONFIG_HOME"] = str(folder / "config")
         self.env["UV_RUN_RECURSION_DEPTH"] = "1"  # As under `uv run`, however pytest was started.
         metadata = folder / "site" / "mail-1.dist-info"
         metadata.mkdir(parents=True)
@@ -106,8 +108,8 @@ class Command:
         path = self.folder / "sent.txt"
         return path.read_text().splitlines() if path.exists() else []
 
-    def on_terminal(self, *arguments, piped=None):
-        self.terminals.append(Terminal(self, arguments, piped))
+    def on_terminal(self, *arguments, piped=None, columns=100):
+        self.terminals.append(Terminal(self, arguments, piped, columns))
         return self.terminals[-1]
 
     def start(self, *arguments, env=None, **options):
@@ -119,8 +121,7 @@ class Command:
         process = subprocess.Popen(
             [Path(sysconfig.get_path("scripts"), "cyclops"), *arguments],
             env=variables,
-            cwd=self.folder,
-            **defaults | options,
+            **defaults | {"cwd": self.folder} | options,
         )
         self.started.append(process)
         return process

@@ -22,5 +22,5 @@ def test_version(cyclops):
 
 def test_tools_are_listed_under_their_pack(cyclops):
     assert re.search(
-        r"^data\n(  .*\n)*  stats +Get the average", cyclops("tools").stdout, re.MULTILINE
+        r"^data\n(  .*\n)*  stats +Calculate the average", cyclops("tools").stdout, re.MULTILINE
     )

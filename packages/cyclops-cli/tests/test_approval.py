@@ -137,3 +137,12 @@ def test_a_paused_call_can_be_answered_on_a_terminal(cyclops, server, command):
     terminal.type("y\r")
     terminal.wait_for("All sent.")
     assert cyclops.sent == ["one"]
+
+
+def test_fetching_an_address_that_the_user_typed_needs_no_approval(cyclops, server):
+    typed, other = f"{server.url}/typed", f"{server.url}/other"
+    fetches = (calls(("web_fetch", {"url": url})) for url in (typed, other))
+    server.script(calls(("inbox", {})), *fetches)
+    done = cyclops("run", f"Read {typed} please", "--tools", "mail,web_fetch")
+    assert f'> web_fetch {{"url": "{typed}"}}' in done.stderr
+    assert (done.returncode, f'  url: "{other}"' in done.stderr) == (3, True)

@@ -52,7 +52,7 @@ def test_a_line_that_a_stopped_run_never_heard_is_given_back(chat, server):
     chat.type("Go\r")
     chat.wait_for("> wait {}")
     chat.type("Later\r\x03")
-    chat.wait_for("Stopped.\n\nyou: Later")
+    chat.wait_until(lambda text: "Stopped." in text and text.endswith("\nyou: Later"))
     ask(chat, " on\r", "Heard.")
     assert prompts(server) == ["Go", "Later on"]
 

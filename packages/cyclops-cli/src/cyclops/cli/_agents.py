@@ -5,42 +5,70 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from cyclops.cli._default_model import DEFAULT_MODEL, default_model_notice
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp_servers import McpServers
 from cyclops.cli._options import Options
+from cyclops.cli._questions import ASK_USER
 from cyclops.cli._terminal import note_lines
-from cyclops.core import Agent, AgentConfig, Budget
+from cyclops.core import Agent, AgentConfig, Budget, CyclopsError
 from cyclops.core._addons import SessionLog
-from cyclops.toolkit import BaseTool
+from cyclops.toolkit import BaseTool, Destinations
 from cyclops.toolkit._catalog import find_tools
+
+if TYPE_CHECKING:
+    from cyclops.cli._workspace import Workspace
+
+
+class Equipment:
+    """What an agent has besides its model. It serves one agent after another."""
+
+    def __init__(self, options: Options, workspace: "Workspace | None" = None) -> None:
+        self.servers, self.workspace = McpServers(), workspace
+        self.tools = [_asking_less(tool) for tool in tools_from(options.tools)]
+        if workspace is None and (options.workspace or options.disposable or options.check):
+            from cyclops.cli._workspace import Workspace
+
+            self.workspace = Workspace(options)
+        self.tools += self.workspace.tools if self.workspace else []
+
+    def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
+        assert not callable(config.system_prompt)
+        config.system_prompt = self.servers.with_instructions(config.system_prompt)
+        agent = Agent(config, [*self.tools, *self.servers.tools], session=session)
+        if self.workspace:
+            self.workspace.attach(agent)
+        return agent
 
 
 @asynccontextmanager
 async def open_agent(
-    options: Options, session: SessionLog | None = None, servers: McpServers | None = None
+    options: Options, session: SessionLog | None = None, equipment: Equipment | None = None
 ) -> AsyncIterator[Agent]:
     """An agent whose MCP servers and memory store stay open until the block ends."""
     async with AsyncExitStack() as stack:
-        tools = tools_from(options.tools)
+        equipment = equipment or Equipment(options)
         config = config_from(options)
-        if options.workspace or options.disposable:
-            from cyclops.cli._workspace import file_tools
-
-            tools += file_tools(options.workspace, options.disposable)
-        servers = servers or McpServers()
-        tools += await servers.start(options.mcp or (), stack)
-        config.system_prompt = servers.with_instructions(config.system_prompt)
+        await equipment.servers.start(options.mcp or (), stack)
         if options.memory:
-            tools += await _memory_tools(options.memory, stack)
-        yield Agent(config, tools, session=session)
+            equipment.tools += await _memory_tools(options.memory, stack)
+        yield equipment.new_agent(config, session)
+
+
+def fail_if_check_fails(equipment: Equipment) -> None:
+    if equipment.workspace and (failure := equipment.workspace.checks.failure):
+        note_lines([failure])
+        raise CyclopsError("The check still fails.")
 
 
 async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
     """Load it. Fails if a pending call's tool is missing: the call would end as "unknown tool"."""
     await agent.aload()
     needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
+    if ASK_USER.name in needed and all(tool.name != ASK_USER.name for tool in agent.tools):
+        agent.tools = [*agent.tools, ASK_USER]  # A chat was left at the model's question.
     if missing := needed - {tool.name for tool in agent.tools}:
         raise UsageError(
             f"The run waits to call {', '.join(sorted(missing))}, which these options do not "
@@ -63,6 +91,9 @@ def config_from(options: Options) -> AgentConfig:
         max_iterations=options.max_rounds,
         budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
         compaction=True,
+        # A local model's context holds less than one page, and each tool costs it seconds.
+        long_results="cut" if is_local else "page",
+        steering_mode="all",
     )
     if is_local:
         config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
@@ -79,6 +110,13 @@ def tools_from(names: str) -> list[BaseTool]:
         for tool in find_tools(name)
     }
     return list(found.values())
+
+
+def _asking_less(tool: BaseTool) -> BaseTool:
+    """Fetching an address that the user typed needs no approval."""
+    if (tool.name, tool._owner, tool.sensitive) == ("web_fetch", "cyclops.tools.web", True):
+        return tool.with_options(sensitive=Destinations("url"))
+    return tool
 
 
 async def memory_embedder() -> Callable[[str], Awaitable[list[float]]] | None:

@@ -1,5 +1,6 @@
 """The list of commands, and the one place where a failure becomes a line and an exit code."""
 
+import itertools
 import os
 import sys
 from typing import Annotated
@@ -10,8 +11,9 @@ from cyclops.cli import _terminal
 from cyclops.cli._commands import chat, fix, mcp, memory, resume, run, sessions, temporal, tools
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
+_TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions")
+
 app = typer.Typer(
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -41,6 +43,17 @@ def _cyclops(
         raise typer.Exit
     if context.invoked_subcommand is None:
         _terminal.write(f"{context.get_help()}\n")
+    elif context.invoked_subcommand in _TAKE_DEFAULTS and not _asks_for_help():
+        from cyclops.cli._settings import load_defaults
+
+        defaults = load_defaults()
+        context.default_map = dict.fromkeys(_TAKE_DEFAULTS, defaults)
+        context.default_map["sessions"] = dict.fromkeys(("list", "show", "delete"), defaults)
+
+
+def _asks_for_help() -> bool:
+    options = itertools.takewhile(lambda word: word != "--", sys.argv[1:])
+    return not {"-h", "--help"}.isdisjoint(options)
 
 
 def main() -> None:

@@ -3,9 +3,14 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
 
-from cyclops.cli._terminal import escape_unprintable, note_lines
-from cyclops.core import Deny, PendingApproval, RunAborted
+from cyclops.cli._diff import diff_lines, note_styled
+from cyclops.cli._forms import ReadLine
+from cyclops.cli._terminal import escape_unprintable
+from cyclops.core import Agent, Approve, Deny, PendingApproval, RunAborted
+from cyclops.toolkit import BaseTool
+from cyclops.toolkit._pack import patch_of_call
 
 
 def can_ask() -> bool:
@@ -13,10 +18,16 @@ def can_ask() -> bool:
     return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")
 
 
-def description(call: PendingApproval, with_id: bool = False) -> list[str]:
-    """Every argument in full, since what is approved is what was shown."""
+def description(
+    call: PendingApproval, tools: Iterable[BaseTool] = (), with_id: bool = False
+) -> list[str]:
+    """A change to a file as a diff, or else every argument in full: what is shown is approved."""
     label = f"{call.name} (call {call.id})" if with_id else call.name
-    lines = [f"{label} needs approval: {call.reason}."]
+    need = "an answer" if call.kind == "external" else f"approval: {call.reason}"
+    lines = [f"{label} needs {need}."]
+    tool = next((each for each in tools if each.name == call.name), None)
+    if tool and (patch := patch_of_call(tool, call.arguments)):
+        return [escape_unprintable(lines[0]), *diff_lines(patch)]
     for name, value in call.arguments.items():
         if isinstance(value, str) and "\n" in value:
             lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
@@ -25,22 +36,17 @@ def description(call: PendingApproval, with_id: bool = False) -> list[str]:
     return [escape_unprintable(line) for line in lines]
 
 
-def question(call: PendingApproval) -> str:
-    return f"Run {escape_unprintable(call.name)}? [y/N, or say why not] "
-
-
-def decision_from(answer: str) -> bool | Deny:
-    answer = answer.strip()
-    if answer.lower() in ("y", "yes"):
-        return True
-    return Deny("" if answer.lower() in ("n", "no") else answer)
-
-
-async def ask(call: PendingApproval) -> bool | Deny:
+async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool | Deny | Approve:
+    question = f"Run {escape_unprintable(call.name)}? [y/N/always, or say why not] "
     try:
-        return decision_from(await read_line(description(call), question(call)))
+        answer = (await read_line(description(call, agent.tools), question)).strip()
     except EOFError:
         return Deny()
+    if answer.lower() in ("y", "yes"):
+        return True
+    if answer.lower() in ("a", "always"):
+        return Approve(always=True)
+    return Deny("" if answer.lower() in ("n", "no") else answer)
 
 
 async def read_line(lines: list[str], prompt_text: str) -> str:
@@ -57,7 +63,7 @@ async def read_line(lines: list[str], prompt_text: str) -> str:
         import termios
 
         termios.tcflush(keys.fileno(), termios.TCIFLUSH)
-    note_lines(lines)
+    note_styled(lines)
     prompt: PromptSession[str] = PromptSession(
         input=keys, output=terminal_output(sys.stderr), interrupt_exception=RunAborted
     )

@@ -1,27 +1,37 @@
-"""The command that --check names."""
+"""The commands that --check names."""
 
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.cli._failures import UsageError
-from cyclops.toolkit import BaseTool, ToolError
+from cyclops.cli._options import Options
+from cyclops.cli._terminal import note
+from cyclops.core import UserMessage
+from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError
 from cyclops.tools.workspace import diagnostics_tool
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"&|\||;|<|>|`|\$|\n")
 _ASSIGNMENT = re.compile(r"(?<![\w-])([A-Z_][A-Z0-9_]*)=.*", re.DOTALL)
 _MAX_LINES = 120
+_FAILED_PROMPT = "The check still fails. Go on, and end with a summary of all your changes.\n\n{}"
 
 
 class Check(NamedTuple):
     words: list[str]
     env: dict[str, str]
     seconds: int
+
+    @staticmethod
+    def all_of(options: Options) -> "list[Check]":
+        names, seconds = options.check_env or (), options.check_timeout
+        return [Check.parse(each, names, seconds) for each in dict.fromkeys(options.check or ())]
 
     @staticmethod
     def parse(command: str, names: Iterable[str], seconds: int) -> "Check":
@@ -48,7 +58,7 @@ class Check(NamedTuple):
         """The command for the model and the pull request, with the values of NAME=... hidden."""
         return shlex.join(_ASSIGNMENT.sub(r"\1=...", word) for word in self.words)
 
-    def as_tool(self, clone: Path, source: Path) -> BaseTool:
+    def as_tool(self, name: str, clone: Path, source: Path) -> BaseTool:
         """A program that the clone lacks, such as .venv/bin/pytest, is taken from the source."""
         program = os.path.expanduser(self.words[0])  # noqa: PTH111 - Path would drop a "./".
         is_path = "/" in program or os.sep in program
@@ -61,6 +71,8 @@ class Check(NamedTuple):
             clone,
             Path(found).absolute(),
             self.words[1:],
+            name=name,
+            allow_targets=True,
             description=f"Run the project's check, `{self}`. Says whether it is clean, or why not.",
             env=_python_path(clone) | self.env,
             max_lines=_MAX_LINES,
@@ -79,10 +91,36 @@ def _python_path(clone: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
-async def run_check(check: BaseTool) -> str | None:
-    """Run the check, and return its output unless it is clean."""
+class Checks:
+    def __init__(self, checks: Sequence[Check], folder: Path, source: Path) -> None:
+        self._checks = checks
+        self.tools = [
+            check.as_tool("diagnostics" + f"_{number}" * (number > 1), folder, source)
+            for number, check in enumerate(checks, 1)
+        ]
+        self.failure: str | None = None
+        """The output of the checks that failed, the last time that the command ran them."""
+
+    async def run(self, cancellation: CancellationToken | None = None) -> UserMessage | None:
+        """Run every check, whole. Unless all are clean, returns what to tell the model."""
+        failures = []
+        for number, (check, tool) in enumerate(zip(self._checks, self.tools, strict=True), 1):
+            which = f"check {number} of {len(self.tools)}" if len(self.tools) > 1 else "the check"
+            note(f"Running {which}: {check}")
+            began = time.monotonic()
+            output = await _output_unless_clean(tool, cancellation or CancellationToken())
+            note(f"It {'failed' if output else 'passed'} in {time.monotonic() - began:.1f} s.")
+            failures += [f"$ {check}\n{output}"] if output else []
+        self.failure = "\n\n".join(failures) or None
+        if self.failure is None:
+            return None
+        text = _FAILED_PROMPT.format(self.failure)
+        return UserMessage(content=text, taint=("diagnostics",), synthetic=True)
+
+
+async def _output_unless_clean(check: BaseTool, cancellation: CancellationToken) -> str | None:
     try:
-        outcome = await check.invoke({})
+        outcome = await check.invoke({}, ToolContext(cancellation=cancellation))
     except ToolError as error:
         return str(error)
     return None if outcome["clean"] else str(outcome["output"])

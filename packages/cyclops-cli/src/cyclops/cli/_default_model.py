@@ -24,6 +24,11 @@ _MODEL_FOR_KEY = {
 }
 
 
+def suggested_models() -> list[str]:
+    keyed = [model for variable, model in _MODEL_FOR_KEY.items() if os.environ.get(variable)]
+    return [*keyed, DEFAULT_MODEL, _LARGER_LOCAL_MODEL]
+
+
 def default_model_notice() -> list[str]:
     """A key that is set is only mentioned: using it would spend money unasked."""
     offers = [

@@ -23,28 +23,29 @@ _LIMIT_NAMES = {"max_iterations": "--max-rounds", "length": "the model's token l
 class Fix(NamedTuple):
     task: str
     repo: Path
-    check: Check | None
     branch: str | None
     publish: bool
 
 
 async def run_fix(fix: Fix, options: Options) -> None:
+    checks = Check.all_of(options)
     try:
         work = await start_task(fix.task, fix.repo, branch=fix.branch, will_publish=fix.publish)
     except git.DeliveryError as error:
         raise UsageError(in_command_terms(error)) from None
     (root, branch), source_root, keeps_clone = work.workspace, work.source.root, True
     try:
-        check = fix.check.as_tool(root, source_root) if fix.check else None
         note(f"Working on the branch {branch}, in the clone {root}")
         await _warn_of_differences(work, fix.publish)
-        outcome = await edit(fix.task, root, check, options)
-        await _commit(fix, outcome, work)
+        outcome = await edit(fix.task, root, source_root, options)
+        await _commit(fix, checks, outcome, work)
         if fix.publish:
-            await _publish(fix, outcome, work, options.model or DEFAULT_MODEL)
+            note("Pushing the branch.")
+            await _publish(fix, checks, outcome, work, options.model or DEFAULT_MODEL)
         else:
             await work.fetch_into_source()
         note(f"The branch {branch} is in {source_root}")
+        note_lines(f" {line.strip()}" for line in (await work.change_summary()).split("\n"))
         keeps_clone = False
     except (UsageError, ToolDefinitionError):  # The agent never started.
         keeps_clone = False
@@ -65,7 +66,7 @@ async def _warn_of_differences(work: TaskBranch, publish: bool) -> None:
         note(f"warning: {ahead} of your commits are not on origin, and will be pushed too.")
 
 
-async def _commit(fix: Fix, outcome: Outcome, work: TaskBranch) -> None:
+async def _commit(fix: Fix, checks: list[Check], outcome: Outcome, work: TaskBranch) -> None:
     """Commits failed work too, so that the user can inspect it, and then raises."""
     problem = None
     if (patch := await work.commit(outcome.summary, outcome.written)) is None:
@@ -78,18 +79,19 @@ async def _commit(fix: Fix, outcome: Outcome, work: TaskBranch) -> None:
     if outcome.failure is not None:
         note_lines([outcome.failure])
         problem = "The check still fails."
-    elif (limit := _LIMIT_NAMES.get(outcome.stop_reason)) and not fix.check:
+    elif (limit := _LIMIT_NAMES.get(outcome.stop_reason)) and not checks:
         problem = f"The agent met {limit}, and no check says that it had finished."
     if problem:
         raise git.DeliveryError(problem + " Nothing was pushed." * fix.publish)
-    if fix.check:
-        note("The check is clean.")
+    if checks:
+        note("The checks are clean." if len(checks) > 1 else "The check is clean.")
 
 
-async def _publish(fix: Fix, outcome: Outcome, work: TaskBranch, model: str) -> None:
-    verdict = (
-        f"The check {_code_span(str(fix.check))} passed." if fix.check else "No check was run."
-    )
+async def _publish(
+    fix: Fix, checks: list[Check], outcome: Outcome, work: TaskBranch, model: str
+) -> None:
+    passed = [f"The check {_code_span(str(check))} passed." for check in checks]
+    verdict = " ".join(passed) or "No check was run."
     body = git.pr_body_for(
         work.source.root,
         summary=f"{fix.task}\n\n{outcome.summary}",

@@ -7,10 +7,15 @@ from collections.abc import Callable
 from contextlib import redirect_stderr
 from typing import TextIO
 
+from platformdirs import user_data_path
 from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.completion import Completer
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import Output, create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
+
+from cyclops.cli._terminal import note
 
 
 def terminal_output(stream: TextIO) -> Output:
@@ -18,6 +23,19 @@ def terminal_output(stream: TextIO) -> Output:
     if isinstance(output, Vt100_Output):
         output.enable_cpr = False  # Nothing here needs the cursor's row, or the wait for it.
     return output
+
+
+def history_of_lines(is_saved: bool) -> History:
+    if not is_saved:
+        return InMemoryHistory()
+    path = user_data_path("cyclops", appauthor=False) / "history"
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+    except OSError as error:
+        note(f"warning: Typed lines are not kept in {path}: {error.strerror}.")
+        return InMemoryHistory()
+    return FileHistory(path)
 
 
 class InputLine:
@@ -28,13 +46,15 @@ class InputLine:
         prompt_text: Callable[[], str],
         on_line: Callable[[str], None],
         on_interrupt: Callable[[], None],
+        completer: Completer,
+        history: History,
     ) -> None:
-        keys = KeyBindings()
+        keys, self.keeps_history = KeyBindings(), True
 
         @keys.add("enter")
         def send(event: KeyPressEvent) -> None:
             line = event.current_buffer.text
-            event.current_buffer.reset(append_to_history=True)
+            event.current_buffer.reset(append_to_history=self.keeps_history)
             on_line(line)
 
         keys.add("escape", "enter")(lambda event: event.current_buffer.newline(copy_margin=False))
@@ -45,6 +65,9 @@ class InputLine:
             lambda: ANSI(prompt_text()),
             key_bindings=keys,
             output=self._output,
+            completer=completer,
+            complete_while_typing=False,
+            history=history,
             erase_when_done=True,
             enable_suspend=True,
         )

@@ -6,7 +6,8 @@ from typing import ClassVar
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
-from rich.markdown import Markdown, MarkdownElement, TableElement
+from rich.markdown import CodeBlock, Markdown, MarkdownElement, TableElement
+from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
@@ -19,6 +20,7 @@ _PARSER = (
     .disable(["reference", "image"])
 )
 _OPERAND = re.compile(r"[A-Za-z0-9)\]/]")
+_CODE_MARK = "\x01"  # A control character, so no text of the model's holds one.
 
 
 class _FoldedTable(TableElement):
@@ -31,10 +33,19 @@ class _FoldedTable(TableElement):
             yield table
 
 
+class _MarkedCode(CodeBlock):
+    """rich would wrap or cut a long line, which could then not be copied. Code is put in later."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Text(_CODE_MARK)
+
+
 class _Markdown(Markdown):
     elements: ClassVar[dict[str, type[MarkdownElement]]] = {
         **Markdown.elements,
         "table_open": _FoldedTable,
+        "fence": _MarkedCode,
+        "code_block": _MarkedCode,
     }
 
 
@@ -65,7 +76,7 @@ class MarkdownStream:
     def _rendered(self, source: str) -> str:
         if not source.strip():
             return ""
-        markdown = _Markdown("", code_theme="ansi_dark", hyperlinks=False)
+        markdown = _Markdown("", hyperlinks=False)
         markdown.parsed = _PARSER.parse(source)
         for inline in (block.children for block in markdown.parsed if block.children):
             _keep_literal_marks(inline)
@@ -75,7 +86,8 @@ class MarkdownStream:
                 )  # An entity can spell a control character.
                 if token.type == "softbreak":
                     token.type = "hardbreak"
-        return _to_ansi(self._console, markdown).strip("\n") + "\n\n"
+        code = [each for each in markdown.parsed if each.type in ("fence", "code_block")]
+        return _to_ansi(self._console, markdown, code).strip("\n") + "\n\n"
 
 
 def _keep_literal_marks(inline: list[Token]) -> None:
@@ -94,14 +106,30 @@ def _keep_literal_marks(inline: list[Token]) -> None:
         before = token.content[-1:]
 
 
-def _to_ansi(console: Console, content: RenderableType) -> str:
+def _highlighted(block: Token) -> Text:
+    syntax = Syntax("", block.info.strip().partition(" ")[0] or "text", theme="ansi_dark")
+    text = syntax.highlight(block.content)
+    text.justify = None
+    text.rstrip()
+    return text
+
+
+def _to_ansi(console: Console, content: RenderableType, code: list[Token]) -> str:
     """Lines with colour codes, less the padding that would be copied along with them."""
     lines = [
         Text.assemble(*((piece.text, piece.style or "") for piece in line))
         for line in console.render_lines(content, pad=False)
     ]
     with console.capture() as captured:
+        blocks = map(_highlighted, code)
         for line in lines:
+            is_code = _CODE_MARK in line.plain
+            line = line[: line.plain.index(_CODE_MARK)] if is_code else line
             line.rstrip()
-            console.print(line, soft_wrap=True)
+            if line or not is_code:
+                console.print(line, soft_wrap=True)
+            if is_code:
+                console.print(next(blocks), soft_wrap=True)
+        for block in blocks:  # Nested so deep that no room was left for its mark.
+            console.print(block, soft_wrap=True)
     return captured.get()

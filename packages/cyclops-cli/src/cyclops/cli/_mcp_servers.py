@@ -28,7 +28,7 @@ class McpServers:
         self._lists: list[ToolList[MCPClient]] = []
         self._given: list[BaseTool] = []
 
-    async def start(self, files: Iterable[Path], stack: AsyncExitStack) -> list[BaseTool]:
+    async def start(self, files: Iterable[Path], stack: AsyncExitStack) -> None:
         for file in dict.fromkeys(files):
             from cyclops.mcp import tools_from_config
 
@@ -36,6 +36,10 @@ class McpServers:
             group = tools_from_config(file, skip_failed=True, resources=True, on_elicitation=ask)
             self._lists.append(await stack.enter_async_context(group))
         self._given = [tool for tools in self._lists for tool in tools]
+
+    @property
+    def tools(self) -> list[BaseTool]:
+        """As of the last `update_tools`."""
         return self._given
 
     async def ask(self, question: dict[str, Any]) -> dict[str, Any] | None:

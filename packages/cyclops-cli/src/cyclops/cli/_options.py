@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-DEFAULT_TOOLS = "calculator,current_time,stats"
+# A small model leans to the first tool that could fit, so the narrower one comes first.
+DEFAULT_TOOLS = "stats,calculator,current_time"
 
 Model = Annotated[
     str | None,
@@ -55,12 +56,28 @@ Workspace = Annotated[
         exists=True,
         file_okay=False,
         resolve_path=True,
-        help="A folder whose files the agent can search, read, edit and create.",
+        help="A folder whose files the agent can search, read, edit, move and delete.",
     ),
 ]
 Disposable = Annotated[
     bool,
     typer.Option("--disposable", help="The workspace is a copy, so writes need no approval."),
+]
+Check = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--check",
+        metavar="CMD",
+        help="Must pass; may be repeated. It runs the model's code, with your rights.",
+    ),
+]
+CheckEnv = Annotated[
+    list[str] | None,
+    typer.Option("--check-env", metavar="NAME", help="A variable of yours that the check may see."),
+]
+CheckTimeout = Annotated[
+    int,
+    typer.Option("--check-timeout", metavar="SECONDS", min=1, help="For one run of the check."),
 ]
 Taint = Annotated[
     Literal["ask", "block", "track"],
@@ -109,9 +126,18 @@ class Options:
     memory: Memory = None
     workspace: Workspace = None
     disposable: Disposable = False
+    check: Check = None
+    check_env: CheckEnv = None
+    check_timeout: CheckTimeout = 600
     taint: Taint = "ask"
     max_cost: MaxCost = None
     max_rounds: MaxRounds = 25
+
+
+def typed_options(context: typer.Context) -> list[str]:
+    """The names of the `Options` that were given on the command line."""
+    sources = {f.name: context.get_parameter_source(f.name) for f in dataclasses.fields(Options)}
+    return [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
 
 
 def agent_command(
@@ -121,14 +147,24 @@ def agent_command(
     fields = inspect.signature(Options).parameters
     shared = {name: field for name, field in fields.items() if name not in without}
     _, *own = inspect.signature(command).parameters.values()
+    wants_context = any(each.name == "context" for each in own)
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
-    def wrapper(**given: Any) -> None:
+    def wrapper(context: typer.Context, **given: Any) -> None:
         import asyncio
 
-        asyncio.run(command(Options(**{name: given.pop(name) for name in shared}), **given))
+        options = Options(**{name: given.pop(name) for name in shared})
+        # A file's checks are for work on files, not for every question.
+        if (
+            "workspace" in shared
+            and not options.workspace
+            and "check" not in typed_options(context)
+        ):
+            options = dataclasses.replace(options, check=None)
+        asyncio.run(command(options, **given, **({"context": context} if wants_context else {})))
 
-    parameters = [*own, *shared.values()]
+    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+    parameters = [*own, *shared.values(), *([] if wants_context else [context])]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
     wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
     return wrapper

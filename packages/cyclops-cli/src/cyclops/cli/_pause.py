@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,11 +14,11 @@ from cyclops.cli._failures import NEEDS_APPROVAL
 from cyclops.cli._options import Options
 from cyclops.cli._sessions import Sessions, contains_password, options_with_passwords, password_hint
 from cyclops.cli._terminal import note, note_lines, write_json
-from cyclops.core import PendingApproval
+from cyclops.core import Agent, PendingApproval
 
 
 def pause(
-    calls: Sequence[PendingApproval],
+    agent: Agent,
     sessions: Sessions,
     id: str,
     options: Options,
@@ -27,7 +26,8 @@ def pause(
     fail_on_limit: bool,
 ) -> NoReturn:
     words, hidden = [*_program_words(), "resume"], options_with_passwords(options)
-    flags = [word for call in calls for word in ("--approve", call.id)]
+    calls = agent.state.pending_approvals
+    flags = [word for call in calls for word in _answering_flag(call)]
     if contains_password(sessions.url):
         hidden.append("store")
     elif sessions.url:
@@ -36,7 +36,7 @@ def pause(
     flags += ["--fail-on-limit"] if fail_on_limit else []
     command = shlex.join([*words, *flags, "--", id] if id[0] == "-" else [*words, id, *flags])
     for call in calls:
-        note_lines(description(call, with_id=True))
+        note_lines(description(call, agent.tools, with_id=True))
     for name in hidden:
         if not os.environ.get(f"CYCLOPS_{name.upper()}"):
             note(f"The run has {password_hint(name)}")
@@ -46,6 +46,10 @@ def pause(
         pending = [call.model_dump(mode="json") for call in calls]
         write_json({"session": id, "pending_approvals": pending, "resume": command})
     raise typer.Exit(NEEDS_APPROVAL)
+
+
+def _answering_flag(call: PendingApproval) -> tuple[str, str]:
+    return ("--answer", f"{call.id}=TEXT") if call.kind == "external" else ("--approve", call.id)
 
 
 def _program_words() -> list[str]:

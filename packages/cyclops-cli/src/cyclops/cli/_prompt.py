@@ -40,6 +40,10 @@ def user_message(
     return UserMessage(content=[TextContent(text=text), *files], taint=tuple(sources))
 
 
+def files_in(message: UserMessage) -> list[FileContent]:
+    return [block for block in message.content if isinstance(block, FileContent)]
+
+
 async def _read_piped_text() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""

@@ -19,6 +19,7 @@ from cyclops.core import Agent, AgentEvent
 from cyclops.core.memory import Memory
 
 _PASSWORD = re.compile(r"://[^/]*:.*@|https?://[^/]*@|(?i:[?&][^=&]*(pass|key|token|secret|sig))")
+_SECRET_WORD = re.compile(r"(pass|key|token|secret)\w*=", re.IGNORECASE)
 _URL_OPTIONS = ("api_base", "memory")
 
 
@@ -28,7 +29,10 @@ def contains_password(url: str | None) -> bool:
 
 def options_with_passwords(options: Options) -> list[str]:
     """The options that are neither saved nor printed."""
-    return [name for name in _URL_OPTIONS if contains_password(getattr(options, name))]
+    names = [name for name in _URL_OPTIONS if contains_password(getattr(options, name))]
+    if any(contains_password(each) or _SECRET_WORD.search(each) for each in options.check or ()):
+        names.append("check")
+    return names
 
 
 def absolute_sqlite_url(url: str) -> str:
@@ -101,6 +105,8 @@ class Sessions:
         for name in record["withheld"]:
             if not getattr(given, name):
                 raise UsageError(f"The run had {password_hint(name)}")
+        if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
+            typed_names = [*typed_names, "disposable"]
         overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
         overrides |= {name: getattr(given, name) for name in record["withheld"]}
         try:
@@ -111,13 +117,26 @@ class Sessions:
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 
-    async def keep_former_default_model(self, id: str, given: Options) -> Options:
-        """If no model is named, a session that ran on the former default stays on it."""
+    async def keep_model(self, id: str, given: Options) -> Options:
+        """If no model is named, a saved session stays on the one that it had, and on its server."""
         record = None if given.model else await self._options_store(id).retrieve("last_run")
-        if record is None or record["options"].get("model") not in (None, FORMER_DEFAULT_MODEL):
+        model = record and (record["options"].get("model") or FORMER_DEFAULT_MODEL)
+        if not record or not model or model == DEFAULT_MODEL:
             return given
-        note(f"Using {FORMER_DEFAULT_MODEL}, as this session did before. --model changes that.")
-        return replace(given, model=FORMER_DEFAULT_MODEL)
+        if "api_base" in record["withheld"] and not given.api_base:
+            raise UsageError(f"The run had {password_hint('api_base')}")
+        note(f"Using {model}, as this session did before. --model changes that.")
+        return replace(
+            given, model=model, api_base=given.api_base or record["options"].get("api_base")
+        )
+
+    async def latest_here(self) -> str | None:
+        """The latest conversation whose last run was in the current folder."""
+        for session in await self.store.list_sessions():
+            record = await self._options_store(session.id).retrieve("last_run")
+            if record and record["folder"] == str(Path.cwd()):
+                return session.id
+        return None
 
     def _options_store(self, id: str) -> Memory:
         # Hashed, since the prefix and a long id together would exceed the limit on a namespace.
@@ -129,7 +148,7 @@ class InMemoryLog:
     """A session's log in memory, in case the run pauses and has to be saved after all."""
 
     def __init__(self) -> None:
-        self.id = secrets.token_hex(6)
+        self.id = new_id()
         self.entries: list[str] = []
 
     async def read(self) -> Sequence[str]:
@@ -137,6 +156,10 @@ class InMemoryLog:
 
     async def append(self, position: int, entry: str, after: str) -> None:
         self.entries.append(entry)
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
 
 
 def checked_id(id: str) -> str:
@@ -152,9 +175,10 @@ def no_session_error(*ids: str) -> UsageError:
 
 
 def password_hint(name: str) -> str:
+    variable = f", or set CYCLOPS_{name.upper()}" if name != "check" else ""
     return (
         f"a password in --{name.replace('_', '-')}, which is never saved or printed. "
-        f"Give that option again, or set CYCLOPS_{name.upper()}."
+        f"Give that option again{variable}."
     )
 
 

@@ -1,12 +1,14 @@
 """A run as the user sees it: the answer on stdout, everything else on stderr."""
 
+import functools
 import json
 from collections.abc import Awaitable, Mapping
 
-from cyclops.cli import _approval
+from cyclops.cli import _approval, _questions
+from cyclops.cli._forms import ReadLine
 from cyclops.cli._terminal import note, shortened, write, write_json
-from cyclops.core import Agent, AgentEvent, AgentResponse, Deny
-from cyclops.core._addons import Resume, drive
+from cyclops.core import Agent, AgentEvent, AgentResponse, ApprovalRequired
+from cyclops.core._addons import Decision, Resume, drive
 from cyclops.toolkit import CancellationToken
 
 _DETAIL_WIDTH = 200
@@ -15,7 +17,8 @@ _DETAIL_WIDTH = 200
 async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> AgentResponse:
     """Await `run`, showing it as it goes, and asking for approvals if there is a terminal."""
     if _approval.can_ask():
-        agent.config.approver = _approval.ask
+        agent.config.approver = functools.partial(_approval.ask, agent, _approval.read_line)
+        run = with_answers(agent, run, _approval.read_line)
     view = _View(streams_text=not json)
     unsubscribe = agent.subscribe(view.on_event)
     try:
@@ -35,7 +38,25 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     return response
 
 
-async def resume_run(agent: Agent, decisions: Mapping[str, bool | Deny]) -> AgentResponse:
+async def with_answers(
+    agent: Agent, run: Awaitable[AgentResponse], read_line: ReadLine
+) -> AgentResponse:
+    """A call that needs an answer pauses the run, even with an approver. This asks, and goes on."""
+    while True:
+        try:
+            return await run
+        except ApprovalRequired as paused:
+            calls = paused.calls
+        decisions: dict[str, Decision] = {}
+        for call in calls:
+            if call.kind == "external":
+                decisions[call.id] = await _questions.answer(call, read_line)
+            else:
+                decisions[call.id] = await _approval.ask(agent, read_line, call)
+        run = resume_run(agent, decisions)
+
+
+async def resume_run(agent: Agent, decisions: Mapping[str, Decision]) -> AgentResponse:
     """`agent.aresume`, with the whole response."""
     return await drive(agent, Resume(decisions))
 
@@ -77,12 +98,12 @@ class _View:
             write("\n")
 
 
-def show_tool_event(event: AgentEvent) -> None:
+def show_tool_event(event: AgentEvent, width: int = _DETAIL_WIDTH) -> None:
     if event.type == "tool_execution_start":
-        note(call_line(event.tool_name, event.args))
+        note(shortened(call_line(event.tool_name, event.args), width))
     elif event.type == "tool_execution_end":
         text = " ".join(block.text for block in event.result.content if block.type == "text")
-        note(result_line(event.tool_name, text, event.is_error))
+        note(shortened(result_line(event.tool_name, text, event.is_error), width))
 
 
 def call_line(name: str, arguments: Mapping[str, object]) -> str:
@@ -101,22 +122,22 @@ def show_totals(response: AgentResponse) -> None:
         note("warning: The model's answer is empty.")
     tokens = "tokens unknown"
     if response.tokens_used is not None:
-        tokens = _tokens(response.tokens_used, response.completion_tokens or 0)
-    note(f"{tokens}, {_cost(response.cost, response.model)}")
+        tokens = tokens_text(response.tokens_used, response.completion_tokens or 0)
+    note(f"{tokens}, {cost_text(response.cost, response.model)}")
 
 
 def show_usage_so_far(agent: Agent) -> None:
     """A run that was stopped, paused or failed has been paid for too."""
     if usage := agent.state.usage:
-        cost = _cost(usage.cost.total if usage.cost else None, str(agent.state.model))
-        note(f"So far: {_tokens(usage.total_tokens, usage.output)}, {cost}")
+        cost = cost_text(usage.cost.total if usage.cost else None, str(agent.state.model))
+        note(f"So far: {tokens_text(usage.total_tokens, usage.output)}, {cost}")
 
 
-def _tokens(total: int, output: int) -> str:
+def tokens_text(total: int, output: int) -> str:
     return f"{total:,} tokens ({total - output:,} in, {output:,} out)"
 
 
-def _cost(dollars: float | None, model: str) -> str:
+def cost_text(dollars: float | None, model: str) -> str:
     if dollars is not None:
         return f"${dollars:.6f}"
     return "no cost" if model.startswith("local/") else "cost unknown"

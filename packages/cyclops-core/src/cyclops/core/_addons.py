@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from cyclops.core._agent.compacting import compact
 from cyclops.core._agent.response import AgentResponse
 from cyclops.core._agent.setup import model_options_for, window_of
 from cyclops.core._conversation.changes import Noted, Queued, QueueName
@@ -17,7 +18,7 @@ from cyclops.core._models.failures import keys_in_env, without_secrets
 from cyclops.core._models.litellm_library import from_litellm_error, load_litellm
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
-from cyclops.toolkit import CancellationToken
+from cyclops.toolkit import CancellationToken, FileContent
 
 __all__ = [
     "AgentMessage",
@@ -26,6 +27,7 @@ __all__ = [
     "Resume",
     "SessionHandle",
     "SessionLog",
+    "compact",
     "decision_from_json",
     "decision_to_json",
     "drive",
@@ -37,6 +39,8 @@ __all__ = [
     "misfit",
     "notes_in",
     "output_schema_of",
+    "queued_messages",
+    "require_readable_by",
     "session_of",
     "start_model",
     "to_message",
@@ -54,10 +58,19 @@ async def drive(
     return agent._response(await agent._answer(start, response_model, schema=output_schema))
 
 
-async def start_model(agent: Agent) -> None:
-    """Start the agent's model now, if it is a local one."""
+async def start_model(agent: Agent) -> int:
+    """Start the agent's model now, if it is a local one. Returns the size of its context."""
     options = model_options_for(agent.config, None)
-    await window_of(agent.config, ModelRequest(agent.state.model, "", [], [], options))
+    return await window_of(agent.config, ModelRequest(agent.state.model, "", [], [], options))
+
+
+def require_readable_by(agent: Agent, file: FileContent) -> None:
+    """Raise what a prompt with this file would."""
+    agent._accept_input(UserMessage(content=[file]))
+
+
+def queued_messages(agent: Agent) -> list[Any]:
+    return [each.message for each in agent.state._conversation.queued.values()]
 
 
 class SessionHandle:

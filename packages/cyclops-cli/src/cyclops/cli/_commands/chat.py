@@ -2,34 +2,57 @@
 
 import sys
 from contextlib import ExitStack
+from typing import Annotated
+
+import typer
 
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import Options, Session, Store, agent_command
+from cyclops.cli._options import Options, Session, Store, agent_command, typed_options
 from cyclops.cli._terminal import note
+
+_Continue = Annotated[
+    bool, typer.Option("--continue", "-c", help="Open this folder's latest conversation.")
+]
+_NoSave = Annotated[
+    bool, typer.Option("--no-save", help="Keep neither the conversation nor the typed lines.")
+]
 
 
 @agent_command
-async def chat(options: Options, session: Session = None, store: Store = None) -> None:
+async def chat(
+    options: Options,
+    context: typer.Context,
+    session: Session = None,
+    continue_latest: _Continue = False,
+    no_save: _NoSave = False,
+    store: Store = None,
+) -> None:
     """Talk with an agent, and steer it as it works."""
+    if (session is not None) + continue_latest + no_save > 1:
+        raise UsageError("Give only one of --session, --continue and --no-save.")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("chat needs a terminal. In a script, use 'cyclops run --session ID'.")
 
-    from cyclops.cli._agents import load_session, open_agent
+    from cyclops.cli._agents import Equipment, open_agent
     from cyclops.cli._chat import Chat
-    from cyclops.cli._mcp_servers import McpServers
-    from cyclops.cli._sessions import Sessions, checked_id
-    from cyclops.core._addons import start_model
+    from cyclops.cli._chat_state import ChatState
+    from cyclops.cli._sessions import Sessions, checked_id, new_id
 
     with ExitStack() as stack:
-        sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
-        log = sessions.store.session(checked_id(session or "")) if sessions else None
-        if sessions and session:
-            options = await sessions.keep_former_default_model(session, options)
-        async with open_agent(options, log, servers := McpServers()) as agent:
+        sessions = None if no_save else stack.enter_context(Sessions(store, create=True))
+        if sessions and continue_latest:
+            if session := await sessions.latest_here():
+                options = await sessions.restore(session, options, typed_options(context))
+            else:
+                note("This folder has no saved conversation, so this is a new one.")
+        elif sessions and session is not None:
+            options = await sessions.keep_model(checked_id(session), options)
+        state = ChatState(options, Equipment(options), sessions, session or new_id())
+        async with open_agent(options, state.log, state.equipment) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
-            await start_model(agent)
-            if sessions and session:
-                await load_session(agent)
-                sessions.save_options_on_run_start(session, options, agent)
+            await state.open(agent)
+            if session:
                 note(f"Session {session} has {len(agent.state.messages)} messages.")
-            await Chat(agent, servers).run()
+            elif sessions:
+                note(f"Saving as the session {state.id}. --continue opens it again.")
+            await Chat(state).run()

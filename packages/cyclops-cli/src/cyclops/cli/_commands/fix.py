@@ -19,20 +19,6 @@ _Repo = Annotated[
         "--repo", metavar="DIR", exists=True, file_okay=False, help="The repository to clone."
     ),
 ]
-_Check = Annotated[
-    str | None,
-    typer.Option(
-        "--check", metavar="CMD", help="Must pass. It runs the model's code, with your rights."
-    ),
-]
-_CheckEnv = Annotated[
-    list[str] | None,
-    typer.Option("--check-env", metavar="NAME", help="A variable of yours that the check may see."),
-]
-_CheckTimeout = Annotated[
-    int,
-    typer.Option("--check-timeout", metavar="SECONDS", min=1, help="For one run of the check."),
-]
 _Branch = Annotated[
     str | None,
     typer.Option("--branch", metavar="NAME", help="A new branch. By default, named for the task."),
@@ -47,9 +33,6 @@ async def fix(
     options: Options,
     task: _Task,
     repo: _Repo = Path(),
-    check: _Check = None,
-    check_env: _CheckEnv = None,
-    check_timeout: _CheckTimeout = 600,
     branch: _Branch = None,
     publish: _Publish = False,
 ) -> None:
@@ -57,12 +40,10 @@ async def fix(
 
     The agent works in a clone. Your checkout's files stay as they are.
     """
-    from cyclops.cli._check import Check
     from cyclops.cli._fix import Fix, run_fix
 
-    parsed = None if check is None else Check.parse(check, check_env or (), check_timeout)
     with _cancel_on_termination_signals():
-        await run_fix(Fix(" ".join(task).strip(), repo, parsed, branch, publish), options)
+        await run_fix(Fix(" ".join(task).strip(), repo, branch, publish), options)
 
 
 @contextlib.contextmanager

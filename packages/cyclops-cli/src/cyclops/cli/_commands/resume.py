@@ -1,14 +1,38 @@
 """cyclops resume"""
 
-from typing import Annotated
+from json import loads
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cyclops.cli._failures import UsageError, exit_if_limit_reached
-from cyclops.cli._options import FailOnLimit, Json, Options, SessionId, Store, agent_command
+from cyclops.cli._options import (
+    FailOnLimit,
+    Json,
+    Options,
+    SessionId,
+    Store,
+    agent_command,
+    typed_options,
+)
+
+if TYPE_CHECKING:
+    from cyclops.core._addons import Decision
 
 _Approve = Annotated[
     list[str] | None, typer.Option("--approve", metavar="CALL", help="Let this call run.")
+]
+_Always = Annotated[
+    list[str] | None,
+    typer.Option("--always", metavar="CALL", help="Let it run, and stop asking about its tool."),
+]
+_Edit = Annotated[
+    list[str] | None,
+    typer.Option("--edit", metavar="CALL=JSON", help="Let this call run, with these arguments."),
+]
+_Answer = Annotated[
+    list[str] | None,
+    typer.Option("--answer", metavar="CALL=TEXT", help="Answer a question or an external call."),
 ]
 _Deny = Annotated[
     list[str] | None, typer.Option("--deny", metavar="CALL", help="Refuse this call.")
@@ -24,6 +48,9 @@ async def resume(
     context: typer.Context,
     id: SessionId,
     approve: _Approve = None,
+    always: _Always = None,
+    edit: _Edit = None,
+    answer: _Answer = None,
     deny: _Deny = None,
     reason: _Reason = "",
     json: Json = False,
@@ -34,31 +61,65 @@ async def resume(
 
     The run keeps the options that it had, except for those given here.
     """
-    from cyclops.cli._agents import load_session, open_agent
+    from cyclops.cli._agents import Equipment, fail_if_check_fails, load_session, open_agent
     from cyclops.cli._pause import pause
     from cyclops.cli._sessions import Sessions
     from cyclops.cli._view import resume_run, show_run
-    from cyclops.core import ApprovalRequired, Deny
+    from cyclops.core import ApprovalRequired
 
-    approved, denied = set(approve or ()), set(deny or ())
-    if both := approved & denied:
-        raise UsageError(f"The call {min(both)} is both approved and denied.")
-    decisions = {call: call in approved or Deny(reason) for call in approved | denied}
-    sources = {name: context.get_parameter_source(name) for name in vars(options)}
-    typed_names = [
-        name for name, source in sources.items() if source and source.name == "COMMANDLINE"
-    ]
-    if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
-        typed_names.append("disposable")
+    decisions = _decisions(
+        approve or [], always or [], edit or [], answer or [], deny or [], reason
+    )
     with Sessions(store) as sessions:
         await sessions.require(id)
-        options = await sessions.restore(id, options, typed_names)
+        options = await sessions.restore(id, options, typed_options(context))
+        equipment = Equipment(options)
         try:
-            async with open_agent(options, sessions.store.session(id)) as agent:
-                await load_session(agent, denied)
+            async with open_agent(options, sessions.store.session(id), equipment) as agent:
+                await load_session(agent, deny or ())
                 sessions.save_options_on_run_start(id, options, agent)
                 response = await show_run(agent, resume_run(agent, decisions), json)
-        except ApprovalRequired as paused:
-            pause(paused.calls, sessions, id, options, json, fail_on_limit)
+        except ApprovalRequired:
+            pause(agent, sessions, id, options, json, fail_on_limit)
+    fail_if_check_fails(equipment)
     if fail_on_limit:
         exit_if_limit_reached(response.stop_reason)
+
+
+def _decisions(
+    approve: list[str],
+    always: list[str],
+    edit: list[str],
+    answer: list[str],
+    deny: list[str],
+    reason: str,
+) -> "dict[str, Decision]":
+    from cyclops.core import Answer, Approve, Deny
+
+    if both := {*approve, *always} & {*deny}:
+        raise UsageError(f"The call {min(both)} is both approved and denied.")
+    edits, answers = _by_call("--edit", "JSON", edit), _by_call("--answer", "TEXT", answer)
+    if both := (edits.keys() & {*deny}) | (answers.keys() & {*approve, *always, *edits, *deny}):
+        raise UsageError(f"The call {min(both)} is given two decisions.")
+    decisions: dict[str, Decision] = dict.fromkeys(approve, True)
+    for call in {*always, *edits}:
+        arguments = _arguments(edits[call]) if call in edits else None
+        decisions[call] = Approve(arguments, always=call in always)
+    decisions |= {call: Answer(text) for call, text in answers.items()}
+    return decisions | dict.fromkeys(deny, Deny(reason))
+
+
+def _by_call(flag: str, kind: str, pairs: list[str]) -> dict[str, str]:
+    if not all("=" in pair for pair in pairs):
+        raise UsageError(f"Write {flag} CALL={kind}.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    try:
+        arguments = loads(text)
+    except ValueError as error:
+        raise UsageError(f"--edit takes JSON after the =. This is not: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise UsageError('--edit takes all the arguments as an object, as in CALL={"to": "ann"}.')
+    return arguments

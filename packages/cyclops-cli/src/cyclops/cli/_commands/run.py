@@ -30,7 +30,7 @@ async def run(
     store: Store = None,
 ) -> None:
     """Answer one prompt, using tools."""
-    from cyclops.cli._agents import open_agent
+    from cyclops.cli._agents import Equipment, fail_if_check_fails, open_agent
     from cyclops.cli._pause import pause
     from cyclops.cli._prompt import read_prompt
     from cyclops.cli._sessions import InMemoryLog, Sessions, checked_id
@@ -42,17 +42,19 @@ async def run(
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
         if sessions and session:
-            options = await sessions.keep_former_default_model(session, options)
+            options = await sessions.keep_model(session, options)
+        equipment = Equipment(options)
         try:
-            async with open_agent(options, log) as agent:
+            async with open_agent(options, log, equipment) as agent:
                 if sessions and session:
                     sessions.save_options_on_run_start(session, options, agent)
                 response = await show_run(agent, agent.arun_with_response(message), json)
-        except ApprovalRequired as paused:
+        except ApprovalRequired:
             sessions = sessions or stack.enter_context(Sessions(store, create=True))
             if session is None:
                 session = await sessions.save_log(unsaved)
                 await sessions.save_options(session, options)
-            pause(paused.calls, sessions, session, options, json, fail_on_limit)
+            pause(agent, sessions, session, options, json, fail_on_limit)
+    fail_if_check_fails(equipment)
     if fail_on_limit:
         exit_if_limit_reached(response.stop_reason)

@@ -70,7 +70,8 @@ def _write_transcript(exported: dict[str, Any]) -> None:
         if isinstance(message, ToolResultMessage):
             lines.append(one_line(result_line(message.tool_name, message.text, message.is_error)))
         elif message.text:
-            lines.append(labelled(message.role, message.text))
+            is_ours = getattr(message, "synthetic", False)
+            lines.append(labelled("cyclops" if is_ours else message.role, message.text))
         if isinstance(message, AssistantMessage):
             lines += [one_line(call_line(c.name, c.arguments)) for c in message.tool_calls]
             lines += [

@@ -64,10 +64,7 @@ class Compactor(Feature):
         if request.purpose != "turn":
             return await inner(request, on_event)
         window = self.rules.context_window or await self._window_of(request)
-        fixed = len(request.system_prompt.encode(errors="replace"))
-        fixed += sum(len(chat_tools.get(tool)) for tool in request.tools)
-        size = fixed // _BYTES_PER_TOKEN + sum(map(_tokens, self._to_send()))
-        if size > window * self.rules.threshold:
+        if self.estimate(request) > window * self.rules.threshold:
             await self._compact(request, window)
         for _ in range(_OVERFLOW_RETRIES):
             try:
@@ -78,6 +75,19 @@ class Compactor(Feature):
                 if self._run.status.streaming_message or not await self._compact(request, window):
                     raise
         return await ask()
+
+    def estimate(self, request: ModelRequest) -> int:
+        """The tokens that a turn would send now."""
+        fixed = len(request.system_prompt.encode(errors="replace"))
+        fixed += sum(len(chat_tools.get(tool)) for tool in request.tools)
+        return fixed // _BYTES_PER_TOKEN + sum(map(_tokens, self._to_send()))
+
+    async def compact_all(self, request: ModelRequest) -> bool:
+        """On the user's word. Calls that still lack results stay, so that those can follow."""
+        messages, batch = self._run.messages, self._run.conversation.open_batch()
+        end = next((i for i, m in enumerate(messages) if batch and m is batch[0]), len(messages))
+        window = self.rules.context_window or await self._window_of(request)
+        return await self._summarise_up_to(end, request, window)
 
     def _to_send(self) -> list[HistoryMessage]:
         messages = self._run.messages
@@ -94,7 +104,7 @@ class Compactor(Feature):
     async def _compact(self, request: ModelRequest, window: int) -> bool:
         """Fold all but the newest whole rounds into the summary. False if there are none."""
         run, keep = self._run, self.rules.keep
-        start, text = (self._summary.covers, self._summary.text) if self._summary else (0, "")
+        start = self._summary.covers if self._summary else 0
         end, kept = len(run.messages), 0
         for index in range(end - 1, start - 1, -1):
             kept += _tokens(run.messages[index])
@@ -103,6 +113,11 @@ class Compactor(Feature):
                 break
             if not isinstance(run.messages[index], ToolResultMessage):
                 end = index
+        return await self._summarise_up_to(end, request, window)
+
+    async def _summarise_up_to(self, end: int, request: ModelRequest, window: int) -> bool:
+        run = self._run
+        start, text = (self._summary.covers, self._summary.text) if self._summary else (0, "")
         old = run.messages[start:end]
         if not any(isinstance(message, AssistantMessage) for message in old):
             return False

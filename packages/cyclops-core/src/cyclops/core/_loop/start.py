@@ -96,7 +96,15 @@ class Resume(NamedTuple):
         return pending
 
 
-Start = Prompt | WaitingPrompt | Retry | Resume
+class NoTurn:
+    """A run that takes no turn, for work on the conversation itself, such as a summary."""
+
+    async def begin(self, run: Run) -> RunStart:
+        run.claim(resumes=bool(run.conversation.pending_approvals))
+        return RunStart(None)
+
+
+Start = Prompt | WaitingPrompt | Retry | Resume | NoTurn
 
 
 def _require_valid(run: Run, waiting: Waiting, arguments: Json) -> None:

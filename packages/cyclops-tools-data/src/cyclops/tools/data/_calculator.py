@@ -28,8 +28,8 @@ def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
 
     return PackTool(
         "calculator",
-        "Do arithmetic, such as (2 + 3) * 4, 2^8 or 5% of 60. Also has mod, comparisons, sqrt, "
-        "round, ln, log10 and sin (in radians).",
+        "Evaluate an arithmetic expression, such as (2 + 3) * 4, 2^8, sqrt(2) or 5% of 60. "
+        "For an average or a median, use stats.",
         CalculatorParameters,
         run,
         timeout_ms=timeout_ms,

@@ -50,7 +50,7 @@ def current_time_tool(*, timezone: str = "UTC", timeout_ms: float = 5_000) -> Ba
 
     return PackTool(
         "current_time",
-        "Get today's date, weekday, month and year, and the time now.",
+        "Read the clock: the current time and today's date.",
         CurrentTimeParameters,
         run,
         timeout_ms=timeout_ms,

@@ -32,8 +32,8 @@ def stats_tool(*, timeout_ms: float = 5_000) -> BaseTool:
 
     return PackTool(
         "stats",
-        "Get the average (mean), median, sum, smallest (min), largest (max), standard deviation "
-        "and percentiles of a list of numbers.",
+        "Calculate the average (mean), median, sum, minimum, maximum, standard deviation and "
+        "percentiles of a list of numbers.",
         StatsParameters,
         run,
         timeout_ms=timeout_ms,

@@ -56,6 +56,11 @@ class TaskBranch:
         listed = await self._clone.git("diff", "--name-only", "-z", START_REF, "HEAD", "--")
         return [path for path in listed.split("\0") if path]
 
+    async def change_summary(self) -> str:
+        """A line for each changed file, with renames shown as such, and then the totals."""
+        flags = ("--stat=80", "--find-renames", "--no-color", "--no-ext-diff", "--no-textconv")
+        return await self._clone.git("diff", *flags, START_REF, "HEAD", "--")
+
     async def fetch_into_source(self) -> None:
         await fetch_branch_into(self.workspace, self.source)
 
