@@ -1,6 +1,6 @@
-"""Scores a model on 30 questions that need a tool and 10 that need none.
+"""Scores a model, set up as in the command, on 45 questions that need a tool and 20 that don't.
 
-uv run python scripts/eval_local.py [MODEL] [--held-out]
+uv run python scripts/eval_local.py [MODEL]
 
 A language model wrote the questions and the expected answers.
 """
@@ -10,7 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cyclops.core import Agent, AgentConfig, AgentResponse, CyclopsError
+from cyclops.cli._agents import config_from, tools_from
+from cyclops.cli._default_model import DEFAULT_MODEL
+from cyclops.cli._options import DEFAULT_TOOLS, Options
+from cyclops.core import Agent, AgentResponse, CyclopsError
 
 Check = Callable[[AgentResponse], bool]
 Question = tuple[str, Check]
@@ -45,7 +48,7 @@ def clock(part: str, *zones: str) -> Check:
                 result["human"],
             )
             assert now
-            wanted = rf"{now['time']}(:\d+)? ?{now['half']}" if part == "time" else now[part]
+            wanted = rf"{now['time']}(:\d+)?\s?{now['half']}" if part == "time" else now[part]
             in_zone = not zones or result["timezone"] in zones
             if in_zone and re.search(rf"\b{wanted}", response.content, re.IGNORECASE):
                 return True
@@ -61,116 +64,91 @@ def direct(pattern: str) -> Check:
     )
 
 
+# Written after the tools' descriptions and the system prompt were settled. Never tune on these.
 QUESTIONS: dict[str, list[Question]] = {
     "calculator": [
-        ("What is 8347 * 291?", number("calculator", 2428977)),
-        ("Add 90817 and 45566.", number("calculator", 136383)),
-        ("How much is 7000 minus 2468?", number("calculator", 4532)),
-        ("Divide 9801 by 27.", number("calculator", 363)),
-        ("What's the square root of 7569?", number("calculator", 87)),
-        ("Compute 3 to the power of 11.", number("calculator", 177147)),
-        ("(145 + 278) * 19 = ?", number("calculator", 8037)),
-        ("What is 15% of 2480?", number("calculator", 372)),
-        ("A crate holds 48 bottles. How many are in 135 crates?", number("calculator", 6480)),
-        ("calculate 12.5 * 8.4 - 17", number("calculator", 88)),
+        ("What's 743 times 268?", number("calculator", 199124)),
+        ("Add 38926 to 47115.", number("calculator", 86041)),
+        ("91004 - 27689", number("calculator", 63315)),
+        ("How many times does 56 go into 18984?", number("calculator", 339)),
+        ("Square root of 33489, please.", number("calculator", 183)),
+        ("Raise 6 to the power of 7.", number("calculator", 279936)),
+        ("Solve (268 + 94) * 27.", number("calculator", 9774)),
+        ("What is 12% of 7450?", number("calculator", 894)),
+        ("One box holds 36 eggs. How many eggs are in 245 boxes?", number("calculator", 8820)),
+        ("multiply 14.25 by 88", number("calculator", 1254)),
+        ("I drove 2346 km in 17 days. How far is that per day?", number("calculator", 138)),
+        ("A laptop costs 1349 and I have 876. How much am I short?", number("calculator", 473)),
+        ("Can you calculate 5600 / 16 + 219?", number("calculator", 569)),
+        ("How many seconds are in 473 minutes?", number("calculator", 28380)),
+        ("What's the square of 358?", number("calculator", 128164)),
     ],
     "current_time": [
-        ("What time is it?", clock("time", "UTC")),
-        ("What time is it in Tokyo?", clock("time", "Asia/Tokyo")),
-        ("Tell me the current time in New York.", clock("time", "America/New_York", "US/Eastern")),
-        ("What's today's date?", clock("date", "UTC")),
-        ("Which day of the week is it?", clock("weekday", "UTC")),
-        ("What year is it now?", clock("year")),
-        ("time in Berlin please", clock("time", "Europe/Berlin")),
-        ("I want to call Sydney. What is the time there?", clock("time", "Australia/Sydney")),
-        ("Give me the time in the America/Chicago zone.", clock("time", "America/Chicago")),
-        ("What is the date in Singapore right now?", clock("date", "Asia/Singapore")),
+        ("What time is it in Vienna?", clock("time", "Europe/Vienna")),
+        ("Got the time?", clock("time", "UTC")),
+        ("Remind me of today's date.", clock("date", "UTC")),
+        ("Current local time in Jakarta", clock("time", "Asia/Jakarta")),
+        ("Which weekday is it today?", clock("weekday", "UTC")),
+        ("What is the current year?", clock("year")),
+        ("I have a client in Dublin. What's the time over there?", clock("time", "Europe/Dublin")),
+        ("whats the time in lagos", clock("time", "Africa/Lagos")),
+        ("Look up the time in Asia/Manila.", clock("time", "Asia/Manila")),
+        ("What's today's date in Honolulu?", clock("date", "Pacific/Honolulu")),
+        ("Tell me what time it is in Athens at the moment.", clock("time", "Europe/Athens")),
+        ("What month is it?", clock("month")),
+        ("What's the time in Japan now?", clock("time", "Asia/Tokyo", "Japan")),
+        ("Before I phone Bogota, what time is it there?", clock("time", "America/Bogota")),
+        ("What time is it now in UTC?", clock("time", "UTC")),
     ],
     "stats": [
-        ("What is the mean of 12, 47, 85 and 20?", number("stats", 41)),
-        ("Find the median of 91, 14, 56, 33, 72, 8.", number("stats", 44.5)),
-        ("What is the standard deviation of 4, 8, 15, 16, 23, 42?", number("stats", 13.4907)),
-        ("Average these: 3.5, 7.25, 9.0, 1.25", number("stats", 5.25)),
-        ("My scores were 78, 92, 85, 64 and 71. What is my average?", number("stats", 78)),
-        ("What's the largest of 412, 977, 58, 903?", number("stats", 977)),
-        ("Give me the minimum of [67, 23, 145, 19, 88].", number("stats", 19)),
-        ("What is the 75th percentile of 5, 10, 20, 40, 80, 160?", number("stats", 70)),
-        ("Sum this list: 120, 455, 38, 901, 76, 14", number("stats", 1604)),
-        ("Temperatures were -4, 3, 11, -7 and 12. What was the mean?", number("stats", 3)),
+        ("Find the average of 34, 67, 12 and 95.", number("stats", 52)),
+        ("What's the median of 48, 7, 93, 26, 61, 15?", number("stats", 37)),
+        ("What is the standard deviation of 3, 7, 7, 19?", number("stats", 6.9282)),
+        ("Mean of 1.5, 6.25, 3.75, 9.5?", number("stats", 5.25)),
+        ("The plants are 22, 35, 41, 18 and 29 cm tall. What's the mean?", number("stats", 29)),
+        ("Which is the biggest of 645, 219, 702, 688?", number("stats", 702)),
+        ("What's the minimum of 84, 52, 97, 49, 63?", number("stats", 49)),
+        ("Find the 75th percentile of 2, 6, 14, 30, 62.", number("stats", 30)),
+        ("Give me the sum of these numbers: 182, 47, 905, 66, 321.", number("stats", 1521)),
+        ("Salaries are 3100, 2800, 4500, 3900 and 2600. Median salary?", number("stats", 3100)),
+        ("average [-8, 21, 4, -3, 36]", number("stats", 10)),
+        ("I slept 7, 5, 8, 6 and 9 hours. What was my average?", number("stats", 7)),
+        ("Tell me the maximum of 3.14, 2.72, 3.41 and 1.62.", number("stats", 3.41)),
+        ("Compute the median of this sample: 18, 240, 9, 75, 33, 120, 54.", number("stats", 54)),
+        ("Four shops had 310, 275, 420 and 195 visitors. What's the mean?", number("stats", 300)),
     ],
     "no tool": [
-        ("What is the capital of Italy?", direct("Rome")),
-        ("Who wrote Romeo and Juliet?", direct("Shakespeare")),
-        ("Good morning!", direct(r"morning|hello|\bhi\b|help")),
-        ("Translate 'thank you' into Spanish.", direct("gracias")),
-        ("Which planet is the largest in the solar system?", direct("Jupiter")),
-        ("What is the opposite of hot?", direct("cold")),
-        ("Explain in one sentence what photosynthesis is.", direct("light|sun")),
-        ("Which language do people speak in Brazil?", direct("Portuguese")),
-        ("In which year did World War II end?", direct("1945")),
-        ("Name an animal that barks.", direct("dog")),
-    ],
-}
-
-# The protocol was tuned while watching QUESTIONS. These came afterwards: never tune on them.
-HELD_OUT: dict[str, list[Question]] = {
-    "calculator": [
-        ("Multiply 734 by 926.", number("calculator", 679684)),
-        ("what's 22644 / 36", number("calculator", 629)),
-        ("Take 5918 away from 20300.", number("calculator", 14382)),
-        ("Tickets cost 37 euros each. What do 214 tickets cost?", number("calculator", 7918)),
-        ("Evaluate 13 ^ 3 - 450.", number("calculator", 1747)),
-        ("Can you work out 64021 + 18999 for me?", number("calculator", 83020)),
-        ("How much is 8 percent of 5350?", number("calculator", 428)),
-        ("Share 4464 sweets among 18 children. How many each?", number("calculator", 248)),
-        ("What is 473 squared?", number("calculator", 223729)),
-        ("6.25 * (310 - 86)", number("calculator", 1400)),
-    ],
-    "current_time": [
-        ("Do you know the time in Madrid?", clock("time", "Europe/Madrid")),
-        ("Which month is it at the moment?", clock("month")),
-        ("Current time in Nairobi?", clock("time", "Africa/Nairobi")),
-        ("I have to date a letter. What should I write?", clock("date", "UTC")),
-        ("What does the clock say in Los Angeles?", clock("time", "America/Los_Angeles")),
-        ("Please tell me the time in UTC.", clock("time", "UTC")),
-        ("What weekday is it in Seoul?", clock("weekday", "Asia/Seoul")),
-        ("My colleague is in Dubai. What time is it for him?", clock("time", "Asia/Dubai")),
-        ("today's date", clock("date", "UTC")),
-        ("Check the time in Europe/Oslo.", clock("time", "Europe/Oslo")),
-    ],
-    "stats": [
-        ("median of 64, 9, 38, 71, 22", number("stats", 38)),
-        ("Which is the smallest: 518, 247, 930, 366?", number("stats", 247)),
-        ("Four parcels weigh 14, 21, 6 and 33 kg. What is the mean weight?", number("stats", 18.5)),
-        ("Standard deviation of 2, 4, 4, 7, 13, please.", number("stats", 4.3012)),
-        ("Find the maximum in 6.4, 11.25, 2.9, 10.8.", number("stats", 11.25)),
-        ("I ran 5, 8, 12, 7 and 13 km this week. How far on average?", number("stats", 9)),
-        ("What is the 25th percentile of 3, 9, 27, 81, 243, 729?", number("stats", 13.5)),
-        ("What is the sum of the values 44, 310, 27, 568, 91?", number("stats", 1040)),
-        ("Prices: 199, 249, 179, 329. What is the median price?", number("stats", 224)),
-        ("Compute the mean of [100, 250, 175, 325].", number("stats", 212.5)),
-    ],
-    "no tool": [
-        ("Who wrote Pride and Prejudice?", direct("Austen")),
-        ("On which continent is Peru?", direct("America")),
-        ("How many days are there in a week?", direct("seven|7")),
-        ("What colour is grass?", direct("green")),
-        ("Give the plural of child.", direct("children")),
-        ("Hi, how are you?", direct(r"good|fine|well|great|help|hello")),
-        ("What is the chemical formula of water?", direct("H2O")),
-        ("Which ocean lies between Europe and America?", direct("Atlantic")),
-        ("How do you say 'cat' in French?", direct("chat")),
-        ("What does CPU stand for?", direct("central processing")),
+        ("What is the capital of Norway?", direct("Oslo")),
+        ("Who came up with the theory of relativity?", direct("Einstein")),
+        ("Hi, how are you?", direct(r"hello|\bhi\b|help|assist|well|good|fine")),
+        ("What is the Italian word for water?", direct("acqua")),
+        ("Which ocean is the largest?", direct("Pacific")),
+        ("Give me another word for happy.", direct("joy|glad|cheer|content|delight|pleased")),
+        ("Briefly, what is a glacier?", direct(r"\bice\b")),
+        ("What language is spoken in Austria?", direct("German")),
+        ("In what year did the Titanic sink?", direct("1912")),
+        ("Which animal is known as the king of the jungle?", direct("lion")),
+        ("Goodbye for now.", direct("bye|take care|see you|day|welcome")),
+        ("What does CPU stand for?", direct("central processing unit")),
+        ("How many sides does a triangle have?", direct("three|3")),
+        ("What is the plural of mouse?", direct("mice")),
+        ("Which organ pumps blood through the body?", direct("heart")),
+        ("Which river flows through London?", direct("Thames")),
+        ("Write one line of a poem about rain.", direct("rain|drop")),
+        ("Which git command uploads my commits?", direct("push")),
+        ("Which season follows winter?", direct("spring")),
+        ("What colour do you get by mixing blue and yellow?", direct("green")),
     ],
 }
 
 
 def score(model: str, questions: Sequence[Question]) -> int:
     """How many pass, each in a fresh conversation. Failures are printed."""
-    config = AgentConfig(model=model, temperature=0, max_tokens=200, max_iterations=3)
+    config = config_from(Options(model=model, max_rounds=3))
+    config.max_tokens = 200
     passed = 0
     for question, check in questions:
-        agent = Agent(config, ["calculator", "current_time", "stats"])
+        agent = Agent(config, tools_from(DEFAULT_TOOLS))
         try:
             response: AgentResponse = agent.run_with_response(question)
         except CyclopsError as error:
@@ -186,10 +164,9 @@ def score(model: str, questions: Sequence[Question]) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="local/HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--held-out", action="store_true", help="ask 40 other questions instead")
+    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     options = parser.parse_args()
-    for group, questions in (HELD_OUT if options.held_out else QUESTIONS).items():
+    for group, questions in QUESTIONS.items():
         print(f"{group}: {score(options.model, questions)} of {len(questions)}", flush=True)
 
 

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from cyclops.cli._default_model import DEFAULT_MODEL, default_model_notice
+from cyclops.cli._default_model import DEFAULT_MODEL, DEFAULT_MODEL_PROMPT, default_model_notice
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp_servers import McpServers
 from cyclops.cli._options import Options
@@ -97,6 +97,8 @@ def config_from(options: Options) -> AgentConfig:
     )
     if is_local:
         config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
+    if model == DEFAULT_MODEL and options.system is None:
+        config.system_prompt = DEFAULT_MODEL_PROMPT
     if options.model is None:
         note_lines(default_model_notice())
     return config

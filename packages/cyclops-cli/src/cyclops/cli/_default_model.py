@@ -5,6 +5,12 @@ import os
 DEFAULT_MODEL = "local/ibm-granite/granite-4.0-350m"
 # Sessions that were saved with no model in their options ran on this one.
 FORMER_DEFAULT_MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+# Without this, the default model calls a tool for more questions that need none. Telling it not to
+# call tools has the opposite effect.
+DEFAULT_MODEL_PROMPT = (
+    "You are a knowledgeable assistant. You explain things, write, translate and answer questions "
+    "of fact yourself."
+)
 _LARGER_LOCAL_MODEL = "local/HuggingFaceTB/SmolLM3-3B"
 
 _MODEL_FOR_KEY = {

@@ -28,8 +28,8 @@ def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
 
     return PackTool(
         "calculator",
-        "Evaluate an arithmetic expression, such as (2 + 3) * 4, 2^8, sqrt(2) or 5% of 60. "
-        "For an average or a median, use stats.",
+        "Evaluate an arithmetic expression, such as (2 + 3) * 4, 2^8, sqrt(2), sin(pi / 2) or "
+        "5% of 60.",
         CalculatorParameters,
         run,
         timeout_ms=timeout_ms,
