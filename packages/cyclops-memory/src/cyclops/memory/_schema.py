@@ -57,6 +57,22 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
         # The conversations that `learn` has read, by a digest of their messages.
         """CREATE TABLE cyclops_learned (
             scope {name} NOT NULL, digest {name} NOT NULL, PRIMARY KEY (scope, digest))""",
+        # For cyclops-server: each user's conversations, the inbox, and messages between processes.
+        """CREATE TABLE cyclops_threads (
+            session_id {name} NOT NULL PRIMARY KEY, owner {name} NOT NULL, thread {name} NOT NULL,
+            title TEXT NOT NULL, updated_at BIGINT NOT NULL)""",
+        "CREATE INDEX cyclops_latest_threads ON cyclops_threads (owner, updated_at, thread)",
+        # decided_at is 0 while a call is pending.
+        """CREATE TABLE cyclops_held_calls (
+            seq {serial}, id {name} NOT NULL UNIQUE, session_id {name} NOT NULL,
+            owner {name} NOT NULL, thread {name} NOT NULL, held_call TEXT NOT NULL,
+            held_at BIGINT NOT NULL, decided_at BIGINT NOT NULL, decided_by TEXT, outcome TEXT)""",
+        "CREATE INDEX cyclops_calls_by_session ON cyclops_held_calls (session_id, decided_at)",
+        "CREATE INDEX cyclops_calls_by_owner ON cyclops_held_calls (owner, decided_at, seq)",
+        "CREATE INDEX cyclops_calls_by_state ON cyclops_held_calls (decided_at, seq)",
+        """CREATE TABLE cyclops_signals (
+            id {name} NOT NULL PRIMARY KEY, session_id {name} NOT NULL, sent_at BIGINT NOT NULL,
+            payload TEXT NOT NULL)""",
     ],
 ]
 

@@ -49,20 +49,19 @@ class Session:
 
     async def append(self, position: int, entry: str, after: str) -> None:
         require_storable(entry, "One step of the conversation")
+        await self._database.run(lambda sql: self._insert(sql, position, entry, after))
+
+    def _insert(self, sql: Sql, position: int, entry: str, after: str) -> None:
         lease = self.id, self._holder
-
-        def write(sql: Sql) -> None:
-            row = self.id, position, time.time_ns() // 1000, _digest(entry), entry
-            before = position == 0, self.id, position - 1, _digest(after)
-            if sql(_APPEND, *row, *lease, *before).rowcount:
-                return
-            if sql.rows(f"SELECT {HELD_BY_ANOTHER}", *lease)[0][0]:
-                raise self._busy()
-            raise SessionConflict(
-                f"Session {self.id!r} has been changed elsewhere since this agent read it."
-            )._with_remedy("load", " Call load() to take up what was saved.")
-
-        await self._database.run(write)
+        row = self.id, position, time.time_ns() // 1000, _digest(entry), entry
+        before = position == 0, self.id, position - 1, _digest(after)
+        if sql(_APPEND, *row, *lease, *before).rowcount:
+            return
+        if sql.rows(f"SELECT {HELD_BY_ANOTHER}", *lease)[0][0]:
+            raise self._busy()
+        raise SessionConflict(
+            f"Session {self.id!r} has been changed elsewhere since this agent read it."
+        )._with_remedy("load", " Call load() to take up what was saved.")
 
     async def delete(self) -> bool:
         def work(sql: Sql) -> bool:
@@ -71,6 +70,8 @@ class Session:
                 existed = bool(sql(statement, self.id).rowcount)
                 sql(statement, self.id)  # Again, for a row appended while the first waited.
                 delete_lease(sql, self.id)
+                for table in "cyclops_threads", "cyclops_held_calls", "cyclops_signals":
+                    sql(f"DELETE FROM {table} WHERE session_id = ?", self.id)
             return existed
 
         return await self._database.run(work)

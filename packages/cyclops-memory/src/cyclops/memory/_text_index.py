@@ -56,7 +56,9 @@ class TsvectorIndex:
         """
         word, numbers = "plainto_tsquery('cyclops_text', ?)", range(len(words))
         weights = f"'{{{{{_CONTEXT_WEIGHT}, 0, 0, 1}}}}'"
-        ranks = ", ".join(f"ts_rank({weights}, words, {word}) AS rank{n}" for n in numbers)
+        # The test is several times cheaper than the rank, and a match has few of the words.
+        rank = f"CASE WHEN words @@ {word} THEN ts_rank({weights}, words, {word}) ELSE 0 END"
+        ranks = ", ".join(f"{rank} AS rank{n}" for n in numbers)
         rarities = ", ".join(
             f"ln(4 * (COUNT(*) + 1) / (COUNT(*) FILTER (WHERE rank{n} > 0) + 0.5::float8)) "
             f"AS rarity{n}"
@@ -69,7 +71,7 @@ class TsvectorIndex:
                 WHERE words @@ ({" || ".join([word] * len(words))}) {condition}),
             overall AS MATERIALIZED (SELECT AVG(size)::float8 AS mean, {rarities} FROM matches)
             SELECT seq, ({total}) / (0.6 + 0.4 * size / mean) AS score FROM matches, overall""",
-            [*words, *words],
+            [*(each for each in words for _ in range(2)), *words],
         )
 
 

@@ -1,0 +1,221 @@
+"""All that cyclops-server keeps in a store: users' conversations, held calls and signals."""
+
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from cyclops.core import PendingApproval
+from cyclops.core._addons import to_message
+from cyclops.memory._database import require_storable
+from cyclops.memory._driver import Sql
+from cyclops.memory._leases import HELD_BY_ANOTHER
+from cyclops.memory._sessions import Session
+from cyclops.memory._store import Store
+from cyclops.toolkit._content import to_plain
+
+_HELD_CALLS = (
+    "SELECT seq, owner, thread, held_call, held_at, decided_at, decided_by, outcome "
+    "FROM cyclops_held_calls"
+)
+_SIGNAL_LIFE_MS = 10_000
+_TITLE_CHARS = 80
+
+
+class ThreadInfo(NamedTuple):
+    id: str
+    title: str
+    updated_at: int  # Times here are milliseconds since 1970.
+    waiting: int  # How many of its calls are pending.
+
+
+class HeldCall(NamedTuple):
+    seq: int
+    owner: str
+    thread: str
+    call: PendingApproval
+    held_at: int
+    decided_at: int  # 0 while it is pending.
+    decided_by: str | None
+    outcome: str | None
+
+
+class ServedSession(Session):
+    """One user's conversation. The list and the inbox change in the same transaction as its log."""
+
+    def __init__(self, store: Store, owner: str, thread: str) -> None:
+        super().__init__(store._database, f"served/{quote(owner, safe='@')}/{thread}")
+        self.owner, self.thread, self._leases = owner, thread, store._leases
+        self.title = ""  # For a new conversation. By default, its first prompt.
+        self.pending: Callable[[], Sequence[PendingApproval]] = tuple
+        self.verdicts: dict[str, tuple[str, str]] = {}  # By a call's id: who decided, and what.
+        self.appends = 0
+        self._indexed: list[str] | None = None
+
+    @contextlib.asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Keep other writers out. Unlike an exclusive session's lease, this spans several runs."""
+        leases = self._leases.get()
+        if (holder := await leases.take(self.id)) is None:
+            raise self._busy()
+        self._holder = holder
+        try:
+            yield
+        finally:
+            await leases.release(self.id, holder)
+
+    async def append(self, position: int, entry: str, after: str) -> None:
+        pending = list(self.pending())
+
+        def write(sql: Sql) -> None:
+            with sql.transaction():
+                self._insert(sql, position, require_storable(entry, "One step"), after)
+                sql(
+                    "INSERT INTO cyclops_threads VALUES (?, ?, ?, ?, {now_ms}) "
+                    "ON CONFLICT (session_id) DO UPDATE SET updated_at = excluded.updated_at, "
+                    "title = COALESCE(NULLIF(cyclops_threads.title, ''), excluded.title)",
+                    *(self.id, self.owner, self.thread, self.title or _title_in(entry)),
+                )
+                self._index(sql, pending)
+
+        if (ids := [call.id for call in pending]) == self._indexed:
+            await super().append(position, entry, after)
+        else:
+            await self._database.run(write)
+        self._indexed, self.appends = ids, self.appends + 1
+
+    async def read_from(self, position: int) -> tuple[list[tuple[int, str]], bool]:
+        """Entries with the times at which they were saved, and whether a run holds the session."""
+        query = (
+            "SELECT saved_at / 1000, entry FROM cyclops_entries "
+            "WHERE session_id = ? AND position >= ? ORDER BY position"
+        )
+
+        def work(sql: Sql) -> tuple[list[tuple[int, str]], bool]:
+            # In this order, a run that ends in between is not taken for one that was cut off.
+            was_held = self._is_held(sql)
+            return sql.rows(query, self.id, position), was_held or self._is_held(sql)
+
+        return await self._database.run(work)
+
+    async def saved_title(self) -> str:
+        query = "SELECT title FROM cyclops_threads WHERE session_id = ?"
+        rows = await self._database.run(lambda sql: sql.rows(query, self.id))
+        return str(rows[0][0]) if rows else ""
+
+    async def close_call(self, id: str) -> None:
+        """For a call that was decided outside the server, as by `cyclops resume`."""
+        await self._database.run(lambda sql: self._close(sql, id))
+
+    async def send_signal(self, payload: str) -> str | None:
+        """Leave a message for the process that holds the session. `None` if none does."""
+        id = uuid.uuid4().hex
+        insert = f"INSERT INTO cyclops_signals SELECT ?, ?, {{now_ms}}, ? WHERE {HELD_BY_ANOTHER}"
+        values = id, self.id, payload, self.id, ""
+        return id if await self._database.run(lambda sql: sql(insert, *values).rowcount) else None
+
+    async def is_signal_waiting(self, id: str, *, withdraw: bool) -> bool:
+        query = (
+            "DELETE FROM cyclops_signals WHERE id = ? RETURNING id"
+            if withdraw
+            else "SELECT id FROM cyclops_signals WHERE id = ?"
+        )
+        return bool(await self._database.run(lambda sql: sql.rows(query, id)))
+
+    def _is_held(self, sql: Sql) -> bool:
+        return bool(sql.rows(f"SELECT {HELD_BY_ANOTHER}", self.id, "")[0][0])
+
+    def _index(self, sql: Sql, pending: list[PendingApproval]) -> None:
+        query = "SELECT id FROM cyclops_held_calls WHERE session_id = ? AND decided_at = 0"
+        listed = {id for (id,) in sql.rows(query, self.id)}
+        for id in listed - {call.id for call in pending}:
+            self._close(sql, id)
+        for call in pending:
+            if call.id not in listed:
+                sql(
+                    "INSERT INTO cyclops_held_calls "
+                    "(id, session_id, owner, thread, held_call, held_at, decided_at) "
+                    "VALUES (?, ?, ?, ?, ?, {now_ms}, 0) ON CONFLICT DO NOTHING",
+                    *(call.id, self.id, self.owner, self.thread, json.dumps(to_plain(call))),
+                )
+
+    def _close(self, sql: Sql, id: str) -> None:
+        sql(
+            "UPDATE cyclops_held_calls SET decided_at = {now_ms}, decided_by = ?, outcome = ? "
+            "WHERE id = ? AND decided_at = 0",
+            *(*self.verdicts.get(id, (None, "closed")), id),
+        )
+
+
+class ServedIndex:
+    """Queries across conversations. Each walks an index, so its cost follows `limit`."""
+
+    def __init__(self, store: Store) -> None:
+        self._database = store._database
+
+    async def threads(self, owner: str, before: tuple[int, str], limit: int) -> list[ThreadInfo]:
+        rows = await self._query(
+            """SELECT thread, title, updated_at, (SELECT COUNT(*) FROM cyclops_held_calls c
+                WHERE c.session_id = t.session_id AND decided_at = 0)
+            FROM cyclops_threads t WHERE owner = ? AND (updated_at, thread) < (?, ?)
+            ORDER BY updated_at DESC, thread DESC LIMIT ?""",
+            *(owner, *before, limit),
+        )
+        return [ThreadInfo(*row) for row in rows]
+
+    async def held_call(self, id: str) -> HeldCall | None:
+        return next(iter(await self._calls("id = ?", None, id)), None)
+
+    async def pending_calls(self, owner: str | None, after: int, limit: int) -> list[HeldCall]:
+        """The oldest first, of one owner or of all."""
+        return await self._calls(
+            "decided_at = 0 AND seq > ? ORDER BY decided_at, seq LIMIT ?", owner, after, limit
+        )
+
+    async def decided_calls(self, owner: str | None, limit: int) -> list[HeldCall]:
+        """Those of the last day, the latest first."""
+        since = int((time.time() - 24 * 3600) * 1000)
+        return await self._calls(
+            "decided_at > ? ORDER BY decided_at DESC LIMIT ?", owner, since, limit
+        )
+
+    async def take_signals(self, session_ids: Collection[str]) -> list[tuple[str, str]]:
+        """Each is a session's id and a payload. Taking one tells its sender that it arrived."""
+
+        def work(sql: Sql) -> list[tuple[str, str]]:
+            taken = []
+            waiting = (
+                "SELECT id, session_id, {now_ms} - sent_at FROM cyclops_signals ORDER BY 3 DESC"
+            )
+            for id, session_id, age in sql.rows(waiting):
+                is_stale = age > _SIGNAL_LIFE_MS  # Its sender has died.
+                if is_stale or session_id in session_ids:
+                    take = "DELETE FROM cyclops_signals WHERE id = ? RETURNING session_id, payload"
+                    taken += [row for row in sql.rows(take, id) if not is_stale]
+            return taken
+
+        return await self._database.run(work)
+
+    async def _calls(self, condition: str, owner: str | None, *values: Any) -> list[HeldCall]:
+        if owner is not None:
+            condition, values = f"owner = ? AND {condition}", (owner, *values)
+        rows = await self._query(f"{_HELD_CALLS} WHERE {condition}", *values)
+        return [
+            HeldCall(seq, whose, thread, PendingApproval(**json.loads(call)), *rest)
+            for seq, whose, thread, call, *rest in rows
+        ]
+
+    async def _query(self, query: str, *values: Any) -> list[Any]:
+        return await self._database.run(lambda sql: sql.rows(query, *values))
+
+
+def _title_in(entry: str) -> str:
+    """From the prompt as it is saved, since a guardrail may have masked a part of it."""
+    for change in json.loads(entry)["changes"]:
+        if change["kind"] == "message" and change["message"]["role"] == "user":
+            text = " ".join(to_message(change["message"]).text[: _TITLE_CHARS * 10].split())
+            return "".join(filter(str.isprintable, text))[:_TITLE_CHARS] or "Attachment"
+    return ""
