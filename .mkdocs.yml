@@ -37,7 +37,7 @@ nav:
       - memory.md
       - mcp.md
       - command.md
-      - web-backend.md
+      - server.md
       - temporal.md
   - Tool packs:
       - web-tools.md
@@ -61,4 +61,5 @@ nav:
       - reference/data.md
       - reference/sandbox.md
       - reference/workspace.md
+      - reference/server.md
       - reference/temporal.md

@@ -42,6 +42,17 @@ from cyclops import Agent, AgentConfig
 model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 assert Agent(AgentConfig(model=model, max_tokens=4)).run("Hi")
 """,
+    "cyclops-server": """
+import asyncio, httpx
+async def visit():
+    transport = httpx.ASGITransport(app)
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+        assert "static/app.js" in (await client.get("/")).text
+        assert (await client.get("/static/style.css")).status_code == 200
+        body = {"threadId": "t", "messages": [{"id": "1", "role": "user", "content": "Hi"}]}
+        assert "A scripted answer." in (await client.post("/ag-ui", json=body)).text
+asyncio.run(visit())
+""",
     "cyclops-temporal": """
 import asyncio, os
 from cyclops import CyclopsError

@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 from cyclops.cli import _terminal
-from cyclops.cli._commands import chat, fix, mcp, memory, resume, run, sessions, temporal, tools
+from cyclops.cli._commands import (
+    chat,
+    fix,
+    mcp,
+    memory,
+    resume,
+    run,
+    serve,
+    sessions,
+    temporal,
+    tools,
+)
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
 _TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions")
@@ -22,6 +33,7 @@ app.command()(run.run)
 app.command()(chat.chat)
 app.command()(resume.resume)
 app.command()(fix.fix)
+app.command()(serve.serve)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")
 app.command()(tools.tools)

@@ -24,6 +24,7 @@ _COMMAND = re.compile(r"/([^\s:/]+):(\S+)\s*(.*)", re.DOTALL)
 class McpServers:
     def __init__(self) -> None:
         self.read_line: _forms.ReadLine = _approval.read_line
+        self.uses_terminal = True  # Not for `serve`, whose users are elsewhere.
         self._one_form = asyncio.Lock()
         self._lists: list[ToolList[MCPClient]] = []
         self._given: list[BaseTool] = []
@@ -32,7 +33,7 @@ class McpServers:
         for file in dict.fromkeys(files):
             from cyclops.mcp import tools_from_config
 
-            ask = self.ask if _approval.can_ask() else None
+            ask = self.ask if self.uses_terminal and _approval.can_ask() else None
             group = tools_from_config(file, skip_failed=True, resources=True, on_elicitation=ask)
             self._lists.append(await stack.enter_async_context(group))
         self._given = [tool for tools in self._lists for tool in tools]

@@ -6,14 +6,15 @@ from typing import Any
 from cyclops.core._agent.compacting import compact
 from cyclops.core._agent.response import AgentResponse
 from cyclops.core._agent.setup import model_options_for, window_of
-from cyclops.core._conversation.changes import Noted, Queued, QueueName
+from cyclops.core._conversation.changes import Noted, Queued, QueueName, Rewound
+from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.fork import forked_entry
-from cyclops.core._conversation.session import SessionLog, export_session, notes_in
+from cyclops.core._conversation.session import SessionLog, export_session, notes_in, replay
 from cyclops.core._data.approvals import Decision, decision_from_json, decision_to_json, misfit
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
 from cyclops.core._features.typed_output import output_schema_of
-from cyclops.core._loop.start import Prompt, Resume
+from cyclops.core._loop.start import Prompt, Resume, Retry
 from cyclops.core._models.failures import keys_in_env, without_secrets
 from cyclops.core._models.litellm_library import from_litellm_error, load_litellm
 from cyclops.core._models.request import ModelRequest
@@ -22,9 +23,11 @@ from cyclops.toolkit import CancellationToken, FileContent
 
 __all__ = [
     "AgentMessage",
+    "Conversation",
     "Decision",
     "Prompt",
     "Resume",
+    "Retry",
     "SessionHandle",
     "SessionLog",
     "compact",
@@ -40,6 +43,7 @@ __all__ = [
     "notes_in",
     "output_schema_of",
     "queued_messages",
+    "replay",
     "require_readable_by",
     "session_of",
     "start_model",
@@ -49,7 +53,7 @@ __all__ = [
 
 
 async def drive(
-    agent: Agent, start: Prompt | Resume, *, output_schema: Json | None = None
+    agent: Agent, start: Prompt | Resume | Retry, *, output_schema: Json | None = None
 ) -> AgentResponse[Any]:
     """Run to the whole response. `output_schema` stands in for a class that is not at hand."""
     from cyclops.toolkit._json_schema import type_matching
@@ -110,6 +114,10 @@ class SessionHandle:
                     is_held_back, along = each.id in held_back, held_back.get(each.id, ())
                     self._conversation.enqueue(each, is_held_back, along)
         return withdrawn
+
+    def rewind(self, count: int) -> None:
+        """Keep the first `count` messages. A call that repeats a dropped one will be held."""
+        self._conversation.record(Rewound(count))
 
     def run_has_prompt(self) -> bool:
         latest = self._conversation.messages[self._conversation.run_start :]

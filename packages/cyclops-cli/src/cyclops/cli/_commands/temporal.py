@@ -2,15 +2,13 @@
 
 import importlib.util
 import logging
-import sys
-import traceback
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from cyclops.cli import _terminal
 from cyclops.cli._failures import UsageError
+from cyclops.cli._user_code import TracebacksToStderr, import_attribute
 
 if TYPE_CHECKING:
     from cyclops.temporal import AgentClient
@@ -23,14 +21,6 @@ _Namespace = Annotated[
     str | None, typer.Option(metavar="NAME", help="By default TEMPORAL_NAMESPACE, else default.")
 ]
 _TaskQueue = Annotated[str, typer.Option(metavar="NAME", help="Temporal's task queue.")]
-
-
-class _TracebacksToStderr(logging.Handler):
-    """Prints the traceback of an unexpected error. The client is told only its type."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR and record.exc_info:
-            _terminal.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
 
 
 def worker(
@@ -70,8 +60,8 @@ def worker(
             finally:
                 started.cancel()
 
-    logging.getLogger().addHandler(_TracebacksToStderr())
-    asyncio.run(serve(_import_attribute(agents)))
+    logging.getLogger().addHandler(TracebacksToStderr())
+    asyncio.run(serve(import_attribute(agents, "the agents", "app:agents")))
 
 
 def submit(
@@ -109,18 +99,3 @@ async def _connect(address: str | None, namespace: str | None, task_queue: str) 
 def _require_extra() -> None:
     if importlib.util.find_spec("cyclops.temporal") is None:
         raise UsageError("This command needs the package cyclops-temporal. Install it first.")
-
-
-def _import_attribute(name: str) -> Any:
-    module, _, attribute = name.partition(":")
-    module = ".".join(Path(module.removesuffix(".py")).parts)  # As a shell completes it.
-    if not (module and attribute) or module.startswith((".", "/")):
-        raise UsageError(f"Name the agents as MODULE:ATTRIBUTE, such as app:agents, not {name!r}.")
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        loaded = importlib.import_module(module)
-    except ImportError as error:
-        raise UsageError(f"Cannot import {module}: {error}.") from error
-    if not hasattr(loaded, attribute):
-        raise UsageError(f"The module {module} has no attribute {attribute!r}.")
-    return getattr(loaded, attribute)

@@ -72,6 +72,13 @@ class HistoryAppended(Change):
     messages: list[HistoryMessage] = _read_with(lambda saved: list(map(to_message, saved)))
 
 
+class Rewound(Change):
+    """The history goes back to its first `count` messages, to be answered anew."""
+
+    kind, added_in = "rewound", 2
+    count: int
+
+
 class Reset(Change):
     kind = "reset"
 

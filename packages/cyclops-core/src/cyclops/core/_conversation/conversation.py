@@ -129,6 +129,8 @@ class Conversation:
                 self._replace_history(change.messages)
             case changes.HistoryAppended():
                 self._extend(change.messages, self._journalled_calls())
+            case changes.Rewound():
+                self._rewind(change.count)
             case changes.Reset():
                 self.queued, self.spent = {}, NOTHING_SPENT
                 self._clear_history()
@@ -166,6 +168,24 @@ class Conversation:
             known = self.journal.interrupted
             known += [call for call in interrupted if call not in known]
         self.run_start = len(self.messages)
+
+    def _rewind(self, count: int) -> None:
+        """What the dropped calls did stays done, so the journal keeps them."""
+        summary, undone = self.summary, self.journal.undone
+        unknown, calls = list(self._unknown_outcomes()), dict[str, ToolCallContent]()
+        for each in [*self.messages[count:], *(s.result for s in self.journal.calls.values())]:
+            if isinstance(each, AssistantMessage):
+                calls |= {call.id: call for call in each.tool_calls}
+            elif isinstance(each, ToolResultMessage) and each.tool_call_id in calls:
+                call, edited = calls[each.tool_call_id], each.edited_arguments
+                undone += [] if each.handoff else [call]
+                undone += [call.model_copy(update={"arguments": edited})] if edited else []
+        kept = self.messages[:count]
+        self._clear_history()
+        self._extend(kept, [])
+        self.journal.interrupted, self.journal.undone = unknown, undone
+        self.summary = summary if summary and summary.covers <= count else None
+        self.queued, self.run_start = {}, count
 
     def _journalled_calls(self) -> list["_Journalled"]:
         calls, found = self.journal.calls, []
@@ -209,7 +229,7 @@ class Conversation:
                 journal.interrupted.append(state.call)
             if child := self.children.pop(call_id, None):
                 journal.interrupted += child._unknown_outcomes()
-        if result.interrupted or journal.interrupted:
+        if result.interrupted or journal.interrupted or journal.undone:
             for call in self._latest_calls:
                 if call.id == result.tool_call_id:
                     journal.track_outcome(call, result)

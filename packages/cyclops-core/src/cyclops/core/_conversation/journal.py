@@ -55,6 +55,7 @@ class Journal:
     def __init__(self) -> None:
         self.calls: dict[str, CallState] = {}
         self.interrupted: list[ToolCallContent] = []  # Calls whose outcome is unknown.
+        self.undone: list[ToolCallContent] = []  # Calls that had ended, and were rewound.
         self.approved: list[tuple[str, Json]] = []  # The tool and arguments of each approved call.
         self.standing: set[tuple[str, str]] = set()  # The tool and reason of each `always`.
 
@@ -100,6 +101,7 @@ class Journal:
         elif not result.is_error:
             same = call.name, call.arguments
             self.interrupted = [c for c in self.interrupted if (c.name, c.arguments) != same]
+            self.undone = [c for c in self.undone if (c.name, c.arguments) != same]
 
     def _decide(self, state: CallState, decision: Decision) -> None:
         if state.asked is not None:

@@ -1,5 +1,7 @@
 """Holding calls that need a person's approval, and answering them without a pause."""
 
+import contextlib
+
 from cyclops.core._data.approvals import (
     REASON_SEPARATOR,
     Approve,
@@ -18,6 +20,7 @@ from cyclops.toolkit import BaseTool, ToolError
 from cyclops.toolkit._runtime.threads import maybe_await
 
 _REPEAT = "an identical call was cut off, and may already have taken effect"
+_REDO = "an identical call was made before the conversation was edited or regenerated"
 
 
 class Approval(Feature):
@@ -29,7 +32,7 @@ class Approval(Feature):
         self._approver: Approver | None = (above._approver if above else None) or approver
 
     def may_hold(self, tool: BaseTool, taint: frozenset[str]) -> bool:
-        return bool(tool.requires_approval or self._interrupted())
+        return bool(tool.requires_approval or self._interrupted() or self._undone())
 
     async def check_call(self, call: ValidCall) -> Hold | None:
         reasons, tool = [], call.tool
@@ -37,6 +40,8 @@ class Approval(Feature):
             reasons.append("the tool requires approval")
         if not tool.idempotent and _is_among(call, self._interrupted()):
             reasons.append(_REPEAT)
+        elif not (tool.idempotent or tool.external) and _is_redo(call, self._undone()):
+            reasons.append(_REDO)
         return Hold(REASON_SEPARATOR.join(reasons)) if reasons else None
 
     async def decide(self, held: PendingApproval) -> Decision | None:
@@ -54,10 +59,15 @@ class Approval(Feature):
         own = self._run.conversation.journal.interrupted
         return own + self._above._interrupted() if self._above else own
 
+    def _undone(self) -> list[ToolCallContent]:
+        return self._run.conversation.journal.undone
+
     def _has_standing_approval(self, held: PendingApproval) -> bool:
         standing = self._run.conversation.journal.standing
         causes = causes_in(held.reason)
-        is_covered = _REPEAT not in causes and all((held.name, c) in standing for c in causes)
+        is_covered = not {_REPEAT, _REDO} & {*causes} and all(
+            (held.name, c) in standing for c in causes
+        )
         return is_covered and not self._was_denied(held)
 
     def _was_denied(self, held: PendingApproval) -> bool:
@@ -84,3 +94,16 @@ def _is_among(call: ValidCall, others: list[ToolCallContent]) -> bool:
         )
     except ToolError:  # A hook had made the earlier call valid, so it cannot be compared: ask.
         return True
+
+
+def _is_redo(call: ValidCall, undone: list[ToolCallContent]) -> bool:
+    """Calls that failed are among `undone`, since they may have acted, and some were invalid."""
+    parameters = call.tool._parameters
+    for each in (each for each in undone if each.name == call.tool.name):
+        with contextlib.suppress(ToolError):
+            if each.arguments == call.call.arguments or (
+                parameters.values(parameters.parse(each.arguments))
+                == parameters.values(call.parsed)
+            ):
+                return True
+    return False

@@ -1,0 +1,69 @@
+"""cyclops serve"""
+
+import importlib.util
+import os
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+import typer
+
+from cyclops.cli._failures import UsageError
+from cyclops.cli._options import Options, Store, agent_command
+
+_Factory = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[MODULE:FACTORY]", help="Your own make_agent(session, user), in place of options."
+    ),
+]
+_Host = Annotated[
+    str,
+    typer.Option(
+        "--host", metavar="ADDRESS", help="Beyond loopback, it needs CYCLOPS_SERVE_TOKEN."
+    ),
+]
+_Port = Annotated[
+    int, typer.Option("--port", metavar="N", min=0, max=65535, help="0 takes a free one.")
+]
+
+
+@agent_command
+async def serve(
+    options: Options,
+    factory: _Factory = None,
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
+    store: Store = None,
+) -> None:
+    """Serve a chat page, an approvals inbox, AG-UI and the AI SDK's stream."""
+    if importlib.util.find_spec("cyclops.server") is None:
+        raise UsageError("This command needs the package cyclops-server. Install it first.")
+    from cyclops.cli._agents import Equipment, open_agent
+    from cyclops.cli._serving import listen, run_server
+    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._user_code import import_attribute
+    from cyclops.core import Agent, AgentConfig
+    from cyclops.core._addons import SessionLog
+
+    # The model and its server may come from the environment, which is no mistake.
+    if factory and options != Options(
+        model=options.model, api_base=options.api_base, memory=options.memory
+    ):
+        raise UsageError("A factory makes the agent itself. Leave out the agent's options.")
+    token = os.environ.get("CYCLOPS_SERVE_TOKEN", "").strip() or None
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(listen(host, port, token))
+        if factory:
+            make_agent = import_attribute(factory, "the factory", "app:make_agent")
+        else:
+            equipment = Equipment(options)
+            equipment.servers.uses_terminal = False
+            first = await stack.enter_async_context(open_agent(options, equipment=equipment))
+
+            def make_agent(session: SessionLog, user: str) -> Agent:
+                config = first.config.model_copy(update={"system_prompt": options.system})
+                assert isinstance(config, AgentConfig)
+                return equipment.new_agent(config, session)
+
+        sessions = stack.enter_context(Sessions(store, create=True))
+        await run_server(make_agent, sessions.store, listener, token)

@@ -1,0 +1,34 @@
+"""Importing the user's own code, and showing how it failed."""
+
+import importlib
+import logging
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from cyclops.cli import _terminal
+from cyclops.cli._failures import UsageError
+
+
+class TracebacksToStderr(logging.Handler):
+    """Prints the traceback of an unexpected error. A client is not told its text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.ERROR and record.exc_info:
+            _terminal.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
+
+
+def import_attribute(name: str, what: str, example: str) -> Any:
+    module, _, attribute = name.partition(":")
+    module = ".".join(Path(module.removesuffix(".py")).parts)  # As a shell completes it.
+    if not (module and attribute) or module.startswith((".", "/")):
+        raise UsageError(f"Name {what} as MODULE:ATTRIBUTE, such as {example}, not {name!r}.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        loaded = importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"Cannot import {module}: {error}.") from error
+    if not hasattr(loaded, attribute):
+        raise UsageError(f"The module {module} has no attribute {attribute!r}.")
+    return getattr(loaded, attribute)

@@ -1,0 +1,5 @@
+"""Agents over HTTP: AG-UI, the AI SDK's stream, and a page with an inbox for approvals."""
+
+from cyclops.server._app import create_app
+
+__all__ = ["create_app"]

@@ -1,0 +1,220 @@
+"""AG-UI: its requests, and a run as its events."""
+
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from cyclops.core import AssistantMessage, PendingApproval, TextContent, ToolResultMessage
+from cyclops.server._failures import Refusal
+from cyclops.server._http import Body, Json, as_events
+from cyclops.server._notes import is_prompt, saved_id
+from cyclops.server._steps import Calls, Delta, End, Result, Step, calls_step
+from cyclops.server._submission import (
+    Block,
+    ClientPrompt,
+    Id,
+    Reply,
+    Submission,
+    Tools,
+    attachment,
+    attachment_from_url,
+    attachments_of,
+    user_message,
+)
+
+
+class _Source(Body):
+    type: str
+    value: str
+    mime_type: str = ""
+
+
+class _Part(Body):
+    type: str
+    text: str = ""
+    source: _Source | None = None
+    metadata: Any = None
+
+    def block(self) -> Block:
+        if self.type == "text":
+            return TextContent(text=self.text)
+        if self.source is None:
+            raise Refusal(400, f"A part of the type {self.type!r} needs a source with its data.")
+        name = self.metadata.get("filename") if isinstance(self.metadata, dict) else None
+        read = attachment if self.source.type == "data" else attachment_from_url
+        return read(self.source.value, self.source.mime_type, name and str(name))
+
+
+class _Message(Body):
+    id: Id
+    role: str
+    content: str | list[_Part] | Json | None = None
+    tool_call_id: str | None = None
+    error: str | None = None
+
+    def blocks(self) -> list[Block]:
+        if isinstance(self.content, list):
+            return [part.block() for part in self.content]
+        return [TextContent(text=self.content)] if isinstance(self.content, str) else []
+
+    def result(self) -> object:
+        if self.error:
+            return f"Error: {self.error}"
+        return self.blocks() if isinstance(self.content, list) else self.content
+
+
+class _Resume(Body):
+    interrupt_id: Id
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class RunInput(Body):
+    thread_id: str
+    run_id: Id = Field(default_factory=lambda: uuid.uuid4().hex)
+    messages: list[_Message]
+    tools: Tools | None = None
+    resume: list[_Resume] | None = None
+    forwarded_props: Any = None
+
+    def submission(self) -> Submission:
+        """Only what follows the client's last assistant message can be new."""
+        replies = [n for n, message in enumerate(self.messages) if message.role == "assistant"]
+        latest = self.messages[replies[-1] + 1 :] if replies else self.messages
+        props = self.forwarded_props if isinstance(self.forwarded_props, dict) else {}
+        return Submission(
+            prompts=[
+                ClientPrompt(m.id, user_message(m.blocks())) for m in latest if m.role == "user"
+            ],
+            results={
+                m.tool_call_id: m.result() for m in latest if m.role == "tool" and m.tool_call_id
+            },
+            replies={
+                each.interrupt_id: Reply(each.payload)
+                if each.status == "resolved"
+                else Reply(False, is_result=False)
+                for each in self.resume or ()
+            },
+            tools=self.tools or [],
+            from_protocol=True,
+            regenerate=props.get("regenerate") is True,
+            request_id=self.run_id,
+        )
+
+
+class AgUiWriter:
+    def __init__(self, request: RunInput) -> None:
+        self._ids = {"threadId": request.thread_id, "runId": request.run_id}
+        self._browser_tools = {tool.name for tool in request.tools or ()}
+        self._answered = {message.tool_call_id for message in request.messages}
+        self._open: Delta | None = None
+
+    def opening(self) -> str:
+        return as_events([{"type": "RUN_STARTED", **self._ids}])
+
+    def snapshot(self, messages: Sequence[Any]) -> str:
+        """The saved history, for a client that has none."""
+        shown = _as_messages(messages)
+        self._answered |= {message.get("toolCallId") for message in shown}
+        return as_events([{"type": "MESSAGES_SNAPSHOT", "messages": shown}])
+
+    def write(self, steps: Sequence[Step]) -> str:
+        return as_events([event for step in steps for event in self._events(step)])
+
+    def _events(self, step: Step) -> Iterator[Json]:
+        if self._open and not (isinstance(step, Delta) and step[:2] == self._open[:2]):
+            yield from _edges(self._open, is_start=False)
+            self._open = None
+        if isinstance(step, Delta):
+            if self._open is None:
+                self._open = step
+                yield from _edges(step, is_start=True)
+            kind = "TEXT_MESSAGE_CONTENT" if step.kind == "text" else "REASONING_MESSAGE_CONTENT"
+            yield {"type": kind, "messageId": _message_id(step), "delta": step.text}
+        elif isinstance(step, Calls):
+            for call in step.calls:
+                id = {"toolCallId": call.id}
+                named = {"toolCallName": call.name, "parentMessageId": step.reply_id}
+                yield {"type": "TOOL_CALL_START", **id, **named}
+                yield {"type": "TOOL_CALL_ARGS", **id, "delta": json.dumps(call.arguments)}
+                yield {"type": "TOOL_CALL_END", **id}
+                self._answered.discard(call.id)  # Some models use one id in every turn.
+        elif isinstance(step, End):
+            yield from self._ending(step)
+        elif isinstance(step, Result) and step.call_id not in self._answered:
+            ids = {"messageId": uuid.uuid4().hex, "toolCallId": step.call_id}
+            yield {"type": "TOOL_CALL_RESULT", **ids, "content": step.text, "role": "tool"}
+
+    def _ending(self, end: End) -> Iterator[Json]:
+        if end.error is not None:
+            yield {"type": "RUN_ERROR", "message": end.error}
+            return
+        if end.for_others:  # As an interrupt, it would keep the client from sending anything else.
+            yield {"type": "CUSTOM", "name": "waiting", "value": [c.name for c in end.for_others]}
+        in_browser = [
+            call for call in end.decidable
+            if call.kind == "external" and call.name in self._browser_tools
+        ]  # fmt: skip
+        outcome: Json = {"type": "cancelled" if end.was_stopped else "success"}
+        if interrupts := [_interrupt(call) for call in end.decidable if call not in in_browser]:
+            outcome = {"type": "interrupt", "interrupts": interrupts}
+        elif in_browser:
+            outcome["pendingToolCallIds"] = [call.tool_call_id for call in in_browser]
+        yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
+
+
+def _as_messages(messages: Sequence[Any]) -> list[Json]:
+    shown: list[Json] = []
+    for position, message in enumerate(messages):
+        fields = {"id": saved_id(position, message), "role": message.role, "content": message.text}
+        if isinstance(message, ToolResultMessage):
+            shown.append(fields | {"role": "tool", "toolCallId": message.tool_call_id})
+        elif isinstance(message, AssistantMessage):
+            calls = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+                }
+                for call in calls_step("", message).calls
+            ]
+            shown += [fields | {"toolCalls": calls}] if calls or message.text else []
+        elif is_prompt(message):
+            files = [
+                {
+                    "type": "image" if file.type == "image" else "document",
+                    "source": {"type": "data", "value": file.data, "mimeType": file.mime_type},
+                }
+                for file in attachments_of(message)
+            ]
+            parts = {"content": [{"type": "text", "text": message.text}, *files]}
+            shown.append(fields | parts if files else fields)
+    return shown
+
+
+def _message_id(delta: Delta) -> str:
+    return delta.reply_id if delta.kind == "text" else f"{delta.reply_id}-thinking"
+
+
+def _edges(delta: Delta, *, is_start: bool) -> list[Json]:
+    id = {"messageId": _message_id(delta)}
+    if delta.kind == "text":
+        start = {"type": "TEXT_MESSAGE_START", **id, "role": "assistant"}
+        return [start if is_start else {"type": "TEXT_MESSAGE_END", **id}]
+    if is_start:
+        start = {"type": "REASONING_MESSAGE_START", **id, "role": "reasoning"}
+        return [{"type": "REASONING_START", **id}, start]
+    return [{"type": "REASONING_MESSAGE_END", **id}, {"type": "REASONING_END", **id}]
+
+
+def _interrupt(call: PendingApproval) -> Json:
+    return {
+        "id": call.id,
+        "reason": "input_required" if call.kind == "external" else "tool_call",
+        "message": call.reason,
+        "toolCallId": call.tool_call_id,
+        "metadata": {"name": call.name, "arguments": call.arguments},
+    }

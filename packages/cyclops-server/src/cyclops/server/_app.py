@@ -1,0 +1,73 @@
+"""The ASGI app."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from importlib.resources import files
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cyclops.core import ConfigurationError
+from cyclops.memory import Store
+from cyclops.server._conversation_routes import conversation_routes
+from cyclops.server._guard import Guard, Identify
+from cyclops.server._http import json_response
+from cyclops.server._inbox_routes import inbox_routes
+from cyclops.server._protocol_routes import protocol_routes
+from cyclops.server._runs import MakeAgent, MayDecide, Runs
+
+# Not the system's table, which on Windows may call JavaScript text/plain.
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+def create_app(
+    make_agent: MakeAgent,
+    store: Store,
+    *,
+    identify: Identify | None = None,
+    may_decide: MayDecide | None = None,
+) -> Starlette:
+    """An ASGI app with `POST /ag-ui`, `POST /ai-sdk`, the page at `/` and its JSON under `/api`.
+
+    `make_agent(session, user)` builds the agent of that user's conversation. `identify(request)`
+    gives the user's id, or `None` for a 401; without it, only this machine is served.
+    `may_decide(user, owner, call)` says who may see and answer a pending call, if not its owner.
+    """
+    if not isinstance(store, Store):
+        raise ConfigurationError("store takes what open_store(url) returns.")
+    if not all(map(callable, [make_agent, identify or make_agent, may_decide or make_agent])):
+        raise ConfigurationError("make_agent, identify and may_decide take functions.")
+    runs = Runs(make_agent, store, may_decide)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        yield
+        await runs.close()
+
+    return Starlette(
+        routes=[*protocol_routes(runs), *conversation_routes(runs), *inbox_routes(runs), *_page()],
+        middleware=[Middleware(Guard, identify=identify)],
+        exception_handlers={HTTPException: _no_such_route},
+        lifespan=lifespan,
+    )
+
+
+def _page() -> list[Route]:
+    def route(name: str, content: bytes) -> Route:
+        async def serve(_: Request) -> Response:
+            return Response(content, media_type=_TYPES[name.rpartition(".")[2]])
+
+        return Route("/" if name == "index.html" else f"/static/{name}", serve)
+
+    folder = files("cyclops.server") / "static"
+    known = [file for file in folder.iterdir() if file.name.rpartition(".")[2] in _TYPES]
+    return [route(file.name, file.read_bytes()) for file in known]
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return json_response({"error": f"{error.detail}."}, error.status_code)

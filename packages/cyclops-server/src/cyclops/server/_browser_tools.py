@@ -1,0 +1,51 @@
+"""Tools that the client declares, and runs itself."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cyclops.core import Agent
+from cyclops.server._failures import Refusal
+from cyclops.server._http import Json
+from cyclops.toolkit import BaseTool
+from cyclops.toolkit._parameters import SchemaParameters
+
+
+class _Unchecked(SchemaParameters):
+    """The browser checks the arguments: a client's pattern could stall the server for minutes."""
+
+    def parse(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)
+
+
+class BrowserTool(BaseTool):
+    external = taints = True
+
+    def __init__(self, name: str, description: str, parameters: Json | None) -> None:
+        super().__init__(name, description or name)
+        self._parameters = _Unchecked(parameters or {"type": "object", "properties": {}})
+        try:
+            self._parameters.schema  # noqa: B018 (built now, while the request can be refused)
+        except Exception:
+            raise Refusal(400, f"The parameters of the tool {name} are no JSON Schema.") from None
+
+    async def execute(self) -> None:
+        """Never runs."""
+
+
+def add_browser_tools(agent: Agent, declared: list[Json], *, taints_answers: bool) -> None:
+    """With `taints_answers`, the server's own external tools taint too."""
+    names = {tool.name for tool in agent.tools}
+    for each in declared:
+        if each["name"] in names:
+            raise Refusal(400, f"There is a tool named {each['name']} already. Rename yours.")
+        names.add(each["name"])
+    own = [
+        tool.with_options(taints=True) if taints_answers and _is_external(tool) else tool
+        for tool in agent.tools
+    ]
+    if declared or own != agent.tools:
+        agent.tools = [*own, *(BrowserTool(**each) for each in declared)]
+
+
+def _is_external(tool: object) -> bool:
+    return bool(getattr(tool, "external", False))

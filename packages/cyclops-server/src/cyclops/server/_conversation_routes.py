@@ -1,0 +1,132 @@
+"""The page's routes for the caller's own conversations."""
+
+import re
+import uuid
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cyclops.core import TextContent
+from cyclops.core._addons import forked_entry
+from cyclops.memory._serving import ServedIndex, ServedSession
+from cyclops.server._failures import Refusal
+from cyclops.server._guard import user_of
+from cyclops.server._http import Body, EventStream, json_response, read_body
+from cyclops.server._runs import Runs
+from cyclops.server._submission import ClientPrompt, Id, Submission, attachment, user_message
+from cyclops.server._timeline import timeline
+from cyclops.server._watch import watch
+from cyclops.toolkit._runtime.threads import run_in_thread
+
+_PAGE = 50
+_MISSING = "You have no conversation with this id."
+
+
+class _File(Body):
+    data: str
+    mime_type: str = ""
+    name: str | None = None
+
+
+class _NewMessage(Body):
+    id: Id
+    text: str | None = None
+    files: list[_File] = Field(default_factory=list)
+    revises: Id | None = None  # An earlier message to edit or, with no text, to answer again.
+
+    def prompt(self) -> ClientPrompt:
+        files = [attachment(file.data, file.mime_type, file.name) for file in self.files]
+        return ClientPrompt(self.id, user_message([TextContent(text=self.text or ""), *files]))
+
+
+class _Fork(Body):
+    at: int | None = None
+
+
+def conversation_routes(runs: Runs) -> list[Route]:
+    index = ServedIndex(runs.store)
+
+    def session_in(request: Request) -> ServedSession:
+        return runs.session(user_of(request), request.path_params["id"])
+
+    async def list_conversations(request: Request) -> Response:
+        cursor = re.fullmatch(
+            r"(\d{1,18}):([!-~]*)", request.query_params.get("after", f"{10**17}:")
+        )
+        if cursor is None:
+            raise Refusal(400, "after takes the value of next from an earlier page.")
+        found = await index.threads(user_of(request), (int(cursor[1]), cursor[2]), _PAGE + 1)
+        page = [
+            {"id": t.id, "title": t.title, "updatedAt": t.updated_at, "waiting": t.waiting}
+            for t in found[:_PAGE]
+            if t.title  # One has none if all that was sent to it was refused.
+        ]
+        after = f"{found[-2].updated_at}:{found[-2].id}" if len(found) > _PAGE else None
+        return json_response({"user": user_of(request), "conversations": page, "next": after})
+
+    async def events(request: Request) -> Response:
+        return EventStream(watch(runs, session_in(request)))
+
+    async def send(request: Request) -> Response:
+        body = await read_body(request, _NewMessage)
+        prompts = [] if body.revises and body.text is None else [body.prompt()]
+        submission = Submission(prompts, revises=body.revises, request_id=body.id)
+        await runs.start(session_in(request), user_of(request), submission)
+        return json_response({}, 202)
+
+    async def steer(request: Request) -> Response:
+        """If the run has ended meanwhile, the message starts the next."""
+        prompt, session = (await read_body(request, _NewMessage)).prompt(), session_in(request)
+        if run := runs.live.get(session.id):
+            await run.started.wait()
+        if not await runs.signals.send(session, prompt):
+            if run:
+                await run.ended.wait()
+            await runs.start(session, user_of(request), Submission([prompt]))
+        return json_response({}, 202)
+
+    async def stop(request: Request) -> Response:
+        return json_response({"stopped": await runs.signals.send(session_in(request), None)})
+
+    async def retry(request: Request) -> Response:
+        run = await runs.start(session_in(request), user_of(request), Submission(retry=True))
+        if run.is_repeat:
+            raise Refusal(409, "There is nothing to retry. Send a message.")
+        return json_response({}, 202)
+
+    async def fork(request: Request) -> Response:
+        body, session = await read_body(request, _Fork), session_in(request)
+        if not (entries := await session.read()):
+            raise Refusal(404, _MISSING)
+        copy = runs.session(session.owner, uuid.uuid4().hex)
+        copy.title = f"{(await session.saved_title()).removesuffix(' (fork)')} (fork)"
+        await copy.append(0, await run_in_thread(lambda: forked_entry(entries, body.at)), "")
+        return json_response({"id": copy.thread}, 201)
+
+    async def delete(request: Request) -> Response:
+        session = session_in(request)
+        await runs.signals.send(session, None)
+        if run := runs.live.get(session.id):
+            await run.ended.wait()
+        if not await session.delete():
+            raise Refusal(404, _MISSING)
+        return json_response({})
+
+    async def show_timeline(request: Request) -> Response:
+        entries, _ = await session_in(request).read_from(0)
+        return json_response({"runs": await run_in_thread(lambda: timeline(entries))})
+
+    one = "/api/conversations/{id}"
+    return [
+        Route("/api/conversations", list_conversations),
+        Route(one, delete, methods=["DELETE"]),
+        Route(f"{one}/events", events),
+        Route(f"{one}/timeline", show_timeline),
+        Route(f"{one}/messages", send, methods=["POST"]),
+        Route(f"{one}/steer", steer, methods=["POST"]),
+        Route(f"{one}/stop", stop, methods=["POST"]),
+        Route(f"{one}/retry", retry, methods=["POST"]),
+        Route(f"{one}/fork", fork, methods=["POST"]),
+    ]

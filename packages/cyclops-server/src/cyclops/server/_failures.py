@@ -1,0 +1,47 @@
+"""What a client is told of a failure: the cause and the remedy, and nothing of the server's own."""
+
+from cyclops.core import (
+    AuthenticationError,
+    BudgetExceeded,
+    ContextOverflowError,
+    CyclopsError,
+    ProviderError,
+    RateLimitError,
+    SessionBusy,
+    SessionConflict,
+)
+from cyclops.memory import StoreError
+from cyclops.toolkit._log import log
+
+BUSY = "This conversation is still answering. Wait for it, steer it or stop it."
+UNEXPLAINED = "Something went wrong on the server. Try again; its log has the cause."
+_REMEDIES = {
+    AuthenticationError: "Ask whoever runs this server to check the model's key.",
+    RateLimitError: "Wait a moment, and try again.",
+    ContextOverflowError: "Start a new conversation, or fork this one at an earlier message.",
+    ProviderError: "Try again.",
+    BudgetExceeded: "Try again to go on with a new budget.",
+}
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def as_refusal(error: BaseException) -> Refusal:
+    """Only Cyclops's own errors are quoted, since only they are known to hold no secret."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, SessionBusy):
+        return Refusal(409, BUSY)
+    if isinstance(error, SessionConflict):
+        return Refusal(409, "This conversation was changed or deleted elsewhere. Reload it.")
+    if isinstance(error, CyclopsError) and not isinstance(error, StoreError):
+        remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), "")
+        return Refusal(400, f"{error} {remedy}".strip())
+    log.error("A request to the server failed.", exc_info=error)
+    if isinstance(error, StoreError):
+        return Refusal(503, "The server's database is not answering. Try again in a moment.")
+    return Refusal(500, UNEXPLAINED)

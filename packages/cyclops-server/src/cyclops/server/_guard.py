@@ -1,0 +1,105 @@
+"""What every request passes before a route sees it, and the headers of every reply."""
+
+import ipaddress
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cyclops.server._failures import Refusal, as_refusal
+from cyclops.server._http import json_response
+from cyclops.toolkit._runtime.threads import maybe_await
+
+Identify = Callable[[Request], str | Awaitable[str | None] | None]
+
+LOCAL_USER = "local"
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+        b"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, identify: Identify | None) -> None:
+        self._app, self._identify = app, identify
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        has_started = False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal has_started
+            if message["type"] == "http.response.start":
+                has_started, message["headers"] = True, [*message["headers"], *_HEADERS]
+            await send(message)
+
+        try:
+            request = Request(scope)
+            _require_own_origin(request)
+            scope["cyclops.user"] = await self._user_of(request)
+            _require_json(request)
+            await self._app(scope, receive, send_with_headers)
+        except Exception as error:
+            refusal = as_refusal(error)
+            if not has_started:
+                reply = json_response({"error": str(refusal)}, refusal.status)
+                await reply(scope, receive, send_with_headers)
+
+    async def _user_of(self, request: Request) -> str:
+        if self._identify is None:
+            _require_loopback(request)
+            return LOCAL_USER
+        user = await maybe_await(self._identify(request))
+        if not user:
+            raise Refusal(401, "You are not signed in. Sign in, and reload the page.")
+        if not isinstance(user, str):
+            raise TypeError(f"identify must give text or None, not a {type(user).__name__}.")
+        return user
+
+
+def user_of(request: Request) -> str:
+    return str(request.scope["cyclops.user"])
+
+
+def _require_own_origin(request: Request) -> None:
+    """Another site's page cannot set X-Forwarded-Host, so a proxy's word for the host counts."""
+    headers = request.headers
+    if (origin := headers.get("origin")) is not None:
+        hosts = headers.get("host", ""), headers.get("x-forwarded-host", "").partition(",")[0]
+        if origin.partition("://")[2].lower() not in {host.lower() for host in hosts if host}:
+            raise Refusal(403, "The request comes from another site. Serve both from one origin.")
+
+
+def _require_json(request: Request) -> None:
+    """A form on another site can post any other type without asking."""
+    given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if request.method == "POST" and given != "application/json":
+        raise Refusal(415, "Send the body with Content-Type: application/json.")
+
+
+def _require_loopback(request: Request) -> None:
+    """The Host shows a name that was rebound to this machine, and the peer a forged Host."""
+    host = request.headers.get("host", "").lower()
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    peer = request.client.host if request.client else ""  # A Unix socket's has no address.
+    if not (name == "localhost" or _is_loopback(name)) or _is_loopback(peer) is False:
+        raise Refusal(
+            403,
+            "This server has no sign-in, so it answers only this machine, as localhost. "
+            "To serve others, give create_app an identify function.",
+        )
+
+
+def _is_loopback(text: str) -> bool | None:
+    """`None` for what is no IP address."""
+    try:
+        return ipaddress.ip_address(text.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return None

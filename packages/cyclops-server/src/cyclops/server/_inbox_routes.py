@@ -1,0 +1,117 @@
+"""The inbox: held calls across conversations. Of another's, it shows only what deciding needs."""
+
+import asyncio
+import re
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cyclops.core._addons import replay
+from cyclops.memory._serving import HeldCall, ServedIndex
+from cyclops.server._failures import BUSY, Refusal
+from cyclops.server._guard import user_of
+from cyclops.server._http import Body, Json, json_response, read_body
+from cyclops.server._runs import Runs
+from cyclops.server._submission import Reply, Submission
+from cyclops.server._views import untrusted_text
+from cyclops.toolkit._runtime.threads import run_in_thread
+
+_PAGE, _SCAN = 50, 500
+_DECIDED, _DECIDED_SCAN = 10, 50
+_BUSY_TRIES, _BUSY_WAIT_S = 20, 0.25
+
+
+class _Decision(Body):
+    """An `answer`, or the fields of a `Verdict`."""
+
+    model_config = Body.model_config | {"extra": "allow"}
+
+    answer: Any = None
+
+
+def inbox_routes(runs: Runs) -> list[Route]:
+    index = ServedIndex(runs.store)
+
+    async def visible_call(request: Request) -> HeldCall:
+        """A call that the user may not decide counts as missing, so that ids cannot be probed."""
+        id = request.path_params["id"]
+        held = await index.held_call(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
+        if held is None or not await runs.may_decide(user_of(request), held.owner, held.call):
+            raise Refusal(404, "There is no such call in your inbox.")
+        return held
+
+    async def list_calls(request: Request) -> Response:
+        user, cursor = user_of(request), request.query_params.get("after", "0")
+        if not re.fullmatch(r"[0-9]{1,18}", cursor):
+            raise Refusal(400, "after takes the value of next from an earlier page.")
+        owner = user if runs.only_owners_decide else None
+        pending, after, size = list[HeldCall](), int(cursor), _PAGE + 1
+        while len(pending) <= _PAGE and (batch := await index.pending_calls(owner, after, size)):
+            pending += [h for h in batch if await runs.may_decide(user, h.owner, h.call)]
+            if len(batch) < size:
+                break
+            after, size = batch[-1].seq, _SCAN
+        latest = await index.decided_calls(owner, _DECIDED_SCAN)
+        decided = [h for h in latest if await runs.may_decide(user, h.owner, h.call)]
+        return json_response(
+            {
+                "pending": [_view(held, user) for held in pending[:_PAGE]],
+                "next": str(pending[_PAGE - 1].seq) if len(pending) > _PAGE else None,
+                "decided": [_view(held, user) for held in decided[:_DECIDED]],
+            }
+        )
+
+    async def show_call(request: Request) -> Response:
+        held, evidence = await visible_call(request), Json()
+        if not held.decided_at:
+            session = runs.session(held.owner, held.thread)
+            entries = await session.read()
+            saved = await run_in_thread(lambda: replay(entries))
+            if any(call.id == held.call.id for call in saved.pending_approvals):
+                evidence = untrusted_text(saved, held.call.tool_call_id)
+            else:
+                await session.close_call(held.call.id)
+                held = await visible_call(request)
+        return json_response(_view(held, user_of(request)) | evidence)
+
+    async def decide(request: Request) -> Response:
+        body, user = await read_body(request, _Decision), user_of(request)
+        is_answer = "answer" in body.model_fields_set
+        reply = Reply(body.answer if is_answer else body.model_extra, is_result=is_answer)
+        # The run that paused, or one that another call of it resumed, may be about to end.
+        for _ in range(_BUSY_TRIES):
+            if (held := await visible_call(request)).decided_at:
+                by = f" by {held.decided_by}" if held.decided_by else ""
+                error = f"This call was already {held.outcome}{by}."
+                return json_response({"error": error, "call": _view(held, user)}, 409)
+            session = runs.session(held.owner, held.thread)
+            try:
+                run = await runs.start(session, user, Submission(replies={held.call.id: reply}))
+            except Refusal as refusal:
+                if str(refusal) != BUSY:
+                    raise
+                await asyncio.sleep(_BUSY_WAIT_S)
+            else:
+                if not run.is_repeat:
+                    return json_response({"call": _view(await visible_call(request), user)})
+        raise Refusal(409, "Its conversation is busy with another call. Try again in a moment.")
+
+    return [
+        Route("/api/inbox", list_calls),
+        Route("/api/inbox/{id}", show_call),
+        Route("/api/inbox/{id}", decide, methods=["POST"]),
+    ]
+
+
+def _view(held: HeldCall, user: str) -> Json:
+    return {
+        **{key: getattr(held.call, key) for key in ("id", "name", "arguments", "reason", "kind")},
+        "owner": held.owner,
+        "conversation": held.thread if held.owner == user else None,
+        "heldAt": held.held_at,
+        "decidedAt": held.decided_at or None,
+        "decidedBy": held.decided_by,
+        "outcome": held.outcome,
+    }

@@ -1,0 +1,75 @@
+"""The routes that other people's front ends speak to."""
+
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from cyclops.core import PendingApproval
+from cyclops.core._addons import replay
+from cyclops.memory._serving import ServedSession
+from cyclops.server._ag_ui import AgUiWriter, RunInput
+from cyclops.server._ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
+from cyclops.server._guard import user_of
+from cyclops.server._http import KEEP_ALIVE, EventStream, json_response, read_body
+from cyclops.server._live_run import LiveRun
+from cyclops.server._runs import Runs
+from cyclops.toolkit._runtime.threads import run_in_thread
+
+
+def protocol_routes(runs: Runs) -> list[Route]:
+    async def saved_state(
+        session: ServedSession,
+    ) -> tuple[list[Any], list[PendingApproval], LiveRun | None]:
+        """Without the messages of a run in this process, whose stream gives them from the start."""
+        run, entries = runs.live.get(session.id), await session.read()
+        saved = await run_in_thread(lambda: replay(entries))
+        if run is None or run.is_repeat:
+            return saved.messages, saved.pending_approvals, None
+        return saved.messages[: run.first_reply_at], [], run
+
+    async def ag_ui(request: Request) -> Response:
+        body, user = await read_body(request, RunInput), user_of(request)
+        session, writer = runs.session(user, body.thread_id), AgUiWriter(body)
+        if body.messages or body.resume:
+            return EventStream(_chunks(writer, await runs.start(session, user, body.submission())))
+        # A client with no messages has just been loaded. It gets the history, and any live run.
+        messages, pending, run = await saved_state(session)
+        if run is not None:
+            return EventStream(_chunks(writer, run, writer.snapshot(messages)))
+        history, end = writer.snapshot(messages), await runs.paused_at(user, pending)
+        text = writer.opening() + history + writer.write([end])
+        return Response(text, media_type=EventStream.media_type)
+
+    async def ai_sdk(request: Request) -> Response:
+        body, user = await read_body(request, ChatRequest), user_of(request)
+        run = await runs.start(runs.session(user, body.id), user, body.submission())
+        return EventStream(_chunks(AiSdkWriter(body), run), HEADERS)
+
+    async def ai_sdk_history(request: Request) -> Response:
+        user = user_of(request)
+        messages, pending, _ = await saved_state(runs.session(user, request.path_params["id"]))
+        return json_response(ui_messages(messages, (await runs.paused_at(user, pending)).decidable))
+
+    async def ai_sdk_stream(request: Request) -> Response:
+        run = runs.live.get(runs.session(user_of(request), request.path_params["id"]).id)
+        if run is None:
+            return Response(status_code=204)
+        return EventStream(_chunks(AiSdkWriter(None), run), HEADERS)
+
+    return [
+        Route("/ag-ui", ag_ui, methods=["POST"]),
+        Route("/ai-sdk", ai_sdk, methods=["POST"]),
+        Route("/ai-sdk/{id}", ai_sdk_history),
+        Route("/ai-sdk/{id}/stream", ai_sdk_stream),
+    ]
+
+
+async def _chunks(
+    writer: AgUiWriter | AiSdkWriter, run: LiveRun, history: str = ""
+) -> AsyncGenerator[str, None]:
+    yield writer.opening() + history
+    async for steps in run.follow():
+        yield writer.write(steps) if steps else KEEP_ALIVE

@@ -1,0 +1,87 @@
+"""A run as its clients hear of it, before a protocol spells it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from cyclops.core import AssistantMessage, PendingApproval, ToolCallContent, ToolResultMessage
+from cyclops.server import _notes as notes
+from cyclops.server._failures import UNEXPLAINED
+
+
+class Delta(NamedTuple):
+    kind: Literal["text", "thinking"]
+    reply_id: str
+    text: str
+
+
+class Calls(NamedTuple):
+    """Ends a reply, which may have no calls."""
+
+    reply_id: str
+    calls: list[ToolCallContent]
+
+
+class Result(NamedTuple):
+    call_id: str
+    text: str
+    is_error: bool
+
+
+class End(NamedTuple):
+    error: str | None = None
+    was_stopped: bool = False
+    decidable: Sequence[PendingApproval] = ()  # The pending calls that the owner may decide.
+    for_others: Sequence[PendingApproval] = ()
+
+
+Step = Delta | Calls | Result | End
+
+
+def saved_steps(messages: Sequence[Any], start: int) -> Iterator[Step]:
+    """The saved answer that begins at `start`, for a request that is sent again."""
+    for position in range(start, len(messages)):
+        message = messages[position]
+        if notes.is_prompt(message):
+            return
+        if isinstance(message, ToolResultMessage):
+            yield result_step(message)
+        elif isinstance(message, AssistantMessage):
+            id = notes.saved_id(position, message)
+            if thinking := thinking_of(message):
+                yield Delta("thinking", id, thinking)
+            if message.text:
+                yield Delta("text", id, message.text)
+            yield calls_step(id, message)
+
+
+def calls_step(reply_id: str, reply: AssistantMessage) -> Calls:
+    return Calls(reply_id, [] if has_failed(reply) else reply.tool_calls)
+
+
+def result_step(result: ToolResultMessage) -> Result:
+    return Result(result.tool_call_id, result.text, result.is_error)
+
+
+def thinking_of(reply: AssistantMessage) -> str:
+    blocks = [b.thinking for b in reply.content if b.type == "thinking" and not b.redacted]
+    return "\n\n".join(filter(None, blocks))
+
+
+def has_failed(message: object) -> bool:
+    return isinstance(message, AssistantMessage) and message.stop_reason in ("error", "aborted")
+
+
+def failure_of(message: object, known: Mapping[str, Any]) -> str | None:
+    """A reply's own `error_message` may quote any exception, so it is never shown."""
+    if not isinstance(message, AssistantMessage) or not has_failed(message):
+        return None
+    noted: str | None = known.get(notes.FAILURE + str(message.timestamp))
+    return noted or (UNEXPLAINED if message.stop_reason == "error" else None)
+
+
+def was_cut_off(messages: Sequence[Any], pending: Sequence[PendingApproval]) -> bool:
+    """Whether the last run has no end. If no run holds the session, its process has died."""
+    if pending or not messages:
+        return False
+    last = messages[-1]
+    return not isinstance(last, AssistantMessage) or bool(last.tool_calls and not has_failed(last))

@@ -1,0 +1,146 @@
+"""What a request asks for, whichever protocol it came in."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from cyclops.core import (
+    Answer,
+    Approve,
+    Deny,
+    FileContent,
+    ImageContent,
+    PendingApproval,
+    TextContent,
+    UserMessage,
+)
+from cyclops.server._failures import Refusal
+from cyclops.server._http import Body, Json, parsed
+
+MAX_ATTACHMENTS = 20
+SHOWN_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+Id = Annotated[str, Field(min_length=1, max_length=200)]
+Block = TextContent | ImageContent | FileContent
+
+
+class ToolDeclaration(Body):
+    name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    description: str = Field(default="", max_length=10_000)
+    parameters: Json | None = None
+
+
+Tools = Annotated[list[ToolDeclaration], Field(max_length=128)]
+
+
+class Verdict(Body):
+    """A person's word on a held call. Who gave it is never taken from here."""
+
+    approved: bool
+    arguments: Json | None = None
+    always: bool = False
+    reason: str | None = Field(default=None, max_length=10_000)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """To a pending call. `value` is a `Verdict`'s fields, or an external call's result."""
+
+    value: Any = None
+    is_result: bool | None = None  # `None` where the call's kind tells which.
+
+    def decision(self, call: PendingApproval, user: str) -> Approve | Deny | Answer:
+        if self.is_result or (self.is_result is None and call.kind == "external"):
+            return Answer(self.value)
+        given = {"approved": self.value} if isinstance(self.value, bool) else self.value
+        verdict = parsed(Verdict, given)
+        if not verdict.approved:
+            return Deny(verdict.reason or "")
+        return Approve(verdict.arguments, by=user, always=verdict.always)
+
+
+@dataclass(frozen=True)
+class ClientPrompt:
+    id: str
+    message: UserMessage
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.message)
+
+
+@dataclass
+class Submission:
+    prompts: list[ClientPrompt] = field(default_factory=list)  # Those that end the request.
+    replies: dict[str, Reply] = field(default_factory=dict)  # By the id of a pending call.
+    results: dict[str, Any] = field(default_factory=dict)  # A browser's, by the model's call id.
+    tools: list[ToolDeclaration] | None = None  # `None` keeps those that were declared last.
+    from_protocol: bool = False  # Then a program in the browser may have written the answers.
+    regenerate: bool = False  # Answer the last prompt again.
+    request_id: str | None = None  # Tells a second regeneration from the same one sent twice.
+    revises: str | None = None  # The page names the message that it edits or regenerates.
+    retry: bool = False
+
+    def is_repeat_of(self, other: "Submission") -> bool:
+        def key(each: Submission) -> object:
+            prompts = [(prompt.id, prompt.digest) for prompt in each.prompts]
+            redone = each.regenerate, each.regenerate and each.request_id, each.revises, each.retry
+            return prompts, each.replies, each.results, redone
+
+        # Two people who press Approve in the inbox are two requests, however alike.
+        return bool(self.from_protocol or self.prompts) and key(self) == key(other)
+
+
+def digest_of(message: UserMessage) -> str:
+    files = [block.data for block in attachments_of(message)]
+    return hashlib.sha256(json.dumps([message.text, files]).encode()).hexdigest()[:32]
+
+
+def attachments_of(message: UserMessage) -> list[ImageContent | FileContent]:
+    blocks = () if isinstance(message.content, str) else message.content
+    return [block for block in blocks if not isinstance(block, TextContent)]
+
+
+def user_message(blocks: Sequence[Block]) -> UserMessage:
+    texts = [
+        block.text for block in blocks if isinstance(block, TextContent) and block.text.strip()
+    ]
+    files = [block for block in blocks if not isinstance(block, TextContent)]
+    if not (texts or files):
+        raise Refusal(400, "The message is empty. Write something, or attach a file.")
+    if len(files) > MAX_ATTACHMENTS:
+        raise Refusal(400, f"A message can have at most {MAX_ATTACHMENTS} attachments.")
+    text = "\n".join(texts)
+    if not files:
+        return UserMessage(content=text)
+    content: list[Block] = [TextContent(text=text), *files] if text else [*files]
+    return UserMessage(content=content, taint=("attachment",))
+
+
+def attachment(data: str, mime_type: str, name: str | None) -> ImageContent | FileContent:
+    file = FileContent(data, mime_type or "application/octet-stream", name and name[:200])
+    if mime_type in SHOWN_IMAGE_TYPES:
+        return ImageContent(data=data, mime_type=mime_type)
+    if file._kind == "other":  # Browsers give source code no type, or a wrong one.
+        try:
+            return FileContent(data, "text/plain", file.name)
+        except ValueError:
+            pass
+    return file
+
+
+def attachment_from_url(url: str, mime_type: str, name: str | None) -> ImageContent | FileContent:
+    if not (head := re.match(r"data:([^;,]*)[^,]*;base64,", url[:500])):
+        raise Refusal(400, "Send an attachment as base64 data. The server fetches no address.")
+    return attachment(url[head.end() :], mime_type or head[1], name)
+
+
+def checked_thread(id: str) -> str:
+    if not re.fullmatch(r"(?!\.+$)[\w.:@+=~-]{1,200}", id, re.ASCII):
+        raise Refusal(400, "A conversation's id has 1 to 200 letters, digits and . : @ + = ~ _ -")
+    return id

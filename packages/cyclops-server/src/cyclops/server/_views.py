@@ -1,0 +1,88 @@
+"""Messages as the page shows them. Only `html` is markup; all else is text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cyclops.core import AssistantMessage, ToolResultMessage, UserMessage
+from cyclops.core._addons import Conversation
+from cyclops.server._http import Json
+from cyclops.server._markdown import render
+from cyclops.server._notes import saved_id
+from cyclops.server._steps import calls_step, failure_of, thinking_of
+from cyclops.server._submission import SHOWN_IMAGE_TYPES
+
+_MAX_PASSAGES = 50
+
+
+def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
+    view: Json = {"id": saved_id(position, message), "position": position, "role": message.role}
+    if isinstance(message, AssistantMessage):
+        calls = calls_step("", message).calls
+        return view | {
+            "html": render(message.text),
+            "thinking": thinking_of(message),
+            "calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
+            "sources": [{"url": each.url, "title": each.title} for each in message.citations],
+            "stopReason": message.stop_reason,
+            "error": failure_of(message, notes),
+        }
+    if isinstance(message, UserMessage) and message.synthetic:
+        return view | {"role": "hidden"}
+    view |= {"text": message.text, "files": _files(message), "taint": message.taint}
+    if isinstance(message, ToolResultMessage):
+        view |= {"callId": message.tool_call_id, "isError": message.is_error}
+        view |= {"approvedBy": message.approved_by, "editedArguments": message.edited_arguments}
+    return view
+
+
+def untrusted_text(conversation: Conversation, call_id: str) -> Json:
+    """What the model had read from untrusted sources when it made a call, and nothing else."""
+    passages = list(_passages(conversation, call_id))
+    return {"passages": passages[-_MAX_PASSAGES:], "leftOut": max(0, len(passages) - _MAX_PASSAGES)}
+
+
+def _passages(conversation: Conversation, call_id: str, start: int = 0) -> Iterator[Json]:
+    """`call_id` is a path: a sub-agent's call, or one that code made, follows a slash."""
+    messages: Sequence[Any] = conversation.messages
+    if batch := conversation.open_batch():  # The results of the same reply came after the call.
+        messages = messages[: next(n for n, each in enumerate(messages) if each is batch[0]) + 1]
+    arguments: dict[str, Json] = {}
+    for message in messages[start:]:
+        if isinstance(message, AssistantMessage):
+            arguments = {call.id: call.arguments for call in message.tool_calls}
+        if message.taint:
+            yield _passage(message, arguments)
+    for id, state in conversation.journal.calls.items():
+        is_sibling = state.call and id.partition("/")[0] == call_id.partition("/")[0]
+        if is_sibling and state.call and state.result and state.result.taint:
+            yield _passage(state.result, {id: state.call.arguments})
+    for id, child in conversation.children.items():
+        if call_id.startswith(f"{id}/"):
+            # Its task only carries on the taint that is listed above.
+            yield from _passages(child, call_id.removeprefix(f"{id}/"), start=1)
+
+
+def _passage(message: Any, arguments: Mapping[str, Json]) -> Json:
+    passage: Json = {"sources": message.taint, "text": message.text, "files": []}
+    if isinstance(message, AssistantMessage):  # The provider read it, and gave only citations.
+        return passage | {"text": "\n\n".join(f"{c.url}\n{c.text}" for c in message.citations)}
+    passage["files"] = _files(message, with_text=True)
+    if isinstance(message, ToolResultMessage):
+        given = message.edited_arguments or arguments.get(message.tool_call_id)
+        return passage | {"tool": message.tool_name, "arguments": given}
+    # What the user typed beside an attachment is not untrusted, and stays their own.
+    return passage | {"text": ""} if message.taint == ("attachment",) else passage
+
+
+def _files(message: UserMessage | ToolResultMessage, *, with_text: bool = False) -> list[Json]:
+    files: list[Json] = []
+    for block in () if isinstance(message.content, str) else message.content:
+        if block.type == "text":
+            continue
+        file = {"name": getattr(block, "name", None) or block.mime_type}
+        if block.mime_type in SHOWN_IMAGE_TYPES:
+            file["image"] = f"data:{block.mime_type};base64,{block.data}"
+        elif with_text and block.type == "file":
+            file |= {"text": block._text} if block._kind == "text" else {"data": block.data}
+        files.append(file)
+    return files

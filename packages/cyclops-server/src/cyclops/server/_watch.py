@@ -1,0 +1,109 @@
+"""Keeping an open page in step with its conversation, whichever process runs it."""
+
+import asyncio
+import functools
+import time
+from collections.abc import AsyncGenerator
+
+from cyclops.core._addons import Conversation, replay
+from cyclops.memory._serving import ServedSession
+from cyclops.server import _http
+from cyclops.server._http import KEEP_ALIVE, Json, as_events
+from cyclops.server._live_run import LiveRun
+from cyclops.server._notes import is_prompt
+from cyclops.server._runs import Runs
+from cyclops.server._steps import was_cut_off
+from cyclops.server._views import message_view
+from cyclops.toolkit._runtime.threads import run_in_thread
+
+_TICK_S = 0.06
+_POLL_S = 1.0  # For what other processes save.
+
+
+class _Tail:
+    """The saved conversation, read as it grows."""
+
+    def __init__(self, session: ServedSession) -> None:
+        self._session, self.conversation, self.is_held = session, Conversation(), False
+        self._count, self._last = 0, (0, "")
+        self._shown, self._revision = 0, -1
+
+    async def read(self) -> None:
+        entries, self.is_held = await self._session.read_from(max(0, self._count - 1))
+        if self._count and (not entries or entries.pop(0) != self._last):  # It was deleted.
+            self.conversation, self._count, self._revision = Conversation(), 0, -1
+            await self.read()
+        elif entries:
+            await run_in_thread(lambda: replay([text for _, text in entries], self.conversation))
+            self._count, self._last = self._count + len(entries), entries[-1]
+
+    async def unshown(self, *, is_running: bool) -> Json:
+        """The messages from `start` on, which replace those that the page has there."""
+        saved = self.conversation
+        if saved.revision != self._revision:
+            self._shown, self._revision = 0, saved.revision
+        end = len(saved.messages)
+        if is_running and end and getattr(saved.messages[-1], "stop_reason", "") == "error":
+            end = max(end - 1, self._shown)  # Its explanation is saved a moment later.
+        start, self._shown = self._shown, end
+        if start == end:
+            return {"start": start, "messages": []}
+        views = await run_in_thread(
+            lambda: [message_view(n, saved.messages[n], saved.notes) for n in range(start, end)]
+        )
+        return {"start": start, "messages": views}
+
+
+async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]:
+    """An event is made only when the last was sent, so a slow page just skips states."""
+    tail, last = _Tail(session), Json()
+    seen: tuple[LiveRun | None, int, int] | None = None
+    read_at = sent_at = 0.0
+    while True:
+        began, run = time.monotonic(), runs.live.get(session.id)
+        now = (run, run.session.appends, run.version) if run else (None, 0, 0)
+        must_read = seen is None or now[:2] != seen[:2] or began - read_at > _POLL_S
+        update = None
+        if must_read or now != seen:
+            partial = run.partial if run else None
+            if must_read:
+                await tail.read()
+                read_at = began
+            seen, state = now, await _state(runs, session, tail, run)
+            state["partial"] = None
+            if partial and partial[0] >= len(tail.conversation.messages):
+                reply = partial[1].model_copy(deep=True)  # The run goes on writing to it.
+                state["partial"] = await run_in_thread(
+                    functools.partial(message_view, partial[0], reply, {})
+                )
+            new = await tail.unshown(is_running=state["isRunning"])
+            state["count"] = new["start"] + len(new["messages"])
+            if new["messages"] or state != last:
+                update, last = as_events([state | new]), state
+        if update is None and began - sent_at > _http.KEEP_ALIVE_S:
+            update = KEEP_ALIVE
+        spent, sent_at = time.monotonic() - began, began if update else sent_at
+        yield update or ""
+        # A long reply takes longer to render, so it is rendered less often.
+        await asyncio.sleep(min(_POLL_S, max(_TICK_S, 4 * spent)))
+
+
+async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun | None) -> Json:
+    saved, owner, is_running = tail.conversation, session.owner, tail.is_held or run is not None
+    pending = saved.pending_approvals
+    source = run.agent.state._conversation if run and run.agent else saved
+    return {
+        "isRunning": is_running,
+        "wasCutOff": not is_running and was_cut_off(saved.messages, pending),
+        "progress": dict(run.progress) if run else {},
+        "queued": [each.message.text for each in source.queued.values() if is_prompt(each.message)],
+        "pending": [
+            {
+                "id": call.id,
+                "name": call.name,
+                "callId": call.tool_call_id,
+                "mayDecide": await runs.may_decide(owner, owner, call),
+            }
+            for call in pending
+        ],
+    }

@@ -1,0 +1,101 @@
+import httpx
+import pytest
+
+from cyclops.core import Agent
+from cyclops.memory import open_store
+from cyclops.server import create_app
+from support.model_server import error
+
+JSON = {"content-type": "application/json"}
+POSTS = ["/ag-ui", "/ai-sdk", "/api/inbox/x"]
+POSTS += [f"/api/conversations/t/{action}" for action in ("messages", "steer", "fork")]
+
+
+def test_every_route_needs_a_user(serve):
+    nobody = serve()("")
+    for path in "/", "/api/inbox", "/api/conversations", "/api/conversations/t/events", "/ai-sdk/t":
+        assert nobody.get(path).status_code == 401
+    assert {nobody.post(path, json={}).status_code for path in POSTS} == {401}
+
+
+def test_another_sites_page_is_refused(ana, server):
+    server.script("Hello.")
+    for origin in "https://evil.example", "null", "http://127.0.0.1:1", "":
+        assert (
+            ana.post("/ag-ui", json=ana.body("Hi"), headers={"origin": origin}).status_code == 403
+        )
+    for path in [*POSTS, "/api/conversations/t/stop"]:
+        assert (
+            ana.post(path, content="{}", headers={"content-type": "text/plain"}).status_code == 415
+        )
+    proxied = {"origin": "https://shop.example", "x-forwarded-host": "shop.example"}
+    for headers in {"origin": ana.url}, proxied:
+        assert ana.post("/ag-ui", json=ana.body("Hi"), headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "peer", "status"),
+    [
+        ("localhost:8000", "127.0.0.1", 200),
+        ("[::1]:8000", "::1", 200),
+        ("evil.example", "127.0.0.1", 403),
+        ("localhost.evil.example", "127.0.0.1", 403),
+        ("localhost", "192.0.2.7", 403),
+    ],
+)
+async def test_with_no_sign_in_only_this_machine_is_served(shop, host, peer, status):
+    app = create_app(shop.make_agent, open_store("sqlite:///:memory:"))
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=(peer, 1))) as client:
+        reply = await client.get("http://localhost/", headers={"host": host})
+    assert reply.status_code == status
+    assert "default-src 'none'" in reply.headers["content-security-policy"]
+
+
+def test_a_malformed_body_gets_its_cause_and_a_large_one_413(ana):
+    for path in POSTS:
+        for body in b"", b"{", b"[]", b"\xff", b"[" * 100_000, b'{"a": NaN}':
+            assert ana.post(path, content=body, headers=JSON).status_code == 400, (path, body)
+    for body, cause in [
+        ({"messages": []}, "threadId: Field required"),
+        (ana.body({"id": 1, "role": "user"}), "messages.0.id"),
+        (ana.body(" "), "empty"),
+        (ana.body("Hi", thread="../x"), "1 to 200"),
+        (ana.body("Hi", tools=[{"name": "a b"}]), "tools.0.name"),
+        (ana.body("Hi", tools=[{"name": "a", "parameters": {"anyOf": 5}}]), "no JSON Schema"),
+    ]:
+        reply = ana.post("/ag-ui", json=body)
+        assert reply.status_code == 400 and cause in reply.json()["error"]
+    for path in "/api/inbox?after=x", "/api/conversations?after=%00":
+        assert ana.get(path).status_code == 400
+    for content in b" " * (2**25 + 1), iter([b" " * 2**20] * 33):
+        assert ana.post("/ag-ui", content=content, headers=JSON).status_code == 413
+
+
+def test_odd_characters_are_saved_on_both_databases(serve, store_url, server):
+    ana, server.default = serve(store_url)("ana"), "Hi."
+    body = rb'{"id": "m", "text": "a\u0000b \ud800 \ud83d\ude00"}'
+    assert ana.post("/api/conversations/t/messages", content=body, headers=JSON).status_code == 202
+    assert ana.settled()["count"] == 2
+    assert ana.get("/api/conversations").json()["conversations"][0]["title"].endswith("😀")
+
+
+def test_no_reply_holds_a_key_or_a_traceback(serve, shop, server, caplog):
+    def fail(*_):
+        raise KeyError("hunter2")
+
+    ana, key = serve()("ana"), "sk-secret-1234567890"
+    shop.settings["api_key"] = key
+    server.script(error(401, f"Bad key {key}"))
+    replies = [ana.run("One")]
+    assert "check the model's key" in replies[0][-1]["message"]
+    shop.settings["transform_context"] = fail
+    replies += [ana.run("Two"), ana.run("Two"), ana.settled(), ana.run(), ana.get("/ai-sdk/t").text]
+    replies += [
+        ana.get("/api/conversations/t/timeline").text,
+        serve(identify=fail)("a").get("/").text,
+    ]
+    for shop.make_agent in fail, lambda session, user: Agent():
+        replies.append(serve()("bo").post("/ag-ui", json=ana.body("Hi")).text)
+        assert "its log has the cause" in replies[-1]
+    assert not any(secret in str(replies) for secret in (key, "hunter2", "Traceback"))
+    assert "hunter2" in caplog.text and "session=session" in caplog.text

@@ -1,0 +1,44 @@
+"""An ASGI app on a real socket, and a real Chromium."""
+
+import contextlib
+import shutil
+import socket
+import threading
+import time
+
+import uvicorn
+
+from support.programs import require
+
+
+@contextlib.contextmanager
+def serving(app):
+    """Yields the app's address."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1)
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("google-chrome") or require("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
+
+
+def eventually(check, seconds=20):
+    """What `check()` gives, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, "It never came true."
+        time.sleep(0.03)
+    return value
