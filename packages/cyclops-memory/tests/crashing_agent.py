@@ -10,9 +10,10 @@ from pathlib import Path
 
 from cyclops import Agent, AgentConfig
 from cyclops.memory import open_store
+from cyclops.tools.sandbox import code_tool
 
 
-def make_agent(store, model_url, folder, session):
+def make_agent(store, model_url, folder, mode, session):
     def write(suffix, line):
         with Path(folder, f"{session}.{suffix}").open("a") as file:
             file.write(f"{line}\n")
@@ -22,7 +23,8 @@ def make_agent(store, model_url, folder, session):
         return f"appended {n}"
 
     config = AgentConfig(model="openai/m", api_base=model_url, api_key="x", max_iterations=None)
-    agent = Agent(config, [append], session=store.session(session))
+    tools = [code_tool([append])] if mode == "script" else [append]
+    agent = Agent(config, tools, session=store.session(session))
     agent.subscribe(
         lambda e, _: write("acks", e.message.model_dump_json()) if e.type == "message_end" else None
     )

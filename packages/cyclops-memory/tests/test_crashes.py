@@ -37,7 +37,10 @@ def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
     server, store, store_url, tmp_path
 ):
     server.default, make_agent = stubborn_model, runpy.run_path(PROGRAM)["make_agent"]
-    command, rng = [sys.executable, PROGRAM, store_url, server.url, tmp_path], random.Random(9)
+    command, rng = (
+        [sys.executable, PROGRAM, store_url, server.url, tmp_path, "direct"],
+        random.Random(9),
+    )
     kills = cut_off = 0
     with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as forker:
         points = int(forker.stdout.readline())
@@ -45,7 +48,7 @@ def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
             print(session, int(rng.random() * points), file=forker.stdin, flush=True)
             kills += int(forker.stdout.readline()) == -signal.SIGKILL
             acknowledged = lines(tmp_path / f"{session}.acks")
-            agent = make_agent(store, server.url, tmp_path, session)
+            agent = make_agent(store, server.url, tmp_path, "direct", session)
             agent.load()
             try:
                 assert (agent.resume() if agent.messages else agent.run("go")) == "done"
@@ -63,6 +66,39 @@ def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
             if kills == 100:
                 break
     assert kills == 100 and cut_off > 0
+
+
+def test_sigkill_at_40_points_of_a_script_repeats_no_call(server, store, store_url, tmp_path):
+    script = """
+        const base = Math.floor(Math.random() * 1e6) * 10, told = []
+        let next = 2
+        const append = async n => told.push(await tools.append({n: base + n}).catch(() => "?"))
+        await Promise.all([0, 1].map(n => append(n).then(() => append(next++))))
+        await append(9)
+        return told"""
+
+    def model(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else calls(("run_code", {"code": script}))
+
+    server.default, make_agent = model, runpy.run_path(PROGRAM)["make_agent"]
+    command = [sys.executable, PROGRAM, store_url, server.url, tmp_path, "script"]
+    rng, unknown = random.Random(9), 0
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as forker:
+        points = int(forker.stdout.readline())
+        for session in map(str, range(40)):
+            print(session, int(rng.random() * points), file=forker.stdin, flush=True)
+            forker.stdout.readline()
+            agent = make_agent(store, server.url, tmp_path, "script", session)
+            agent.load()
+            told = json.loads(agent.resume() if agent.messages else agent.run("go"))
+            effects = lines(tmp_path / f"{session}.effects")
+            known = {each.split()[1] for each in told if each != "?"}
+            assert len(told) == 5 and len(effects) == len(set(effects))
+            assert known <= set(effects) and len(effects) <= 5
+            assert len({int(each) // 10 for each in effects}) <= 1  # The same random number.
+            unknown += "?" in told
+    assert unknown > 0
 
 
 def crash_while_sending(server, store_url):

@@ -22,6 +22,7 @@ from cyclops.core import (
 )
 from cyclops.temporal import AgentClient, run_worker
 from cyclops.toolkit import tool
+from cyclops.tools.sandbox import code_tool
 from support.model_server import STALL, Reply, calls, error
 from support.programs import free_port
 
@@ -461,3 +462,20 @@ async def test_a_run_writes_as_many_rows_as_the_docs_estimate(client, serve, ser
     await client.run("c", "go")
     with psycopg.connect(database) as connection:
         assert connection.execute("SELECT COUNT(*) FROM cyclops_entries").fetchone() == (12,)
+
+
+async def test_a_script_pauses_on_one_worker_and_goes_on_in_another(client, serve, server):
+    done = []
+    note = tool(lambda n: done.append(n), name="note")
+    tools = [note, note.with_options(name="pay", requires_approval=True)]
+    script = "const n = Math.random(); await tools.note({n}); await tools.pay({n}); return 7"
+    server.script(calls(("run_code", {"code": script})), echo)
+    stop = serve(code_tool(tools))
+    run = await client.submit("c", "go")
+    with pytest.raises(ApprovalRequired) as paused:
+        await client.result("c", run)
+    await stop()
+    serve(code_tool(tools))
+    await client.answer("c", {paused.value.calls[0].id: True})
+    assert (await client.result("c", run)).content == "re: 7"
+    assert done == [paused.value.calls[0].arguments["n"]] * 2

@@ -36,6 +36,17 @@ class CallInRun(Protocol):
     ) -> Awaitable[Any]:
         """Calls are numbered in the order in which they are made, and a replay must keep it."""
 
+    @property
+    def is_inner(self) -> bool:
+        """Whether another tool made this call, so that a program reads its result."""
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether `NeedsAnswer` would pause the run. Otherwise it ends the call as denied."""
+
+    def has_unrepeated_calls(self) -> bool:
+        """Whether a replay has made fewer calls, so far, than were made before it."""
+
     def remember(self, key: str, value: Any) -> Any:
         """The JSON value first given for `key`, also on a replay: a random seed, for example."""
 

@@ -72,6 +72,8 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     _is_replayable: bool = False
     # The tools that it calls through `call_tool`, if they count as the agent's own.
     _inner_tools: Sequence["BaseTool"] = ()
+    # The JSON Schema of its value, where no return annotation gives that.
+    _result_schema: dict[str, Any] | None = None
 
     def __init__(
         self,

@@ -61,6 +61,9 @@ class AgentTool(ABC):  # noqa: B024 (a subclass may have abstract methods of its
         """The name, description and parameters."""
         return ToolSchema(self.name, self.description, self.parameters)
 
+    def _as_base_tool(self) -> BaseTool:
+        return AdaptedTool(self)
+
     @staticmethod
     def from_function(
         name: str, label: str, description: str, parameters: dict[str, Any], fn: Callable[..., Any]

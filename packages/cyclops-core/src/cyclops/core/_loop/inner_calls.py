@@ -35,6 +35,17 @@ class InnerCalls:
         self._last_sequential: asyncio.Task[Any] | None = None
         self._at_gates = asyncio.Lock()  # An approver is asked one question at a time.
 
+    @property
+    def is_inner(self) -> bool:
+        return self.outer.is_inner
+
+    @property
+    def can_pause(self) -> bool:
+        return self.outer.cannot_wait is None
+
+    def has_unrepeated_calls(self) -> bool:
+        return self._count < len(self._conversation.journal.state_of(self.outer.call.id).inner_ids)
+
     def remember(self, key: str, value: Any) -> Any:
         state = self._conversation.journal.state_of(self.outer.call.id)
         if key not in state.remembered:

@@ -39,6 +39,8 @@ class OutOfMemory(ToolError):
 class WorkerDied(ToolError):
     """The worker ended in the middle of a request."""
 
+    status: int | None = None
+
 
 class ReplyTooLarge(ToolError):
     """The worker's answer was over the pool's limit."""
@@ -183,7 +185,9 @@ class _Worker:
             if job.seconds_left() <= 0:
                 raise DeadlinePassed("The deadline passed.") from None
             process.kill()
-            raise WorkerDied(f"The worker process died (exit status {process.wait()}).") from None
+            died = WorkerDied(f"The worker process died (exit status {process.wait()}).")
+            died.status = process.returncode
+            raise died from None
         finally:
             job.end()
         if job.abandoned:  # It may have been killed just after it answered.

@@ -1,9 +1,10 @@
-"""A tool that runs JavaScript in a sandbox."""
+"""Tools that run JavaScript in a sandbox."""
 
 from cyclops.toolkit import BaseTool
+from cyclops.tools.sandbox._code_tool import code_tool
 from cyclops.tools.sandbox._sandboxed_js import SandboxedJsParameters, sandboxed_js_tool
 
-__all__ = ["SandboxedJsParameters", "sandboxed_js_tool"]
+__all__ = ["SandboxedJsParameters", "code_tool", "sandboxed_js_tool"]
 
 
 def _ready_tools() -> list[BaseTool]:

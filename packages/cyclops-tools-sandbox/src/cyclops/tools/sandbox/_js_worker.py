@@ -15,41 +15,62 @@ from types import SimpleNamespace
 from typing import Any
 
 
-def start(dukpy_folder: str, heap_bytes: str, syscall_filter: str) -> Callable[[Any], object]:
-    sys.path.append(dukpy_folder)
-    engine = import_module("_dukpy")
-    limit_heap = _heap_limiter(str(engine.__file__), int(heap_bytes))
-    harness = Path(__file__).with_name("_harness.js").read_bytes()
-    if sys.platform != "win32":
-        os.environ["TZ"] = "UTC0"
-        time.tzset()
-    if syscall_filter:
-        try:
-            import_module("_syscall_filter").install()
-        except OSError as error:
-            raise OSError(
-                f"The syscall filter could not be set: {error}. "
-                "sandboxed_js_tool(syscall_filter=False) runs without it."
-            ) from None
+class Engine:
+    """Once it is made, this process can open no more files."""
+
+    def __init__(
+        self, harness: str, dukpy_folder: str, heap_bytes: str, syscall_filter: str
+    ) -> None:
+        sys.path.append(dukpy_folder)
+        self._dukpy = import_module("_dukpy")
+        self.ScriptError = self._dukpy.JSRuntimeError
+        self._limit_heap = _heap_limiter(str(self._dukpy.__file__), int(heap_bytes))
+        parts = [Path(__file__).with_name(name).read_bytes() for name in ("_common.js", harness)]
+        self.harness = b'"use strict"; {\n%b%b}' % tuple(parts)  # The block hides their names.
+        if sys.platform != "win32":
+            os.environ["TZ"] = "UTC0"
+            time.tzset()
+        if syscall_filter:
+            try:
+                import_module("_syscall_filter").install()
+            except OSError as error:
+                raise OSError(
+                    f"The syscall filter could not be set: {error}. "
+                    "With syscall_filter=False the tool runs without it."
+                ) from None
+
+    def new_context(self) -> object:
+        host = SimpleNamespace(_ctx=self._dukpy.create_context())
+        self._limit_heap(host._ctx)
+        return host
+
+    def evaluate(self, context: object, source: bytes, variables: object) -> Any:
+        given = json.dumps(variables).encode()
+        return json.loads(
+            self._dukpy.eval_string(context, source, given, False, "<harness>") or b"null"
+        )
+
+
+def start(*settings: str) -> Callable[[Any], object]:
+    engine = Engine("_harness.js", *settings)
 
     def evaluate(request: Any) -> object:
-        host = SimpleNamespace(_ctx=engine.create_context())
-        limit_heap(host._ctx)
         try:
-            variables = json.dumps(request).encode()
-            outcome = json.loads(engine.eval_string(host, harness, variables, False, "<harness>"))
-        except engine.JSRuntimeError as error:  # From a promise, or the harness had no memory left.
+            outcome = engine.evaluate(engine.new_context(), engine.harness, request)
+        except engine.ScriptError as error:  # From a promise, or the harness had no memory left.
             outcome = {"error": str(error).partition("\n")[0][:1000]}
         except UnicodeDecodeError:
             outcome = {"error": "A promise was rejected with text that is not valid Unicode."}
-        # QuickJS throws null when it has too little memory left to build an error object.
-        if outcome.get("error", "").endswith("InternalError: out of memory") or (
-            outcome.get("error") == "null"
-        ):
-            raise MemoryError
+        raise_if_out_of_memory(outcome.get("error", ""))
         return outcome
 
     return evaluate
+
+
+def raise_if_out_of_memory(error: str) -> None:
+    # QuickJS throws null when it has too little memory left to build an error object.
+    if error.endswith("InternalError: out of memory") or error == "null":
+        raise MemoryError
 
 
 def _heap_limiter(extension: str, heap_bytes: int) -> Callable[[object], None]:

@@ -2,29 +2,21 @@
 
 import json
 import re
-import sys
 import weakref
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 from pydantic_core import from_json
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError, ToolExample
+from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge
+from cyclops.tools.sandbox import _javascript as js
 
-_MIB = 1024 * 1024
-_MAX_LOGS, _MAX_LOG_CHARS, _LOGS_IN_ERRORS = 100, 1024, 10
-_FENCED = re.compile(r"\A\s*```\w*(\r?\n.*\n)```\s*\Z", re.DOTALL)
+_LOGS_IN_ERRORS = 10
 _HINTS = {
     "return not in a function": "The last expression is the result: leave out `return`.",
-    "Maximum call stack size": "The recursion or nesting is too deep.",
-    "require is not defined": "There are no modules.",
-    "fetch is not defined": "There is no network.",
-    "Intl is not defined": "There are no locales or time zones. Dates are in UTC.",
-    "setTimeout is not defined": "There are no timers.",
+    **js.HINTS,
     "SyntaxError: expecting ';'": "There is no top-level await, and a final object needs ({...}).",
 }
 _EXAMPLE = ToolExample(
@@ -42,23 +34,12 @@ class SandboxedJsParameters(PackParameters):
     input: Any = Field(default=None, description="JSON value, given to the code as `input`")
 
 
-class _Outcome(BaseModel, defer_build=True):
-    """What the harness reports. Checked, because the script ran in the same context."""
-
-    result: str = "null"
-    error: str | None = None
-    line: int | None = None
-    too_large: bool = False
-    logs: list[str] = Field(default=[], max_length=_MAX_LOGS)
-    dropped: int = 0
-
-
 def sandboxed_js_tool(
     *,
     deadline_ms: float = 2_000,
-    memory_limit_bytes: int = 64 * _MIB,
-    max_result_bytes: int = _MIB,
-    max_input_bytes: int = _MIB,
+    memory_limit_bytes: int = 64 * js.MIB,
+    max_result_bytes: int = js.MIB,
+    max_input_bytes: int = js.MIB,
     max_code_bytes: int = 50 * 1024,
     syscall_filter: bool = True,
     taints: bool = False,
@@ -75,44 +56,31 @@ def sandboxed_js_tool(
         max_input_bytes=max_input_bytes,
         max_code_bytes=max_code_bytes,
     )
-    if memory_limit_bytes < _MIB:
-        raise ToolDefinitionError(f"memory_limit_bytes must be at least {_MIB:,} (1 MiB).")
     text_bytes = max_result_bytes + max_input_bytes + max_code_bytes
-    pool = WorkerPool(
-        Path(__file__).with_name("_js_worker.py"),
-        [
-            _dukpy_folder(),
-            str(int(memory_limit_bytes)),
-            "on" if syscall_filter and sys.platform == "linux" else "",
-        ],
-        # Beside the heap: the allocator's overhead, Python, and escaped copies of the texts.
-        memory_bytes=int(1.25 * memory_limit_bytes + 16 * _MIB + 24 * text_bytes),
-        max_reply_bytes=int(6 * max_result_bytes + _MIB),
-    )
+    pool = js.pool_maker(
+        "_js_worker.py", memory_limit_bytes, text_bytes, max_result_bytes, syscall_filter
+    )()
     too_large = f"The result is over the limit of {max_result_bytes:,} bytes. Return less."
 
     async def run(arguments: SandboxedJsParameters, context: ToolContext) -> dict[str, Any]:
-        code = _require_at_most(max_code_bytes, "code", arguments.code)
+        code = js.require_at_most(max_code_bytes, "code", arguments.code)
         input_text = _input_text(arguments.input, max_input_bytes)
         request = {
-            "code": _FENCED.sub(r"\1", code),
+            "code": js.without_fence(code),
             "input": input_text,
             "maxResult": max_result_bytes,
-            "maxLogs": _MAX_LOGS,
-            "maxLogChars": _MAX_LOG_CHARS,
+            "maxLogs": js.MAX_LOGS,
+            "maxLogChars": js.MAX_LOG_CHARS,
         }
         try:
-            outcome = _Outcome.model_validate(await pool.call(request, deadline_ms / 1000))
+            outcome = js.Outcome.model_validate(await pool.call(request, deadline_ms / 1000))
         except DeadlinePassed:
             raise ToolError(
                 f"The script was stopped at its deadline of {deadline_ms:.10g} ms. "
                 "Look for an endless loop, or do less work."
             ) from None
         except OutOfMemory:
-            raise ToolError(
-                f"The script ran out of memory (the limit is {memory_limit_bytes / _MIB:.4g} MiB), "
-                "or threw null."
-            ) from None
+            raise ToolError(js.out_of_memory(memory_limit_bytes)) from None
         except ReplyTooLarge:
             raise ToolError(too_large) from None
         except ValueError:
@@ -135,19 +103,6 @@ def sandboxed_js_tool(
     )
 
 
-def _dukpy_folder() -> str:
-    spec = find_spec("dukpy")
-    if spec is None or spec.origin is None:
-        raise ToolDefinitionError("sandboxed_js needs dukpy. Reinstall cyclops-tools-sandbox.")
-    return str(Path(spec.origin).parent)
-
-
-def _require_at_most(max_bytes: int, name: str, text: str) -> str:
-    if len(text) > max_bytes or len(text.encode(errors="replace")) > max_bytes:
-        raise ToolError(f"`{name}` is over the limit of {max_bytes:,} bytes. Send less.")
-    return text
-
-
 def _input_text(value: object, max_bytes: int) -> str | None:
     if value is None:
         return None
@@ -155,7 +110,7 @@ def _input_text(value: object, max_bytes: int) -> str | None:
         text = json.dumps(value, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:
         raise ToolError(f"`input` is not JSON data: {error}.") from None
-    return _require_at_most(max_bytes, "input", text)
+    return js.require_at_most(max_bytes, "input", text)
 
 
 def _rounded_numbers(input_text: str | None) -> list[str]:
@@ -166,19 +121,15 @@ def _rounded_numbers(input_text: str | None) -> list[str]:
     return [digits for digits in found if len(digits) > 15 and float(digits) != int(digits)]
 
 
-def _tool_result(outcome: _Outcome, input_text: str | None) -> dict[str, Any]:
-    logs = [line[:_MAX_LOG_CHARS] for line in outcome.logs]
-    if outcome.dropped:
-        logs.append(f"[{outcome.dropped:,} more lines were not kept]")
+def _tool_result(outcome: js.Outcome, input_text: str | None) -> dict[str, Any]:
+    logs = js.kept_logs(outcome.logs, outcome.dropped)
     if rounded := _rounded_numbers(input_text):
         logs.append(
             f"[JavaScript rounded {len(rounded):,} whole number(s) in `input`, such as "
             f"{rounded[0][:40]}. Send them as strings.]"
         )
     if outcome.error is not None:
-        where = f" on line {outcome.line}" if outcome.line else ""
-        lines = [f"The script failed{where}: {outcome.error}"]
-        lines += [hint for cause, hint in _HINTS.items() if cause in outcome.error]
+        lines = js.describe_failure(outcome, _HINTS)
         lines += ["Its last logs:", *logs[-_LOGS_IN_ERRORS:]] if logs else []
         raise ToolError("\n".join(lines))
     try:
