@@ -8,7 +8,7 @@ import mcp
 import pytest
 from mcp import types
 
-from cyclops import Agent
+from cyclops import Agent, Answer, ApprovalRequired
 from cyclops.mcp import MCPClient, MCPServer, elicit
 from cyclops.toolkit import ToolError, tool
 from support.model_server import calls
@@ -90,3 +90,51 @@ async def test_a_served_agent_can_put_its_approvals_to_the_clients_user(server):
     serving.cancel()
     await asyncio.wait([serving])
     assert len(server.requests) == 2
+
+
+async def pause_of(run):
+    with pytest.raises(ApprovalRequired) as paused:
+        await run
+    (call,) = paused.value.calls
+    return call
+
+
+@pytest.fixture
+def in_new_agent(server, store, peers):
+    """Each step has a client and an agent of its own, as another process would."""
+
+    async def step(url, decisions=None):
+        async with MCPClient(can_pause=True) as client:
+            await (client.connect_http(url) if url else client.connect_stdio(peers.desk))
+            agent = Agent(server.config(), await client.tools(), session=store.session("s"))
+            return await (agent.aresume(decisions) if decisions else agent.arun("Go."))
+
+    server.default = lambda request: request["messages"][-1]["content"]
+    return step
+
+
+async def test_each_question_is_a_saved_pause(server, in_new_agent, desk_url):
+    server.script(calls(("book", {"twice": True})))
+    first = await pause_of(in_new_agent(desk_url))
+    assert (first.kind, first.name, first.arguments["message"]) == (
+        "external",
+        "book",
+        "Which seat?",
+    )
+    again = await pause_of(in_new_agent(desk_url, {first.id: Answer({"row": "front"})}))
+    assert "did not fit the form" in again.reason
+    second = await pause_of(in_new_agent(desk_url, {again.id: Answer({"row": 3})}))
+    assert (second.arguments["message"], second.id != first.id) == ("Are you sure?", True)
+    assert await in_new_agent(desk_url, {second.id: Answer(True)}) == "Booked 3 aisle."
+
+    server.script(calls(("book", {})))
+    declined = await pause_of(in_new_agent(desk_url))
+    assert await in_new_agent(desk_url, {declined.id: False}) == "Not booked."
+
+
+async def test_a_restarted_server_takes_an_approval_and_says_what_has_expired(server, in_new_agent):
+    server.script(calls(("refund", {"amount": 5})), calls(("book", {})))
+    approval = await pause_of(in_new_agent(None))
+    question = await pause_of(in_new_agent(None, {approval.id: Answer(True)}))
+    assert server.requests[-1]["messages"][-1]["content"] == "Refunded."
+    assert "has expired" in await in_new_agent(None, {question.id: Answer({"row": 1})})

@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx2
 import mcp
 from mcp import types
+from mcp.shared.dispatcher import ProgressFnT
 from pydantic_core import from_json, to_jsonable_python
 
 from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._client.http_peer import HttpPeer
 from cyclops.mcp._client.io_loop import io_thread, run_on_io_loop
 from cyclops.mcp._client.listing import Kind, list_all
+from cyclops.mcp._client.paused_questions import call_with_pauses
 from cyclops.mcp._client.peer import MCPConnectionError, Peer
 from cyclops.mcp._client.questions import OnElicitation
 from cyclops.mcp._client.resource_tools import resource_tools
@@ -33,12 +35,15 @@ from cyclops.toolkit.types import ToolOptions
 
 T = TypeVar("T")
 
+_TOOL_FIELDS = ("name", "description", "input_schema")
+
 
 class MCPClient:
     """A connection to one MCP server, usable from any task, event loop or thread.
 
     `timeout_ms` is how long a call may go without an answer or progress. 0 sets no limit.
-    `on_elicitation(question)` answers a server's questions to the user.
+    `on_elicitation(question)` answers a server's questions to the user. With `can_pause`, a
+    question pauses the agent's run instead, if the server's revision allows that.
 
         async with MCPClient() as client:
             await client.connect_stdio(["npx", "-y", "some-server"])
@@ -51,11 +56,12 @@ class MCPClient:
         connect_timeout_ms: float = 60_000,
         timeout_ms: float = 120_000,
         on_elicitation: OnElicitation | None = None,
+        can_pause: bool = False,
     ) -> None:
         for name, limit in (("connect_timeout_ms", connect_timeout_ms), ("timeout_ms", timeout_ms)):
             if not (isinstance(limit, int | float) and limit >= 0):
                 raise ToolDefinitionError(f"{name} must be 0 or more, not {limit!r}.")
-        self._settings = connect_timeout_ms, timeout_ms, on_elicitation, False
+        self._settings = connect_timeout_ms, timeout_ms, on_elicitation, can_pause
         self._last_connection: Connection | None = None
 
     @property
@@ -99,7 +105,8 @@ class MCPClient:
 
     async def list_tools(self) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `input_schema`."""
-        return list((await run_on_io_loop(listed_tools(self._require_connection()))).values())
+        listed = await run_on_io_loop(listed_tools(self._require_connection()))
+        return [{key: each[key] for key in _TOOL_FIELDS} for each in listed.values()]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> str:
         """The result as text. Raises `ToolError` if the server flags it as an error."""
@@ -224,7 +231,8 @@ class MCPClient:
             prefix += "_"
 
         def make(entry: dict[str, Any]) -> MCPClientTool | None:
-            tool = MCPClientTool(None, self, **entry)
+            tool = MCPClientTool(None, self, *(entry[key] for key in _TOOL_FIELDS))
+            tool._result_schema = entry["output_schema"]
             try:
                 _ = tool.definition
             except Exception as error:  # It would fail every request to the model.
@@ -263,21 +271,38 @@ class MCPClient:
         connection, caller = self._require_connection(), asyncio.get_running_loop()
         name, plain = clean_text(name), _json_arguments(arguments)
 
-        async def call() -> tuple[types.CallToolResult, str]:
-            outcome = await connection.call(
-                name,
-                lambda client, progress: client.call_tool(name, plain, progress_callback=progress),
-                caller,
-                (lambda *report: context.update(progress_of(*report))) if context else None,
-            )
+        async def request(send: Callable[[mcp.Client, ProgressFnT], Awaitable[Any]]) -> Any:
+            on_progress = (lambda *r: context.update(progress_of(*r))) if context else None
+            result, lateness = await connection.call(name, send, caller, on_progress)
             await self._tool_changes.settled()
-            return outcome
+            if isinstance(result, types.CallToolResult) and result.is_error:
+                reason = text_of(result) or f"{name} failed, and the server did not say why."
+                raise ToolError(connection.peer.redacted(reason) + lateness)
+            return result
 
-        result, lateness = await run_on_io_loop(call())
-        if result.is_error:
-            reason = text_of(result) or f"{name} failed, and the server did not say why."
-            raise ToolError(connection.peer.redacted(reason) + lateness)
-        return result
+        def one_round(answers: dict[str, Any] | None, state: str | None) -> Awaitable[Any]:
+            return request(
+                lambda client, progress: client.session.call_tool(
+                    name,
+                    plain,
+                    progress_callback=progress,
+                    input_responses=answers,
+                    request_state=state,
+                    allow_input_required=True,
+                )
+            )
+
+        in_run, resumed = (context._in_run, context._resumed) if context else (None, None)
+        if resumed and connection.is_open and not connection.is_modern:
+            raise ToolError("The user's answer was not sent: this client needs can_pause=True.")
+        call: Awaitable[types.CallToolResult]
+        if resumed or (
+            in_run and in_run.can_pause and connection.can_pause and connection.is_modern
+        ):
+            call = call_with_pauses(one_round, connection.peer, resumed)
+        else:
+            call = request(lambda client, p: client.call_tool(name, plain, progress_callback=p))
+        return await run_on_io_loop(call)
 
 
 def _json_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

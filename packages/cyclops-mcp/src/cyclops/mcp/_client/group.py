@@ -22,11 +22,12 @@ def tools_from_config(
     skip_failed: bool = False,
     resources: bool = False,
     on_elicitation: OnElicitation | None = None,
+    can_pause: bool = False,
 ) -> "Group":
     """The tools of every server in an `{"mcpServers": ...}` file or dict, named `SERVER_TOOL`.
 
     `skip_failed` leaves out a server that cannot start, with a warning. `resources` adds tools
-    for the resources of each server that has some.
+    for the resources of each server that has some. The other two options are `MCPClient`'s.
 
     The servers run for the length of a `with` or `async with` block:
 
@@ -34,7 +35,9 @@ def tools_from_config(
             Agent(config, tools).run("...")
     """
     servers = servers_in(config, _warn_of if skip_failed else None)
-    return Group(servers, skip_failed, resources, on_elicitation=on_elicitation)
+    return Group(
+        servers, skip_failed, resources, on_elicitation=on_elicitation, can_pause=can_pause
+    )
 
 
 class Group:

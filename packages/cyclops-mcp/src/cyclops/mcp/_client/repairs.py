@@ -54,6 +54,8 @@ def _usable_item(kind: str, item: dict[str, Any]) -> dict[str, Any] | None:
         if (schema := _object_schema(item.get("inputSchema") or {})) is None:
             return None
         kept["inputSchema"] = schema
+        if (output := _object_schema(item.get("outputSchema"))) is not None:
+            kept["outputSchema"] = output
     return kept
 
 

@@ -8,7 +8,7 @@ from mcp import types
 from cyclops.mcp._client.clock import Clock, TimeLimit
 from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._results import text_of, value_of
-from cyclops.toolkit import AgentToolResult, BaseTool, ToolContext, ToolDefinitionError, ToolError
+from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
 from cyclops.toolkit._parameters import SchemaParameters
 from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 
@@ -53,8 +53,12 @@ class MCPClientTool(BaseTool):
         text: str = await self.invoke(arguments, _ForProgram())
         return text
 
-    async def _call(self, parsed: Any, context: ToolContext) -> str | AgentToolResult:
+    async def _call(self, parsed: Any, context: ToolContext) -> Any:
         result = await self._client._call(self._remote_name, parsed, context)
+        if context._in_run and context._in_run.is_inner and result.structured_content is not None:
+            return (
+                result.structured_content
+            )  # A script wants the value that `_result_schema` gives.
         return text_of(result) if isinstance(context, _ForProgram) else value_of(result)
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:

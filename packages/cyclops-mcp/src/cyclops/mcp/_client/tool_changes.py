@@ -25,6 +25,7 @@ async def listed_tools(connection: Connection, *, whole: bool = False) -> dict[s
             "name": tool.name,
             "description": tool.description or "",
             "input_schema": tool.input_schema,
+            "output_schema": tool.output_schema,
         }
         for tool in await list_all(connection, "tools", whole=whole)
     }

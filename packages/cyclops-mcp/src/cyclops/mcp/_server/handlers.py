@@ -35,6 +35,11 @@ class Handlers:
     async def list_tools(self, request: Request, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_to_mcp_tool, self._registry._tools.values())))
 
+    def input_schema(self, name: str) -> dict[str, Any] | None:
+        """Without this, the SDK lists every tool on each HTTP call, to check its headers."""
+        tool = self._registry.get_tool(name)
+        return _input_schema(tool) if tool else None
+
     async def call_tool(self, request: Request, params: types.CallToolRequestParams) -> Outcome:
         try:
             return await self.waiting.run(request, params, self._run)
@@ -72,7 +77,7 @@ async def _sending_progress(call: Call, context: ToolContext) -> AsyncIterator[N
     """Passes on `context.update()`, from any thread, in order and ahead of the result."""
     loop, counter = asyncio.get_running_loop(), itertools.count(1)
     sending: list[asyncio.Task[None]] = []
-    in_order, is_open = asyncio.Lock(), True
+    in_order, is_open, has_updates = asyncio.Lock(), True, False
 
     async def send(update: AgentToolResult) -> None:
         async with in_order:
@@ -84,10 +89,16 @@ async def _sending_progress(call: Call, context: ToolContext) -> AsyncIterator[N
         if is_open:
             sending.append(loop.create_task(send(update)))
 
-    context.on_update = lambda update: call_soon(loop, lambda: start(update))
+    def on_update(update: AgentToolResult) -> None:
+        nonlocal has_updates
+        has_updates = True
+        call_soon(loop, lambda: start(update))
+
+    context.on_update = on_update
     try:
         yield
-        await asyncio.sleep(0)  # The last update may not have been started yet.
+        if has_updates:
+            await asyncio.sleep(0)  # The last update may not have been started yet.
         if sending:
             await asyncio.gather(*sending, return_exceptions=True)
     finally:
@@ -109,6 +120,4 @@ def _to_mcp_tool(tool: BaseTool) -> types.Tool:
 def _input_schema(tool: BaseTool) -> dict[str, Any]:
     """A JSON Schema goes out as it was written. The host adapts it to its own model."""
     parameters = tool._parameters
-    if isinstance(parameters, SchemaParameters):
-        return parameters._schema
-    return tool.definition.to_json_schema()
+    return parameters._schema if isinstance(parameters, SchemaParameters) else parameters.schema

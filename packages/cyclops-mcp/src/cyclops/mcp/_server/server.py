@@ -136,6 +136,7 @@ class MCPServer:
             yield Server(
                 self.name,
                 version=self.version,
+                get_tool_input_schema=handlers.input_schema,
                 on_list_tools=handlers.list_tools,
                 on_call_tool=handlers.call_tool,
                 **offered,
