@@ -36,6 +36,8 @@ nav:
       - sessions.md
       - memory.md
       - mcp.md
+      - code-mode.md
+      - replay.md
       - command.md
       - server.md
       - temporal.md

@@ -14,6 +14,7 @@ import pytest
 
 from cyclops import Agent, FileStorage, tool
 from cyclops.core import Compaction
+from cyclops.core.testing import replay_session
 from cyclops.memory import Fact, open_store
 from support.every_change import hold_conversation, without_times_and_ids
 
@@ -59,6 +60,15 @@ async def test_values_and_the_graph_open(old_store):
     assert [link.relation_type for link in now.relationships] == ["held_at"]
     then = await graph.retrieve(embedding=[1, 0], tags=["order"], as_of="2021-01-01")
     assert [(fact.id, fact.invalidated_by) for fact in then.facts] == [("old", "new")]
+
+
+async def test_a_policy_can_be_tried_on_a_conversation(old_store, server):
+    def pay(amount: int) -> None: ...
+
+    tools = [tool(name="read")(lambda: ""), tool(sensitive=True)(pay)]
+    agent = Agent(server.config(taint_policy="block"), tools)
+    report = await replay_session(old_store.session("paused"), agent)
+    assert {(each.kind, each.tool_name) for each in report.differences} == {("blocked", "pay")}
 
 
 async def test_a_paused_conversation_goes_on(old_store, server):

@@ -12,6 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from cyclops.core import Agent, AgentConfig, ContextOverflowError
+from cyclops.core.testing import Recording
 from cyclops.tools.data import calculator_tool
 
 pytestmark = pytest.mark.timeout(600)  # The first test downloads the model.
@@ -37,6 +38,20 @@ def test_the_model_calls_a_tool_and_answers_from_its_result(small_model):
     ]
     assert "38681" in response.content.replace(",", "")
     assert [each["role"] for each in agent.messages] == ["user", "assistant", "tool", "assistant"]
+
+
+def test_a_recorded_run_replays_with_the_model_gone(gguf_file, tmp_path):
+    (link := tmp_path / "model.gguf").symlink_to(gguf_file)
+
+    def run():
+        settings = {"recording": Recording(tmp_path / "run.jsonl"), "compaction": True}
+        agent = agent_on(f"local/{link}", [calculator_tool()], **settings)
+        return agent.run_with_response("What is 823 * 47?")
+
+    recorded = run()
+    link.unlink()
+    assert run() == recorded
+    assert recorded.tool_calls[0].result == {"result": 38681}
 
 
 def test_response_model_gives_a_typed_answer(small_model):

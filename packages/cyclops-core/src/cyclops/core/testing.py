@@ -1,20 +1,23 @@
-"""A scripted model for unit tests of your own agents. It needs no network."""
+"""For testing your own agents with no network: a scripted model, recordings, and replay."""
 
 import itertools
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from cyclops.core._agent.session_replay import replay_session
 from cyclops.core._data import stream_events as events
 from cyclops.core._data.callbacks import Context, StreamOptions
+from cyclops.core._data.errors import ReplayMismatch
 from cyclops.core._data.messages import AssistantMessage, ThinkingContent, ToolCallContent
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
+from cyclops.core._features.recording.recording import Recording
 from cyclops.core._models.catalog import cost_of
 from cyclops.toolkit import CyclopsError, TextContent
 from cyclops.toolkit._runtime.threads import maybe_await
 
-__all__ = ["ScriptedModel", "tool_call"]
+__all__ = ["Recording", "ReplayMismatch", "ScriptedModel", "replay_session", "tool_call"]
 
 _call_numbers = itertools.count(1)
 

@@ -15,10 +15,15 @@ from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.team import Team
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import Change, Queued, QueueName
-from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE
+from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE, Conversation
 from cyclops.core._conversation.session import SessionLog, SessionWriter
 from cyclops.core._data.callbacks import Deps, Listener
-from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
+from cyclops.core._data.errors import (
+    AgentStateError,
+    ApprovalRequired,
+    ConfigurationError,
+    ReplayMismatch,
+)
 from cyclops.core._data.messages import Json, UserMessage
 from cyclops.core._data.model import Model
 from cyclops.core._features.fallback import Fallback
@@ -221,7 +226,7 @@ class BaseAgent(Generic[Deps]):
                 self._run, status.is_running, status.streaming_message = None, False, None
                 run.ended.set()
                 current_run.reset(outer)
-        if isinstance(run.failure, asyncio.CancelledError):
+        if isinstance(run.failure, asyncio.CancelledError | ReplayMismatch):
             raise run.failure
         return run
 
@@ -255,8 +260,10 @@ class BaseAgent(Generic[Deps]):
         typed = TypedOutput(run, *output, config.output_retries) if output else None
         hand_over = functools.partial(team.hand_over, run, speaker, self._client, typed)
         handoffs = [Handoffs(run, hand_over)] if team.by_handoff else []
+        recorder = setup.recorder_for([each.config for each in team.members], run)
+        outer = setup.outer_features(config, run, queues, typed, recorder)
         run.features = Features(
-            [*extra, ToolValues(), *handoffs, *setup.outer_features(config, run, queues, typed)],
+            [*extra, ToolValues(), *handoffs, *outer],
             setup.inner_features(config, run),
         )
         hand_over(team.handoffs_so_far(run, takes_up_batch))
@@ -279,17 +286,22 @@ class BaseAgent(Generic[Deps]):
     def _queue_mode(self, queue: QueueName) -> QueueMode:
         return self.steering_mode if queue == "steering" else self.follow_up_mode
 
-    async def _run_copy(self, job: Delegation) -> tuple[str, str]:
-        """Answer as a sub-agent, in the conversation that belongs to the call."""
+    def _copy(self, conversation: Conversation, memory: Any, deps: Any) -> "BaseAgent[Any]":
+        """This agent in another conversation. Its own memory and deps come before those given."""
         self._adopt_config()
-        child = BaseAgent(
+        copy = BaseAgent(
             self.config,
-            memory=job.context.memory if self.memory is None else self.memory,
-            deps=job.context.deps if self.deps is None else self.deps,
+            memory=memory if self.memory is None else self.memory,
+            deps=deps if self.deps is None else self.deps,
         )
         for field in ("_model", "_system_prompt", "_thinking_level", "tools"):
-            setattr(child._state, field, getattr(self._state, field))
-        child._state._conversation = job.conversation
+            setattr(copy._state, field, getattr(self._state, field))
+        copy._state._conversation = conversation
+        return copy
+
+    async def _run_copy(self, job: Delegation) -> tuple[str, str]:
+        """Answer as a sub-agent, in the conversation that belongs to the call."""
+        child = self._copy(job.conversation, job.context.memory, job.context.deps)
         child._listeners = [*self._listeners, job.listener]
         start = Resume({}) if job.conversation.messages else Prompt([job.task])
         run = await child._answer(start, caller=job.caller)

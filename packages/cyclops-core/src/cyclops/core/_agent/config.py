@@ -12,6 +12,7 @@ from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._features.budget import Budget
 from cyclops.core._features.compaction import Compaction
 from cyclops.core._features.queues import QueueMode
+from cyclops.core._features.recording.recording import Recording
 from cyclops.core._features.taint.gate import TaintPolicy
 from cyclops.toolkit._content import MAX_RESULT_CHARS
 
@@ -81,6 +82,8 @@ class Settings(_GenericInDeps[Deps]):
     """Gets each request and the model, and may return another request."""
     stream_fn: callbacks.StreamFn | None = None
     """Replaces the model call: `(model, context, options)` to a stream of events."""
+    recording: InstanceOf[Recording] | None = None
+    """Saves the model's replies, those of sub-agents too, or replays them."""
     transform_context: callbacks.TransformContext | None = None
     """`(messages, cancellation)` to the messages for this one request."""
     convert_to_llm: callbacks.ConvertToLlm | None = None

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from cyclops.core._agent.config import Settings
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._data.callbacks import AgentHooks, SystemPrompt
 from cyclops.core._data.model import ThinkingLevel
+from cyclops.core._data.usage import Usage
 from cyclops.core._features.api_key import FreshApiKey
 from cyclops.core._features.approval import Approval
 from cyclops.core._features.budget import BudgetCheck
@@ -21,6 +22,7 @@ from cyclops.core._features.hooks import Hooks
 from cyclops.core._features.input_guardrails import InputGuardrails
 from cyclops.core._features.output_guardrails import OutputGuardrails
 from cyclops.core._features.queues import Queues
+from cyclops.core._features.recording.recording import RecordingFeature
 from cyclops.core._features.round_limit import RoundLimit
 from cyclops.core._features.taint.gate import TaintGate
 from cyclops.core._features.telemetry import Telemetry, TelemetryHooks
@@ -30,6 +32,9 @@ from cyclops.core._loop.run import Run, ToolRules
 from cyclops.core._models.client import ModelClient, context_window
 from cyclops.core._models.limiter import limited
 from cyclops.core._models.request import CallModel, ModelOptions, ModelRequest
+
+if TYPE_CHECKING:
+    from cyclops.core._features.recording.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -46,16 +51,24 @@ class Speaker(NamedTuple):
 
 
 def outer_features(
-    config: Settings, run: Run, queues: Queues, output: TypedOutput | None
+    config: Settings,
+    run: Run,
+    queues: Queues,
+    output: TypedOutput | None,
+    recorder: "Recorder | None",
 ) -> list[Feature]:
     """A run's features are these, then `agent_features`, then `inner_features`."""
     compaction = Compaction() if config.compaction is True else config.compaction
     if run.parent and "compaction" not in config.model_fields_set:
         above = run.parent.features.find(Compactor)
         compaction = above.rules if above else False
+    window = functools.partial(window_of, config)
+    if recorder:
+        window = functools.partial(recorder.window_of, window)
     return _present(
+        recorder,
         queues,
-        compaction and Compactor(run, compaction, functools.partial(window_of, config)),
+        compaction and Compactor(run, compaction, window),
         ContextEdits(run, config.transform_context, config.convert_to_llm),
         RoundLimit(run, config.max_iterations),
         output,
@@ -74,7 +87,7 @@ def agent_features(
     is_sub_agent, policies = run.parent is not None, [each.taint_policy for each in all_so_far]
     on_input = dict(zip(guards, _once_each(c.input_guardrails for c in all_so_far), strict=True))
     on_output = [g for new in _once_each(c.output_guardrails for c in all_so_far) for g in new]
-    replies_bring_prices = bool(config.router or config.stream_fn)
+    replies_bring_prices, recorder = bool(config.router or config.stream_fn), _recorder_of(run)
     return _present(
         speaker.make_prompt and DynamicPrompt(run, speaker.make_prompt),
         config.select_tools
@@ -88,7 +101,9 @@ def agent_features(
         ),
         config.fallback_models and Fallback(),
         (first.budget or is_sub_agent) and BudgetCheck(run, first.budget, replies_bring_prices),
-        config.get_api_key and FreshApiKey(config.get_api_key),
+        config.get_api_key
+        and not (recorder and recorder.replays)
+        and FreshApiKey(config.get_api_key),
         *_hook_features(all_so_far, run),
         (set(policies) != {"track"} or is_sub_agent) and TaintGate(run, policies),
     )
@@ -108,13 +123,28 @@ def inner_features(config: Settings, run: Run) -> list[Feature]:
     )
 
 
-def model_call_for(config: Settings, run: Run, client: ModelClient) -> CallModel:
-    if config.stream_fn is None:
-        return functools.partial(client.call, run.meter.add)
-    from cyclops.core._models.wires.stream_fn import call_stream_fn
+def recorder_for(team: Sequence[Settings], run: Run) -> "Recorder | None":
+    """One recording serves a whole run: that of the agent above, or else the team's first."""
+    above = _recorder_of(run.parent) if run.parent else None
+    recordings = [above.recording if above else None, *(each.recording for each in team)]
+    if (recording := next(filter(None, recordings), None)) is None:
+        return None
+    from cyclops.core._features.recording.recorder import Recorder
 
-    call = functools.partial(call_stream_fn, config.stream_fn, run.token, run.meter.add)
-    return lambda request, on_event: limited(request.options.limiter, call, request, on_event)
+    return Recorder(run, recording)
+
+
+def model_call_for(config: Settings, run: Run, client: ModelClient) -> CallModel:
+    def make_call(on_usage: Callable[[Usage], None]) -> CallModel:
+        if config.stream_fn is None:
+            return functools.partial(client.call, on_usage)
+        from cyclops.core._models.wires.stream_fn import call_stream_fn
+
+        call = functools.partial(call_stream_fn, config.stream_fn, run.token, on_usage)
+        return lambda request, on_event: limited(request.options.limiter, call, request, on_event)
+
+    recorder = _recorder_of(run)
+    return recorder.around(make_call) if recorder else make_call(run.meter.add)
 
 
 def model_options_for(config: Settings, thinking_level: ThinkingLevel | None) -> ModelOptions:
@@ -142,6 +172,10 @@ def hooks_of(config: Settings) -> list[AgentHooks]:
 
 async def window_of(config: Settings, request: ModelRequest) -> int:
     return request.model.context_window if config.stream_fn else await context_window(request)
+
+
+def _recorder_of(run: Run) -> "Recorder | None":
+    return cast("Recorder | None", run.features.find(RecordingFeature))
 
 
 def _hook_features(configs: Sequence[Settings], run: Run) -> Iterator[Hooks]:

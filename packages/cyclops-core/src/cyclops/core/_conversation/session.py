@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from pydantic import BaseModel
@@ -44,15 +45,32 @@ def entry_of(changes: Sequence[Change]) -> str:
 def replay(entries: Sequence[str], into: Conversation | None = None) -> Conversation:
     conversation = into or Conversation()
     for position, entry in enumerate(entries):
-        try:
-            data = json.loads(entry)
-            if data["version"] > FORMAT_VERSION:
-                raise CyclopsError("A newer Cyclops saved this session. Upgrade to open it.")
-            for change in data["changes"]:
-                conversation.record(change_from_json(change))
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise CyclopsError(f"Entry {position} of the session is damaged: {error}") from error
+        with _reading_entry(position):
+            for change in _changes_of(entry):
+                conversation.record(change)
     return conversation
+
+
+def changes_in(entries: Sequence[str]) -> Iterator[Change]:
+    for position, entry in enumerate(entries):
+        with _reading_entry(position):
+            changes = _changes_of(entry)
+        yield from changes
+
+
+def _changes_of(entry: str) -> list[Change]:
+    data = json.loads(entry)
+    if data["version"] > FORMAT_VERSION:
+        raise CyclopsError("A newer Cyclops saved this session. Upgrade to open it.")
+    return list(map(change_from_json, data["changes"]))
+
+
+@contextmanager
+def _reading_entry(position: int) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CyclopsError(f"Entry {position} of the session is damaged: {error}") from error
 
 
 def notes_in(entries: Sequence[str]) -> dict[str, Any]:

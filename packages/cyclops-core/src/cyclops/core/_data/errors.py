@@ -79,6 +79,10 @@ class BudgetExceeded(CyclopsError):
     """The run used up its `Budget`. `agent.state.usage` has what it spent."""
 
 
+class ReplayMismatch(CyclopsError):
+    """A request is not among those of the `Recording`. No model was called."""
+
+
 class SessionConflict(CyclopsError):
     """Another agent has written to this session since this one read it."""
 

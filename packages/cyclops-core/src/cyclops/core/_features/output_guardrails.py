@@ -60,6 +60,16 @@ class OutputGuardrails(Feature):
             await self._check(turn.reply)
         return self._retry
 
+    async def ask_all(self, answer: Any) -> None:
+        """Raises what a guardrail raises."""
+        for guardrail in self._guardrails:
+            verdict = await maybe_await(guardrail(answer, self._run.context()))
+            if not (verdict is None or verdict is answer or verdict is True):
+                raise ConfigurationError(
+                    "An output guardrail must return None. To turn an answer down, "
+                    "raise ModelRetry or GuardrailError."
+                )
+
     async def _check(self, reply: AssistantMessage) -> None:
         try:
             answer = self._parse(reply) if self._parse else reply.text
@@ -67,13 +77,7 @@ class OutputGuardrails(Feature):
             return  # It is no answer yet, and goes back to the model for that.
         try:
             with Interruptible(self._run.token):
-                for guardrail in self._guardrails:
-                    verdict = await maybe_await(guardrail(answer, self._run.context()))
-                    if not (verdict is None or verdict is answer or verdict is True):
-                        raise ConfigurationError(
-                            "An output guardrail must return None. To turn an answer down, "
-                            "raise ModelRetry or GuardrailError."
-                        )
+                await self.ask_all(answer)
         except ModelRetry as retry:
             if self._retries_so_far() >= self._retries:
                 raise GuardrailError(f"No answer passed the guardrails: {retry}") from None

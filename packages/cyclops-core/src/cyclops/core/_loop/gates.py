@@ -72,6 +72,10 @@ class Gates:
             return None
         return valid
 
+    async def holds_for(self, tool: BaseTool) -> list[Hold]:
+        """What would hold the call, with nobody asked and nothing recorded. Raises to refuse."""
+        return await self._holds(await self._edited(tool, None))
+
     def ask(self, reason: str, shown: Json, valid: ValidCall, state: Any = None) -> None:
         """Leave the call waiting for an `Answer`."""
         self._require_waiting()

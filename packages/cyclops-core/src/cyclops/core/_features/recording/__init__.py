@@ -1,0 +1,1 @@
+"""`recording=`: saving a run's model calls, and answering a later run from them."""
