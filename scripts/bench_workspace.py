@@ -5,6 +5,7 @@ Give a folder to search that instead of a generated tree. `rg` must be on PATH.
 
 import asyncio
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -18,6 +19,14 @@ from cyclops.tools.workspace import search_tool
 
 FILES, ROUNDS, TARGET = 20_000, 11, 3
 QUERY = "def settle_invoice"
+# A name, a query, the options of `search`, and those of ripgrep. Only the first has a target.
+CASES: list[tuple[str, str, dict[str, bool], str]] = [
+    ("literal text", QUERY, {}, "-Fn"),
+    ("a word, ignoring case", "SETTLE_Invoice", {"ignore_case": True}, "-Fin"),
+    ("an alternation", "settle_invoice|refund_order|void_payment", {"regex": True}, "-n"),
+    ("an anchored definition", r"^def settle_\w+\(", {"regex": True}, "-n"),
+    ("no literal part", r"[s-t][d-e][s-t]{2}[k-l][d-e][_-][h-i][m-n]", {"regex": True}, "-n"),
+]
 ENDINGS = ("log", "so", "egg", "bak", "tmp", "swp", "o", "a", "class", "cover", "mo", "pot")
 IGNORED = [
     *(f"*.{ending}" for ending in ENDINGS),
@@ -40,24 +49,29 @@ def make_tree(root: Path) -> None:
         path.write_bytes(text[start : start + dice.randint(1_000, 16_000)] + hit)
 
 
-async def compare(root: Path, ripgrep: str) -> bool:
+async def ratio(root: Path, ripgrep: str, case: tuple[str, str, dict[str, bool], str]) -> float:
+    name, query, options, flags = case
     search = search_tool(root, skip_dirs=(), timeout_ms=0)
-    command = [ripgrep, "--no-config", "--hidden", "--glob=!.git", "-Fn", "--", QUERY, "."]
+    command = [ripgrep, "--no-config", "--hidden", "--glob=!.git", flags, "--", query, "."]
     ours, theirs = [], []
     for _ in range(ROUNDS):
         start = time.perf_counter()
-        found = await search.execute(query=QUERY)
+        found = await search.execute(query=query, **options)
         ours.append(time.perf_counter() - start)
         start = time.perf_counter()
         expected = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
         theirs.append(time.perf_counter() - start)
-    if found.count(f": {QUERY}") != expected.count(QUERY):
+    if len(re.findall(r"^  \d+: ", found, re.MULTILINE)) != expected.count("\n"):
         raise RuntimeError(f"The two disagree:\n{found}\n{expected}")
     mine, bare = statistics.median(ours), statistics.median(theirs)
-    verdict = "ok" if mine <= TARGET * bare else "MISSED"
-    print(f"search {mine * 1e3:.0f} ms, ripgrep {bare * 1e3:.0f} ms", end=": ")
-    print(f"{mine / bare:.2f} x (at most {TARGET}: {verdict})")
-    return verdict == "ok"
+    print(f"{name}: search {mine * 1e3:.0f} ms, ripgrep {bare * 1e3:.0f} ms, {mine / bare:.2f} x")
+    return mine / bare
+
+
+async def compare(root: Path, ripgrep: str) -> bool:
+    literal, *_ = [await ratio(root, ripgrep, case) for case in CASES]
+    print(f"Literal text, at most {TARGET} x: {'ok' if literal <= TARGET else 'MISSED'}")
+    return literal <= TARGET
 
 
 def main() -> bool:

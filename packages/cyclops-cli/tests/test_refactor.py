@@ -82,3 +82,16 @@ def test_a_refactor_ends_in_a_checked_commit_whose_renames_git_sees(cyclops, ser
     assert "Running check 2 of 2" in done.stderr
     assert "shop/{util.py => money/prices.py}" in done.stderr
     assert done.stderr.splitlines()[-1].startswith(" 15 files changed")
+
+
+def test_a_moved_folder_is_committed_without_what_the_check_left_in_it(cyclops, server, github):
+    repo = github.checkout(cyclops.folder / "repo", {"old/a.py": "x = 1\n"})
+    server.script(
+        calls(("diagnostics", {}), ("create_file", {"path": "old/b.py", "contents": ""})),
+        calls(("read_file", {"path": "old/a.py"}), ("move_file", {"path": "old", "to": "new"})),
+        "Moved.",
+    )
+    check = f"{shlex.quote(sys.executable)} -m compileall -q ."
+    done = cyclops("fix", "Move", "--repo", "repo", "--branch", "b", "--check", check)
+    assert done.returncode == 0, done.stderr
+    assert git(repo, "ls-tree", "-r", "--name-only", "b").split() == ["new/a.py", "new/b.py"]

@@ -120,12 +120,13 @@ async def test_nothing_outside_or_in_git_is_touched(root, path):
             await tool(root).execute(**arguments)
 
 
-async def test_only_an_empty_folder_is_deleted_and_none_is_moved(root, tools):
+async def test_only_an_empty_folder_is_deleted(root, tools):
     (root / "x/y").mkdir(parents=True)
     for name, arguments in [
         ("delete_file", {"path": "x"}),
         ("delete_file", {"path": "."}),
-        ("move_file", {"path": "x", "to": "z"}),
+        ("move_file", {"path": "x", "to": "x/y/z"}),
+        ("move_file", {"path": ".", "to": "z"}),
         ("move_file", {"path": "a.txt", "to": "x"}),
         ("move_file", {"path": "a.txt", "to": "new/"}),
     ]:
@@ -133,6 +134,26 @@ async def test_only_an_empty_folder_is_deleted_and_none_is_moved(root, tools):
             await tools[name].execute(**arguments)
     await tools["delete_file"].execute(path="x/y")
     assert list((root / "x").iterdir()) == []
+
+
+async def test_a_folder_moves_once_its_texts_are_read(root, tools):
+    (root / "x/y").mkdir(parents=True)
+    (root / "taken").mkdir()
+    (root / "x/y/a.py").write_text("a")
+    (root / "x/a.pyc").write_bytes(b"\0")
+    (root / "x/up").symlink_to("../..")
+    move = tools["move_file"].execute
+    with pytest.raises(ToolError, match=r"read_file first.*: x/y/a.py$"):
+        await move(path="x", to="p/q")
+    await tools["read_file"].execute(path="x/y/a.py", limit=1)
+    with pytest.raises(ToolError, match="already exists"):
+        await move(path="x", to="taken")
+    await move(path="x/", to="p/q/")
+    await tools["edit_file"].execute(path="p/q/y/a.py", find="a", replace="b")
+    assert not (root / "x").exists() and (root / "p/q/up").is_symlink()
+    (root / "p/q/y/.git").mkdir()
+    with pytest.raises(WorkspaceEscapeError):
+        await move(path="p", to="x")
 
 
 async def test_replace_all_counts_and_keeps_every_other_byte(root):

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import textwrap
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from rich.console import Console
 from cyclops.cli import _approval
 from cyclops.cli._chat_commands import Commands, changes_agent, parse
 from cyclops.cli._chat_state import ChatState
-from cyclops.cli._diff import styled
+from cyclops.cli._diff import DiffLine, styled
 from cyclops.cli._failures import UsageError, explain
 from cyclops.cli._keyboard import InputLine, history_of_lines
 from cyclops.cli._markdown import MarkdownStream
@@ -265,9 +266,17 @@ class Chat:
         self._print(f"error: {' '.join(explain(error)[0].split())}", "red")
 
     def _print(self, text: str, style: str = "") -> None:
-        self._print_lines([text], style)
+        self._print_lines(text.split("\n"), style)
 
     def _print_lines(self, lines: list[str], style: str) -> None:
+        lines = [part for line in lines for part in _wrapped(line, self._console.width)]
         with self._console.capture() as captured:
             self._console.print(styled(lines, style), soft_wrap=True)
         self._input.print_above(captured.get())
+
+
+def _wrapped(line: str, width: int) -> list[str]:
+    """Sentences break between words. A diff, an argument or a call is left as it is."""
+    if len(line) <= width or isinstance(line, DiffLine) or not line[0].isalpha():
+        return [line]
+    return textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)

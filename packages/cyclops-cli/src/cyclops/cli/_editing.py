@@ -1,7 +1,8 @@
 """The agent's part of `cyclops fix`: editing a clone until its check is clean."""
 
-import os
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from cyclops.cli._terminal import note
 from cyclops.cli._view import show_run
 from cyclops.cli._workspace import Workspace
 from cyclops.core import AgentEvent, Budget, Deny, ToolCall, UserMessage
+from cyclops.toolkit import ToolError
+from cyclops.tools.workspace._addons import Jail
 
 _SYSTEM_PROMPT = (
     "You change a repository to carry out the user's task. Find and read the files that matter, "
@@ -32,7 +35,9 @@ class Outcome(NamedTuple):
     stop_reason: str
 
 
-async def edit(task: str, root: Path, source: Path, options: Options) -> Outcome:
+async def edit(
+    task: str, root: Path, source: Path, tracked: list[str], options: Options
+) -> Outcome:
     parts = [_SYSTEM_PROMPT, _CHECK_INSTRUCTIONS if options.check else "", options.system]
     system = "\n\n".join(filter(None, parts))
     options = replace(options, system=system, workspace=root, disposable=True)
@@ -49,7 +54,8 @@ async def edit(task: str, root: Path, source: Path, options: Options) -> Outcome
         agent.subscribe(count)
         while True:
             response = await show_run(agent, agent.arun_with_response(prompt), json=False)
-            written += filter(None, (_path_written(root, call) for call in response.tool_calls))
+            for call in response.tool_calls:
+                written += _paths_written(root, call, chain(tracked, written))
             gave_up = checks.failure is not None and not response.tool_calls
             complaint = None if gave_up else await checks.run()
             if complaint is None or rounds >= options.max_rounds:
@@ -63,10 +69,15 @@ async def edit(task: str, root: Path, source: Path, options: Options) -> Outcome
     return Outcome(response.content, written, checks.failure, response.stop_reason)
 
 
-def _path_written(root: Path, call: ToolCall) -> str | None:
+def _paths_written(root: Path, call: ToolCall, known: Iterable[str]) -> list[str]:
+    """Of a folder that was moved, only the `known` files count, and not what a check left in it."""
     if call.is_error or call.name not in ("create_file", "edit_file", "move_file"):
-        return None
-    if call.name == "move_file":  # What it moved may be a link, which stands for itself.
-        to = root / call.arguments["to"]
-        return os.path.relpath(to.parent.resolve() / to.name, root.resolve())
-    return os.path.relpath(os.path.realpath(root / call.arguments["path"]), root.resolve())
+        return []
+    jail, is_move = Jail(root), call.name == "move_file"
+    paths = [call.arguments[name] for name in (("path", "to") if is_move else ("path",))]
+    try:
+        inside = [jail.resolve(path, keep_link=is_move).relative_to(jail.root) for path in paths]
+    except ToolError:  # A check has since put a link in the way.
+        return []
+    old, new = inside[0].as_posix(), inside[-1].as_posix()
+    return [new, *(new + path[len(old) :] for path in known if path.startswith(f"{old}/"))]

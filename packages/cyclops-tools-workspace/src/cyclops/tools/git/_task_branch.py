@@ -48,6 +48,9 @@ class TaskBranch:
             return None
         return await branch_diff(root)
 
+    async def tracked_paths(self) -> list[str]:
+        return [path for path in (await self._clone.git("ls-files", "-z")).split("\0") if path]
+
     async def untracked_paths(self) -> list[str]:
         listed = await self._clone.git("ls-files", "-o", "--exclude-standard", "--directory")
         return listed.splitlines()

@@ -63,7 +63,7 @@ def coding_tools(root: Root, *, sensitive_writes: bool = False) -> list[BaseTool
     writers = (edit_file_tool, create_file_tool, move_file_tool, delete_file_tool)
     return [
         list_files_tool(root),
-        search_tool(root),
+        search_tool(root, max_lines_per_file=12),  # A rename has to see every use.
         read_file_tool(root, session=session),
         *(make(root, session=session).with_options(sensitive=sensitive_writes) for make in writers),
     ]

@@ -6,6 +6,7 @@ import secrets
 import stat
 import sys
 import threading
+from pathlib import Path
 
 from cyclops.toolkit import CancellationToken, RunAborted, ToolError
 from cyclops.tools.workspace._folder import CREATE
@@ -96,13 +97,20 @@ def create(place: CheckedPath, data: bytes) -> None:
 
 
 def move(source: CheckedPath, target: CheckedPath) -> None:
-    """Raises FileExistsError as `create` does. A rename alone would overwrite."""
-    create(target, b"")
+    """Raises FileExistsError as `create` does. A rename overwrites, so take the name first."""
     names = (source.folder.prefix + source.name, target.folder.prefix + target.name)
+    if sys.platform == "win32":  # There it never overwrites.
+        Path(names[0]).rename(names[1])
+        return
+    is_folder = stat.S_ISDIR(source.folder.stat(source.name).st_mode)
+    if is_folder:
+        os.mkdir(names[1], dir_fd=target.folder.fd)
+    else:
+        create(target, b"")
     try:
         os.replace(*names, src_dir_fd=source.folder.fd, dst_dir_fd=target.folder.fd)
     except OSError:
-        target.folder.remove(target.name)
+        (os.rmdir if is_folder else os.unlink)(names[1], dir_fd=target.folder.fd)
         raise
 
 

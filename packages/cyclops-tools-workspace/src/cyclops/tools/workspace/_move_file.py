@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 from pydantic import Field
 
@@ -9,9 +10,10 @@ from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
 from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.tools.workspace import _files as files
-from cyclops.tools.workspace._jail import Jail, PathText, Root
-from cyclops.tools.workspace._session import WorkspaceSession
+from cyclops.tools.workspace._jail import CheckedPath, Jail, PathText, Root
+from cyclops.tools.workspace._session import WorkspaceSession, digest_of
 
+_MAX_ENTRIES, _MAX_NAMED = 2_000, 100
 _EXAMPLE = ToolExample(
     prompt="You have read util.py. Move it into the folder app.",
     arguments={"path": "util.py", "to": "app/util.py"},
@@ -24,7 +26,7 @@ class MoveFileParameters(PackParameters):
     """The arguments of `move_file`."""
 
     path: PathText = Field(description="Relative to the workspace root")
-    to: PathText = Field(description="The new path, with the file's name")
+    to: PathText = Field(description="The whole new path, with its name")
 
 
 def move_file_tool(
@@ -34,20 +36,47 @@ def move_file_tool(
     max_file_bytes: int = files.MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
-    """`move_file`: move or rename a file or a link, making its folders. It never overwrites."""
+    """`move_file`: move or rename a file, link or folder. It never overwrites."""
     require_positive(max_file_bytes=max_file_bytes)
     jail = Jail(root)
 
+    def checked_text(place: CheckedPath) -> bytes | None:
+        data = files.read_if_shown(place, max_file_bytes)
+        files.require_writable(place, place.folder.stat(place.name))
+        return data
+
+    def require_reads(source: CheckedPath, context: ToolContext) -> dict[Path, str]:
+        """The digests of a folder's texts, by their paths in it. `locate` refuses any .git."""
+        digests, unread = {}, []
+        for path in _paths_in(source):
+            with jail.locate(str(Path(source.inside, path)), keep_link=True) as place:
+                if stat.S_ISDIR(place.folder.stat(place.name).st_mode):
+                    continue
+                if (data := checked_text(place)) is not None and session:
+                    try:
+                        session._require_read_and_unchanged(place, data, context)
+                        digests[path] = digest_of(data)
+                    except ToolError:
+                        unread.append(place.inside)
+        if unread:
+            context.mark_tainted()  # This refusal quotes the names of files.
+            raise ToolError(
+                f"{len(unread)} file(s) in {source.given!r} have not been read as they are now. "
+                f"Read them with read_file first; limit=1 will do: {', '.join(unread[:_MAX_NAMED])}"
+            )
+        return digests
+
     def move(path: str, to: str, context: ToolContext) -> str:
-        if to.endswith(("/", os.sep)) or os.path.isdir(jail.resolve(to, keep_link=True)):  # noqa: PTH112 - Path raises for a long name.
-            raise ToolError(f"{to!r} names a folder. Give the new path with the file's name.")
+        destination = jail.resolve(to, keep_link=True)
         with jail.locate(path, keep_link=True) as source, files.lock_for(source):
-            status = source.folder.stat(source.name)
-            if stat.S_ISDIR(status.st_mode):
-                raise ToolError(f"{path!r} is a folder. Move its files, several calls at a time.")
-            data = files.read_if_shown(source, max_file_bytes)
-            files.require_writable(source, status)
-            if session and data is not None:
+            data, digests = None, {}
+            if stat.S_ISDIR(source.folder.stat(source.name).st_mode):
+                if destination.is_relative_to(source.resolved):
+                    raise ToolError(f"The folder {path!r} cannot move into itself.")
+                digests = require_reads(source, context)
+            elif to.endswith(("/", os.sep)) or destination.is_dir():
+                raise ToolError(f"{to!r} names a folder. Give the new path with the file's name.")
+            elif (data := checked_text(source)) is not None and session:
                 session._require_read_and_unchanged(source, data, context)
             files.stop_if_cancelled(context.cancellation)
             with jail.locate(to, make_folders=True, keep_link=True) as target:
@@ -56,10 +85,12 @@ def move_file_tool(
                 except FileExistsError:
                     raise ToolError(
                         f"{to!r} already exists. Nothing was moved. "
-                        "Choose another name, or delete that file first."
+                        "Choose another name, or delete that first."
                     ) from None
                 if session and data is not None:
                     session._record_digest(target, data, context)
+                if session:
+                    session._carry_reads(target.resolved, digests)
         return f"moved '{path}' to '{to}'"
 
     def as_patch(arguments: MoveFileParameters) -> str:
@@ -74,7 +105,7 @@ def move_file_tool(
 
     return PackTool(
         "move_file",
-        "Move or rename a file. Read it first. Code that refers to it is not changed.",
+        "Move or rename a file or folder. Read the files first. Imports are not changed.",
         MoveFileParameters,
         run,
         as_patch=as_patch,
@@ -82,3 +113,15 @@ def move_file_tool(
         sequential=True,
         examples=[_EXAMPLE],
     )
+
+
+def _paths_in(folder: CheckedPath) -> list[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder.resolved, onerror=fail):
+        paths += [Path(parent, name).relative_to(folder.resolved) for name in folders + names]
+        if len(paths) > _MAX_ENTRIES:
+            raise ToolError(f"{folder.given!r} has over {_MAX_ENTRIES:,} entries. Move its parts.")
+    return sorted(paths)

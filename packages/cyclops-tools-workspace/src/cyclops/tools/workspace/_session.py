@@ -14,13 +14,17 @@ class WorkspaceSession:
         self._digests: dict[Path, str] = {}
 
     def _record_digest(self, place: CheckedPath, data: bytes, context: ToolContext) -> None:
-        digest = self._digests[place.resolved] = hashlib.sha256(data).hexdigest()
+        digest = self._digests[place.resolved] = digest_of(data)
         context._details.update(workspace_file=place.inside, sha256=digest)
+
+    def _carry_reads(self, folder: Path, digests: dict[Path, str]) -> None:
+        """For the files of a folder that was moved. These reads last only in this process."""
+        self._digests.update({folder / path: digest for path, digest in digests.items()})
 
     def _require_read_and_unchanged(
         self, place: CheckedPath, data: bytes, context: ToolContext
     ) -> None:
-        digest, seen = hashlib.sha256(data).hexdigest(), self._digests.get(place.resolved)
+        digest, seen = digest_of(data), self._digests.get(place.resolved)
         if digest == seen:
             return
         seen = _digest_in_conversation(place, context) or seen
@@ -28,6 +32,10 @@ class WorkspaceSession:
             raise ToolError(f"{place.given!r} has not been read. Read it with read_file first.")
         if seen != digest:
             raise ToolError(f"{place.given!r} has changed since it was read. Read it again.")
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _digest_in_conversation(place: CheckedPath, context: ToolContext) -> str | None:
