@@ -14,14 +14,18 @@ import pytest
 
 from cyclops import Agent, FileStorage, tool
 from cyclops.core import Compaction
-from cyclops.core.testing import replay_session
+from cyclops.core.testing import replay_session, tool_call
 from cyclops.memory import Fact, open_store
+from support import every_new_change
 from support.every_change import hold_conversation, without_times_and_ids
 
 EVERY_CHANGE = (Path(__file__).parent / "stored/1/entries.jsonl").read_text("utf-8").splitlines()
 
 
-@pytest.fixture(params=sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda p: p.name)
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(params=sorted(p.parent for p in STORED.glob("*/sqlite.sql")), ids=lambda p: p.name)
 def stored(request):
     return request.param
 
@@ -131,3 +135,42 @@ async def test_a_conversation_with_every_kind_of_change_opens(store):
     assert said[:4] == ["Earlier.", "Pay the bills.", "Then thank them.", appended]
     assert (len(agent.state.messages), agent.state.taint) == (20, {"email", "read"})
     assert agent.state.usage.cost.total == 1 and not agent.has_queued_messages()
+
+
+async def test_a_paused_conversation_with_all_that_version_2_added_goes_on(store):
+    entries, session = (
+        (STORED / "2/entries.jsonl").read_text("utf-8").splitlines(),
+        store.session("s"),
+    )
+    for position, entry in enumerate(entries):
+        await session.append(position, entry, entries[position - 1] if position else "")
+    agent, paid = every_new_change.desk(session, "Paid.", tool_call("pay", amount=3), "Done.")
+    await agent.aload()
+    (held,) = agent.state.pending_approvals
+    assert await agent.aresume({held.id: True}) == "Done." and paid == [2, 3]
+    prompt, searched, *later = agent.state.messages
+    assert (prompt.content[1].name, searched.citations[0].url) == (
+        "notes.txt",
+        "https://example.com",
+    )
+    results = {each.tool_name: each for each in reversed(later) if each.role == "toolResult"}
+    assert (results["pay"].approved_by, len(results["pay"].unread_text)) == ("staff", 80)
+    assert (results["total"].text, json.loads(results["ask"].text)) == ("3", {"ok": True})
+    assert [each.text for each in later if each.role == "user"] == ["Use ****."]
+
+
+async def test_an_entry_is_version_1_only_if_it_has_no_key_or_kind_that_version_1_lacked(store):
+    def names_in(value):
+        if isinstance(value, list):
+            return {name for each in value for name in names_in(each)}
+        if not isinstance(value, dict):
+            return set()
+        free_form = ("arguments", "details", "value")
+        inner = names_in([each for key, each in value.items() if key not in free_form])
+        return {*value, value.get("kind"), value.get("type"), *inner}
+
+    known = names_in(list(map(json.loads, EVERY_CHANGE))) | {None}
+    await every_new_change.hold_conversation(store.session("s"))
+    entries = list(map(json.loads, await store.session("s").read()))
+    assert [each["version"] for each in entries] == [1 + bool(names_in(e) - known) for e in entries]
+    assert {each["version"] for each in entries} == {1, 2}

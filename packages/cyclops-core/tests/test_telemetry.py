@@ -5,7 +5,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from cyclops.core import Agent, TelemetryHooks
+from cyclops import ToolContext, tool
+from cyclops.core import Agent, Compaction, TelemetryHooks
 from support.model_server import calls, error
 
 
@@ -54,3 +55,26 @@ async def test_errors_mark_spans_and_text_appears_only_when_asked(server, traced
     await Agent(server.config(hooks=hooks)).prompt("private")
     assert [span.attributes["error.type"] for span in finished()] == ["AuthenticationError"] * 2
     assert ["private" in span.to_json() for span in finished()] == [capture] * 2
+
+
+async def test_summaries_inner_calls_names_and_tracebacks_show_in_spans(server, traced):
+    provider, finished = traced
+
+    @tool
+    def look_up():
+        return {}["private"]
+
+    async def outer(context: ToolContext):
+        return await context.call_tool(look_up, {})
+
+    hooks, compaction = TelemetryHooks(tracer_provider=provider), Compaction(context_window=1000)
+    agent = Agent(server.config(name="desk", hooks=hooks, compaction=compaction), [outer])
+    agent.messages = ["First.", {"role": "assistant", "content": "Word. " * 280}] * 2
+    server.script("A summary.", "A summary.", calls(("outer", {})), "Done.")
+    await agent.arun("Go.")
+    spans = {span.name: span for span in finished()}
+    assert sum(span.name == "chat m" for span in finished()) == len(server.requests) == 4
+    assert spans["invoke_agent desk"].attributes["gen_ai.agent.name"] == "desk"
+    inner = spans["execute_tool look_up"]
+    assert inner.parent.span_id == spans["execute_tool outer"].context.span_id
+    assert "in look_up" in inner.events[0].attributes["exception.stacktrace"]

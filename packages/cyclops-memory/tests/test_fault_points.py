@@ -18,7 +18,7 @@ from cyclops.core import RunAborted, SessionConflict
 from cyclops.core.testing import ScriptedModel, tool_call
 from cyclops.memory import StoreError
 
-KINDS = ["charge", "pay", "ask", "fetch", "wrap", "clerk"]
+KINDS = ["charge", "pay", "ask", "fetch", "wrap"]
 
 
 def draw_plan(draw, keys, depth=0):
@@ -27,11 +27,10 @@ def draw_plan(draw, keys, depth=0):
     def draw_call(kind):
         return kind, json.dumps(draw_plan(draw, keys, 1)) if kind == "clerk" else f"k{next(keys)}"
 
-    kinds = KINDS[:-1] if depth else draw.sample(KINDS, len(KINDS))
+    first, second = draw.sample(KINDS, 2)
     if depth:
-        return [[draw_call(draw.choice(kinds)) for _ in range(n)] for n in (2, 1)]
-    first, second = [draw_call(each) for each in kinds[:3]], [draw_call(e) for e in kinds[3:]]
-    return [[*first, ("hand_off", "")], second]
+        return [[draw_call("pay"), draw_call(first)]]
+    return [[draw_call("clerk"), draw_call(first), ("hand_off", "")], [draw_call(second)]]
 
 
 def follow_plan(request):

@@ -1,0 +1,72 @@
+"""Check saved conversations both ways against an earlier commit's own code.
+
+    uv run scripts/check_release_sessions.py 3688021
+
+That commit's pause must resume today, and today's plain pause there. A session that holds anything
+new must get that commit's refusal, and stay as it was. It needs the commit, so CI does not run it.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = """
+import asyncio, sys
+import cyclops
+from cyclops import Agent, AgentConfig, CyclopsError, tool
+from cyclops.core import UserMessage
+from cyclops.core.testing import ScriptedModel, tool_call
+from cyclops.memory import open_store
+
+database, id, step = sys.argv[1:]
+pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
+
+async def main():
+    with open_store(database) as store:
+        model = ScriptedModel(tool_call("pay") if step == "pause" else "1")
+        agent = Agent(AgentConfig(model="test/m", stream_fn=model), [pay], session=store.session(id))
+        if step == "pause":
+            file = [cyclops.FileContent(b"Hi.", "text/plain")] if id == "file" else "Pay."
+            try:
+                await agent.arun(UserMessage(content=file), int)
+            except cyclops.ApprovalRequired:
+                return
+        before = await store.session(id).read()
+        try:
+            await agent.aload()
+            print(await agent.aresume({agent.state.pending_approvals[0].id: True}))
+        except CyclopsError as error:
+            print(error, before == await store.session(id).read())
+
+asyncio.run(main())
+"""
+
+
+def main(commit: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", commit, "packages"], cwd=ROOT)
+        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+        sources = sorted(Path(folder).glob("packages/*/src"), key=lambda p: "core" not in str(p))
+        then = {"PYTHONPATH": os.pathsep.join(map(str, sources))}
+
+        def run(code: dict[str, str], id: str, step: str) -> str:
+            command = [sys.executable, "-c", PROGRAM, f"sqlite:///{folder}/a.db", id, step]
+            return subprocess.check_output(command, env=os.environ | code, text=True).strip()
+
+        refusal = "A newer Cyclops saved this session. Upgrade to open it. True"
+        for id, writer, reader, expected in (
+            ("saved then", then, {}, "1"),
+            ("saved now", {}, then, "1"),
+            ("file", {}, then, refusal),
+        ):
+            run(writer, id, "pause")
+            if (result := run(reader, id, "resume")) != expected:
+                sys.exit(f"{id}: expected {expected!r}, got {result!r}")
+            print(f"{id}: ok")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
