@@ -32,6 +32,9 @@ nav:
       - models.md
       - local-models.md
       - tools.md
+      - pauses.md
+      - handoffs.md
+      - guardrails.md
       - safety.md
       - sessions.md
       - memory.md

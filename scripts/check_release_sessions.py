@@ -14,32 +14,38 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
-import asyncio, sys
+import asyncio, pathlib, sys
 import cyclops
-from cyclops import Agent, AgentConfig, CyclopsError, tool
-from cyclops.core import UserMessage
+from cyclops.core import Agent, AgentConfig, ApprovalRequired, CyclopsError, UserMessage
 from cyclops.core.testing import ScriptedModel, tool_call
-from cyclops.memory import open_store
 
-database, id, step = sys.argv[1:]
-pay = tool(lambda: "Paid.", name="pay", requires_approval=True)
+folder, name, step = sys.argv[1:]
+
+class Session:  # A file, since an older release refuses a database whose tables are newer.
+    id, path = name, pathlib.Path(folder, name)
+
+    async def read(self):
+        return self.path.read_text().splitlines() if self.path.exists() else []
+
+    async def append(self, position, entry, after):
+        with self.path.open("a") as file:
+            print(entry, file=file)
 
 async def main():
-    with open_store(database) as store:
-        model = ScriptedModel(tool_call("pay") if step == "pause" else "1")
-        agent = Agent(AgentConfig(model="test/m", stream_fn=model), [pay], session=store.session(id))
+    pay = cyclops.tool(lambda: "Paid.", name="pay", requires_approval=True)
+    model = ScriptedModel(tool_call("pay") if step == "pause" else "1")
+    agent = Agent(AgentConfig(model="test/m", stream_fn=model), [pay], session=Session())
+    before = await Session().read()
+    try:
         if step == "pause":
-            file = [cyclops.FileContent(b"Hi.", "text/plain")] if id == "file" else "Pay."
-            try:
-                await agent.arun(UserMessage(content=file), int)
-            except cyclops.ApprovalRequired:
-                return
-        before = await store.session(id).read()
-        try:
-            await agent.aload()
-            print(await agent.aresume({agent.state.pending_approvals[0].id: True}))
-        except CyclopsError as error:
-            print(error, before == await store.session(id).read())
+            content = [cyclops.FileContent(b"Hi.", "text/plain")] if name == "file" else "Pay."
+            await agent.arun(UserMessage(content=content), int)
+        await agent.aload()
+        print(await agent.aresume({agent.state.pending_approvals[0].id: True}))
+    except ApprovalRequired:
+        pass
+    except CyclopsError as error:
+        print(error, before == await Session().read())
 
 asyncio.run(main())
 """
@@ -53,7 +59,7 @@ def main(commit: str) -> None:
         then = {"PYTHONPATH": os.pathsep.join(map(str, sources))}
 
         def run(code: dict[str, str], id: str, step: str) -> str:
-            command = [sys.executable, "-c", PROGRAM, f"sqlite:///{folder}/a.db", id, step]
+            command = [sys.executable, "-c", PROGRAM, folder, id, step]
             return subprocess.check_output(command, env=os.environ | code, text=True).strip()
 
         refusal = "A newer Cyclops saved this session. Upgrade to open it. True"
