@@ -1,6 +1,7 @@
 import json
 import re
 import signal
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -57,7 +58,7 @@ def test_a_run_with_mcp_tools_pauses_and_resumes_with_its_servers(cyclops, serve
 
 def test_any_server_name_gives_tool_names_that_providers_take(cyclops, server):
     def call_it(request):
-        (name,) = [tool["function"]["name"] for tool in request["tools"]]
+        name, _read_result = [tool["function"]["name"] for tool in request["tools"]]
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
         return calls((name, {"a": 1, "b": 2}))
 
@@ -102,10 +103,7 @@ def test_a_server_that_cannot_start_is_one_warning(cyclops, server, entry, messa
     entry = json.loads(json.dumps(entry).replace("PORT", str(free_port())))
     done = cyclops("run", "Go", *configure(cyclops, a=entry, b=raw("odd", include=["add"])))
     assert re.match(f"warning: Going on without .*{message}.*\n", done.stderr)
-    assert (done.stdout, server.requests[0]["tools"][-1]["function"]["name"]) == (
-        "Done.\n",
-        "b_add",
-    )
+    assert done.stdout == "Done.\n" and "b_add" in str(server.requests[0]["tools"])
     assert "Echo before you add." in server.requests[0]["messages"][0]["content"]
 
 
@@ -168,14 +166,24 @@ def test_chat_runs_a_servers_prompt_and_shows_its_form(cyclops, server):
     assert last_result(server) == "Booked 12 window."
 
 
-def test_chat_takes_up_a_servers_new_tools(cyclops, server):
-    server.script(calls(("a_grow", {"fresh": {}})), "Grown.", "Seen.")
-    terminal = cyclops.on_terminal("chat", *configure(cyclops, a=raw("odd")))
-    for answer in ("Grown.", "Seen."):
-        terminal.wait_for_prompt()
-        terminal.type("Go\r")
-        terminal.wait_for(answer)
-    assert server.requests[-1]["tools"][-1]["function"]["name"] == "a_fresh"
+def test_a_run_takes_up_a_servers_new_tools(cyclops, server):
+    server.script(calls(("a_grow", {"fresh": {}})), calls(("a_fresh", {"b": 1})), "Seen.")
+    cyclops("run", "Go", "--taint", "track", *configure(cyclops, a=raw("odd")))
+    assert last_result(server) == '{"b": 1}'
+
+
+def test_a_servers_question_waits_for_another_process(cyclops, server):
+    server.script(calls(("d_book", {})), "All set.")
+    with subprocess.Popen([sys.executable, DESK_SERVER, "http"], stdout=subprocess.PIPE) as desk:
+        try:
+            file = configure(cyclops, d={"url": desk.stdout.readline().decode().strip()})
+            pause = json.loads(cyclops("run", "Go", "--json", *file).stdout)
+            (call,) = pause["pending_approvals"]
+            assert f"--answer {call['id']}=JSON" in pause["resume"]
+            cyclops("resume", pause["session"], "--answer", call["id"] + '={"row": 4}')
+        finally:
+            desk.kill()
+    assert last_result(server) == "Booked 4 aisle."
 
 
 async def test_serve_gives_packs_and_a_jailed_workspace_on_stdio(cyclops):

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from cyclops.cli._approval import with_inner_tools
 from cyclops.cli._default_model import DEFAULT_MODEL, DEFAULT_MODEL_PROMPT, default_model_notice
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp_servers import McpServers
@@ -27,6 +28,8 @@ class Equipment:
 
     def __init__(self, options: Options, workspace: "Workspace | None" = None) -> None:
         self.servers, self.workspace = McpServers(), workspace
+        self._options = options
+        self._code_tool: BaseTool | None = None
         self.tools = [_asking_less(tool) for tool in tools_from(options.tools)]
         if workspace is None and (options.workspace or options.disposable or options.check):
             from cyclops.cli._workspace import Workspace
@@ -37,7 +40,15 @@ class Equipment:
     def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
         assert not callable(config.system_prompt)
         config.system_prompt = self.servers.with_instructions(config.system_prompt)
-        agent = Agent(config, [*self.tools, *self.servers.tools], session=session)
+        tools = [*self.tools, *self.servers.tools]
+        if self._options.mcp:
+            config.select_tools = self.servers.current_tools
+        if self._options.code_mode and tools:
+            from cyclops.tools.sandbox import code_tool
+
+            self._code_tool = self._code_tool or code_tool(tools)  # Its workers are shared.
+            tools = [self._code_tool]
+        agent = Agent(config, tools, session=session)
         if self.workspace:
             self.workspace.attach(agent)
         return agent
@@ -69,7 +80,7 @@ async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
     needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
     if ASK_USER.name in needed and all(tool.name != ASK_USER.name for tool in agent.tools):
         agent.tools = [*agent.tools, ASK_USER]  # A chat was left at the model's question.
-    if missing := needed - {tool.name for tool in agent.tools}:
+    if missing := needed - {tool.name for tool in with_inner_tools(agent.tools)}:
         raise UsageError(
             f"The run waits to call {', '.join(sorted(missing))}, which these options do not "
             "give. Add the tool, or refuse the call with 'cyclops resume ID --deny CALL'."

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from cyclops.cli._diff import diff_lines, note_styled
 from cyclops.cli._forms import ReadLine
@@ -18,6 +18,13 @@ def can_ask() -> bool:
     return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")
 
 
+def with_inner_tools(tools: Iterable[BaseTool]) -> Iterator[BaseTool]:
+    """With those that a script may call."""
+    for tool in tools:
+        yield tool
+        yield from getattr(tool, "_inner_tools", ())
+
+
 def description(
     call: PendingApproval, tools: Iterable[BaseTool] = (), with_id: bool = False
 ) -> list[str]:
@@ -25,7 +32,7 @@ def description(
     label = f"{call.name} (call {call.id})" if with_id else call.name
     need = "an answer" if call.kind == "external" else f"approval: {call.reason}"
     lines = [f"{label} needs {need}."]
-    tool = next((each for each in tools if each.name == call.name), None)
+    tool = next((each for each in with_inner_tools(tools) if each.name == call.name), None)
     if tool and (patch := patch_of_call(tool, call.arguments)):
         return [escape_unprintable(lines[0]), *diff_lines(patch)]
     for name, value in call.arguments.items():

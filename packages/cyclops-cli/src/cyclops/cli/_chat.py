@@ -146,7 +146,6 @@ class Chat:
         self._agent.abort()
 
     def _start(self, work: Awaitable[AgentResponse | None]) -> None:
-        self._servers.update_tools(self._agent)
         self._turn = asyncio.create_task(self._await_turn(work))
 
     async def _answer(self, run: Awaitable[AgentResponse]) -> AgentResponse:

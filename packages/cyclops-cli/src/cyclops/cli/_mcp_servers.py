@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from cyclops.cli import _approval, _forms
 from cyclops.cli._terminal import note
-from cyclops.core import Agent
 from cyclops.toolkit import BaseTool, CyclopsError
 
 if TYPE_CHECKING:
@@ -34,13 +33,15 @@ class McpServers:
             from cyclops.mcp import tools_from_config
 
             ask = self.ask if self.uses_terminal and _approval.can_ask() else None
-            group = tools_from_config(file, skip_failed=True, resources=True, on_elicitation=ask)
+            group = tools_from_config(
+                file, skip_failed=True, resources=True, on_elicitation=ask, can_pause=True
+            )
             self._lists.append(await stack.enter_async_context(group))
         self._given = [tool for tools in self._lists for tool in tools]
 
     @property
     def tools(self) -> list[BaseTool]:
-        """As of the last `update_tools`."""
+        """As they were at the start."""
         return self._given
 
     async def ask(self, question: dict[str, Any]) -> dict[str, Any] | None:
@@ -56,17 +57,13 @@ class McpServers:
         ]
         return "\n\n".join(filter(None, [system_prompt, *parts])) or system_prompt
 
-    def update_tools(self, agent: Agent) -> None:
-        """Give the agent the tools that the servers have now."""
-        current: list[BaseTool] = [tool for tools in self._lists for tool in tools]
-        if current != self._given:
-            own = [tool for tool in agent.state.tools if tool not in self._given]
-            taken = {tool.name for tool in own}
-            agent.state.tools = [
-                *own,
-                *{t.name: t for t in current if t.name not in taken}.values(),
-            ]
-            self._given = current
+    def current_tools(self, offered: list[Any], context: object) -> list[Any]:
+        """For `select_tools`: the agent's own, and those that the servers have now."""
+        given = set(map(id, self._given))
+        own = [tool for tool in offered if id(tool) not in given]
+        taken = {tool.name for tool in own}
+        now = {tool.name: tool for tools in self._lists for tool in tools if tool.name not in taken}
+        return [*own, *now.values()]
 
     def is_prompt_command(self, line: str) -> bool:
         found = _COMMAND.fullmatch(line.strip())

@@ -39,6 +39,10 @@ Mcp = Annotated[
     list[Path] | None,
     typer.Option("--mcp", metavar="FILE", help="Add the tools of the MCP servers in this file."),
 ]
+CodeMode = Annotated[
+    bool,
+    typer.Option("--code-mode", help="The model calls its tools from JavaScript that it writes."),
+]
 Memory = Annotated[
     str | None,
     typer.Option(
@@ -123,6 +127,7 @@ class Options:
     system: System = None
     tools: Tools = DEFAULT_TOOLS
     mcp: Mcp = None
+    code_mode: CodeMode = False
     memory: Memory = None
     workspace: Workspace = None
     disposable: Disposable = False

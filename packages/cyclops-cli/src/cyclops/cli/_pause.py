@@ -12,6 +12,7 @@ import typer
 from cyclops.cli._approval import description
 from cyclops.cli._failures import NEEDS_APPROVAL
 from cyclops.cli._options import Options
+from cyclops.cli._questions import is_form
 from cyclops.cli._sessions import Sessions, contains_password, options_with_passwords, password_hint
 from cyclops.cli._terminal import note, note_lines, write_json
 from cyclops.core import Agent, PendingApproval
@@ -49,7 +50,12 @@ def pause(
 
 
 def _answering_flag(call: PendingApproval) -> tuple[str, str]:
-    return ("--answer", f"{call.id}=TEXT") if call.kind == "external" else ("--approve", call.id)
+    if call.kind != "external":
+        return "--approve", call.id
+    if not is_form(call):
+        return "--answer", f"{call.id}=TEXT"
+    has_fields = call.arguments.get("requested_schema", {}).get("properties")
+    return "--answer", f"{call.id}={'JSON' if has_fields else 'yes'}"
 
 
 def _program_words() -> list[str]:

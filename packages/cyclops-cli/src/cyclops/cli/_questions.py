@@ -17,8 +17,13 @@ def ASK_USER(question: str, choices: list[str] | None = None) -> None:
     """
 
 
+def is_form(call: PendingApproval) -> bool:
+    """Whether it is an MCP server's question."""
+    return {"server", "message"} <= call.arguments.keys()
+
+
 async def answer(call: PendingApproval, read_line: ReadLine) -> Answer | Deny:
-    if {"server", "message"} <= call.arguments.keys():  # An MCP server's form.
+    if is_form(call):
         fields = await fill_in(call.arguments, read_line)
         return Deny() if fields is None else Answer(fields)
     lines, choices = description(call), list[str]()

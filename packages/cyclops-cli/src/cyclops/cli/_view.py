@@ -2,16 +2,18 @@
 
 import functools
 import json
+import re
 from collections.abc import Awaitable, Mapping
 
 from cyclops.cli import _approval, _questions
 from cyclops.cli._forms import ReadLine
-from cyclops.cli._terminal import note, shortened, write, write_json
+from cyclops.cli._terminal import note, note_lines, one_line, shortened, write, write_json
 from cyclops.core import Agent, AgentEvent, AgentResponse, ApprovalRequired
 from cyclops.core._addons import Decision, Resume, drive
 from cyclops.toolkit import CancellationToken
 
 _DETAIL_WIDTH = 200
+_INNER_CALL_ID = re.compile(r"/\d+$")
 
 
 async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> AgentResponse:
@@ -100,10 +102,14 @@ class _View:
 
 def show_tool_event(event: AgentEvent, width: int = _DETAIL_WIDTH) -> None:
     if event.type == "tool_execution_start":
-        note(shortened(call_line(event.tool_name, event.args), width))
+        line = call_line(event.tool_name, event.args)
     elif event.type == "tool_execution_end":
         text = " ".join(block.text for block in event.result.content if block.type == "text")
-        note(shortened(result_line(event.tool_name, text, event.is_error), width))
+        line = result_line(event.tool_name, text, event.is_error)
+    else:
+        return
+    indent = "  " if _INNER_CALL_ID.search(event.tool_call_id) else ""
+    note_lines([shortened(indent + one_line(line), width)])
 
 
 def call_line(name: str, arguments: Mapping[str, object]) -> str:

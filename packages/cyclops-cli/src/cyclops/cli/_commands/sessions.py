@@ -4,11 +4,27 @@ from typing import Annotated, Any
 
 import typer
 
-from cyclops.cli._options import Json, SessionId, Store
+from cyclops.cli._failures import FAILED, UsageError
+from cyclops.cli._options import Json, Options, SessionId, Store, agent_command, typed_options
 from cyclops.cli._terminal import note, one_line, write, write_json
 
-app = typer.Typer(help="List, show, export and delete saved conversations.")
+app = typer.Typer(help="List, show, export, replay and delete saved conversations.")
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The saved conversations.")]
+_Factory = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[MODULE:FACTORY]", help="Makes your own agent, in place of the options."
+    ),
+]
+_Only = Annotated[
+    list[str] | None, typer.Option("--session", metavar="ID", help="Only this conversation.")
+]
+_Prefix = Annotated[str, typer.Option("--prefix", metavar="TEXT", help="Only ids that start so.")]
+_Limit = Annotated[int | None, typer.Option("--limit", metavar="N", min=1, help="Only the latest.")]
+_Strict = Annotated[
+    bool,
+    typer.Option("--fail-on-difference", help="Exit with 1 if any differs or cannot be read."),
+]
 
 
 @app.command("list")
@@ -54,6 +70,38 @@ def delete(ids: _Ids, store: Store = None) -> None:
         missing = [id for id in dict.fromkeys(ids) if not run_sync(sessions.delete(id))]
     if missing:
         raise no_session_error(*missing)
+
+
+@app.command()
+@agent_command
+async def replay(
+    options: Options,
+    context: typer.Context,
+    factory: _Factory = None,
+    only: _Only = None,
+    prefix: _Prefix = "",
+    limit: _Limit = None,
+    json: Json = False,
+    fail_on_difference: _Strict = False,
+    store: Store = None,
+) -> None:
+    """Show what an agent would have done differently. No model or tool is called."""
+    from cyclops.cli._replay import agent_maker, replay_all, write_table
+    from cyclops.cli._sessions import Sessions
+
+    if factory and (typed := typed_options(context)):
+        flag = "--" + typed[0].replace("_", "-")
+        raise UsageError(f"{flag} has no effect on the agent that {factory} makes. Set it there.")
+    with Sessions(store) as sessions:
+        ids = only or [s.id for s in await sessions.store.list_sessions(prefix=prefix, limit=limit)]
+        async with agent_maker(options, factory) as make_agent:
+            report = await replay_all(sessions.store, list(dict.fromkeys(ids)), make_agent)
+    if json:
+        write_json(report)
+    else:
+        write_table(report)
+    if fail_on_difference and (report["differing"] or report["unreadable"]):
+        raise typer.Exit(FAILED)
 
 
 def _write_transcript(exported: dict[str, Any]) -> None:

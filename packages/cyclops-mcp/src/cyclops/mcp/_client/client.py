@@ -232,7 +232,7 @@ class MCPClient:
 
         def make(entry: dict[str, Any]) -> MCPClientTool | None:
             tool = MCPClientTool(None, self, *(entry[key] for key in _TOOL_FIELDS))
-            tool._result_schema = entry["output_schema"]
+            tool._result_schema = entry["output_schema"] or {}
             try:
                 _ = tool.definition
             except Exception as error:  # It would fail every request to the model.

@@ -1,6 +1,7 @@
 """A server's questions to the user, which the protocol calls elicitation."""
 
 import asyncio
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -29,10 +30,12 @@ def question_of(params: types.ElicitRequestParams, peer: Peer) -> dict[str, Any]
 
 def result_of(answer: object, question: Mapping[str, Any]) -> types.ElicitResult:
     """Raises `ToolError` for an answer that does not fit the form."""
+    if isinstance(answer, str):  # As typed on a command line, or into a plain box.
+        answer = _from_text(answer.strip())
     if answer is None or answer is False:
         return types.ElicitResult(action="decline")
     if answer is not True and not isinstance(answer, Mapping):
-        raise ToolError("An answer must be a dict of the form's fields, True or None.")
+        raise ToolError("An answer must be an object of the form's fields, yes or no.")
     if "url" in question:
         return types.ElicitResult(action="accept")
     schema = question["requested_schema"]
@@ -42,6 +45,15 @@ def result_of(answer: object, question: Mapping[str, Any]) -> types.ElicitResult
     content = {k: v for given in (defaults, values) for k, v in given.items() if v is not None}
     checked = SchemaParameters({**schema, "additionalProperties": False}).parse(content)
     return types.ElicitResult(action="accept", content=checked)
+
+
+def _from_text(text: str) -> object:
+    if text.lower() in ("y", "yes", "n", "no"):
+        return text.lower().startswith("y")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 class Questions:

@@ -58,5 +58,5 @@ def resource_tools(client: Client) -> list[ResourceTool]:
         ),
     ]
     for tool in tools:
-        tool._client = client
+        tool._client, tool._result_schema = client, {}  # Text or blocks, too long to spell out.
     return tools

@@ -27,7 +27,9 @@ def signature_of(tool: BaseTool) -> str:
     given = f"args: {_Writer(schema).type_of(schema)}" if takes else ""
     gives = _Writer(result).type_of(result)
     about = (
-        "" if tool.description == f"Tool: {tool.name}" else f"/** {_comment(tool.description)} */\n"
+        ""
+        if re.fullmatch(r"Tool: \S+", tool.description)
+        else f"/** {_comment(tool.description)} */\n"
     )
     return f"{about}{call_name(tool.name)}({given}): Promise<{gives}>"
 
