@@ -75,6 +75,8 @@ class LiveRun:
                 self.add(result_step(event.message))
         elif event.type == "tool_execution_start":
             self.progress[event.tool_call_id] = ""
+            if (outer_id := event.tool_call_id.rpartition("/")[0]) in self.progress:
+                self.progress[outer_id] = f"Calling {event.tool_name}"  # As a script does.
         elif event.type == "tool_execution_update":
             if text := "".join(b.text for b in event.partial_result.content if b.type == "text"):
                 self.progress[event.tool_call_id] = text[-_PROGRESS_CHARS:]
