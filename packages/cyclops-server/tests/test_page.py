@@ -11,6 +11,7 @@ from cyclops.core import Agent, AssistantMessage, TextContent
 from cyclops.memory import open_store
 from cyclops.toolkit import tool
 from cyclops.toolkit._runtime.loops import run_sync
+from cyclops.tools.workspace import edit_file_tool
 from support.model_server import STALL, Reply, calls, chunk, error, stream
 from support.serving import chromium, eventually
 
@@ -298,3 +299,13 @@ def test_a_long_conversation_opens_at_its_end_and_does_not_pull_a_reader_back(
     expect(page.locator(".prose").first).to_be_in_viewport()
     page.locator("#to-end").click()
     expect(page.locator(".prose").nth(500)).to_be_in_viewport()
+
+
+def test_the_inbox_shows_an_edit_as_a_diff(visit, ana, server, shop, tmp_path):
+    (tmp_path / "app.py").write_text("port = 80\n")
+    shop.tools.append(edit_file_tool(tmp_path).with_options(requires_approval=True))
+    server.script(calls(("edit_file", {"path": "app.py", "find": "80", "replace": "<b>81"})))
+    ana.run("Go")
+    page = visit(ana, "#/inbox")
+    expect(page.locator(".diff .removed")).to_have_text("-port = 80")
+    expect(page.locator(".diff .added")).to_have_text("+port = <b>81")

@@ -87,6 +87,11 @@ async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
         )
 
 
+def system_prompt_from(options: Options) -> str | None:
+    is_default = options.system is None and options.model in (None, DEFAULT_MODEL)
+    return DEFAULT_MODEL_PROMPT if is_default else options.system
+
+
 def config_from(options: Options) -> AgentConfig:
     model = DEFAULT_MODEL if options.model is None else options.model
     is_local = model.strip().startswith("local/")
@@ -97,7 +102,7 @@ def config_from(options: Options) -> AgentConfig:
     config = AgentConfig(
         model=model,
         api_base=options.api_base,
-        system_prompt=options.system,
+        system_prompt=system_prompt_from(options),
         taint_policy=options.taint,
         max_iterations=options.max_rounds,
         budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
@@ -108,8 +113,6 @@ def config_from(options: Options) -> AgentConfig:
     )
     if is_local:
         config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
-    if model == DEFAULT_MODEL and options.system is None:
-        config.system_prompt = DEFAULT_MODEL_PROMPT
     if options.model is None:
         note_lines(default_model_notice())
     return config

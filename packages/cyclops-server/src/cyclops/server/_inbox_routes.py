@@ -71,6 +71,8 @@ def inbox_routes(runs: Runs) -> list[Route]:
             saved = await run_in_thread(lambda: replay(entries))
             if any(call.id == held.call.id for call in saved.pending_approvals):
                 evidence = untrusted_text(saved, held.call.tool_call_id)
+                if patch := await runs.patch_of(session, held.call):
+                    evidence["patch"] = patch
             else:
                 await session.close_call(held.call.id)
                 held = await visible_call(request)

@@ -18,7 +18,8 @@ from cyclops.server._steps import End, failure_of, has_failed, saved_steps, was_
 from cyclops.server._submission import Submission, checked_thread
 from cyclops.toolkit import RunAborted
 from cyclops.toolkit._log import log
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit._pack import patch_of_call
+from cyclops.toolkit._runtime.threads import maybe_await, run_in_thread
 
 MakeAgent = Callable[[SessionLog, str], Agent | Awaitable[Agent]]
 MayDecide = Callable[[str, str, PendingApproval], bool | Awaitable[bool]]
@@ -123,6 +124,16 @@ class Runs:
         await agent.wait_for_idle()  # Saves that, and steering that came too late for the run.
         end = await self.paused_at(session.owner, pending := agent.state.pending_approvals)
         return end._replace(error=error, was_stopped=run.is_stopped and not pending)
+
+    async def patch_of(self, session: ServedSession, call: PendingApproval) -> str | None:
+        """What a held call of a file tool would change, as the command shows it."""
+        # Only such a call is worth making an agent for. An inner call, whose id has a slash, may
+        # belong to a sub-agent with another folder.
+        if call.kind != "approval" or "path" not in call.arguments or "/" in call.tool_call_id:
+            return None
+        agent = await maybe_await(self._make_agent(session, session.owner))
+        tool = next((each for each in agent.tools if each.name == call.name), None)
+        return await run_in_thread(lambda: patch_of_call(tool, call.arguments)) if tool else None
 
     async def _loaded_agent(self, session: ServedSession) -> tuple[Agent, SessionHandle]:
         """It is always the owner's agent, with the owner's `deps`, whoever has decided a call."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import Options, Store, agent_command
+from cyclops.cli._options import Options, Store, agent_command, typed_options
 
 _Factory = Annotated[
     str | None,
@@ -30,6 +30,7 @@ _Port = Annotated[
 @agent_command
 async def serve(
     options: Options,
+    context: typer.Context,
     factory: _Factory = None,
     host: _Host = "127.0.0.1",
     port: _Port = 8000,
@@ -38,17 +39,15 @@ async def serve(
     """Serve a chat page, an approvals inbox, AG-UI and the AI SDK's stream."""
     if importlib.util.find_spec("cyclops.server") is None:
         raise UsageError("This command needs the package cyclops-server. Install it first.")
-    from cyclops.cli._agents import Equipment, open_agent
+    from cyclops.cli._agents import Equipment, open_agent, system_prompt_from
     from cyclops.cli._serving import listen, run_server
     from cyclops.cli._sessions import Sessions
     from cyclops.cli._user_code import import_attribute
     from cyclops.core import Agent, AgentConfig
     from cyclops.core._addons import SessionLog
 
-    # The model and its server may come from the environment, which is no mistake.
-    if factory and options != Options(
-        model=options.model, api_base=options.api_base, memory=options.memory
-    ):
+    # Options that come from a variable or a settings file are no mistake.
+    if factory and typed_options(context):
         raise UsageError("A factory makes the agent itself. Leave out the agent's options.")
     token = os.environ.get("CYCLOPS_SERVE_TOKEN", "").strip() or None
     async with AsyncExitStack() as stack:
@@ -61,7 +60,9 @@ async def serve(
             first = await stack.enter_async_context(open_agent(options, equipment=equipment))
 
             def make_agent(session: SessionLog, user: str) -> Agent:
-                config = first.config.model_copy(update={"system_prompt": options.system})
+                config = first.config.model_copy(
+                    update={"system_prompt": system_prompt_from(options)}
+                )
                 assert isinstance(config, AgentConfig)
                 return equipment.new_agent(config, session)
 

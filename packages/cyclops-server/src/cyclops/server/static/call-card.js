@@ -1,6 +1,6 @@
 // A held call: what it would do, why it waits, what the model had read, and the decision.
 
-import { ago, announceChange, api, argumentList, asText, button, el, fileChips, present, visible } from "./dom.js";
+import { ago, announceChange, api, argumentList, asText, button, el, fileChips, fold, present, visible } from "./dom.js";
 import { answerForm } from "./answer-form.js";
 
 export function outcomeText(call) {
@@ -86,7 +86,9 @@ export function callCard(id, { inInbox = false } = {}) {
           inInbox && call.conversation && el("a", { href: `#/c/${call.conversation}` }, "Open")),
         el("p.muted", `Held because ${visible(call.reason).replace(/\.$/, "")}.`),
         hasForm && message && el("p", visible(asText(message))),
-        argumentList(hasForm ? others : call.arguments),
+        call.patch && diff(call.patch),
+        call.patch ? fold("call", "Arguments", () => argumentList(call.arguments))
+          : argumentList(hasForm ? others : call.arguments),
         call.passages?.length > 0 && evidence(call),
         problem, controls,
       ]));
@@ -99,6 +101,13 @@ export function callCard(id, { inInbox = false } = {}) {
 
   load();
   return card;
+}
+
+function diff(patch) {
+  const kinds = { "+": ".added", "-": ".removed", "@": ".muted" };
+  const [heading, ...lines] = patch.replaceAll("\r\n", "\n").replace(/\n$/, "").split("\n").map(visible);
+  return el("pre.diff", { tabIndex: 0 },
+    el("strong", `${heading}\n`), lines.map((line) => el(`span${kinds[line[0]] ?? ""}`, `${line}\n`)));
 }
 
 function evidence({ passages, leftOut, arguments: values }) {
