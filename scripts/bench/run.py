@@ -36,7 +36,17 @@ BASELINES = {
     "aiohttp": "aiohttp==3.14.5",
 }
 PINS = PEERS | BASELINES
-OURS = ["cyclops", "cyclops-litellm"]
+OURS = ["cyclops", "cyclops-session", "cyclops-litellm"]
+OWN = dict.fromkeys(["cyclops", "cyclops-session", "aiohttp"], "")
+CLAUDE = "anthropic==2.25.0"
+GEMINI = "google-genai==3.12.0"
+# Who speaks each wire, and what it adds to their pins.
+WIRES = {
+    "chat": dict.fromkeys([*OURS, *PINS], ""),
+    "anthropic": OWN | dict.fromkeys(["pydantic-ai", "agno", "strands"], CLAUDE),
+    "responses": OWN | dict.fromkeys(["pydantic-ai", "openai-agents", "agno", "strands"], ""),
+    "gemini": OWN | {"pydantic-ai": GEMINI, "agno": GEMINI, "strands": "google-genai==2.34.0"},
+}
 COLUMNS = {
     "cold": ["cold_wall_ms", "cold_cpu_ms", "cold_rss_mb"],
     "warm": ["warm_cpu_ms"],
@@ -57,21 +67,23 @@ OFFLINE = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "PYDANTIC_AI_NO_BANNER": "1",
 }
+BASE_URLS = ["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OPENAI_BASE_URL"]
 TIMEOUT_S = 300
 
 
-def interpreter(name: str, cache: Path) -> str:
+def interpreter(name: str, wire: str, cache: Path) -> str:
     """The contender's own environment, built on first use. Cyclops uses this one."""
     if name not in PINS:
         return sys.executable
-    key = hashlib.sha256(f"{sys.version} {PINS[name]}".encode()).hexdigest()[:8]
+    pins = f"{PINS[name]} {WIRES[wire][name]}".strip()
+    key = hashlib.sha256(f"{sys.version} {pins}".encode()).hexdigest()[:8]
     venv = cache / f"{name}-{key}"
     python = str(venv / "bin" / "python")
     if not (venv / "ready").exists():
         create = ["uv", "venv", "-q", "--clear", "-p", sys.executable, str(venv)]
         install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python]
         subprocess.run(create, check=True)
-        subprocess.run([*install, *PINS[name].split()], check=True)
+        subprocess.run([*install, *pins.split()], check=True)
         (venv / "ready").touch()
     return python
 
@@ -83,14 +95,21 @@ def compile_bytecode() -> None:
     subprocess.run([*command, *sources], check=False, stderr=subprocess.DEVNULL)
 
 
-def measure(python: str, name: str, workload: str, url: str) -> dict[str, float]:
+def measure_help() -> dict[str, float]:
+    start = time.perf_counter()
+    command = [str(Path(sys.executable).with_name("cyclops")), "--help"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return {"help_wall_ms": (time.perf_counter() - start) * 1e3}
+
+
+def measure(python: str, name: str, workload: str, url: str, wire: str) -> dict[str, float]:
     """Run one workload in a fresh process that inherits no keys or proxies."""
     if workload == "help":
         return measure_help()
     adapter = f"on_{name.replace('-', '_')}"
-    command = [python, "-B", str(HERE / "worker.py"), adapter, workload, url]
+    command = [python, "-B", str(HERE / "worker.py"), adapter, workload, url, wire]
     env = {key: os.environ[key] for key in ("PATH", "HOME") if key in os.environ}
-    env |= OFFLINE | {"OPENAI_BASE_URL": url}
+    env |= OFFLINE | dict.fromkeys(BASE_URLS, url)
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         with subprocess.Popen(
@@ -108,13 +127,6 @@ def measure(python: str, name: str, workload: str, url: str) -> dict[str, float]
             raise RuntimeError(log.read()[-1000:] or "no result")
     figures: dict[str, float] = json.loads(line.removeprefix("RESULT "))
     return figures | {"cold_wall_ms": wall_ms} if workload == "cold" else figures
-
-
-def measure_help() -> dict[str, float]:
-    start = time.perf_counter()
-    command = [str(Path(sys.executable).with_name("cyclops")), "--help"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return {"help_wall_ms": (time.perf_counter() - start) * 1e3}
 
 
 def table(results: dict[str, Samples], columns: list[str]) -> str:
@@ -138,6 +150,7 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", type=lambda text: text.split(","), default=[*OURS, *PINS])
+    add("--wire", choices=WIRES, default="chat", help="the API that the server speaks")
     add("--workloads", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--python", action="append", default=[], metavar="NAME=PATH")
     add("--repeat", type=int, default=3, help="fresh processes per figure")
@@ -152,22 +165,28 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = arguments()
-    pythons = {n: args.python.get(n) or interpreter(n, args.cache) for n in args.only}
+    wire = args.wire
+    names = [name for name in args.only if name in WIRES[wire]]
+    if skipped := [name for name in args.only if name not in names]:
+        print(f"Skipped on {wire}: {', '.join(skipped)}", file=sys.stderr)
+    pythons = {n: args.python.get(n) or interpreter(n, wire, args.cache) for n in names}
     compile_bytecode()
     results: dict[str, Samples] = {name: {} for name in pythons}
     failed: set[tuple[str, str]] = set()
     # Contenders take turns, so a busy spell on the machine is spread over all of them.
     jobs = [(n, w) for _ in range(args.repeat) for w in args.workloads for n in pythons]
-    command = [sys.executable, str(HERE / "server.py")]
+    command = [sys.executable, "-B", str(HERE / "server.py"), wire]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
-            url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            if wire in ("chat", "responses"):  # the other SDKs add a version themselves
+                url += "/v1"
             for name, workload in jobs:
                 if (name, workload) in failed or (workload in CYCLOPS_ONLY and name != "cyclops"):
                     continue
                 try:
-                    figures = measure(pythons[name], name, workload, url)
+                    figures = measure(pythons[name], name, workload, url, wire)
                 except RuntimeError as error:
                     failed.add((name, workload))
                     print(f"FAILED {name} {workload}: {error}", file=sys.stderr)

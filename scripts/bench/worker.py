@@ -1,6 +1,6 @@
 """Run one workload for one contender and print its figures as one JSON line.
 
-Usage: worker.py ADAPTER WORKLOAD URL
+Usage: worker.py ADAPTER WORKLOAD URL WIRE
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import resource
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 Figures = dict[str, float]
@@ -62,8 +63,9 @@ async def timed(job: Callable[[], Awaitable[None]]) -> tuple[float, float]:
 class Bench:
     """The workloads. A round is one model request; a run's last is its answer."""
 
-    def __init__(self, adapter: Any, url: str) -> None:
-        self.adapter, self.url = adapter, url
+    def __init__(self, adapter: Any, url: str, wire: str) -> None:
+        connect = adapter.connect if wire == "chat" else getattr(adapter, f"connect_{wire}")
+        self.adapter, self.connect = adapter, partial(connect, url)
 
     def functions(self, count: int) -> list[Callable[..., Any]]:
         names = ["add", *(f"spare_{i}" for i in range(9))][:count]
@@ -73,7 +75,7 @@ class Bench:
         self, count: int, rounds: int, tools: int = 10, deltas: int = 1, delay: int = 0
     ) -> list[Any]:
         """Agents that share a client; one agent serves all runs if it is STATELESS."""
-        model = self.adapter.connect(self.url, f"bench-t{rounds - 1}-n{deltas}-d{delay}")
+        model = self.connect(f"bench-t{rounds - 1}-n{deltas}-d{delay}")
         wrapped = [self.adapter.wrap(fn) for fn in self.functions(tools)]
         if hasattr(self.adapter, "STATELESS"):
             return [self.adapter.build(model, wrapped)] * count
@@ -135,7 +137,7 @@ class Bench:
     async def build(self) -> Figures:
         """An agent from 10 ready tools ("build") and from 10 functions ("define")."""
         build, wrap = self.adapter.build, self.adapter.wrap
-        model = self.adapter.connect(self.url, "bench-t0-n1-d0")
+        model = self.connect("bench-t0-n1-d0")
         tools = [wrap(fn) for fn in self.functions(10)]
 
         def median_us(make: Callable[[list[Any]], object]) -> float:
@@ -152,8 +154,8 @@ class Bench:
         }
 
 
-async def main(adapter: Any, workload: str, url: str) -> None:
-    figures = await getattr(Bench(adapter, url), workload)()
+async def main(adapter: Any, workload: str, url: str, wire: str) -> None:
+    figures = await getattr(Bench(adapter, url, wire), workload)()
     print("RESULT", json.dumps(figures), flush=True)
 
 

@@ -4,14 +4,30 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from adapters import MAX_ROUNDS
-from cyclops.core import Agent, AgentConfig
+from cyclops.core import Agent, AgentConfig, Model, get_model
 from cyclops.toolkit import tool
 
 wrap = tool
 
 
+def configure(url: str, model: str | Model) -> AgentConfig:
+    return AgentConfig(model=model, api_base=url, api_key="x", max_iterations=MAX_ROUNDS)
+
+
 def connect(url: str, name: str) -> AgentConfig:
-    return AgentConfig(model=f"openai/{name}", api_base=url, api_key="x", max_iterations=MAX_ROUNDS)
+    return configure(url, f"openai/{name}")
+
+
+def connect_anthropic(url: str, name: str) -> AgentConfig:
+    return configure(url, f"anthropic/{name}")
+
+
+def connect_responses(url: str, name: str) -> AgentConfig:
+    return configure(url, get_model("openai", name, api="openai-responses"))
+
+
+def connect_gemini(url: str, name: str) -> AgentConfig:
+    return configure(f"{url}/v1beta", f"gemini/{name}")
 
 
 def build(config: AgentConfig, tools: list[Any]) -> Agent:

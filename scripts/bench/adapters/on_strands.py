@@ -1,22 +1,51 @@
-"""Strands Agents, given a client: by default it makes a new one for each request."""
+"""Strands Agents, given a client: by default it makes a new one for each request.
+
+Only its Chat Completions model can be asked not to stream.
+"""
 
 from collections.abc import AsyncIterator
 from typing import Any
 
-from openai import AsyncOpenAI
 from strands import Agent, tool
 from strands.agent.conversation_manager import NullConversationManager
-from strands.models.openai import OpenAIModel
+from strands.models import Model
 
 wrap = tool
 
 
-def connect(url: str, name: str) -> OpenAIModel:
+def connect(url: str, name: str) -> Model:
+    from openai import AsyncOpenAI
+    from strands.models.openai import OpenAIModel
+
     client = AsyncOpenAI(base_url=url, api_key="x")
     return OpenAIModel(client=client, model_id=name, stream=False)
 
 
-def build(model: OpenAIModel, tools: list[Any]) -> Agent:
+def connect_anthropic(url: str, name: str) -> Model:
+    from anthropic import AsyncAnthropic
+    from strands.models.anthropic import AnthropicModel
+
+    client = AsyncAnthropic(base_url=url, api_key="x")
+    return AnthropicModel(client=client, model_id=name, max_tokens=4096)
+
+
+def connect_responses(url: str, name: str) -> Model:
+    from openai import AsyncOpenAI
+    from strands.models.openai_responses import OpenAIResponsesModel
+
+    client = AsyncOpenAI(base_url=url, api_key="x")
+    return OpenAIResponsesModel(client=client, model_id=name)
+
+
+def connect_gemini(url: str, name: str) -> Model:
+    from google.genai import Client
+    from strands.models.gemini import GeminiModel
+
+    client = Client(api_key="x", http_options={"base_url": url})
+    return GeminiModel(client=client, model_id=name)
+
+
+def build(model: Model, tools: list[Any]) -> Agent:
     keep_all = NullConversationManager()
     return Agent(model, tools=tools, callback_handler=None, conversation_manager=keep_all)
 
@@ -26,7 +55,8 @@ async def run(agent: Agent, prompt: str) -> str:
 
 
 async def stream(agent: Agent, prompt: str) -> AsyncIterator[str]:
-    agent.model.update_config(stream=True)
+    if "stream" in agent.model.get_config():
+        agent.model.update_config(stream=True)
     async for event in agent.stream_async(prompt):
         if "data" in event:
             yield event["data"]
