@@ -1,12 +1,15 @@
 """What a whole program sees: imports, descriptors, stderr and Ctrl-C."""
 
+import os
 import signal
+import ssl
 import subprocess
 import sys
 
 import pytest
+import trustme
 
-from support.model_server import STALL, Reply, calls, chunk
+from support.model_server import STALL, ModelServer, Reply, calls, chunk
 
 
 def start(server, code, transport="auto"):
@@ -75,3 +78,30 @@ def test_ctrl_c_aborts_cleanly_and_the_agent_goes_on(server):
     assert server.stalled.wait(60)
     program.send_signal(signal.SIGINT)
     assert program.communicate() == ("aborted ok\n", "")
+
+
+def test_certificates_are_checked_though_they_are_read_only_on_first_use(tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    program = """
+import ssl, sys
+from cyclops import Agent, AgentConfig
+print(Agent(AgentConfig(model="openai/m", api_base=sys.argv[1], api_key="x")).run("Hi."))
+assert ssl.create_default_context().cert_store_stats()["x509"] == 1
+"""
+    server = ModelServer()
+    server.socket, server.default = tls.wrap_socket(server.socket, server_side=True), "Hello."
+    with server:
+        trusted, other = (
+            subprocess.run(
+                [sys.executable, "-c", program, server.url.replace("http", "https")],
+                env=os.environ | {"SSL_CERT_FILE": str(tmp_path / name)},
+                capture_output=True,
+                text=True,
+            )
+            for name in ("trusted.pem", "other.pem")
+        )
+    assert (trusted.returncode, trusted.stdout) == (0, "Hello.\n")
+    assert other.returncode and "certificate verify failed" in other.stderr

@@ -1,8 +1,7 @@
 """One record for each change to a conversation. Its fields are the keys that a session stores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 from cyclops.core._data.approvals import (
     Answer,
@@ -22,21 +21,28 @@ WAITING_PROMPT = "prompt:"  # Opens the id of a prompt that was queued behind a 
 CHANGE_BY_KIND: dict[str, type["Change"]] = {}
 
 
+class _Reader(NamedTuple):
+    read: Callable[[Any], object]
+
+
 def _read_with(read: Callable[[Any], object]) -> Any:
     """A field whose stored JSON has to be turned back into its type."""
-    return field(metadata={"read": read})
+    return _Reader(read)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(_read_with,))
 class Change:
-    """Each subclass is a frozen dataclass."""
+    """Each subclass lists its fields as a dataclass does. Real ones would slow every start-up."""
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
     added_in: ClassVar[int] = 1  # The version of the stored format that introduced this kind.
+    _fields: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
-        CHANGE_BY_KIND[cls.kind] = dataclass(frozen=True, eq=False, repr=False)(cls)
+        CHANGE_BY_KIND[cls.kind], cls._fields = cls, tuple(cls.__annotations__)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        vars(self).update(zip(self._fields, values, strict=False), **named)
 
     @property
     def version(self) -> int:
@@ -44,12 +50,18 @@ class Change:
         return max(self.added_in, version_needed(list(vars(self).values())))
 
     def to_json(self) -> Json:
-        return {"kind": self.kind} | {each.name: getattr(self, each.name) for each in fields(self)}
+        return {"kind": self.kind} | {name: getattr(self, name) for name in self._fields}
 
     @classmethod
     def from_json(cls, saved: Json) -> Self:
-        readers = {each.name: each.metadata.get("read") for each in fields(cls)}
-        return cls(**{k: read(v) if (read := readers[k]) else v for k, v in saved.items()})
+        if unknown := saved.keys() - cls._fields:
+            raise KeyError(*unknown)
+        values = {}
+        for name in cls._fields:
+            declared = vars(cls).get(name, _Reader(lambda value: value))
+            is_required = isinstance(declared, _Reader)
+            values[name] = declared.read(saved[name]) if is_required else saved.get(name, declared)
+        return cls(**values)
 
 
 def change_from_json(saved: Json) -> Change:

@@ -9,13 +9,15 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
-import aiohttp
-
 from cyclops.core._data.errors import ConfigurationError, ProviderError
+from cyclops.core._models import certificates
 from cyclops.core._models.failures import incomplete_reply, provider_error, silent_server
 from cyclops.core._models.request import Route
 from cyclops.core._models.sse import EventDecoder
 from cyclops.toolkit._runtime.loops import PerLoop
+
+with certificates.loaded_on_first_use():
+    import aiohttp
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_TIMEOUT_S = 30
