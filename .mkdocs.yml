@@ -9,6 +9,8 @@ markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: { permalink: true }
+hooks:
+  - scripts/write_llms_txt.py
 plugins:
   - search
   - mkdocstrings:
@@ -27,6 +29,8 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - tutorial.md
+  - examples.md
   - Guides:
       - agents.md
       - models.md
@@ -54,7 +58,10 @@ nav:
       - architecture.md
       - security.md
       - benchmarks.md
+      - from-pydantic-ai.md
+      - from-openai-agents.md
       - migration.md
+      - deploying.md
       - upgrading.md
       - contributing.md
   - Reference:

@@ -1,7 +1,7 @@
 """Every Python example in the README files and the guides runs.
 
-A page's blocks share one namespace, in a process and a folder of their own. A block after
-`<!-- not run: REASON -->` is only compiled.
+A page's blocks run in order as one plain script, in a process and a folder of their own.
+A block after `<!-- not run: REASON -->` is only compiled.
 """
 
 import os
@@ -13,20 +13,22 @@ from pathlib import Path
 import pytest
 
 from support.examples import blocks_of
+from support.model_server import calls
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
 RUNNER = """
-import ast, asyncio, inspect, sys
+import sys
 sys.path.insert(0, sys.argv[2])
 from support.examples import blocks_of
 
 page = sys.modules.setdefault("example", type(sys)("example")).__dict__
-with asyncio.Runner() as runner:
-    for source, runs in blocks_of(sys.argv[1]):
-        code = compile(source, sys.argv[1], "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        if runs and inspect.iscoroutine(pending := eval(code, page)):
-            runner.run(pending)
+for source, runs in blocks_of(sys.argv[1]):
+    # The tutorial's model is a large download, so the scripted server stands in for it.
+    source = source.replace("local/ibm-granite/granite-4.0-350m", "openai/m")
+    code = compile(source, sys.argv[1], "exec")
+    if runs:
+        exec(code, page)
 """
 
 
@@ -37,6 +39,9 @@ def name_of(page):
 @pytest.mark.parametrize("page", sorted(filter(blocks_of, PAGES)), ids=name_of)
 def test_the_examples_run(page, server, tmp_path):
     server.default = "A scripted answer."
+    if page.name == "tutorial.md":
+        refund = calls(("refund", {"order": 17}))
+        server.script("Shipped.", '{"order": 17, "days": 2}', "Shipped.", "Order 42.", refund)
     keyless = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
     ran = subprocess.run(
         [sys.executable, "-c", RUNNER, page, ROOT / "tests"],
