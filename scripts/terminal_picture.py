@@ -17,7 +17,7 @@ COLUMNS = 100
 # What is typed, and the prompt that shows when it is done.
 STEPS = [
     ('cyclops run "What is 1234 * 5678?"', "$"),
-    ("cyclops chat --model local/ibm-granite/granite-4.0-350m", "you:"),
+    ("cyclops chat --no-save --model local/ibm-granite/granite-4.0-350m", "you:"),
     ("What is the median of 12, 7, 41, 30 and 18?", "you:"),
     ("What time is it in Tokyo?", "you:"),
 ]
