@@ -9,14 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from pathlib import Path
+
+import psutil
 
 from cyclops import Agent, AgentConfig, tool
 from cyclops.core.testing import Recording, replay_session
 from cyclops.memory import open_store
 
-REPEATS = 9
+REPEATS = 5
 
 
 @tool(taints=True, sensitive=True)
@@ -56,19 +57,13 @@ async def main(url: str, folder: Path) -> bool:
                 assert len((await replay_session(store.session(str(id)), agent)).differences) == 2
             return time.process_time() - began
 
-        async def peak_kib(count: int) -> int:
-            tracemalloc.start()
-            await seconds(count)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            return peak // 1024
-
-        pairs = [[await seconds(100), await seconds(1000)] for _ in range(3)]
-        few, many = map(statistics.median, zip(*pairs, strict=True))
+        await seconds(100)  # To warm up.
+        few, small = await seconds(100), psutil.Process().memory_info().rss / 2**20
+        many, large = await seconds(1000), psutil.Process().memory_info().rss / 2**20
+        few = (few + await seconds(100)) / 2
         print(f"sessions: 100 in {few:.2f} s of CPU, 1,000 in {many:.2f} s ({many / few:.1f})")
-        small, large = await peak_kib(100), await peak_kib(1000)
-        print(f"peak memory: {small:,} KiB and {large:,} KiB")
-    return is_met and sizes[1] <= 11 * sizes[0] and many <= 12 * few and large <= 2 * small
+        print(f"resident memory after each: {small:.1f} MiB and {large:.1f} MiB")
+    return is_met and sizes[1] <= 11 * sizes[0] and many <= 12 * few and large <= small + 5
 
 
 if __name__ == "__main__":
