@@ -159,3 +159,12 @@ async def test_a_typed_answer_reaches_the_guardrail_as_its_type(server):
     server.script("Prose.", '{"amount": 99}', '{"amount": 9}')
     agent = Agent(server.config(output_guardrails=[small]))
     assert await agent.arun("Go.", Refund) == Refund(amount=9)
+
+
+@pytest.mark.parametrize("go_on", ["aresume", "continue_"])
+async def test_an_answer_that_a_crash_kept_from_going_back_is_checked_again(server, go_on):
+    server.script("Order #3.")
+    agent = Agent(server.config(output_guardrails=[cites_order]))
+    agent.messages = ["Go.", {"role": "assistant", "content": "Sure."}]
+    await getattr(agent, go_on)()
+    assert agent.messages[-1]["content"] == "Order #3."

@@ -27,6 +27,7 @@ async def test_an_edited_approval_inside_a_sub_agent(server, store, pay, add):
     assert [each.call for each in events if each.type == "approval_required"] == [held]
     progress = [e.partial_result.details.type for e in events if e.type == "tool_execution_update"]
     assert (progress[0], progress[-1]) == ("agent_start", "agent_end")
+    assert '"agent_start"' in json.dumps([each.to_dict() for each in events[1:]])
     with pytest.raises(ConfigurationError, match="amount"):
         await agent().aresume({held.id: Approve({"to": "bo", "amount": "x"})})
     server.script("Paid Bo.", "All done.")

@@ -85,7 +85,8 @@ class OutputGuardrails(Feature):
         self._has_checked_reply = True
 
     def _retries_so_far(self) -> int:
+        conversation = self._run.conversation  # `continue_()` asks before the run has its copy.
         return sum(
             isinstance(each, UserMessage) and each.synthetic and each.text.startswith(_CORRECTION)
-            for each in self._run.messages[self._run.start :]
+            for each in conversation.messages[conversation.run_start :]
         )
