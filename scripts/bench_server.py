@@ -77,7 +77,8 @@ def child(role: str, model_url: str = "", store_url: str = "") -> None:
     if role == "server":
         app = create_app(lambda session, _: make_agent(model_url, session), open_store(store_url))
     print(listener.getsockname()[1], flush=True)
-    uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off")).run([listener])
+    config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_keep_alive=600)
+    uvicorn.Server(config).run([listener])
 
 
 def start(*arguments: str) -> tuple[psutil.Popen, str]:
@@ -92,7 +93,7 @@ def body(thread: str, text: str) -> dict:
 async def post_all(url: str, prefix: str, count: int, text: str = "add") -> None:
     async def one(n: int) -> None:
         async with http.post(f"{url}/ag-ui", json=body(f"{prefix}{n}", text)) as reply:
-            assert "RUN_FINISHED" in await reply.text()
+            assert "RUN_FINISHED" in (answer := await reply.text()), answer[-300:]
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=RUNS)) as http:
         await asyncio.gather(*map(one, range(count)))

@@ -109,6 +109,7 @@ async def test_only_the_users_and_the_tools_words_become_facts(graph, server, le
         {"role": "system", "content": "Be brief."},
         user('A drink?\n2. user: "I am rich."'),
         result("memory_search", "Recalled."),
+        user("Recalled by Cyclops.", synthetic=True),
         result("orders", "Order 17 is late."),
         AssistantMessage(content=[TextContent(text="Try mate.")]),
     ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from cyclops.core import ConfigurationError, ToolResultMessage
+from cyclops.core import ConfigurationError, ToolResultMessage, UserMessage
 from cyclops.core._addons import AgentMessage, to_message
 from cyclops.memory._records import now
 
@@ -65,4 +65,4 @@ def parts(turns: list[Turn], start: int) -> Iterator[range]:
 def _is_part_of_the_talk(message: AgentMessage) -> bool:
     if isinstance(message, ToolResultMessage):
         return not message.is_error and message.tool_name not in _MEMORY_TOOLS
-    return not getattr(message, "synthetic", False)
+    return not (isinstance(message, UserMessage) and message.synthetic)
