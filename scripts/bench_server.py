@@ -21,7 +21,7 @@ import uvicorn
 from cyclops import Agent, AgentConfig, tool
 from cyclops.core import AssistantMessage, TextContent
 from cyclops.memory import open_store
-from cyclops.server import create_app
+from cyclops.server import _http, create_app
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.serving import chromium, serving
@@ -75,6 +75,7 @@ def child(role: str, model_url: str = "", store_url: str = "") -> None:
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     app = model
     if role == "server":
+        _http.STALL_LIMIT_S = 3600  # Or the clients that stall are gone before they are measured.
         app = create_app(lambda session, _: make_agent(model_url, session), open_store(store_url))
     print(listener.getsockname()[1], flush=True)
     config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_keep_alive=600)
@@ -142,7 +143,7 @@ async def report_stalled_clients(server: psutil.Popen, url: str) -> None:
 
 
 async def report_lists(model_url: str, folder: str) -> None:
-    """Every conversation has a pending call."""
+    """CPU for a request, the client's too, where every conversation has a pending call."""
     for size in 100, 10_000:
         server, url = start("server", model_url, f"sqlite:///{folder}/{size}.db")
         try:
@@ -163,10 +164,12 @@ async def report_lists(model_url: str, folder: str) -> None:
         with serving(small) as small_url, serving(large) as large_url:
             times = {small_url: [], large_url: []}
             async with aiohttp.ClientSession(raise_for_status=True) as http:
-                for url in [*times] * 30:
-                    began = time.perf_counter()
+                for url in [small_url, large_url, large_url, small_url] * (
+                    2 if "none" in name else 30
+                ):
+                    began = time.process_time()
                     await (await http.get(f"{url}/api/{path}")).read()
-                    times[url].append((time.perf_counter() - began) * 1000)
+                    times[url].append((time.process_time() - began) * 1000)
         few, many = map(statistics.median, times.values())
         print(f"{name}: {few:.1f} ms at 100, {many:.1f} ms at 10,000, ratio {many / few:.2f}")
 
