@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 MAX_QUERY_CHARS = 10_000
 _EMBED_BATCH = 64
+# An object of its own, so that this default can be told from a 0.5 that the caller chose.
+_UNSET_SIMILARITY = float("0.5")
 
 
 class InMemoryMemoryIndex:
@@ -149,7 +151,7 @@ class MemoryStore:
         as_of: datetime | str | None = None,
         limit: int = 20,
         max_hops: int = 2,
-        min_similarity: float | None = None,
+        min_similarity: float = _UNSET_SIMILARITY,
         index: InMemoryMemoryIndex | None = None,
     ) -> MemoryResult:
         """What was true at `as_of`, by default now: by words, entities, similarity or last added.
@@ -157,8 +159,8 @@ class MemoryStore:
         `query` is plain text. With `embed` or an `embedding`, similarity is fused with its words.
         `tags` narrow the facts. `scope_tags` bind entities and relationships too.
         """
-        if min_similarity is None:
-            min_similarity = 0.5 if query is None else 0.2
+        if min_similarity is _UNSET_SIMILARITY and query is not None:
+            min_similarity = 0.2
         wanted = Query.model_validate(
             {
                 "entity_ids": entity_ids,
