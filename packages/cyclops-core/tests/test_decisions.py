@@ -4,8 +4,18 @@ import json
 
 import pytest
 
-from cyclops import Agent, Answer, ApprovalRequired, Approve, Deny, ToolContext, ToolError, tool
-from cyclops.core import ConfigurationError, ImageContent, OutputError
+from cyclops import (
+    Agent,
+    Answer,
+    ApprovalRequired,
+    Approve,
+    Deny,
+    Destinations,
+    ToolContext,
+    ToolError,
+    tool,
+)
+from cyclops.core import ConfigurationError, ImageContent, OutputError, SessionConflict
 from support.model_server import calls
 
 PAY_ANN = ("pay", {"to": "ann", "amount": 90})
@@ -169,3 +179,71 @@ async def test_a_resume_without_the_type_is_still_checked_against_the_schema(ser
     server.script(calls(PAY_ANN), "Prose.")
     (held,) = await paused(agent().arun("Pay, with no type."))
     assert await agent().aresume({held.id: True}) == "Prose."
+
+
+@pytest.mark.parametrize("setting", ["system_prompt", "select_tools"])
+async def test_a_callback_that_fails_on_a_resume_loses_no_decision(server, store, pay, setting):
+    is_down = False
+
+    def look_up(*given):
+        if is_down:
+            raise OSError("The database is down.")
+        return "Be brief." if setting == "system_prompt" else given[0]
+
+    def agent():
+        config = server.config(**{setting: look_up})
+        return Agent(config, [pay, ask_user], session=store.session("s"))
+
+    server.script(calls(PAY_ANN, ("ask_user", {"question": "?"}), ("pay", {"to": "bob"})), "Done.")
+    ann, question, bob = await paused(agent().arun("Pay."))
+    is_down = True
+    with pytest.raises(OSError, match="is down"):
+        await agent().aresume({ann.id: True, question.id: Answer("17")})
+    assert pay.seen == []
+    is_down = False
+    assert await agent().aresume({bob.id: True}) == "Done."
+    assert sorted(pay.seen) == [("ann", 90), ("bob", 1)]
+    assert server.requests[-1]["messages"][-2]["content"] == "17"
+
+
+async def test_a_waiting_prompt_that_was_not_saved_is_not_kept(server, store, pay):
+    def agent():
+        return Agent(server.config(while_paused="queue"), [pay], session=store.session("s"))
+
+    server.script(calls(PAY_ANN), "Done.")
+    stale = agent()
+    (held,) = await paused(stale.arun("One."))
+    await paused(agent().arun("Two."))
+    with pytest.raises(SessionConflict):
+        await stale.arun("Three.")
+    await stale.aload()
+    await paused(stale.arun("Three."))
+    await stale.aresume({held.id: True})
+    prompts = [each["content"] for each in stale.messages if each["role"] == "user"]
+    assert prompts == ["One.", "Two.", "Three."]
+
+
+async def test_a_destination_that_only_always_let_through_is_not_trusted(server, fetch):
+    @tool(sensitive=Destinations("to"))
+    def mail(to: str) -> str:
+        return "Sent."
+
+    asked = []
+
+    def approver(call):
+        asked.append(call.arguments["to"])
+        return Approve(always=True)
+
+    to_ann, to_eve = (calls(("mail", {"to": to})) for to in ("ann@x.com", "eve@x.com"))
+    server.script(calls(("fetch", {})), to_ann, to_eve, calls(("inbox", {})), to_ann, to_eve, "Ok.")
+    config = server.config(taint_policy="ask", approver=approver)
+    await Agent(config, [mail, fetch, fetch.with_options(name="inbox")]).arun("Go.")
+    assert asked == ["ann@x.com", "eve@x.com"]
+
+
+async def test_the_response_has_the_arguments_that_ran(server, pay):
+    edited = {"to": "ann", "amount": 40}
+    server.script(calls(PAY_ANN), "Done.")
+    agent = Agent(server.config(approver=lambda call: Approve(edited)), [pay])
+    (call,) = (await agent.arun_with_response("Pay Ann.")).tool_calls
+    assert (call.arguments, call.result) == (edited, "Paid 40 to ann.")

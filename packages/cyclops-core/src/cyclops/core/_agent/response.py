@@ -93,7 +93,9 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
         ToolCall(
             id=call.id,
             name=call.name,
-            arguments=call.arguments,
+            arguments=call.arguments
+            if result.edited_arguments is None
+            else result.edited_arguments,
             result=values.by_result.get(id(result), result_text(result)),
             is_error=result.is_error,
         )

@@ -67,6 +67,13 @@ class Conversation:
                 if not holds_back:
                     self.save_later(change)
 
+    def withdraw(self, queued_id: str) -> None:
+        """Forget a queued message that was never saved."""
+        with self.lock:
+            self._dequeue(queued_id)
+            unsaved = self.unsaved or []
+            unsaved[:] = [each for each in unsaved if getattr(each, "id", None) != queued_id]
+
     def child(self, call_id: str) -> "Conversation":
         """The conversation of the sub-agent that answers a call. It is saved inside this one."""
         child = self.children.get(call_id) or self.children.setdefault(call_id, Conversation())

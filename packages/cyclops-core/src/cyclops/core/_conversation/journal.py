@@ -109,6 +109,9 @@ class Journal:
             return
         state.decision, shown = decision, state.approval
         if shown is not None and (arguments := state.approved_arguments) is not None:
-            self.approved.append((shown.name, arguments))
+            causes = {(shown.name, cause) for cause in causes_in(shown.reason)}
+            # Nobody saw a call that an `always` let through, so its destinations earn no trust.
+            if decision is not True or not causes <= self.standing:
+                self.approved.append((shown.name, arguments))
             if isinstance(decision, Approve) and decision.always:
-                self.standing |= {(shown.name, r) for r in causes_in(shown.reason)}
+                self.standing |= causes

@@ -26,6 +26,10 @@ async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> 
             for feature in run.features.overriding["before_turn"]:
                 run.setup = await feature.before_turn(run.setup)
         except (Exception, asyncio.CancelledError) as error:
+            if batch and isinstance(error, Exception) and not run.token.is_cancelled:
+                # Closing the calls would throw away what a person has decided or answered.
+                run.leave_calls_open()
+                batch = batch[0], []
             run.fail(error)
         reply = batch[0] if batch else await get_reply(run)
         calls = batch[1] if batch else reply.tool_calls

@@ -87,6 +87,7 @@ class Run:
         self.failure: BaseException | None = None
         self.stop_reason = "stop"
         self.saved_ahead: list[Change] = []  # In the session, and still to join the history.
+        self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
         self._has_failed_save = False
 
     def claim(self, resumes: bool) -> None:
@@ -118,6 +119,8 @@ class Run:
             with conversation.lock:
                 unsaved = conversation.unsaved or []
                 unsaved[:] = [change for change in unsaved if change not in self.saved_ahead]
+                for id in self.queued_with_claim:  # The caller will send them again.
+                    conversation.withdraw(id)
             raise
 
     @property
@@ -159,6 +162,10 @@ class Run:
         if self.failure is None or isinstance(error, asyncio.CancelledError):
             self.failure = error
         self.token.cancel()
+
+    def leave_calls_open(self) -> None:
+        """End as after a failed save, so that a resume takes the open calls up."""
+        self._has_failed_save = True
 
     async def call_model(self, request: ModelRequest) -> AssistantMessage:
         """For an aside, whose events no listener hears."""

@@ -44,6 +44,7 @@ class WaitingPrompt(NamedTuple):
         edited = {id: await run.edit_incoming(each, id) for id, each in by_id.items()}
         for id, message in edited.items():
             run.conversation.record(Queued(id, "steering", message))
+        run.queued_with_claim = list(edited)
         return await Resume({}).begin(run)
 
 
