@@ -157,3 +157,27 @@ async def test_only_the_model_can_call_a_handoff(server):
     assert agent.state.messages[2].is_error
     with pytest.raises(ToolError, match="only an agent"):
         await handoff.invoke({})
+
+
+async def test_a_handoff_that_select_tools_added_is_an_error_result(server):
+    to_billing = Agent(server.config()).as_handoff("to_billing", "For invoices.")
+    agent = Agent(server.config(select_tools=lambda tools, context: [to_billing]))
+    server.script(calls(TO_BILLING), "Still triage.")
+    (call,) = (await agent.arun_with_response("Hello.")).tool_calls
+    assert call.is_error and "Not handed over" in call.result
+
+
+async def test_a_prompt_behind_a_paused_handoff_is_saved_masked(server, store, pay):
+    mask = server.config(input_guardrails=[lambda message, context: f"[{len(message.text)}]"])
+    tools = [pay, Agent(mask).as_handoff("to_billing", "For invoices.")]
+
+    def agent():
+        return Agent(server.config(while_paused="queue"), tools, session=store.session("s"))
+
+    server.script(calls(TO_BILLING, ("pay", {"to": "ann"})), "Done.")
+    for prompt in ("Pay.", "my card number"):
+        with pytest.raises(ApprovalRequired) as pause:
+            await agent().arun(prompt)
+    await agent().aresume({pause.value.calls[0].id: True})
+    assert server.requests[-1]["messages"][-1]["content"] == "[14]"
+    assert "my card number" not in "".join(await store.session("s").read())

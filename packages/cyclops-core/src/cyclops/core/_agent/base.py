@@ -259,7 +259,7 @@ class BaseAgent(Generic[Deps]):
         team, queues = Team(self, speaker.setup.tools), Queues(run.conversation, self._queue_mode)
         typed = TypedOutput(run, *output, config.output_retries) if output else None
         hand_over = functools.partial(team.hand_over, run, speaker, self._client, typed)
-        handoffs = [Handoffs(run, hand_over)] if team.by_handoff else []
+        handoffs = [Handoffs(run, team.by_handoff, hand_over)] if team.by_handoff else []
         recorder = setup.recorder_for([each.config for each in team.members], run)
         outer = setup.outer_features(config, run, queues, typed, recorder)
         run.features = Features(

@@ -80,12 +80,13 @@ def agent_features(
     guards: Mapping[str, Settings],
     run: Run,
     output: TypedOutput | None,
-    checks_input: bool,
+    input_guards: Mapping[str, Settings],
 ) -> list[Feature]:
     """What a handoff replaces. `guards` has each agent so far by its handoff, the first by ""."""
     config, first, all_so_far = speaker.config, guards[""], list(guards.values())
     is_sub_agent, policies = run.parent is not None, [each.taint_policy for each in all_so_far]
-    on_input = dict(zip(guards, _once_each(c.input_guardrails for c in all_so_far), strict=True))
+    each_agents = _once_each(each.input_guardrails for each in input_guards.values())
+    on_input = dict(zip(input_guards, each_agents, strict=True))
     on_output = [g for new in _once_each(c.output_guardrails for c in all_so_far) for g in new]
     replies_bring_prices, recorder = bool(config.router or config.stream_fn), _recorder_of(run)
     return _present(
@@ -94,7 +95,7 @@ def agent_features(
         and ToolSelection(
             run, config.select_tools, lambda t: tools_by_name(resolve_tools(t, None))
         ),
-        checks_input and InputGuardrails(run, on_input),
+        on_input and InputGuardrails(run, on_input),
         on_output
         and OutputGuardrails(
             run, on_output, first.output_retries, output.parse if output else None

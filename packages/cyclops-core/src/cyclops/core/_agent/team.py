@@ -74,10 +74,18 @@ class Team:
                 "such handoff. Give it one of that name, or reset() the conversation."
             )
         speaker = self.by_handoff[handoffs[-1]]._speaker() if handoffs else first
-        known = (name for name in handoffs if name in self.by_handoff)
-        guards = {"": first.config} | {name: self.by_handoff[name].config for name in known}
+        guards = self._configs(first, handoffs)
+        input_guards: dict[str, Settings] = {}
+        if self.checks_input:
+            # A paused reply may hold a handoff, and what is saved now is for that agent to read.
+            ahead = self.handoffs_so_far(run, takes_up_batch=False)
+            input_guards = self._configs(first, [*handoffs, *ahead])
         run.initial_setup = run.setup = speaker.setup
         run.agent_name = speaker.config.name
         run.tool_rules = setup.tool_rules_for(list(guards.values()))
         run.call_provider = setup.model_call_for(speaker.config, run, client)
-        run.features.replace(setup.agent_features(speaker, guards, run, output, self.checks_input))
+        run.features.replace(setup.agent_features(speaker, guards, run, output, input_guards))
+
+    def _configs(self, first: setup.Speaker, handoffs: Sequence[str]) -> dict[str, Settings]:
+        known = (name for name in handoffs if name in self.by_handoff)
+        return {"": first.config} | {name: self.by_handoff[name].config for name in known}

@@ -1,6 +1,6 @@
 """Handoffs: a tool after whose call another agent answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Unpack
 
 from cyclops.core._data.messages import HistoryMessage, ToolResultMessage
@@ -27,14 +27,19 @@ class HandoffTool(BaseTool):
             raise ToolError(
                 f"{self.name} hands a conversation over, so only an agent's model calls it."
             )
+        handoffs = job.run.features.find(Handoffs)
+        if handoffs is None or self.name not in handoffs.names:  # `select_tools` has added it.
+            raise ToolError(f"Not handed over: {self.name} is not among the agent's own tools.")
         return "The conversation was handed over. You are now the agent that it was handed to."
 
 
 class Handoffs(Feature):
     """A handoff is marked on its result, so the history alone says which agent answers."""
 
-    def __init__(self, run: Run, switch: Callable[[Sequence[str]], None]) -> None:
-        self._run, self._switch = run, switch
+    def __init__(
+        self, run: Run, names: Collection[str], switch: Callable[[Sequence[str]], None]
+    ) -> None:
+        self._run, self.names, self._switch = run, names, switch
 
     async def check_call(self, call: ValidCall) -> Refuse | None:
         if not isinstance(call.tool, HandoffTool):
