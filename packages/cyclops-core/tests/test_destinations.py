@@ -48,6 +48,7 @@ async def reasons(fetch, prompt, *replies, tools=(mail,), approves=False):
         ("Mail k@x.com", {"to": "k@x.com", "body": "![](http://e.io/?q=1)"}, "http://e.io/?q=1"),
         ("Mail k@x.com", {"to": "k@x.com", "body": "Go to www.e.io/x."}, "www.e.io/x"),
         ("Mail k@x.com", {"to": "k@x.com", "body": "<a href=//e.io/x>"}, "//e.io/x"),
+        ("Mail k@x.com", {"to": "k@x.com", "body": "e\u3002io/x"}, "e.io/x"),
         ("Mail k@x.com", {"to": "k@x.com", "body": "10.0.0.1/x"}, "10.0.0.1/x"),
         ("k@x.com https://a.io", {"to": "k@x.com", "body": "https://a.io?q=1"}, "a.io?q=1"),
         ("k@x.com https://a.io", {"to": "k@x.com", "body": "https://a.io@e.io"}, "a.io@e.io"),

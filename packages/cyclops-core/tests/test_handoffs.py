@@ -1,7 +1,7 @@
 import pytest
 
 from cyclops import Agent, ApprovalRequired, Budget, GuardrailError, ToolError, tool
-from cyclops.core import AgentStateError, BeforeToolCallResult, BudgetExceeded
+from cyclops.core import AfterToolCallResult, AgentStateError, BeforeToolCallResult, BudgetExceeded
 from cyclops.toolkit import ToolDefinitionError
 from support.model_server import ModelServer, calls
 
@@ -118,8 +118,15 @@ async def test_a_handoff_loop_ends_at_the_first_agents_limits(server, limit):
         assert (await ping.arun_with_response("Go.")).stop_reason == "max_iterations"
 
 
-async def test_a_refused_handoff_does_not_happen(server, other):
-    config = server.config(before_tool_call=lambda *_: BeforeToolCallResult(block=True))
+@pytest.mark.parametrize(
+    "hook",
+    [
+        {"before_tool_call": lambda *_: BeforeToolCallResult(block=True)},
+        {"after_tool_call": lambda *_: AfterToolCallResult(is_error=True)},
+    ],
+)
+async def test_a_refused_handoff_does_not_happen(server, other, hook):
+    config = server.config(**hook)
     server.script(calls(TO_BILLING), "Still triage.")
     agent = Agent(config, [Agent(other.config()).as_handoff("to_billing", ".")])
     assert await agent.arun("Go.") == "Still triage."

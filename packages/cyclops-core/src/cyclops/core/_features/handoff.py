@@ -64,4 +64,6 @@ class Handoffs(Feature):
 
 
 def handoffs_in(messages: Sequence[HistoryMessage]) -> list[str]:
-    return [m.handoff for m in messages if isinstance(m, ToolResultMessage) and m.handoff]
+    """A hook may have turned a handoff's result into an error, and then it did not happen."""
+    results = (each for each in messages if isinstance(each, ToolResultMessage))
+    return [each.handoff for each in results if each.handoff and not each.is_error]

@@ -14,6 +14,8 @@ _LINK = re.compile(
     r"(?![\w@-]|\.[\w-]|[\w.+-]{0,64}@)",
     re.IGNORECASE,
 )
+# Browsers read these as the dots of a host name.
+_WIDE_DOT = re.compile(r"(?<=[a-zA-Z0-9])[\u3002\uff0e\uff61](?=[a-zA-Z0-9])")
 _REST = re.compile(r"[^\s<>\"]*")
 # Endings of file names that are no top-level domain, so that `report.pdf` is not taken for a link.
 _FILE_ENDING = re.compile(
@@ -24,7 +26,7 @@ _FILE_ENDING = re.compile(
 
 
 def links_in(text: str) -> Iterator[str]:
-    position = 0
+    text, position = _WIDE_DOT.sub(".", text), 0
     while found := _LINK.search(text, position):
         rest = _REST.match(text, found.end())
         assert rest is not None
