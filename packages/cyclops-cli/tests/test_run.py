@@ -23,7 +23,7 @@ def test_the_answer_goes_to_stdout_and_the_rest_to_stderr(cyclops, server):
         '< calculator {"result": 42}',
         "20 tokens (14 in, 6 out), $0.000006",
     ]
-    assert offered(server) == ["calculator", "current_time", "stats"]
+    assert offered(server) == ["stats", "calculator", "current_time", "read_result"]
 
 
 def test_options_reach_the_request(cyclops, server):
@@ -36,7 +36,7 @@ def test_options_reach_the_request(cyclops, server):
         "Be brief.",
         "two words",
     ]
-    assert offered(server) == ["stats"]
+    assert offered(server) == ["stats", "read_result"]
 
 
 def test_a_pack_gives_its_tools_once_and_an_empty_list_none(cyclops, server):
