@@ -166,7 +166,7 @@ def test_pyright_resolves_every_package_of_an_editable_install(opened_on_checkou
     )
     findings = [each["message"] for each in json.loads(checked.stdout)["generalDiagnostics"]]
     assert len(findings) == 1, findings
-    assert findings[0].endswith('is "tuple[Agent, MCPClient, BaseTool]"')
+    assert findings[0].endswith('is "tuple[Agent[Any], MCPClient, BaseTool]"')
 
 
 def test_one_command_sets_the_version_and_the_ranges(clone):
