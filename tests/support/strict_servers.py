@@ -372,6 +372,7 @@ class GeminiServer(StrictServer):
             refuse_if("svg" in str(parts), "Unsupported MIME type: image/svg+xml")
             answered = [p["functionResponse"]["name"] for p in parts if "functionResponse" in p]
             refuse_if(answered != asked, "The number of function responses must equal the calls.")
+            refuse_if(answered and len(parts) > len(answered), "Results need a turn of their own.")
             calls = [part for part in parts if "functionCall" in part]
             refuse_if(calls and role != "user", "A function call must follow a user turn.")
             asked, role = [call["functionCall"]["name"] for call in calls], turn["role"]

@@ -252,6 +252,7 @@ GOOGLE_DAILY = {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayP
         (error(400, "It exceeds the maximum number of tokens allowed"), ContextOverflowError),
         (error(400, "tokens in request more than max tokens allowed"), ContextOverflowError),
         (error(400, "Please reduce the length of the messages"), ContextOverflowError),
+        (error(400, "The prompt is longer than the maximum model length"), ContextOverflowError),
     ],
 )
 async def test_a_lasting_failure_has_its_class_and_is_not_retried(provider, reply, kind):

@@ -1,6 +1,7 @@
 """Prompt caching, provider tools, fallback models, the limiter, and the choice of transport."""
 
 import asyncio
+import functools
 import json
 import logging
 import threading
@@ -18,8 +19,9 @@ from cyclops.core import (
     ProviderError,
     get_model,
 )
-from support.model_server import Reply, chunk, error, say, stream
-from support.strict_servers import GeminiServer, MessagesServer, ResponsesServer, Turn
+from cyclops.core._models import litellm_library
+from support.model_server import Reply, calls, chunk, error, say, stream
+from support.strict_servers import ChatServer, GeminiServer, MessagesServer, ResponsesServer, Turn
 
 ADD = ("add", {"a": 1, "b": 2})
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"q": "x"}}
@@ -144,6 +146,66 @@ async def test_other_providers_searches_taint_and_go_back(kind, block):
     assert response.tool_calls[0].is_error and json.dumps(block) in json.dumps(server.requests[1])
 
 
+async def test_a_summary_is_not_offered_the_providers_tools(claude):
+    claude.otherwise, rules = "Word. " * 200, Compaction(context_window=900)
+    agent = Agent(claude.config(provider_tools=["web_search"], compaction=rules))
+    for _ in range(3):
+        await agent.arun("More.")
+    offers = {("Summarise this" in str(each), "tools" in each) for each in claude.requests}
+    assert offers == {(False, True), (True, False)}
+
+
+@pytest.mark.parametrize("transport", ["auto", "litellm"])
+async def test_hour_long_cache_writes_cost_twice_the_input(claude, transport):
+    def events(turn, request):
+        first, *rest = MessagesServer.events(claude, turn, request)
+        first["message"]["usage"] |= {
+            "cache_creation_input_tokens": 1000,
+            "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 1000},
+        }
+        return [first, *rest]
+
+    claude.events, claude.otherwise = events, "ok"
+    agent = Agent(claude.config(transport=transport))
+    await agent.arun("Hi.")
+    expected = 1000 * 2 * agent.state.model.cost.input / 1e6
+    assert agent.state.usage.cost.cache_write == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("transport", ["auto", "litellm"])
+async def test_a_spare_does_not_begin_to_think_in_the_middle_of_a_turn(
+    server, claude, add, monkeypatch, transport
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "spare-key")
+    spare = get_model("anthropic", "claude-haiku-4-5", base_url=claude.url.removesuffix("/v1"))
+    server.script(calls(ADD), error(402, "Pay."))
+    claude.script("3.")
+    config = server.config(fallback_models=[spare], thinking_level="low", transport=transport)
+    assert await Agent(config, [add]).arun("Add.") == "3." and "thinking" not in claude.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "variable", "sent"),
+    [
+        ("fireworks_ai/kimi-k2", "FIREWORKS_API_BASE", "accounts/fireworks/models/kimi-k2"),
+        ("fireworks_ai/routers/r", "FIREWORKS_API_BASE", "accounts/fireworks/routers/r"),
+        ("fireworks_ai/accounts/me/models/m", "FIREWORKS_AI_API_BASE", "accounts/me/models/m"),
+        ("mistral/large", "MISTRAL_AZURE_API_BASE", "large"),
+        ("azure/o_series/mine", "AZURE_API_BASE", "mine"),
+        ("azure/gpt5_series/mine", "AZURE_API_BASE", "mine"),
+    ],
+)
+async def test_litellms_names_and_variables_hold_on_the_direct_wires(
+    monkeypatch, model, variable, sent
+):
+    with (ResponsesServer if "azure/" in model else ChatServer)() as server:
+        monkeypatch.setenv("https_proxy", server.url)  # So that nothing reaches the real host.
+        monkeypatch.setenv(variable, server.url.removesuffix("/v1"))
+        server.script("Hello.")
+        await Agent(AgentConfig(model=model, api_key="x", max_retries=0)).arun("Hi.")
+    assert server.requests[0]["model"] == sent and "aiohttp" in server.headers[0]["user-agent"]
+
+
 @pytest.mark.parametrize("transport", ["auto", "litellm"])
 async def test_a_spare_answers_with_its_own_key_and_price(
     server, claude, monkeypatch, caplog, transport
@@ -233,6 +295,15 @@ async def test_a_program_in_litellms_spelling_stays_there_and_is_told_once(
             await Agent(claude.config(**settings)).arun("Hi.")
     assert ["aiohttp" in each["user-agent"] for each in claude.headers] == [False, False, True]
     assert caplog.text.count('transport="direct"') == 1
+
+
+async def test_a_program_with_litellms_certificate_variable_stays_there(claude, monkeypatch):
+    fresh = functools.cache(litellm_library._variable_in_use.__wrapped__)  # It is read only once.
+    monkeypatch.setattr(litellm_library, "_variable_in_use", fresh)
+    monkeypatch.setenv("SSL_VERIFY", "False")
+    claude.script("Hello.")
+    await Agent(claude.config()).arun("Hi.")
+    assert "aiohttp" not in claude.headers[0]["user-agent"]
 
 
 async def test_no_agent_changes_anothers_transport(claude):

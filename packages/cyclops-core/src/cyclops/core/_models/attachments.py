@@ -14,9 +14,15 @@ from cyclops.toolkit._log import log
 
 Attachment = ImageContent | FileContent
 
-_NAMES_AN_ATTACHMENT = re.compile(
-    r"image|vision|multimodal|\bpdf|document|audio|media.?type|mime.?type|base64|\bfile|_file\b"
-)
+_WORDS_FOR_KIND = {
+    "image": r"image|(?<![a-z])vision",
+    "pdf": r"\bpdf|document(?!ation)|\bfile|_file\b",
+    "audio": r"audio",
+}
+_WORDS_FOR_ANY_KIND = r"multimodal|\bmedia|mime.?type|base64"
+# Some servers refuse with a 500, but most of those are outages, and may quote a traceback's files.
+_WORDS_IN_A_500 = r"image|audio|\bpdf|multimodal|base64"
+_TOO_MANY = r"too (many|much) (image|media)|many-image|\d image|number of images"
 _MAGIC_BYTES = {
     "image/png": b"\x89PNG",
     "image/jpeg": b"\xff\xd8",
@@ -54,10 +60,8 @@ class Attachments:
 
     def adapt(self, error: ProviderError, messages: Sequence[HistoryMessage]) -> bool:
         """Leave out what the error may be about. It rarely says, so the likeliest go first."""
-        is_named = error.status_code in (400, 404, 415, 422, 500) and _NAMES_AN_ATTACHMENT.search(
-            f"{error.param} {error}".lower()
-        )
-        if not (is_named or error.status_code == 413):
+        text = f"{error.param} {error}".lower()
+        if not _may_refuse_an_attachment(error, text):
             return False
         sent: list[Attachment] = []
         newest: list[Attachment] = []
@@ -68,13 +72,21 @@ class Attachments:
             sent += found
             newest += found
         if error.status_code == 413:
-            suspects = sorted(sent, key=lambda each: len(each.data))[-1:]
+            suspects = _bulk_of(sent)
+        elif re.search(_TOO_MANY, text):
+            suspects = _older_half(_named_in(text, sent))
         else:
-            suspects = [each for each in sent if _looks_wrong(each)] or newest or sent
-        for each in suspects:
-            log.warning("The provider refused %s: going on without. %s", _label(each), error)
+            named = _named_in(text, sent)
+            keys = set(map(_key, newest))
+            new = [each for each in named if _key(each) in keys]
+            suspects = [each for each in sent if _looks_wrong(each)] or new or named
+        if not suspects:  # It failed without any, so those that were left out were not the cause.
+            self.refused.clear()
+            return False
+        labels = ", ".join(dict.fromkeys(map(_label, suspects)))
+        log.warning("Going on without %d of the attachments: %s. %s", len(suspects), labels, error)
         self.refused.update(map(_key, suspects))
-        return bool(suspects)
+        return True
 
     def _usable(self, block: Attachment, model: Model) -> Content:
         if self.refused and _key(block) in self.refused:
@@ -82,13 +94,13 @@ class Attachments:
                 text=f"[Left out, because the provider refused it: {_label(block)}.]"
             )
         if isinstance(block, ImageContent):
-            return block
+            return _with_true_type(block)
         if not _is_readable(block, model, self._carried):
             return TextContent(text=f"[Left out, because you cannot read it: {_label(block)}.]")
         if block._kind == "text":
             return TextContent(text=f"[Contents of {_label(block)}]\n{block._text}")
         if block._kind == "image":
-            return ImageContent(data=block.data, mime_type=block.mime_type)
+            return _with_true_type(ImageContent(data=block.data, mime_type=block.mime_type))
         return block
 
 
@@ -106,13 +118,56 @@ def _key(block: Attachment) -> int:
     return hash((block.mime_type, block.data))
 
 
-def _looks_wrong(block: Attachment) -> bool:
-    """Whether it is of a type that few providers take, or is not what its type says."""
-    if isinstance(block, FileContent) and block._kind in ("text", "audio"):
+def _kind(block: Attachment) -> str:
+    return "image" if isinstance(block, ImageContent) else block._kind
+
+
+def _may_refuse_an_attachment(error: ProviderError, text: str) -> bool:
+    if error.status_code == 413:
+        return True
+    if type(error) is not ProviderError:  # An overflow or a filter, which has its own remedy.
         return False
-    if isinstance(block, ImageContent) and not block.mime_type.startswith("image/"):
-        return True
+    if error.status_code == 500:
+        return bool(re.search(_WORDS_IN_A_500, text))
+    words = "|".join([*_WORDS_FOR_KIND.values(), _WORDS_FOR_ANY_KIND])
+    return error.status_code in (400, 404, 415, 422) and bool(re.search(words, text))
+
+
+def _named_in(text: str, sent: list[Attachment]) -> list[Attachment]:
+    """Those of the kinds that an error names, or else all that did not go as plain text."""
+    kinds = [kind for kind, words in _WORDS_FOR_KIND.items() if re.search(words, text)]
+    encoded = [each for each in sent if _kind(each) in _WORDS_FOR_KIND]
+    return [each for each in encoded if _kind(each) in kinds] or encoded
+
+
+def _bulk_of(sent: list[Attachment]) -> list[Attachment]:
+    """What makes a request too large: one that outweighs all the others, or else their number."""
+    total = sum(len(each.data) for each in sent)
+    return [each for each in sent if len(each.data) * 2 > total] or _older_half(sent)
+
+
+def _older_half(sent: list[Attachment]) -> list[Attachment]:
+    """One that was sent twice is as new as its last copy."""
+    newest_first = list({_key(each): each for each in reversed(sent)}.values())
+    return newest_first[len(newest_first) // 2 :]
+
+
+def _true_type(block: Attachment) -> str | None:
     try:
-        return not base64.b64decode(block.data[:16]).startswith(_MAGIC_BYTES[block.mime_type])
-    except (KeyError, ValueError):
-        return True
+        start = base64.b64decode(block.data[:16])
+    except ValueError:
+        return None
+    return next((name for name, magic in _MAGIC_BYTES.items() if start.startswith(magic)), None)
+
+
+def _with_true_type(image: ImageContent) -> ImageContent:
+    """People save JPEGs as `.png` and write `image/jpg`, and Anthropic refuses both."""
+    found = _true_type(image) or ""
+    is_mislabelled = found.startswith("image/") and found != image.mime_type
+    return ImageContent(data=image.data, mime_type=found) if is_mislabelled else image
+
+
+def _looks_wrong(block: Attachment) -> bool:
+    """Whether it is of a type that few providers take, or is not of the kind that it claims."""
+    kind = _kind(block)
+    return kind in ("image", "pdf") and kind not in (_true_type(block) or "")

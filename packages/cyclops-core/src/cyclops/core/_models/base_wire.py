@@ -2,13 +2,14 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from cyclops.core._data.errors import ConfigurationError, ProviderError
-from cyclops.core._data.messages import AssistantMessage, Json
+from cyclops.core._data.messages import AssistantMessage, Json, UserMessage
 from cyclops.core._models.attachments import Attachments
 from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.reply_builder import ReplyBuilder
@@ -33,13 +34,16 @@ class BaseWire:
     def __init__(self) -> None:
         self._history: RoundCache[bytes] = RoundCache()
         self._attachments = Attachments(self.accepts)
-        self._refused: set[str] = set()  # Optional parts of a request.
+        # Optional parts of a request. What a model takes depends on how hard it is to think, and
+        # a summary asks for another level than the turns around it.
+        self._refused_by_level: defaultdict[str | None, set[str]] = defaultdict(set)
         self._stale_replies: set[tuple[object, ...]] = set()
         self._origin = ""
         self._warned: set[str] = set()
 
     def begin(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
         self._request = request
+        self._refused = self._refused_by_level[request.options.thinking_level]
         self._origin = reply.origin = _origin(self.api, route.base_url or "")
 
     def adapt(self, error: ProviderError) -> bool:
@@ -78,6 +82,19 @@ class BaseWire:
             and not (self._stale_replies and _reply_key(message) in self._stale_replies)
         )
 
+    def _turn_began_without_thinking(self) -> bool:
+        """With a budget, Claude cannot begin to think in the middle of a turn's tool calls."""
+        first_reply = None
+        for message in reversed(self._request.messages):
+            if isinstance(message, UserMessage):
+                break
+            if isinstance(message, AssistantMessage) and message.tool_calls:
+                first_reply = message
+        return first_reply is not None and not (
+            self._is_own(first_reply)
+            and getattr(first_reply.content[0], "thinking_signature", None)
+        )
+
     def _forget_provider_data(self) -> bool:
         """Send the replies so far as plain text and calls. False if that changes nothing."""
         stale = {
@@ -98,7 +115,7 @@ class BaseWire:
     def _warn_if_chosen(self, name: str) -> None:
         options, is_thinking = self._request.options, re.match("reasoning_effort|thinking", name)
         is_chosen = is_thinking or name in options.set_by_user or name in options.model_params
-        if is_chosen and name not in self._warned:
+        if is_chosen and name not in self._warned and self._request.purpose == "turn":
             self._warned.add(name)
             log.warning(
                 "%s refuses %s as it was set: going on without", self._request.model.id, name
@@ -106,6 +123,8 @@ class BaseWire:
 
     def _provider_tool_entries(self) -> list[Json]:
         model, wanted = self._request.model, self._request.options.provider_tools
+        if self._request.purpose != "turn":  # What a summary searched for would taint nothing.
+            return []
         for name in wanted:
             if isinstance(name, str) and name not in self.provider_tools:
                 raise ConfigurationError(

@@ -23,6 +23,7 @@ _OPTIONAL = (
     "temperature", "stream_options", "reasoning_effort", "prompt_cache_key", "tool_choice",
     "thinking",
 )  # fmt: skip
+_REFUSES_EFFORT = r"reasoning.?effort|not support (thinking|reasoning)"
 _MISTRAL_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _WANTS_ALTERNATION = re.compile(r"alternat|successive|consecutive|(unexpected|after) role")
 _AFTER_RESULTS = encode({"role": "assistant", "content": "(I have read the results.)"})
@@ -52,8 +53,8 @@ class ChatBodyWriter(BaseWire):
         history = self._encoded_history((self._sends_reasoning, self._alternates), append)
         lists = {"messages": [*map(encode, system if request.system_prompt else ()), *history]}
         tools = list(map(chat_tools.get, request.tools))
-        if request.options.provider_tools:
-            tools += map(encode, self._provider_tool_entries())
+        if request.options.provider_tools and (entries := self._provider_tool_entries()):
+            tools += map(encode, entries)
             reply.taint("provider_tools")  # This protocol does not say whether one ran.
         if tools:
             lists["tools"] = tools
@@ -87,11 +88,11 @@ class ChatBodyWriter(BaseWire):
         if "response_format" in sent and names_format:
             causes.append(sent["response_format"]["type"])
         causes += [name for name in _OPTIONAL if name in sent and name in error_text]
-        return (
-            [*causes, "cache_control"]
-            if re.search("cache.?(control|point)", error_text)
-            else causes
-        )
+        if "reasoning_effort" in sent and re.search(_REFUSES_EFFORT, error_text):
+            causes.append("reasoning_effort")
+        if re.search("cache.?(control|point)", error_text):
+            causes.append("cache_control")
+        return causes
 
     def _fields(self, request: ModelRequest) -> Json:
         options, model = request.options, request.model

@@ -84,6 +84,8 @@ class ChunkReader:
                 or 0,
                 total=total,
             )
+        if written and (kept := details.get("cache_creation_token_details")):  # From LiteLLM.
+            self._reply.hour_long_cache_writes = kept.get("ephemeral_1h_input_tokens") or 0
         if isinstance(cost := usage.get("cost"), int | float):
             # With the user's own key at OpenRouter, the model's vendor bills apart from it.
             vendor = usage.get("is_byok") and usage.get("cost_details")

@@ -20,7 +20,8 @@ _OVERFLOW = (
     r"|input is too long|input token count.*exceeds|too many (input )?tokens"
     r"|number of tokens allowed|max(imum)? tokens allowed"
     r"|reduce the length of the (messages|prompt)|exceeded model token limit"
-    r"|prompt (contains|exceeds).*(too large|max length)"
+    r"|prompt (contains|exceeds).*(too large|max length)|longer than the maximum model length"
+    r"|prompt token count.*exceeds|range of input length|`inputs` tokens \+ `max_new_tokens`"
 )
 _PASSING = "overloaded|server_error|api_error|timeout_error|unavailable"
 # A 429 for one of these will not pass until somebody pays, or until tomorrow.

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import warnings
+from functools import cache
 from typing import Any
 
 from cyclops.core._data.errors import ProviderError
@@ -62,12 +63,20 @@ def litellm_has_callbacks() -> bool:
 
 def litellm_setting_in_use() -> str | None:
     """A setting on the module that changes where a call goes, or what it is allowed to do."""
-    if (litellm := sys.modules.get("litellm")) is None:
-        return None
+    if (variable := _variable_in_use()) or (litellm := sys.modules.get("litellm")) is None:
+        return variable
     values = vars(litellm)  # Not `getattr`, with which LiteLLM imports more of itself.
     if values.get("ssl_verify", True) is not True:
         return "litellm.ssl_verify"
     return next((f"litellm.{name}" for name in _SETTINGS if values.get(name)), None)
+
+
+@cache
+def _variable_in_use() -> str | None:
+    """One with which LiteLLM goes through a proxy, or uses other certificates."""
+    defaults = {"USE_LITELLM_PROXY": "false", "SSL_VERIFY": "true", "SSL_CERTIFICATE": ""}
+    changed = (n for n, usual in defaults.items() if os.getenv(n, "").lower() not in ("", usual))
+    return next((f"the variable {name}" for name in changed), None)
 
 
 def _module_of(callback: object) -> str:

@@ -26,7 +26,7 @@ _KEY_HEADERS = {MESSAGES_API: "x-api-key", GEMINI_API: "x-goog-api-key"}
 
 
 class Provider(NamedTuple):
-    """`PREFIX_API_BASE` and `PREFIX_API_KEY` are read for each, besides the variables here."""
+    """Where it names no variables, they are `PREFIX_API_BASE` and `PREFIX_API_KEY`."""
 
     url: str
     api: str = CHAT_API
@@ -53,17 +53,32 @@ PROVIDERS = {
     "deepseek": Provider("https://api.deepseek.com/beta"),
     "fireworks_ai": Provider(
         "https://api.fireworks.ai/inference/v1",
-        key_variables=("FIREWORKS_AI_API_KEY", "FIREWORKS_API_KEY", "FIREWORKSAI_API_KEY"),
+        url_variables=("FIREWORKS_AI_API_BASE", "FIREWORKS_API_BASE"),
+        key_variables=(
+            "FIREWORKS_AI_API_KEY",
+            "FIREWORKS_API_KEY",
+            "FIREWORKSAI_API_KEY",
+            "FIREWORKS_AI_TOKEN",
+        ),
     ),
     "groq": Provider("https://api.groq.com/openai/v1"),
-    "mistral": Provider("https://api.mistral.ai/v1"),
+    "mistral": Provider(
+        "https://api.mistral.ai/v1",
+        url_variables=("MISTRAL_AZURE_API_BASE", "MISTRAL_API_BASE"),
+        key_variables=("MISTRAL_AZURE_API_KEY", "MISTRAL_API_KEY"),
+    ),
     "moonshot": Provider("https://api.moonshot.ai/v1"),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1", key_variables=("OPENROUTER_API_KEY", "OR_API_KEY")
     ),
     "together_ai": Provider(
         "https://api.together.ai/v1",
-        key_variables=("TOGETHER_AI_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_API_KEY"),
+        key_variables=(
+            "TOGETHER_AI_API_KEY",
+            "TOGETHERAI_API_KEY",
+            "TOGETHER_API_KEY",
+            "TOGETHER_AI_TOKEN",
+        ),
     ),
     "xai": Provider("https://api.x.ai/v1"),
     "hosted_vllm": Provider("http://localhost:8000/v1", is_self_hosted=True),
@@ -103,7 +118,10 @@ async def find_route(request: ModelRequest) -> Route:
     if not key and is_gated and not provider.is_self_hosted:
         error = AuthenticationError(f"No key for {model}. Set {prefix.upper()}_API_KEY")
         raise error._with_remedy("api_key", ", or pass api_key.")
-    if prefix == "ollama" and not url.endswith("/v1"):
+    takes_root = prefix == "ollama" or (
+        prefix == "mistral" and _is_spelt_for_litellm(model, options)
+    )
+    if takes_root and not url.endswith("/v1"):
         url += "/v1"
     return Route(wire=wire, base_url=url, api_key=key, headers=_headers(model, api, key))
 
@@ -148,6 +166,24 @@ def choose_wire(
         _explain_litellm(str(model), url, reason)
     # LiteLLM has its own defaults for the providers that do not speak Chat Completions.
     return _LITELLM, api, url if provider.api == CHAT_API else given and url
+
+
+def name_at_fireworks(model: Model, options: ModelOptions) -> str:
+    """The full name of one of Fireworks's own models, which LiteLLM lets people shorten."""
+    name, is_elsewhere = model.id, options.api_base or model.base_url
+    is_full = name.startswith(("accounts/", "FW-")) or "#" in name
+    if is_full or (is_elsewhere and not _is_spelt_for_litellm(model, options)):
+        return name
+    is_router = name.endswith("-fast") or re.fullmatch("auto(-instant)?|firerouter(/.*)?", name)
+    folder = (
+        "" if name.startswith(("routers/", "models/")) else "routers/" if is_router else "models/"
+    )
+    return f"accounts/fireworks/{folder}{name}"
+
+
+def _is_spelt_for_litellm(model: Model, options: ModelOptions) -> bool:
+    """Whether the first release sent this model through LiteLLM, which takes short forms."""
+    return options.transport == "auto" and model.api != CHAT_API
 
 
 def _protocol(

@@ -12,7 +12,6 @@ from cyclops.core._data.messages import (
     Json,
     ReplyContent,
     ToolResultMessage,
-    UserMessage,
 )
 from cyclops.core._data.model import MESSAGES_API
 from cyclops.core._models import http
@@ -123,19 +122,6 @@ class MessagesWire(BaseWire):
         if options.provider_tools and (container := self._container([*request.messages, paused])):
             fields["container"] = container
         return merged(fields, options.model_params)
-
-    def _turn_began_without_thinking(self) -> bool:
-        """With a budget, thinking cannot be turned on in the middle of a turn's tool calls."""
-        first_reply = None
-        for message in reversed(self._request.messages):
-            if isinstance(message, UserMessage):
-                break
-            if isinstance(message, AssistantMessage) and message.tool_calls:
-                first_reply = message
-        return first_reply is not None and not (
-            self._is_own(first_reply)
-            and getattr(first_reply.content[0], "thinking_signature", None)
-        )
 
     def _refusable(self, error_text: str) -> list[str]:
         sent, causes = self._sent, []

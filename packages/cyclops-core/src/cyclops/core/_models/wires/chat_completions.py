@@ -6,6 +6,7 @@ from cyclops.core._models.chat_body import ChatBodyWriter
 from cyclops.core._models.chat_chunks import ChunkReader
 from cyclops.core._models.history import encode
 from cyclops.core._models.prompt_cache import add_marks, cache_mark
+from cyclops.core._models.providers import name_at_fireworks
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 
@@ -17,6 +18,8 @@ class ChatCompletionsWire(ChatBodyWriter):
             request.model,
             request.options,
         )
+        if model.provider == "fireworks_ai" and body.fields["model"] == model.id:
+            body.fields["model"] = name_at_fireworks(model, options)
         is_claude = model.provider == "openrouter" and model.id.startswith("anthropic/")
         if is_claude and "cache_control" not in self._refused and (mark := cache_mark(request)):
             data = encode(add_marks(await body.to_json(request), mark))

@@ -40,13 +40,14 @@ _NAME = "the Gemini API"
 # Gemini 3 wants a signature on a turn's first call. This one stands in for another model's.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _OPENING_TURN = turn("user", "parts", [b'{"text":"(The conversation begins.)"}'])
+_RESULTS_TURN = b'{"role":"user","parts":[{"functionResponse"'
 _BLOCKED = re.compile("SAFETY|MODEL_ARMOR|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
 _BAD_SAMPLE = re.compile("MALFORMED_|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS")
 _MIME_TYPES = {"audio/mpeg": "audio/mp3", "audio/x-wav": "audio/wav", "audio/x-aiff": "audio/aiff"}
 _ERROR_WORDS = {
     "temperature": "temperature",
     "thinkingConfig": r"thinking.?(config|level|budget)|budget \d",
-    "responseJsonSchema": r"response.?(json.?)?(schema|mime)",
+    "responseJsonSchema": r"response.?(json.?)?(schema|mime)|json mode",
 }
 
 
@@ -85,7 +86,8 @@ class GeminiWire(BaseWire):
 
     def _body(self, request: ModelRequest) -> Body:
         fields: Json = {"generationConfig": self._generation_config(request)}
-        if request.system_prompt:
+        has_no_system_role = "systemInstruction" in self._refused  # As with Gemma.
+        if request.system_prompt and not has_no_system_role:
             fields["systemInstruction"] = {"parts": [{"text": request.system_prompt}]}
         tools = list(map(encode, self._provider_tool_entries()))
         if tools and request.tools:
@@ -102,7 +104,9 @@ class GeminiWire(BaseWire):
                 fields.setdefault("toolConfig", {})["functionCallingConfig"] = {"mode": "NONE"}
         fields = merged(fields, request.options.model_params)
         tools += map(encode, fields.pop("tools", ()))
-        turns = self._encoded_history(append=append_turn)
+        turns = self._encoded_history(append=_append_turn)
+        if has_no_system_role and request.system_prompt:
+            turns = [turn("user", "parts", [encode({"text": request.system_prompt})]), *turns]
         if not (turns and turns[0].startswith(b'{"role":"user"')):
             turns = [_OPENING_TURN, *turns]
         return Body(fields, {"tools": tools, "contents": turns} if tools else {"contents": turns})
@@ -128,7 +132,8 @@ class GeminiWire(BaseWire):
 
     def _refusable(self, error_text: str) -> list[str]:
         named = (name for name, words in _ERROR_WORDS.items() if re.search(words, error_text))
-        return [name for name in named if name in self._sent]
+        causes = [name for name in named if name in self._sent]
+        return [*causes, "systemInstruction"] if "developer instruction" in error_text else causes
 
     def _write_round(self, round: Round) -> list[bytes]:
         message, results = round
@@ -141,7 +146,8 @@ class GeminiWire(BaseWire):
             calls = [part["functionCall"] for part in parts if "functionCall" in part]
             beside: list[Json] = []
             responses = [self._response(*pair, beside) for pair in zip(calls, results, strict=True)]
-            turns.append(turn("user", "parts", list(map(encode, responses + beside))))
+            turns.append(turn("user", "parts", list(map(encode, responses))))
+            turns += [turn("user", "parts", list(map(encode, beside)))] if beside else []
         return turns
 
     def _reply_parts(self, message: AssistantMessage) -> list[Json]:
@@ -183,6 +189,14 @@ class GeminiWire(BaseWire):
             elif each.text:
                 parts.append({"text": each.text})
         return parts
+
+
+def _append_turn(turns: list[bytes], new: bytes) -> None:
+    """Gemini refuses a turn of results that holds anything else, such as a steering message."""
+    if turns and turns[-1].startswith(_RESULTS_TURN):
+        turns.append(new)
+    else:
+        append_turn(turns, new)
 
 
 def _signature_of(call: ToolCallContent) -> str | None:

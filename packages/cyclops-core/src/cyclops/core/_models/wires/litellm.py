@@ -58,6 +58,9 @@ class LiteLLMWire(ChatBodyWriter):
             if thinking and (is_own_budget or options.thinking_level == "off"):
                 fields.pop("reasoning_effort", None)
                 fields["thinking"] = thinking
+            if budget and self._turn_began_without_thinking():
+                fields.pop("reasoning_effort", None)
+                fields.pop("thinking", None)
             if fields.get("max_tokens", budget + 1) <= budget:  # Thinking counts towards it.
                 fields["max_tokens"] += budget
         elif "gemini" in model.id and gemini_thinking(model, options).get("thinkingBudget") == 0:

@@ -29,6 +29,7 @@ from cyclops.toolkit._content import Content
 
 _NAME = "OpenAI Responses"
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ROUTES = re.compile("^(responses/|o_series/|gpt5_series/)+")  # LiteLLM's, in front of a name.
 _LEAST_OUTPUT_TOKENS = 16
 _OPTIONAL = ("temperature", "include", "prompt_cache_key", "tool_choice", "store")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -78,7 +79,7 @@ class ResponsesWire(BaseWire):
         model, options, refused = request.model, request.options, self._refused
         # Left to its default, `store` keeps every conversation at OpenAI for 30 days.
         fields: Json = {
-            "model": model.id.removeprefix("responses/"),
+            "model": _ROUTES.sub("", model.id) if "/" in model.id else model.id,
             "stream": True,
             "store": False,
         }
@@ -288,7 +289,8 @@ class _Reader:
                 cache_write=written,
                 reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
             )
-            reply.reported_cost = usage.get("cost")
+            if isinstance(cost := usage.get("cost"), int | float):
+                reply.reported_cost = cost
         if status == "failed" or response.get("error"):
             raise provider_error(None, response.get("error") or "the response failed")
         for index, item in enumerate(response.get("output") or ()):
