@@ -48,21 +48,22 @@ nav:
       - command.md
       - server.md
       - temporal.md
+      - deploying.md
+      - upgrading.md
   - Tool packs:
       - web-tools.md
       - data-tools.md
       - sandbox.md
       - workspace-tools.md
       - git-delivery.md
+  - Moving over:
+      - from-pydantic-ai.md
+      - from-openai-agents.md
+      - migration.md
   - About:
       - architecture.md
       - security.md
       - benchmarks.md
-      - from-pydantic-ai.md
-      - from-openai-agents.md
-      - migration.md
-      - deploying.md
-      - upgrading.md
       - contributing.md
   - Reference:
       - reference/core.md
