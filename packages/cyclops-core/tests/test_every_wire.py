@@ -223,6 +223,51 @@ async def test_a_bad_ending_is_an_error_and_runs_no_call(provider, add, end, kin
     assert (add.seen, await agent.arun("Again."), provider.refusals) == ([], "Whole.", [])
 
 
+@pytest.mark.parametrize("wanted", [(), [ADD]])
+@pytest.mark.parametrize("wire", ["chat", "messages", "gemini"])
+async def test_an_unknown_ending_is_an_error_through_litellm_too(wire, wanted, add):
+    with SERVERS[wire]() as server:
+        server.script(Turn("Half", calls=wanted, end="novel_end"))
+        with pytest.raises(ProviderError, match=r"(?i)novel_end"):
+            await Agent(server.config(transport="litellm"), [add]).arun("Add.")
+    assert add.seen == []
+
+
+async def test_a_stream_with_no_event_is_incomplete_through_litellm_too():
+    with SERVERS["gemini"]() as server:
+        server.script(Reply([b": waiting\n\n"]), Turn(end="length"))
+        agent = Agent(server.config(transport="litellm", max_retries=0))
+        with pytest.raises(ProviderError, match="incomplete"):
+            await agent.arun("Hi.")
+        assert (await agent.arun_with_response("Hi.")).stop_reason == "length"
+
+
+@pytest.mark.parametrize("place", ["api_key", "extra_headers", "variable", "router", "address"])
+async def test_no_secret_that_litellm_was_given_is_in_an_error(claude, monkeypatch, place):
+    from litellm import Router
+
+    secret, url = "Zq81-secret", claude.config().api_base
+    reach = {"model": claude.model, "api_base": url, "api_key": secret}
+    settings = {
+        "api_key": lambda: {"api_key": None, "model_params": {"api_key": secret}},
+        "extra_headers": lambda: {"model_params": {"extra_headers": {"x-a": f"Bearer {secret}"}}},
+        "variable": lambda: monkeypatch.setenv("AWS_SESSION_TOKEN", secret) or {},
+        "router": lambda: {
+            "model": "main",
+            "router": Router(model_list=[{"model_name": "main", "litellm_params": reach}]),
+        },
+        "address": lambda: {"api_base": f"{url}?key={secret}"},
+    }[place]()
+    claude.otherwise = error(400, f"Not {secret}.")
+    with pytest.raises(ProviderError, match=r"Not \[key\]"):
+        await Agent(claude.config(transport="litellm", **settings)).arun("Hi.")
+
+
+def test_a_password_in_the_address_beside_a_key_is_explained(server):
+    with pytest.raises(ConfigurationError, match="leave one out"):
+        Agent(server.config(api_base=server.url.replace("//", "//me:word@"))).run("Hi.")
+
+
 async def test_the_token_limit_is_reported_and_runs_no_call(provider, add):
     provider.script(Turn(think="Hm.", calls=[ADD], end="length"), Turn("Half", end="length"))
     response = await Agent(provider.config(), [add]).arun_with_response("Add.")

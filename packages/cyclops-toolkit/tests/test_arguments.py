@@ -134,6 +134,16 @@ async def test_null_leaves_out_an_optional_argument_that_cannot_be_null():
         assert given == {"language": None, "limit": None, "days": None}
 
 
+async def test_an_empty_name_with_no_value_is_no_argument():
+    async def now():
+        return "noon"
+
+    for made in both_kinds_of_tool(now):
+        assert await made.invoke({"": {}}) == "noon"
+        with pytest.raises(ToolError, match="Invalid arguments"):
+            await made.invoke({"": "Tokyo"})
+
+
 async def test_a_name_may_be_in_another_case_unless_it_is_given_twice():
     async def find(user_id: int):
         return user_id

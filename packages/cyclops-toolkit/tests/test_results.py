@@ -2,9 +2,12 @@
 
 import array
 import asyncio
+import collections
+import contextlib
 import dataclasses
 import json
 import math
+import sqlite3
 import types
 from typing import Any
 
@@ -48,6 +51,12 @@ async def json_for_the_model(value):
     return json.loads(await text_for_the_model(give), parse_constant=pytest.fail)
 
 
+def database_row():
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT 'Ada' AS name, 36 AS age").fetchone()
+
+
 # A value, and the JSON that the model should read.
 LEAVES = [
     (np.bool_(False), False),
@@ -62,6 +71,9 @@ LEAVES = [
     (array.array("i", [1]), [1]),
     ({"a": 1}.keys(), ["a"]),
     (types.MappingProxyType({"a": 1}), {"a": 1}),
+    (types.SimpleNamespace(a=np.arange(1001)), {"a": list(range(1001))}),
+    (collections.UserList([1]), [1]),
+    (database_row(), {"name": "Ada", "age": 36}),
     (math.inf, "Infinity"),
     (b"\xff", "b'\\xff'"),
     ({"\ud800": "\ud800"}, {"\ufffd": "\ufffd"}),

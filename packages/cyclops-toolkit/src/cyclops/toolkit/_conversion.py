@@ -94,6 +94,8 @@ class _Converter:
         converted = {}
         for key, item in value.items():
             name = names.get(key, key)
+            if name == "" and not item and others is False:
+                continue  # Some models write `{"": {}}` for a tool that takes no arguments.
             if name not in properties:
                 converted[name] = (
                     item if "patternProperties" in schema else self.convert(item, others)

@@ -64,7 +64,7 @@ class FileContent(Record):
             raise FileError(f"Cannot read {path}: {error.strerror}.") from None
         if len(data) > _MAX_BYTES:
             raise _too_large(path.name)
-        guessed, packing = mimetypes.guess_type(path.name)
+        guessed, packing = mimetypes.guess_type(path.name, strict=False)  # For WebP.
         mime_type = guessed if guessed and not packing else "application/octet-stream"
         if data.startswith(b"%PDF-"):
             mime_type = "application/pdf"

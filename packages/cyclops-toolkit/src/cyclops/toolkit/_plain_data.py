@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+from collections import UserString
 from collections.abc import Mapping, Sequence, Set, ValuesView
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -52,11 +54,22 @@ def _as_builtin(value: Any) -> Any:
             return list(value) if value.ndim else str(value)
         if type(listed := value.tolist()) is not kind:
             return listed
-    if isinstance(value, Mapping):
+    members = _members_of(value)
+    return str(value) if members is None else members
+
+
+def _members_of(value: Any) -> dict[Any, Any] | list[Any] | None:
+    """What a container of any class holds. `None` for any other value."""
+    kind = type(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    # A database's row has a mapping's methods. So has a table, which has a better form of its own.
+    is_row = hasattr(kind, "keys") and hasattr(kind, "__getitem__") and not hasattr(kind, "to_dict")
+    if is_row or isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, ValuesView | Set):
-        return list(value)
-    return str(value)
+    is_text_or_range = isinstance(value, bytes | bytearray | UserString | range)
+    is_collection = isinstance(value, Sequence | ValuesView | Set) and not is_text_or_range
+    return list(value) if is_collection else None
 
 
 class _PartByPart:
@@ -98,10 +111,8 @@ def _parts_of(value: Any) -> Any:
         return value.model_dump(by_alias=True, warnings=False)  # It leaves out excluded fields.
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Sequence | Set) and not isinstance(value, bytes | bytearray | range):
-        return list(value)
+    if (members := _members_of(value)) is not None:
+        return members
     try:
         return to_jsonable_python(value, fallback=_as_builtin)
     except (ValueError, TypeError):  # Pydantic takes pandas's NaT for a datetime, and fails.

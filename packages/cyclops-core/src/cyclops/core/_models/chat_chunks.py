@@ -14,7 +14,9 @@ from cyclops.core._models.think_tags import ThinkTags
 
 _STANDARD_CALL_KEYS = frozenset({"id", "index", "type", "function"})
 # Hosts have their own words for each way to end. Any other word is taken as a failure.
-_ENDS_NORMALLY = re.compile(r"stop\w*|end_turn|eos\w*|complete\w*|tool_(calls?|use)|function_call")
+_ENDS_NORMALLY = re.compile(
+    r"stop\w*|end_turn|eos\w*|complete\w*|finish(ed)?|tool_(calls?|use)|function_call"
+)
 _CUT_OFF = re.compile(r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded")
 _FILTERED = re.compile(
     r"content_filter\w*|sensitive|refusal|guardrail_intervened|\w*safety|model_armor|recitation"
@@ -61,9 +63,9 @@ class ChunkReader:
         for call in delta.get("tool_calls") or ():
             self._read_call(call)
         if reason := choice.get("finish_reason"):
-            # LiteLLM calls a reason that it does not know "stop", and keeps the real one here.
+            # A LiteLLM proxy calls a reason that it does not know "stop", and keeps it here.
             native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
-            self._finish_reason = native if native and reason == "stop" else reason
+            self._finish_reason = native if native and reason in ("stop", "tool_calls") else reason
             if reason == "error":
                 raise provider_error(None, choice.get("error") or "the reply ended in an error")
 

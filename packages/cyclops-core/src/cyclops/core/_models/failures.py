@@ -1,10 +1,12 @@
 """Turning what a server says about a failure into one of our errors."""
 
+import base64
 import os
 import re
 import time
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from cyclops.core._data.errors import (
     AuthenticationError,
@@ -42,9 +44,7 @@ def provider_error(
     said = [fields.get("message") or fields.get("detail") or body, fields.get("failed_generation")]
     if isinstance(metadata := fields.get("metadata"), dict):  # OpenRouter has the real cause here.
         said.append(metadata.get("raw"))
-    detail = " ".join(": ".join(str(part) for part in said if part).split())
-    if len(detail) > _MAX_DETAIL_CHARS:  # At a space, so that no part of an echoed key is left.
-        detail = detail[:_MAX_DETAIL_CHARS].rpartition(" ")[0] + " ..."
+    detail = _shortened(": ".join(str(part) for part in said if part))
     code = fields.get("code") or fields.get("type")
     if status is None and str(code).isdecimal():
         status = int(str(code))
@@ -107,7 +107,7 @@ def refusal(reason: str | None) -> RefusalError:
 
 def bad_ending(reason: object, detail: str = "", *, retryable: bool = False) -> ProviderError:
     """For any ending but an answer, a tool call, the token limit or a refusal."""
-    explained = f": {detail[:_MAX_DETAIL_CHARS].rstrip('.')}" if detail else ""
+    explained = f": {_shortened(detail).rstrip('.')}" if detail else ""
     return ProviderError(
         f"The model's reply ended with {reason!r}, so it is not a whole answer{explained}.",
         code=str(reason),
@@ -131,6 +131,13 @@ def without_secrets(error: ProviderError, *secrets: str | None) -> ProviderError
     return error
 
 
+def _shortened(detail: str) -> str:
+    """On one line, and cut at a space, so that no part of an echoed key is left."""
+    detail = " ".join(detail.split())
+    is_long = len(detail) > _MAX_DETAIL_CHARS
+    return detail[:_MAX_DETAIL_CHARS].rpartition(" ")[0] + " ..." if is_long else detail
+
+
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     if re.fullmatch(r"\d+(\.\d+)?", exact := headers.get("retry-after-ms", "").strip()):
         return float(exact) / 1000
@@ -145,6 +152,19 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
 
     date = parsedate_tz(value)
     return None if date is None else max(0.0, mktime_tz(date) - time.time())
+
+
+def secrets_in_url(url: str | None) -> list[str]:
+    """Its password, also as the header that carries it, and the values of its query."""
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return []
+    secrets = [value for name, value in parse_qsl(parts.query) if "version" not in name]
+    if parts.username is not None:
+        user, password = unquote(parts.username), unquote(parts.password or "")
+        secrets += [password or user, base64.b64encode(f"{user}:{password}".encode()).decode()]
+    return secrets
 
 
 def keys_in_env() -> list[str]:

@@ -2,13 +2,21 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from cyclops.core._data.errors import ProviderError
-from cyclops.core._models.failures import incomplete_reply, provider_error, silent_server
+from cyclops.core._data.messages import Json
+from cyclops.core._models.failures import (
+    incomplete_reply,
+    provider_error,
+    secrets_in_url,
+    silent_server,
+)
 from cyclops.toolkit._runtime.threads import run_in_thread
 
 # Without these, importing LiteLLM downloads several files and loads any `.env` above it.
@@ -31,7 +39,25 @@ _SETTINGS = (
 )  # fmt: skip
 EARLY_END = "Stream ended before a finish_reason"
 _OBJECT_ARGUMENTS = r"Pydantic serializer warnings:\s.*Expected `str`.*field_name='arguments'"
+_SECRET_NAME = re.compile(r"(key|token|secret|password|credentials|headers)(_bedrock)?$", re.I)
 _litellm: Any = None
+
+# While it is set, it collects each finish reason that LiteLLM reports as a plain stop.
+reasons_called_stop: ContextVar[list[str] | None] = ContextVar("reasons_called_stop", default=None)
+
+
+class _WatchedReasons(dict[str, str]):
+    """LiteLLM's table of finish reasons, which turns failures and unknown reasons into "stop".
+
+    No chunk keeps the provider's own word, so it is noted here. Look-ups give what they gave.
+    """
+
+    def get(self, reason: Any, default: Any = None) -> Any:
+        mapped, noted = super().get(reason, default), reasons_called_stop.get()
+        is_a_reason = reason and reason not in ("stop", "null", "not_finished")
+        if noted is not None and is_a_reason and mapped in ("stop", None):
+            noted.append(str(reason))
+        return mapped
 
 
 async def load_litellm() -> Any:
@@ -44,6 +70,9 @@ async def load_litellm() -> Any:
         module.suppress_debug_info = True  # Or it prints banners to stdout.
         # Where a server sends arguments as an object, LiteLLM would print them in a warning.
         warnings.filterwarnings("ignore", _OBJECT_ARGUMENTS, UserWarning, "pydantic")
+        helpers: Any = sys.modules.get("litellm.litellm_core_utils.core_helpers")
+        if hasattr(helpers, "_FINISH_REASON_MAP"):
+            helpers._FINISH_REASON_MAP = _WatchedReasons(helpers._FINISH_REASON_MAP)
         _litellm = module
     return _litellm
 
@@ -81,6 +110,25 @@ def _variable_in_use() -> str | None:
 
 def _module_of(callback: object) -> str:
     return getattr(callback, "__module__", None) or ""
+
+
+def litellm_secrets(arguments: Json, router: Any) -> list[str]:
+    """LiteLLM takes keys from many places, and a server may echo any of them."""
+    module = {name: getattr(_litellm, "__dict__", {}).get(name) for name in _SETTINGS}
+    settings = {
+        name: value for name, value in arguments.items() if name not in ("messages", "tools")
+    }
+    deployments = [each["litellm_params"] for each in router.registry().all()] if router else []
+    places: list[Json] = [dict(os.environ), module, settings, *deployments]
+    secrets = []
+    for place in places:
+        for name, value in place.items():
+            if isinstance(value, str) and name.lower().endswith(("api_base", "base_url")):
+                secrets += secrets_in_url(value)
+            elif _SECRET_NAME.search(name):
+                values = value.values() if isinstance(value, dict) else [value]
+                secrets += [each.strip() for each in values if isinstance(each, str)]
+    return secrets
 
 
 def from_litellm_error(error: Exception, timeout: float | None) -> ProviderError:

@@ -123,7 +123,13 @@ async def find_route(request: ModelRequest) -> Route:
     )
     if takes_root and not url.endswith("/v1"):
         url += "/v1"
-    return Route(wire=wire, base_url=url, api_key=key, headers=_headers(model, api, key))
+    headers = _headers(model, api, key)
+    if "@" in url and "authorization" in headers and urlsplit(url).username is not None:
+        raise ConfigurationError(
+            f"The address of {model} has a user and a password, and there is a key too. "
+            "Both need the Authorization header, so leave one out."
+        )
+    return Route(wire=wire, base_url=url, api_key=key, headers=headers)
 
 
 def choose_wire(

@@ -5,13 +5,19 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.errors import ConfigurationError, ProviderError
 from cyclops.core._data.messages import AssistantMessage, Json, ThinkingContent
 from cyclops.core._data.model import CHAT_API, RESPONSES_API, Model
 from cyclops.core._models.chat_body import ChatBodyWriter
 from cyclops.core._models.chat_chunks import ChunkReader
-from cyclops.core._models.failures import silent_server
-from cyclops.core._models.litellm_library import EARLY_END, from_litellm_error, load_litellm
+from cyclops.core._models.failures import incomplete_reply, silent_server, without_secrets
+from cyclops.core._models.litellm_library import (
+    EARLY_END,
+    from_litellm_error,
+    litellm_secrets,
+    load_litellm,
+    reasons_called_stop,
+)
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.prompt_cache import add_marks, cache_mark
 from cyclops.core._models.reply_builder import ReplyBuilder
@@ -19,6 +25,7 @@ from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.sse import EventDecoder
 from cyclops.core._models.thinking import claude_thinking, gemini_thinking
 
+_NO_NEWS = (None, "stop")  # The finish reasons that LiteLLM gives where the server gave none.
 _NO_PROVIDER = "LLM Provider NOT provided"  # Followed by advice on LiteLLM's own functions.
 _NAME_THE_PROVIDER = (
     " Write the model as PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3."
@@ -36,13 +43,16 @@ class LiteLLMWire(ChatBodyWriter):
             arguments["model"] = _litellm_name(model, route, options.router)
         given = {
             "api_base": route.base_url,
-            "api_key": route.api_key,
+            "api_key": (route.api_key or "").strip(),
             "extra_headers": model.headers,
         }
         arguments |= {name: value for name, value in given.items() if value}
         reader = ChunkReader(reply, options.think_tags)
         try:
             await reader.read(_stream(arguments, options.router, options.timeout))
+        except ProviderError as error:
+            without_secrets(error, *litellm_secrets(arguments, options.router))
+            raise
         finally:
             if model.provider != "openrouter":  # Any other `cost` is LiteLLM's own estimate.
                 reply.reported_cost = None
@@ -121,7 +131,7 @@ async def _stream(
         tap = _Tap(response)
         while True:
             async with asyncio.timeout(timeout):
-                chunk = await anext(response, None)
+                chunk = await tap.next_chunk()
             if chunk is None:
                 break
             if not tap.is_plain_json:
@@ -140,6 +150,8 @@ async def _stream(
         if response is not None:
             with contextlib.suppress(Exception):
                 await response.aclose()
+    if router is None and tap.heard_nothing:
+        raise incomplete_reply()
     yield tap.closing_chunks()
 
 
@@ -147,16 +159,39 @@ class _Tap:
     """Reads along on an OpenAI-style response, for what LiteLLM drops or makes up.
 
     It drops refusals, a lone `[DONE]` and a reply that is plain JSON, and guesses missing usage.
+    On any protocol, it calls an ending that it has no word for a plain stop.
     """
 
     def __init__(self, response: Any) -> None:
         self.reported_usage: Any = None
+        self._response = response
+        self._reasons: list[str] = []
+        self._has_content = False
         self._decoder: EventDecoder | None = None
         self._missed: list[Any] = []
         self._saw_usage = False
         http: Any = getattr(getattr(response, "completion_stream", None), "response", None)
         if hasattr(http, "aiter_bytes") and http.url.path.endswith("/chat/completions"):
             self._read, http.aiter_bytes = http.aiter_bytes, self._read_along
+
+    async def next_chunk(self) -> Any:
+        outer = reasons_called_stop.set(self._reasons)
+        try:
+            chunk = await anext(self._response, None)
+        finally:
+            reasons_called_stop.reset(outer)
+        if chunk is not None and not self._has_content:
+            self._has_content = any(
+                each.delta.content or each.delta.tool_calls or each.finish_reason not in _NO_NEWS
+                for each in chunk.choices
+            )
+        return chunk
+
+    @property
+    def heard_nothing(self) -> bool:
+        """Whether the only chunks were those with which LiteLLM ends every stream."""
+        has_ending = getattr(self._response, "received_finish_reason", True)
+        return not (has_ending or self._has_content or self._reasons or self._decoder)
 
     async def _read_along(self) -> AsyncGenerator[bytes, None]:
         decoder = self._decoder = EventDecoder("Chat Completions")
@@ -180,6 +215,8 @@ class _Tap:
         if self._decoder is not None and self.is_plain_json:
             return self._decoder.end()
         chunks = self._missed + ([None] if self.saw_done else [])
+        if self._reasons:
+            chunks.append({"choices": [{"finish_reason": self._reasons[-1]}]})
         if self.reported_usage and (self._saw_usage or self._decoder is None):
             chunks.append({"usage": self.reported_usage.model_dump(warnings=False)})
         return chunks
