@@ -95,6 +95,15 @@ async def test_a_changed_prefix_does_not_strand_bound_thinking(claude, add):
     assert "A summary" in str(claude.requests[-1]) and "bound" in claude.refusals[0]
 
 
+async def test_search_results_outlast_the_thinking_that_a_changed_prefix_costs(claude, add):
+    claude.script(Turn("Found.", "Hm.", blocks=[SEARCH, FOUND]), "Still here.")
+    agent = Agent(claude.config(thinking_level="low", provider_tools=["web_search"]))
+    await agent.arun("Search.")
+    agent.tools = [add]
+    assert await agent.arun("And?") == "Still here."
+    assert claude.requests[-1]["messages"][1]["content"][:2] == [SEARCH, FOUND]
+
+
 async def test_pause_turn_goes_on_by_itself_and_its_search_taints_that_reply(claude):
     claude.script(Turn(blocks=[SEARCH], end="pause_turn"))
     claude.script(Turn(blocks=[FOUND, CITED], calls=[("mail", {})]), "Sent.")
@@ -344,6 +353,12 @@ async def test_mistrals_thinking_parts_are_read_and_go_back(server):
     agent = Agent(server.config(model="mistral/m"))
     assert [await agent.arun("Hi.") for _ in range(2)] == ["One.", "Two."]
     assert server.requests[1]["messages"][1]["content"][0] == thought
+
+
+async def test_ollamas_thinking_goes_back_with_its_call(server, add):
+    server.script(Reply([chunk(reasoning="Hm."), *calls(ADD).parts]), "3.")
+    await Agent(server.config(model="ollama/qwen3"), [add]).arun("Add.")
+    assert server.requests[1]["messages"][1]["reasoning"] == "Hm."
 
 
 async def test_an_emoji_split_over_two_deltas_arrives_whole(server):

@@ -16,6 +16,7 @@ from support.model_server import say
         '{"tool": "none", "args": {}, "answer": "Say \\"café\\"."}',
         '```json\n{"tool": "none", "answer": "Say \\"café\\"."}\n```',
         '{"answer": "Say \\"café\\"."}',
+        '{"tool": "None", "args": {"answer": "Say \\"café\\"."}}',
     ],
 )
 def test_an_answer_is_unwrapped_however_it_is_written(server, add, reply):
@@ -82,6 +83,12 @@ ADD_JSON = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
         (f"<tool_call>\n{ADD_JSON}\n</tool_call>", 1),
         (f"Adding. <tool_call>{ADD_JSON}</tool_call><tool_call>{ADD_JSON}</tool_call>", 2),
         (f'Adding. {{"a": 1}} is given, so: {ADD_JSON} That will do.', 1),
+        (f"[ {ADD_JSON}, {ADD_JSON}]", 2),
+        (f"Adding. [TOOL_CALLS][{ADD_JSON}]", 1),
+        (f"<|python_tag|>{ADD_JSON}", 1),
+        (f'{{"tool_calls": [{ADD_JSON}, {{"function": {ADD_JSON}}}]}}', 2),
+        ('{"type": "tool_use", "name": "add", "input": {"a": 1, "b": 2}}', 1),
+        ('<tool_call>{"name": "sum", "arguments": {}}</tool_call>', 0),
     ],
 )
 def test_a_call_is_found_in_any_usual_form_and_never_shown(server, add, reply, count):
@@ -97,6 +104,7 @@ def test_a_call_is_found_in_any_usual_form_and_never_shown(server, add, reply, c
         ('Well: {"tool": "none", "answer": "Three."}', "Well: Three."),
         ('{"name": "Ann", "arguments": "few"}', '{"name": "Ann", "arguments": "few"}'),
         ("So 1 <t, and <tool> is a tag <", "So 1 <t, and <tool> is a tag <"),
+        ('[1] has [{"a": 1}] and [', '[1] has [{"a": 1}] and ['),
     ],
 )
 def test_an_answer_has_no_debris_and_loses_nothing(server, add, reply, answer):

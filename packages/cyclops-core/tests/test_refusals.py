@@ -134,3 +134,12 @@ async def test_gemini_gets_results_in_a_turn_of_their_own(model):
         agent = Agent(server.config(model=model), [look])
         assert (await agent.arun("Look."), server.refusals) == ("Seen.", [])
     assert picture().data in str(server.requests[1]) and "Be brief." in str(server.requests[1])
+
+
+async def test_an_old_refused_image_does_not_cost_a_new_agent_the_new_one(server):
+    huge, failure = picture(1), error(400, "The image exceeds 5 MB.")
+    server.default = lambda request: failure if huge.data in str(request) else "Seen."
+    agent = Agent(server.config())
+    agent.messages = [about(huge), {"role": "assistant", "content": "I cannot see it."}]
+    await agent.arun(about(picture(2)))
+    assert picture(2).data in str(server.requests[-1])

@@ -50,7 +50,8 @@ class Attachments:
 
     def __init__(self, carried: frozenset[str]) -> None:
         self._carried = carried
-        self.refused: set[int] = set()
+        self.refused: frozenset[int] = frozenset()
+        self._guessed: frozenset[int] = frozenset()  # Left out only for being the newest.
 
     def usable(self, content: str | Sequence[Content], model: Model) -> list[Content]:
         """Text, images, and PDF or audio files that the model takes."""
@@ -76,17 +77,24 @@ class Attachments:
         elif re.search(_TOO_MANY, text):
             suspects = _older_half(_named_in(text, sent))
         else:
-            named = _named_in(text, sent)
-            keys = set(map(_key, newest))
-            new = [each for each in named if _key(each) in keys]
-            suspects = [each for each in sent if _looks_wrong(each)] or new or named
+            suspects = [each for each in sent if _looks_wrong(each)]
+            suspects = suspects or self._guess(_named_in(text, sent), newest)
         if not suspects:  # It failed without any, so those that were left out were not the cause.
-            self.refused.clear()
+            self.refused = frozenset()
             return False
         labels = ", ".join(dict.fromkeys(map(_label, suspects)))
         log.warning("Going on without %d of the attachments: %s. %s", len(suspects), labels, error)
-        self.refused.update(map(_key, suspects))
+        self.refused = self.refused.union(map(_key, suspects))
         return True
+
+    def _guess(self, named: list[Attachment], newest: list[Attachment]) -> list[Attachment]:
+        """The newest. If that did not help, the older ones in their place."""
+        keys = set(map(_key, newest))
+        new = [each for each in named if _key(each) in keys]
+        if not new:
+            self.refused -= self._guessed
+        self._guessed = frozenset(map(_key, new))
+        return new or named
 
     def _usable(self, block: Attachment, model: Model) -> Content:
         if self.refused and _key(block) in self.refused:

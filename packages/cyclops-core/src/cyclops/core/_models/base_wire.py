@@ -66,7 +66,7 @@ class BaseWire:
         self, variant: object = None, append: Callable[[list[bytes], bytes], None] = list.append
     ) -> list[bytes]:
         """The cache's own list: copy it before changing it."""
-        variant = variant, len(self._stale_replies), len(self._attachments.refused)
+        variant = variant, len(self._stale_replies), self._attachments.refused
         return self._history.convert(self._request.messages, self._write_round, variant, append)
 
     def _is_own(self, message: AssistantMessage) -> bool:
@@ -79,7 +79,7 @@ class BaseWire:
             message.origin in (self._origin, "")
             and message.provider in (request.model.provider, "")
             and (message.model in (request.model.id, "") or request.options.router is not None)
-            and not (self._stale_replies and _reply_key(message) in self._stale_replies)
+            and not (self._stale_replies and reply_key(message) in self._stale_replies)
         )
 
     def _turn_began_without_thinking(self) -> bool:
@@ -98,7 +98,7 @@ class BaseWire:
     def _forget_provider_data(self) -> bool:
         """Send the replies so far as plain text and calls. False if that changes nothing."""
         stale = {
-            _reply_key(each)
+            reply_key(each)
             for each in self._request.messages
             if isinstance(each, AssistantMessage) and self._is_own(each) and _has_opaque_parts(each)
         }
@@ -188,7 +188,7 @@ def _origin(api: str, url: str) -> str:
     return f"{api}@{urlsplit(url).netloc.rpartition('@')[2]}"  # The rest may hold a secret.
 
 
-def _reply_key(message: AssistantMessage) -> tuple[object, ...]:
+def reply_key(message: AssistantMessage) -> tuple[object, ...]:
     return message.timestamp, message.response_id
 
 

@@ -13,9 +13,12 @@ _CALL_OPENING = re.compile(r'\{\s*"(tool|name)"\s*:\s*"(?!none")([^"]+)"')
 _WHOLE_CHARACTERS = re.compile(
     r'(?:[^"\\]+|\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])[0-9a-fA-F]{4}|\\["\\/bfnrt])*'
 )
-_TAG = "<tool_call>"
-# Where a call may begin: a brace, a code fence, the tag, or what may be its start at the very end.
-_MAYBE_A_CALL = re.compile("|".join(["[{`]", _TAG, *(f"{_TAG[:n]}$" for n in range(1, len(_TAG)))]))
+_TAGS = ("<tool_call>", "[TOOL_CALLS]", "<|python_tag|>")  # Those of Qwen, Mistral and Llama.
+_HALF_TAGS = [re.escape(tag[:end]) + "$" for tag in _TAGS for end in range(1, len(tag))]
+# Where a call may begin: a brace, a list of objects, a code fence, a tag, or half a tag at the end.
+_MAYBE_A_CALL = re.compile("|".join([r"[{`]|\[\s*(\{|$)", *map(re.escape, _TAGS), *_HALF_TAGS]))
+_LIST_OPENING = re.compile(r"\[\s*\{")
+_NO_TOOL = ("none", "None", None)
 
 
 class PromptedReply(ReplyBuilder):
@@ -63,34 +66,49 @@ class PromptedReply(ReplyBuilder):
         if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
             closings = list(_ANSWER_CLOSING.finditer(held))
             return held[: closings[-1].start()] if closings else held, []
+        is_tagged = any(tag in held for tag in _TAGS)
+        is_list = bool(_LIST_OPENING.search(held, 0, held.find("{") + 1))
         for start, _, value in find_json(held, "{", lenient=True):
             if value is None:
                 named = _CALL_OPENING.match(held, start)
                 if named and (named[1] == "tool" or self._is_tool(named[2])):
                     return "", [*calls, (named[2], held[start:])]
-            elif value.get("tool") in ("none", None) and "answer" in value:
-                is_wrapper = set(value) <= {"tool", "args", "answer"}
-                if is_wrapper and answer is None and (self._mode != "prose" or "tool" in value):
-                    given = value["answer"]
+            elif wrapper := _as_answer(value):
+                if answer is None and (self._mode != "prose" or "tool" in value):
+                    given = wrapper["answer"]
                     answer = (
                         given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
                     )
-            # A model that goes on after an untagged call often makes up its result and next step.
-            elif (call := self._as_call(value)) and (not calls or _TAG in held):
+            elif isinstance(listed := value.get("tool_calls"), list):
+                found = (self._as_call(each, True) for each in listed if isinstance(each, dict))
+                calls += filter(None, found)
+            # A model that goes on after a bare call often makes up its result and next step.
+            elif (call := self._as_call(value, is_tagged)) and (not calls or is_tagged or is_list):
                 calls.append(call)
         return ("", calls) if calls else (held if answer is None else answer, [])
 
-    def _as_call(self, value: dict[str, Any]) -> tuple[str, Any] | None:
+    def _as_call(self, value: dict[str, Any], is_tagged: bool) -> tuple[str, Any] | None:
         """The form that the prompt asks for, or one that models know from their training."""
         if isinstance(value.get("function"), dict):
             value = value["function"]
-        key = next((key for key in ("args", "arguments", "parameters") if key in value), None)
+        key = next(
+            (key for key in ("args", "arguments", "parameters", "input") if key in value), None
+        )
         tool, name = value.get("tool"), value.get("name")
-        if isinstance(tool, str) and tool != "none" and (key or len(value) == 1):
+        if isinstance(tool, str) and tool not in _NO_TOOL and (key or len(value) == 1):
             return tool, value.get(key or "")
-        if isinstance(name, str) and self._is_tool(name) and key and "description" not in value:
-            return name, value[key]
+        is_named = isinstance(name, str) and (is_tagged or self._is_tool(name))
+        if is_named and key and "description" not in value:
+            return str(name), value[key]
         return None
 
     def _is_tool(self, name: str) -> bool:
         return any(tool.name == name for tool in self._tools)
+
+
+def _as_answer(value: dict[str, Any]) -> dict[str, Any] | None:
+    """The object that has the key `answer`, if `value` only wraps an answer."""
+    if value.get("tool") not in _NO_TOOL or not value.keys() <= {"tool", "args", "answer"}:
+        return None
+    places = (value, value.get("args"))
+    return next((each for each in places if isinstance(each, dict) and "answer" in each), None)

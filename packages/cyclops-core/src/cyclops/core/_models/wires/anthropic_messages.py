@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 
+from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import (
     AssistantMessage,
     Json,
@@ -15,7 +16,14 @@ from cyclops.core._data.messages import (
 )
 from cyclops.core._data.model import MESSAGES_API
 from cyclops.core._models import http
-from cyclops.core._models.base_wire import BaseWire, append_turn, merged, read_events, turn
+from cyclops.core._models.base_wire import (
+    BaseWire,
+    append_turn,
+    merged,
+    read_events,
+    reply_key,
+    turn,
+)
 from cyclops.core._models.body import Body
 from cyclops.core._models.catalog import accepts_temperature
 from cyclops.core._models.failures import bad_ending, provider_error, refusal
@@ -62,6 +70,7 @@ class MessagesWire(BaseWire):
         super().__init__()
         self._has_provider_blocks = False
         self._unpaired: frozenset[str] = frozenset()
+        self._unbound: set[object] = set()  # The replies whose thinking fits an earlier prefix.
         self._max_tokens: int | None = None  # As the server has stated it.
         self._sent: Json = {}
 
@@ -77,6 +86,15 @@ class MessagesWire(BaseWire):
         reads = http.post(route, path, body, request.options.timeout, _NAME, lambda: reader.is_over)
         await read_events(reads, reader.read, reply, _NAME)
         reader.end()
+
+    def adapt(self, error: ProviderError) -> bool:
+        """When the prefix has changed only thinking is stale, so searches and citations stay."""
+        if error.status_code == 400 and "different conversation" in str(error):
+            replies = (m for m in self._request.messages if isinstance(m, AssistantMessage))
+            if stale := set(map(reply_key, replies)) - self._unbound:
+                self._unbound |= stale
+                return True
+        return super().adapt(error)
 
     async def _body(self, request: ModelRequest, paused: AssistantMessage) -> bytes:
         fields = self._sent = self._fields(request, paused)
@@ -150,10 +168,10 @@ class MessagesWire(BaseWire):
         return None
 
     def _turns(self, paused: AssistantMessage) -> list[bytes]:
-        turns = self._encoded_history(self._unpaired, append_turn)
+        turns = self._encoded_history((self._unpaired, len(self._unbound)), append_turn)
         if self._has_provider_blocks and (unpaired := self._find_unpaired()) != self._unpaired:
             self._unpaired = unpaired
-            turns = self._encoded_history(unpaired, append_turn)
+            turns = self._encoded_history((unpaired, len(self._unbound)), append_turn)
         turns = turns[:] if turns and turns[0].startswith(_USER_TURN) else [_OPENING_TURN, *turns]
         if paused.content:
             blocks = (self._reply_block(each, is_own=True) for each in paused.content)
@@ -187,6 +205,8 @@ class MessagesWire(BaseWire):
             return [turn("user", "content", list(map(encode, self._content(message.content))))]
         is_own = self._is_own(message)
         blocks = [b for each in message.content if (b := self._reply_block(each, is_own))]
+        if self._unbound and reply_key(message) in self._unbound:
+            blocks = [block for block in blocks if not block["type"].endswith("thinking")]
         turns = [turn("assistant", "content", list(map(encode, blocks)))]
         if results:
             ids = [block["id"] for block in blocks if block["type"] == "tool_use"]

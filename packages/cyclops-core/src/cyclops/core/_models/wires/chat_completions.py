@@ -36,4 +36,12 @@ class ChatCompletionsWire(ChatBodyWriter):
                 thinking = [{"type": "text", "text": "".join(thoughts)}]
                 said = [{"type": "text", "text": message.text}] if message.text else []
                 chat["content"] = [{"type": "thinking", "thinking": thinking}, *said]
+        elif self._provider.startswith("ollama") and "tool_calls" in chat:
+            thought = "".join(b.thinking for b in message.content if b.type == "thinking")
+            if (
+                thought
+                and self._request.options.send_reasoning is not False
+                and self._is_own(message)
+            ):
+                chat["reasoning"] = thought  # Ollama ignores `reasoning_content`.
         return chat
