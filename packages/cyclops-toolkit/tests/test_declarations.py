@@ -4,8 +4,10 @@ import dataclasses
 import datetime
 import enum
 import functools
+import inspect
 import json
 import math
+import random
 from typing import (
     Annotated,
     Any,
@@ -293,3 +295,26 @@ def test_a_class_describes_the_tool_that_it_makes():
     assert Counter("count", "").description == "Counts."
     assert Declared("order", "", parameters=Order).description == "An order."
     assert Declared("bare", "").description == "Tool: bare"
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_plain_parameters_get_the_schema_that_pydantic_would_give(seed):
+    draw = random.Random(seed)
+    defaults = {str: ["", "é", "\ud800"], int: [0, -3], float: [1.5, float("inf")], bool: [False]}
+    kinds = draw.choices(list(defaults), k=draw.randrange(4))
+    chosen = [draw.choice([inspect.Parameter.empty, None, 1, *defaults[kind]]) for kind in kinds]
+    rest = [inspect.Parameter("rest", inspect.Parameter.VAR_KEYWORD)] * draw.randrange(2)
+
+    def schema_with(annotate):
+        def function(**arguments): ...
+
+        named = [
+            inspect.Parameter(
+                f"p{i}", inspect.Parameter.KEYWORD_ONLY, annotation=annotate(kind), default=default
+            )
+            for i, (kind, default) in enumerate(zip(kinds, chosen, strict=True))
+        ]
+        function.__signature__ = inspect.Signature([*named, *rest])
+        return json.dumps(tool(function).definition.to_json_schema())
+
+    assert schema_with(lambda kind: kind) == schema_with(lambda kind: Annotated[kind, Field()])

@@ -24,9 +24,11 @@ from cyclops.toolkit._errors import ToolDefinitionError
 from cyclops.toolkit._log import log
 from cyclops.toolkit._parameters import ModelParameters
 from cyclops.toolkit._plain_data import clean_text
+from cyclops.toolkit._portable_schema import portable
 from cyclops.toolkit._typed_dicts import allow_typed_dicts
 
 _OMITTED: Any = object()  # The default of an optional key of `**kwargs: Unpack[...]`.
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class SignatureParameters(ModelParameters):
@@ -38,13 +40,13 @@ class SignatureParameters(ModelParameters):
         self._names: dict[str, str] = {}
         self._function = function
         self._hints: dict[str, Any] = {}
-        fields: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
         # What a partial has bound, often a key or a client, is not the model's to see or set.
         self._bound = {*function.keywords} if isinstance(function, functools.partial) else set()
-        takes_any = False
+        self._takes_any = False
         for parameter, hint in _typed_parameters(function, local_names):
-            name, default = parameter.name, parameter.default
-            takes_any |= parameter.kind is parameter.VAR_KEYWORD
+            name = parameter.name
+            self._takes_any |= parameter.kind is parameter.VAR_KEYWORD
             is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if is_variadic or name in self._bound:
                 continue
@@ -53,21 +55,46 @@ class SignatureParameters(ModelParameters):
             if _is_context(hint):
                 self.context_names.append(name)
                 continue
-            allow_typed_dicts(hint)
-            key = f"parameter_{len(fields)}"
-            self._names[key], self._hints[name] = name, hint
-            if default is _OMITTED:
-                default = Field(default_factory=lambda: _OMITTED)
-            fields[key] = (
-                Annotated[hint, Field(alias=name)],
-                ... if default is parameter.empty else default,
-            )
-        config = ConfigDict(extra="allow" if takes_any else "forbid")
+            self._names[f"parameter_{len(self._names)}"], self._hints[name] = name, hint
+            if parameter.default is not parameter.empty and parameter.default is not ...:
+                self._defaults[name] = parameter.default
+        if schema := self._schema_of_scalars():
+            self.schema = schema
         try:
-            super().__init__(create_model("Arguments", __config__=config, **fields))
             self._add_notes(self.schema["properties"])
         except PydanticUserError as error:
             raise ToolDefinitionError(_no_schema_message(function, self._hints, error)) from error
+
+    @functools.cached_property
+    def model(self) -> type[BaseModel]:  # type: ignore[override]
+        fields: dict[str, Any] = {}
+        for key, name in self._names.items():
+            allow_typed_dicts(hint := self._hints[name])
+            default = self._defaults.get(name, ...)
+            if default is _OMITTED:
+                default = Field(default_factory=lambda: _OMITTED)
+            fields[key] = Annotated[hint, Field(alias=name)], default
+        config = ConfigDict(extra="allow" if self._takes_any else "forbid")
+        return create_model("Arguments", __config__=config, **fields)
+
+    def _schema_of_scalars(self) -> dict[str, Any] | None:
+        """What pydantic would give, if every parameter is text, a number or a flag.
+
+        Building a model takes milliseconds. This way only the tools that get called pay for one.
+        """
+        properties: dict[str, Any] = {}
+        for name, hint in self._hints.items():
+            if type(hint) is not type or hint not in _SCALARS:
+                return None
+            properties[name] = {"type": _SCALARS[hint]}
+            if name in self._defaults:
+                if type(default := self._defaults[name]) is not hint:
+                    return None
+                properties[name] = portable(properties[name] | {"default": default})
+        schema: dict[str, Any] = {"type": "object", "properties": properties}
+        if required := [name for name in properties if name not in self._defaults]:
+            schema["required"] = required
+        return schema | {"additionalProperties": self._takes_any}
 
     def values(self, parsed: BaseModel) -> dict[str, Any]:
         declared = {name: getattr(parsed, key) for key, name in self._names.items()}
@@ -77,7 +104,7 @@ class SignatureParameters(ModelParameters):
         }
 
     def _add_notes(self, properties: dict[str, Any]) -> None:
-        notes = read_docstring(self._function)[1]
+        self.function_description, notes = read_docstring(self._function)
         for name, shape in properties.items():
             written = notes.get(name), *notes_in_annotation(self._hints.get(name))
             if text := join_descriptions(*written, shape.get("description")):
@@ -163,6 +190,8 @@ def _type_hint(
     """One parameter at a time, so that a hint which cannot be resolved spoils no other."""
     if parameter.annotation is parameter.empty:
         return Any
+    if type(parameter.annotation) is type:  # A plain class has no text in it to resolve.
+        return parameter.annotation
     target = _innermost(function)
     module = sys.modules.get(getattr(target, "__module__", ""))
     names = {"ToolContext": ToolContext, **getattr(target, "__globals__", vars(module or typing))}

@@ -8,6 +8,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, final
 
 from pydantic import BaseModel
@@ -161,15 +162,15 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     def description(self) -> str:
         """What the model is told about the tool. By default, from the docstrings."""
         declared = vars(self).get("_parameters")
-        # With `parameters=`, the signature is not read, so notes on it have no other place to go.
-        reads_signature = declared is None or isinstance(declared, SignatureParameters)
         function, texts = self._function, [declared.description if declared else None]
         if not isinstance(self, Tool):
             texts.insert(0, inspect.cleandoc(type(self).__doc__ or ""))
-        if inspect.getdoc(function) != inspect.getdoc(BaseTool.execute):  # Not merely inherited.
-            texts.append(
-                read_docstring(function)[0] if reads_signature else inspect.getdoc(function)
-            )
+        if inspect.getdoc(function) != BaseTool.execute.__doc__:  # Not merely inherited.
+            if isinstance(declared, SignatureParameters):
+                texts.append(declared.function_description)
+            else:
+                # With `parameters=`, the signature is not read, so its notes stay in this text.
+                texts.append(inspect.getdoc(function) if declared else read_docstring(function)[0])
         return join_descriptions(*texts) or f"Tool: {self.name}"
 
     @property
@@ -315,7 +316,9 @@ class Tool(BaseTool, Generic[P, R]):
 async def _call_function(
     function: Callable[..., Any], positional: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    if is_async(function):
+    # An `async def` is quick to tell, where `is_async` also looks through partials and objects.
+    code = getattr(function, "__code__", None)
+    if (isinstance(code, CodeType) and code.co_flags & inspect.CO_COROUTINE) or is_async(function):
         return await function(*positional, **keywords)
     return await maybe_await(
         await run_in_thread(functools.partial(function, *positional, **keywords))
