@@ -7,7 +7,9 @@ from cyclops.core._data.messages import HistoryMessage, ToolResultMessage
 from cyclops.core._loop.feature import Feature, Refuse, TurnResult, ValidCall
 from cyclops.core._loop.inner_calls import InnerCalls
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolOptions
+from cyclops.toolkit import BaseTool, TextContent, ToolContext, ToolError, ToolOptions
+
+_HANDED_OVER = "The conversation was handed over. You are now the agent that it was handed to."
 
 
 class HandoffTool(BaseTool):
@@ -30,7 +32,8 @@ class HandoffTool(BaseTool):
         handoffs = job.run.features.find(Handoffs)
         if handoffs is None or self.name not in handoffs.names:  # `select_tools` has added it.
             raise ToolError(f"Not handed over: {self.name} is not among the agent's own tools.")
-        return "The conversation was handed over. You are now the agent that it was handed to."
+        # The journal keeps this, and the model reads it only if a crash comes before `edit_result`.
+        return "Not handed over: the run was cut off first."
 
 
 class Handoffs(Feature):
@@ -54,7 +57,8 @@ class Handoffs(Feature):
         self, call: ValidCall, result: ToolResultMessage, error: Exception | None
     ) -> ToolResultMessage:
         if isinstance(call.tool, HandoffTool) and error is None and not result.is_error:
-            return result.model_copy(update={"handoff": call.tool.name})
+            content = [TextContent(text=_HANDED_OVER)]
+            return result.model_copy(update={"handoff": call.tool.name, "content": content})
         return result
 
     async def after_turn(self, turn: TurnResult) -> None:
