@@ -118,10 +118,19 @@ def changes_in(entries):
 
 async def test_a_run_saves_the_changes_that_version_1_saved(store):
     session = store.session("s")
-    await hold_conversation(session)
+    await hold_conversation(session, listener=lambda event, token: None)
     saved = changes_in(await session.read())
     assert saved == changes_in(EVERY_CHANGE)
     assert len({json.loads(change)["kind"] for _, change in saved}) == 14
+
+
+async def test_joined_saves_leave_out_only_changes_that_the_next_one_repeats(store):
+    def lasting(changes):
+        return [each for each in changes if json.loads(each[1])["kind"] not in ("spent", "ended")]
+
+    await hold_conversation(session := store.session("s"))
+    saved, in_version_1 = changes_in(await session.read()), changes_in(EVERY_CHANGE)
+    assert lasting(saved) == lasting(in_version_1) and set(saved) <= set(in_version_1)
 
 
 async def test_a_conversation_with_every_kind_of_change_opens(store):

@@ -44,7 +44,7 @@ def call(id, name, **arguments):
     return ToolCallContent(id=id, name=name, arguments=arguments)
 
 
-async def hold_conversation(session):
+async def hold_conversation(session, listener=None):
     model = ScriptedModel(
         reply("Forgotten."),
         reply(ThinkingContent(thinking="Hm.", thinking_signature="sig"), call("a", "read")),
@@ -59,6 +59,8 @@ async def hold_conversation(session):
     )
     config = AgentConfig(model="test/m", stream_fn=model, tool_execution="sequential")
     agent = Agent(config, [read, pay], session=session)
+    if listener:
+        agent.subscribe(listener)
     await agent.arun("Forget this.")
     agent.reset()
     agent.messages = ["Earlier.", {"role": "assistant", "content": "Noted."}]

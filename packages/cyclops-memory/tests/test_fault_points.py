@@ -19,6 +19,7 @@ from cyclops.core.testing import ScriptedModel, tool_call
 from cyclops.memory import StoreError
 
 KINDS = ["charge", "pay", "ask", "fetch", "wrap"]
+FAULTS = ["failed save", "lost reply", "kill after a save", "kill at an await"]
 
 
 def draw_plan(draw, keys, depth=0):
@@ -133,9 +134,9 @@ def decision_for(call):
     return False if "cut off" in call.reason else Approve(by="staff")
 
 
-async def run_to_the_end(world, plan):
+async def run_to_the_end(world, plan, start_process=Process):
     for _ in range(20):
-        process = Process(world)
+        process = start_process(world)
         agent, events = process.agent, process.events
         with contextlib.suppress(ApprovalRequired, RunAborted, StoreError, SessionConflict):
             await agent.aload()
@@ -159,10 +160,7 @@ def keys_in(plan):
             yield key
 
 
-@pytest.mark.parametrize(
-    ("seed", "fault"),
-    list(enumerate(["failed save", "lost reply", "kill after a save", "kill at an await"])),
-)
+@pytest.mark.parametrize(("seed", "fault"), list(enumerate(FAULTS)))
 async def test_nothing_acknowledged_is_lost_and_nothing_runs_twice(store, seed, fault):
     plan = draw_plan(random.Random(seed), itertools.count())
     keys = set(keys_in(plan))
@@ -205,3 +203,62 @@ async def test_a_kill_at_the_start_of_a_second_prompt_resumes_that_prompt(store)
     agent = Process(world).agent
     await agent.aresume()
     assert [each.text for each in agent.state.messages] == ["[]", "Done.", "Second.", "Done."]
+
+
+class UnwatchedProcess(Process):
+    """With no listener and no hook, a reply or a result may be saved together with what follows."""
+
+    def __init__(self, world):
+        self.world, self.log, self.id = world, world.store.session(world.id), world.id
+        self.is_dead = self.has_failed = False
+        self.read, self.events = self.log.read, collections.Counter()
+        model = ScriptedModel(*[follow_plan] * 30)
+        self.agent = Agent(AgentOptions(stream_fn=model), TOOLS, session=self, deps=self)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_nothing_runs_twice_where_saves_are_joined(store, fault):
+    plan = [[("charge", "a")], [("fetch", "b"), ("charge", "c")], [("pay", "d")]]
+    for at in itertools.count():
+        world = World(store, f"s{at}", fault, at)
+        agent = await run_to_the_end(world, plan, UnwatchedProcess)
+        saved = "".join(await store.session(world.id).read())
+        assert max(world.effects.values()) == 1, at
+        # Once for the prompt, and once for the follow-up.
+        assert [each.text for each in agent.state.messages].count("Done.") == 2, at
+        assert set(+world.effects) == set("abcd") or "outcome is unknown" in saved, at
+        if world.points <= at:
+            assert set(world.effects) == set("abcd") and at > 7
+            break
+
+
+async def test_an_unwatched_round_takes_two_saves_and_an_approver_finds_its_reply_saved(store):
+    async def entries_for(id, plan, **settings):
+        options = AgentOptions(stream_fn=ScriptedModel(*[follow_plan] * 3), **settings)
+        process = UnwatchedProcess(World(store, id, None, 0))
+        await Agent(options, TOOLS, session=process, deps=process).arun(json.dumps(plan))
+        return await store.session(id).read()
+
+    async def approve_if_saved(call):
+        return call.tool_call_id in "".join(await store.session("asks").read())
+
+    without_call, with_call = (
+        await entries_for("a", []),
+        await entries_for("b", [[("charge", "k")]]),
+    )
+    assert len(with_call) == len(without_call) + 2
+    assert '"ok"' in "".join(await entries_for("asks", [[("pay", "k")]], approver=approve_if_saved))
+
+
+async def test_a_new_prompt_after_a_kill_is_told_of_a_handoff_only_if_it_took_place(store):
+    for at in itertools.count():
+        world = World(store, f"s{at}", "kill after a save", at)
+        with contextlib.suppress(RunAborted):
+            await Process(world).agent.arun(json.dumps([[("hand_off", ""), ("charge", "k")]]))
+        if world.points <= at:
+            break
+        agent = Process(World(store, world.id, None, 0)).agent
+        with contextlib.suppress(ApprovalRequired):  # The model repeats a call that was cut off.
+            await agent.arun("[]")
+        for result in (each for each in agent.state.messages if each.role == "toolResult"):
+            assert ("was handed over" in result.text) == bool(result.handoff), at

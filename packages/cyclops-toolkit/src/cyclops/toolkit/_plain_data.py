@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 _MAX_DEPTH = 100
+_encode_strictly = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 def to_plain(value: Any) -> Any:
@@ -26,7 +27,7 @@ def to_plain(value: Any) -> Any:
 def to_json_text(plain: Any) -> str:
     """JSON has no NaN and no infinity, so they are written as text."""
     try:
-        return json.dumps(plain, ensure_ascii=False, allow_nan=False)
+        return _encode_strictly(plain)
     except ValueError:
         return json.dumps(json.loads(json.dumps(plain), parse_constant=str), ensure_ascii=False)
 

@@ -1,10 +1,13 @@
 """The base of immutable values, and which version of the stored format can hold one."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar
 
 from pydantic import AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+
+SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 class Record(BaseModel):
@@ -36,16 +39,19 @@ def added_in(version: int, *, default: Any) -> Any:
     )
 
 
-def version_needed(value: object) -> int:
-    """The oldest version of the stored format that can hold a record, or a list of records."""
-    if isinstance(value, list | tuple):
-        return max(map(version_needed, value), default=1)
-    if not isinstance(value, Record):
-        return 1
-    fields, kind = vars(value), type(value)
-    used = [version for name, default, version in _later_fields(kind) if fields[name] != default]
-    inner = [version_needed(v) for v in fields.values() if isinstance(v, list | Record)]
-    return max([kind._added_in, *used, *inner])
+def version_needed(values: Iterable[object]) -> int:
+    """The oldest version of the stored format that can hold the records among these values."""
+    version = 1
+    for value in values:
+        if isinstance(value, list):
+            version = max(version, version_needed(value))
+        elif isinstance(value, Record):
+            fields, kind = vars(value), type(value)
+            for name, default, added in _later_fields(kind):
+                version = max(version, added) if fields[name] != default else version
+            inner = [each for each in fields.values() if type(each) not in SCALAR_TYPES]
+            version = max(version, kind._added_in, version_needed(inner))
+    return version
 
 
 @cache

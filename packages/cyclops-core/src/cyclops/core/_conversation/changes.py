@@ -47,7 +47,7 @@ class Change:
     @property
     def version(self) -> int:
         """The oldest version of the stored format that can hold this change."""
-        return max(self.added_in, version_needed(list(vars(self).values())))
+        return max(self.added_in, version_needed(vars(self).values()))
 
     def to_json(self) -> Json:
         return {"kind": self.kind} | {name: getattr(self, name) for name in self._fields}

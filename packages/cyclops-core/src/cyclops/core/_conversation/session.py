@@ -39,7 +39,7 @@ def entry_of(changes: Sequence[Change]) -> str:
         "version": max(change.version for change in changes),
         "changes": [change.to_json() for change in changes],
     }
-    return json.dumps(data, default=_to_json, separators=(",", ":"))
+    return _encode(data)
 
 
 def replay(entries: Sequence[str], into: Conversation | None = None) -> Conversation:
@@ -172,3 +172,6 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, ToolResultMessage):
         return value.model_dump(exclude={"details"}) | {"details": to_plain(value.details)}
     return value.model_dump() if isinstance(value, BaseModel) else to_plain(value)
+
+
+_encode = json.JSONEncoder(default=_to_json, separators=(",", ":")).encode

@@ -40,7 +40,7 @@ class Batch:
         unsubscribe = run.token._on_cancel(self._events.wake)
         for group in [[call] for call in calls] if one_at_a_time else [calls]:
             jobs = [job for call in group if (job := await self._prepare(call))]
-            for job, task in [(job, self._start(job)) for job in jobs]:
+            for job, task in [(job, self._start(job, len(jobs) == 1)) for job in jobs]:
                 await self._wait_for(job, task)
                 await self._finish(job)
         unsubscribe()
@@ -71,10 +71,15 @@ class Batch:
         self._events.start(job)
         await self._events.flush()
 
-    def _start(self, job: CallJob) -> "asyncio.Task[None]":
-        task = asyncio.create_task(execute(job, self._events))
-        task.add_done_callback(lambda _: self._events.wakeup.set())
-        return task
+    def _start(self, job: CallJob, runs_alone: bool) -> "asyncio.Task[None]":
+        async def execute_and_wake() -> None:
+            try:
+                await execute(job, self._events)
+            finally:  # A done callback would take one more iteration of the event loop.
+                self._events.wakeup.set()
+
+        job.runs_alone = runs_alone
+        return asyncio.create_task(execute_and_wake())
 
     async def _wait_for(self, job: CallJob, task: "asyncio.Task[None]") -> None:
         """Pass on events until the job ends. One that ignores an abort is left behind."""
@@ -87,8 +92,11 @@ class Batch:
             if run.token.is_cancelled:
                 deadline = deadline or task.get_loop().time() + _ABORT_GRACE_S
             try:
-                async with asyncio.timeout_at(deadline):
+                if deadline is None:
                     await events.wakeup.wait()
+                else:
+                    async with asyncio.timeout_at(deadline):
+                        await events.wakeup.wait()
             except TimeoutError:
                 break
             except asyncio.CancelledError as error:

@@ -1,7 +1,6 @@
 """The seams of the loop, and the values that cross them."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -75,8 +74,7 @@ class Feature:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        methods = [name for name in vars(Feature) if name[0] != "_" and name != "overridden"]
-        cls.overridden = [m for m in methods if getattr(cls, m) is not getattr(Feature, m)]
+        cls.overridden = [m for m in _METHODS if getattr(cls, m) is not getattr(Feature, m)]
 
     async def before_run(self, incoming: Incoming) -> None:
         """Before the run saves or emits anything. An error goes straight to the caller."""
@@ -134,6 +132,7 @@ class Feature:
 
 
 F = TypeVar("F", bound=Feature)
+_METHODS = [name for name in vars(Feature) if name[0] != "_" and name != "overridden"]
 
 
 class Features:
@@ -145,13 +144,16 @@ class Features:
 
     def replace(self, of_agent: Sequence[Feature]) -> None:
         self._all = [*self._outer, *of_agent, *self._inner]
-        self.overriding: dict[str, list[Feature]] = defaultdict(list)
+        self.overriding: dict[str, tuple[Feature, ...]] = dict.fromkeys(_METHODS, ())
         for feature in self._all:
             for method in feature.overridden:
-                self.overriding[method].append(feature)
+                self.overriding[method] += (feature,)
 
     def find(self, kind: type[F]) -> F | None:
         return next((each for each in self._all if isinstance(each, kind)), None)
+
+    def may_hold(self, tool: BaseTool, taint: frozenset[str]) -> bool:
+        return any(each.may_hold(tool, taint) for each in self.overriding["may_hold"])
 
     def around(self, method: str, inner: Callable[..., Awaitable[Any]]) -> Any:
         """`inner`, wrapped by each feature's `call_model` or `run_call`."""

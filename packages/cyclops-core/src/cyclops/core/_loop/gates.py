@@ -21,6 +21,7 @@ from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
 from cyclops.core._loop.feature import Hold, Refuse, ValidCall
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import BaseTool, ToolError
+from cyclops.toolkit._record import SCALAR_TYPES
 from cyclops.toolkit._runtime.threads import maybe_await
 
 
@@ -84,11 +85,11 @@ class Gates:
 
     def as_valid(self, tool: BaseTool, arguments: Json) -> ValidCall:
         """For arguments that passed the gates earlier."""
-        copies = copy.deepcopy(arguments), copy.deepcopy(arguments)
+        copies = _copy(arguments), _copy(arguments)
         return ValidCall(self._call, tool, self._reply, self._taint, *copies)
 
     async def _edited(self, tool: BaseTool, approved: Json | None) -> ValidCall:
-        raw = copy.deepcopy(self._call.arguments if approved is None else approved)
+        raw = _copy(self._call.arguments if approved is None else approved)
         if tool._prepare_arguments and approved is None:
             raw = await maybe_await(tool._prepare_arguments(raw))
         valid = self._validate(tool, raw)
@@ -138,6 +139,12 @@ class Gates:
         parsed = tool._parameters.parse(raw)
         arguments = tool._parameters.given(parsed)
         return ValidCall(self._call, tool, self._reply, self._taint, arguments, raw, parsed)
+
+
+def _copy(arguments: Json) -> Json:
+    """Most arguments are flat, and `deepcopy` is slow even for those."""
+    is_flat = SCALAR_TYPES.issuperset(map(type, arguments.values()))
+    return dict(arguments) if is_flat else copy.deepcopy(arguments)
 
 
 def _arguments_to_show(call: ValidCall) -> Json:

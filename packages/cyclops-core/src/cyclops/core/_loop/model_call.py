@@ -25,10 +25,11 @@ async def get_reply(run: Run) -> AssistantMessage:
     async def forward(event: AssistantMessageEvent) -> None:
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
         is_first, status.streaming_message = status.streaming_message is None, partial
-        if is_first:
-            await run.emit(AgentMessageStartEvent(partial), passes_on_cancel=True)
-        if event.type != "start":
-            await run.emit(AgentMessageUpdateEvent(partial, event), passes_on_cancel=True)
+        if run.has_listeners:
+            if is_first:
+                await run.emit(AgentMessageStartEvent(partial), passes_on_cancel=True)
+            if event.type != "start":
+                await run.emit(AgentMessageUpdateEvent(partial, event), passes_on_cancel=True)
         if run.token.is_cancelled:
             raise RunAborted("The run was aborted.")
 
@@ -48,8 +49,20 @@ async def get_reply(run: Run) -> AssistantMessage:
     if taint_outside_history:
         taint = tuple(sorted(taint_outside_history.union(reply.taint)))
         reply = reply.model_copy(update={"taint": taint})
-    await run.add(reply, has_started=status.streaming_message is not None)
+    has_started = status.streaming_message is not None
+    await run.add(reply, has_started=has_started, saves=not _is_saved_with_first_call(run, reply))
     return reply
+
+
+def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:
+    """Whether the journal's record of that call follows at once, with no person to wait for."""
+    if not (run.may_join_saves and (calls := reply.tool_calls)):
+        return False
+    for call in calls:
+        tool = run.setup.tools.get(call.name)
+        if tool is None or run.features.may_hold(tool, run.taint):
+            return False
+    return True
 
 
 def _failed_reply(run: Run, error: BaseException) -> AssistantMessage:

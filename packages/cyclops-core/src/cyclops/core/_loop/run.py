@@ -137,6 +137,20 @@ class Run:
         )
 
     @property
+    def has_listeners(self) -> bool:
+        """Without any, an event is not worth building."""
+        return bool(self._listeners or self.features.overriding["on_event"])
+
+    @property
+    def may_join_saves(self) -> bool:
+        """Whether a save may be left to the next one, where that follows at once.
+
+        Not if a listener or a hook comes in between: what it is told of has to be saved already.
+        """
+        hooks = self.features.overriding
+        return not (self.has_listeners or hooks["edit_arguments"] or hooks["edit_result"])
+
+    @property
     def can_pause(self) -> bool:
         return self._caller is None or self._caller.can_pause
 
@@ -204,19 +218,25 @@ class Run:
             self.fail(error)
 
     async def add(
-        self, message: HistoryMessage, queued_id: str | None = None, has_started: bool = False
+        self,
+        message: HistoryMessage,
+        queued_id: str | None = None,
+        *,
+        has_started: bool = False,
+        saves: bool = True,
     ) -> None:
         """Put a message in the history. Listeners hear of its end only once it is saved."""
-        if not has_started:
+        if not has_started and self.has_listeners:
             self.status.streaming_message = message
             await self.emit(AgentMessageStartEvent(message))
         self.messages.append(message)
         if taint := getattr(message, "taint", None):
             self.taint = self.taint.union(taint)
         self.status.streaming_message = None
-        if not self._record(message, queued_id):
+        if not self._record(message, queued_id) and saves:
             await self.save()
-        await self.emit(AgentMessageEndEvent(message))
+        if self.has_listeners:
+            await self.emit(AgentMessageEndEvent(message))
 
     def _record(self, message: HistoryMessage, queued_id: str | None) -> bool:
         """Add it to the conversation. True if the session has it already."""

@@ -54,6 +54,7 @@ class CallJob:
     """
 
     is_inner = False
+    runs_alone = False  # Then its result joins the history as soon as it ends.
 
     def __init__(
         self,
@@ -85,9 +86,9 @@ class CallJob:
 
     @property
     def may_be_held(self) -> bool:
-        tool, state, features = self.tool, self.state, self.run.features.overriding["may_hold"]
+        tool, state = self.tool, self.state
         return bool(state and (state.approval or state.asked)) or (
-            tool is not None and any(each.may_hold(tool, self.taint) for each in features)
+            tool is not None and self.run.features.may_hold(tool, self.taint)
         )
 
     async def prepare(self) -> None:
@@ -154,6 +155,9 @@ class CallJob:
                 tool_call_id=call.id, tool_name=call.name, taint=taint, **fields
             )
             if self.is_inner:  # Its value is journalled once hooks have edited it.
+                return
+            if self.runs_alone and run.may_join_saves:  # Saving the message will say as much.
+                run.conversation.apply(CallEnded(self.result))
                 return
             run.conversation.record(CallEnded(self.result))
         await run.save()
