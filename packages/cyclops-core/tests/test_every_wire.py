@@ -263,6 +263,14 @@ async def test_no_secret_that_litellm_was_given_is_in_an_error(claude, monkeypat
         await Agent(claude.config(transport="litellm", **settings)).arun("Hi.")
 
 
+async def test_a_secret_in_the_address_is_in_no_error(provider):
+    provider.otherwise = error(400, "Bad request for Zq81-secret")
+    url = provider.config().api_base
+    with pytest.raises(ProviderError, match="Bad request") as failure:
+        await Agent(provider.config(api_base=f"{url}?key=Zq81-secret")).arun("Hi.")
+    assert "Zq81" not in str(failure.value)
+
+
 def test_a_password_in_the_address_beside_a_key_is_explained(server):
     with pytest.raises(ConfigurationError, match="leave one out"):
         Agent(server.config(api_base=server.url.replace("//", "//me:word@"))).run("Hi.")

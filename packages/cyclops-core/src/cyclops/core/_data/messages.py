@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from pydantic import Field
 
-from cyclops.core._data.usage import Usage
+from cyclops.core._data.usage import Usage, no_usage
 from cyclops.toolkit import TextContent
 from cyclops.toolkit._content import Content, Details
 from cyclops.toolkit._record import Record, added_in
@@ -97,7 +97,7 @@ class AssistantMessage(Record):
     model: str = ""
     response_id: str | None = None
     provider_data: dict[str, Any] | None = None
-    usage: Usage = Field(default_factory=lambda: Usage())
+    usage: Usage = Field(default_factory=lambda: no_usage())
     stop_reason: StopReason = "stop"
     error_message: str | None = None
     taint: tuple[str, ...] = ()

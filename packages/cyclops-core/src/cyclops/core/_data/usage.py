@@ -1,5 +1,6 @@
 """Tokens and money."""
 
+from functools import cache
 from typing import NamedTuple
 
 from cyclops.toolkit._record import Record, added_in
@@ -33,6 +34,11 @@ class Usage(Record):
         return NOTHING_SPENT.plus(self).plus(other).usage or self
 
 
+@cache
+def no_usage() -> Usage:
+    return Usage()
+
+
 class Spending(NamedTuple):
     """What a run has used so far, as plain numbers that are quick to add to and to save."""
 
@@ -43,12 +49,15 @@ class Spending(NamedTuple):
     seconds: float = 0.0
 
     def plus(self, usage: Usage) -> "Spending":
-        tokens = {kind: count + getattr(usage, kind) for kind, count in self.tokens.items()}
-        total = usage.total_tokens or sum(getattr(usage, kind) for kind in _KINDS)
-        tokens["total_tokens"] = self.tokens["total_tokens"] + total
+        tokens, used, dollars = dict(self.tokens), vars(usage), self.dollars
+        for kind in _KINDS:
+            tokens[kind] += used[kind]
+        total = usage.total_tokens or sum(used[kind] for kind in _KINDS)
+        tokens["total_tokens"] += total
         if usage.reasoning:  # The key is absent until then, so that older releases can read this.
-            tokens.setdefault("reasoning", usage.reasoning)
-        dollars = {kind: d + getattr(usage.cost, kind, 0) for kind, d in self.dollars.items()}
+            tokens["reasoning"] = tokens.get("reasoning", 0) + usage.reasoning
+        if usage.cost is not None:
+            dollars = {kind: dollars[kind] + part for kind, part in vars(usage.cost).items()}
         uncounted = self.uncounted_calls + (total == 0)
         unpriced = self.unpriced_calls + (usage.cost is None)
         return Spending(tokens, dollars, uncounted, unpriced, self.seconds)

@@ -38,9 +38,10 @@ class Approval(Feature):
         reasons, tool = [], call.tool
         if tool.requires_approval and await tool._flag_is_set(tool.requires_approval, call.parsed):
             reasons.append("the tool requires approval")
-        if not tool.idempotent and _is_among(call, self._interrupted()):
+        interrupted, undone = self._interrupted(), self._undone()
+        if interrupted and not tool.idempotent and _is_among(call, interrupted):
             reasons.append(_REPEAT)
-        elif not (tool.idempotent or tool.external) and _is_redo(call, self._undone()):
+        elif undone and not (tool.idempotent or tool.external) and _is_redo(call, undone):
             reasons.append(_REDO)
         return Hold(REASON_SEPARATOR.join(reasons)) if reasons else None
 

@@ -19,6 +19,8 @@ class Queues(Feature):
         self._conversation, self._mode_of = conversation, mode_of
 
     def extra_incoming(self, incoming: Incoming) -> Incoming:
+        if not self._conversation.queued:
+            return ()
         is_steered = (
             incoming and isinstance(first := incoming[0], Queued) and first.queue == "steering"
         )
@@ -32,7 +34,7 @@ class Queues(Feature):
 
     def _provider_waits(self) -> bool:
         """Whether the provider has put off a call of its own, which a user's turn would void."""
-        for message in reversed(self._conversation.messages) if self._conversation.queued else ():
+        for message in reversed(self._conversation.messages):
             if not (isinstance(message, ToolResultMessage) or has_failed(message)):
                 blocks = message.content if isinstance(message, AssistantMessage) else ()
                 return any(block.type == "provider" and block.is_pending for block in blocks)

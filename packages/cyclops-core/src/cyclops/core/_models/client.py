@@ -6,8 +6,15 @@ from collections.abc import Callable
 
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AssistantMessage
+from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
-from cyclops.core._models.failures import bad_ending, incomplete_reply, keys_in_env, without_secrets
+from cyclops.core._models.failures import (
+    bad_ending,
+    incomplete_reply,
+    keys_in_env,
+    secrets_in_url,
+    without_secrets,
+)
 from cyclops.core._models.limiter import limited
 from cyclops.core._models.prompted_reply import PromptedReply
 from cyclops.core._models.prompted_tools import PromptedTools
@@ -25,12 +32,13 @@ class ModelClient:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, ...], tuple[Wire, PromptedTools]] = {}
+        self._last_route: tuple[ModelOptions, Model, bool, Route] | None = None
 
     async def call(
         self, on_usage: Callable[[Usage], None], request: ModelRequest, on_event: OnEvent
     ) -> AssistantMessage:
         """`on_usage` also hears what an attempt used before it failed."""
-        model, options, route = request.model, request.options, await find_route(request)
+        model, options, route = request.model, request.options, await self._route(request)
         key = route.wire, route.base_url, model.provider, model.id
         if key not in self._known:
             self._known[key] = wire_class(route.wire)(), PromptedTools()
@@ -52,12 +60,27 @@ class ModelClient:
                 if pauses > _MAX_PAUSES:
                     raise bad_ending("pause_turn", f"it paused over {_MAX_PAUSES} times")
                 continue
-            without_secrets(error, route.api_key, *(model.headers or {}).values(), *keys_in_env())
+            in_request = (
+                route.api_key,
+                *(model.headers or {}).values(),
+                *secrets_in_url(route.base_url),
+            )
+            without_secrets(error, *in_request, *keys_in_env())
             if len(reply.message.content) > heard:  # Listeners have it, and a retry would differ.
                 raise error
             if not (prompted.adapt(error, sent) or wire.adapt(error)):
                 await _wait_to_retry(error, retries, options)
                 retries += 1
+
+    async def _route(self, request: ModelRequest) -> Route:
+        """Found once for a run's options. A plugin is asked each time: its server may have died."""
+        options, model, has_tools = request.options, request.model, bool(request.tools)
+        last = self._last_route
+        if last and last[0] is options and last[1] is model and last[2] == has_tools:
+            return last[3]
+        route = await find_route(request)
+        self._last_route = None if route.endpoint else (options, model, has_tools, route)
+        return route
 
 
 async def context_window(request: ModelRequest) -> int:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from cyclops.core._data.messages import (
     AgentMessage,
     AssistantMessage,
@@ -26,7 +28,10 @@ _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def encode(value: Any) -> bytes:
-    return _dumps(value).encode(errors="replace")
+    try:
+        return to_json(value)
+    except PydanticSerializationError:  # It is several times faster, but takes no lone surrogate.
+        return _dumps(value).encode(errors="replace")
 
 
 def cache_key(session_id: str) -> str:
@@ -115,7 +120,8 @@ class ToolCache:
         self._encoded = weakref.WeakKeyDictionary[object, dict[str, tuple[str, bytes]]]()
 
     def get(self, tool: BaseTool) -> bytes:
-        by_name = self._encoded.setdefault(tool._parameters, {})
+        if (by_name := self._encoded.get(tool._parameters)) is None:
+            by_name = self._encoded[tool._parameters] = {}
         known = by_name.get(tool.name)
         if known is None or known[0] != tool.description:
             entry = self._write(wire_name(tool.name), tool.description, tool._parameters.schema)

@@ -43,24 +43,17 @@ async def post(
 
     `is_over` says whether the reader has seen the protocol's own last event.
     """
-    base_url, headers = route.base_url or "", route.headers
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+    values = "".join(route.headers.values())
+    if not (values.isascii() and values.isprintable()):
         raise ConfigurationError(
             "The API key or a header has a line break or a non-ASCII character."
         )
     session = await _sessions.get()
-    address, _, query = base_url.partition("?")
-    limits = aiohttp.ClientTimeout(
-        connect=min(timeout or _CONNECT_TIMEOUT_S, _CONNECT_TIMEOUT_S), sock_read=timeout
-    )
+    address, _, query = (route.base_url or "").partition("?")
+    url = f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path
     try:
-        async with session.post(
-            f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path,
-            data=body,
-            headers=headers,
-            timeout=limits,
-            proxy=_proxy_for(base_url),
-            allow_redirects=False,
+        async with session.request(
+            "POST", url, data=body, headers=route.headers, **_options(url, timeout)
         ) as response:
             if response.status >= 300:
                 raise await _error_of(response)
@@ -69,7 +62,8 @@ async def post(
                 if chunks := decoder.feed(data):
                     yield chunks
                 if decoder.done or is_over():
-                    await _wait_for_end_of_body(response)
+                    if not response.content.is_eof():
+                        await _wait_for_end_of_body(response)
                     return
             yield decoder.end()
     except aiohttp.SocketTimeoutError:
@@ -88,17 +82,12 @@ async def request_json(
     url: str, body: Any, headers: Mapping[str, str], timeout: float | None
 ) -> Any:
     """A GET, or a POST of `body`. A failure gives `None`: the model call will report its cause."""
-    session, limits = await _sessions.get(), aiohttp.ClientTimeout(total=timeout)
+    session, method = await _sessions.get(), "GET" if body is None else "POST"
+    options: dict[str, Any] = _options(url, None) | {
+        "timeout": aiohttp.ClientTimeout(total=timeout)
+    }
     with contextlib.suppress(aiohttp.ClientError, OSError, ValueError):
-        async with session.request(
-            "GET" if body is None else "POST",
-            url,
-            json=body,
-            headers=headers,
-            timeout=limits,
-            proxy=_proxy_for(url),
-            allow_redirects=False,
-        ) as response:
+        async with session.request(method, url, json=body, headers=headers, **options) as response:
             return await response.json()
     return None
 
@@ -115,15 +104,22 @@ async def _error_of(response: aiohttp.ClientResponse) -> ProviderError:
 
 async def _wait_for_end_of_body(response: aiohttp.ClientResponse) -> None:
     """The connection can be reused only once the body has ended, which may trail the marker."""
-    if not response.content.is_eof():
-        try:
-            async with asyncio.timeout(_LINGER_S):
-                await response.content.wait_eof()
-        except (TimeoutError, aiohttp.ClientError):
-            response.close()
+    try:
+        async with asyncio.timeout(_LINGER_S):
+            await response.content.wait_eof()
+    except (TimeoutError, aiohttp.ClientError):
+        response.close()
 
 
 @lru_cache(maxsize=64)
+def _options(url: str, timeout: float | None) -> dict[str, Any]:
+    """For `ClientSession.request`. Do not change them: they are shared."""
+    connect = min(timeout or _CONNECT_TIMEOUT_S, _CONNECT_TIMEOUT_S)
+    limits = aiohttp.ClientTimeout(connect=connect, sock_read=timeout)
+    # A redirect would take the key to another address.
+    return {"timeout": limits, "proxy": _proxy_for(url), "allow_redirects": False}
+
+
 def _proxy_for(url: str) -> str | None:
     # aiohttp's own look-up costs two thread hops a request, and also reads ~/.netrc.
     parts = urlsplit(url)

@@ -116,7 +116,7 @@ class ReplyBuilder:
         if not id or any(call.id == id for call in self._calls):
             id = os.urandom(5).hex()[:9]  # Nine letters and digits is what every provider takes.
         self.end_block()
-        position = self._append(ToolCallContent(id=id, name=self._tool_name(name)))
+        position = self._append(ToolCallContent(id=id, name=self._tool_name(name), arguments={}))
         self._calls.append(OpenCall(id, name, position))
         self._events.append(events.ToolCallStartEvent(position, self.message))
         return self._calls[-1]
@@ -203,7 +203,10 @@ class ReplyBuilder:
         return Cost(**shares | {"total": reported})
 
     def _tool_name(self, sent: str) -> str:
-        return next((tool.name for tool in self._tools if wire_name(tool.name) == sent), sent)
+        for tool in self._tools:
+            if wire_name(tool.name) == sent:
+                return tool.name
+        return sent
 
     def write(self, kind: str, piece: str) -> Json:
         """Add to the open `text` or `thinking` block, or to a new one. Returns its fields."""

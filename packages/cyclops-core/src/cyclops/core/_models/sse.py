@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from pydantic_core import from_json
+
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._models.failures import incomplete_reply, provider_error
 
@@ -52,7 +54,7 @@ class EventDecoder:
             # An event may span several lines. It is whole once it is JSON.
             self._data.append(data)
             try:
-                chunks.append(json.loads(b"\n".join(self._data).decode(errors="replace")) or {})
+                chunks.append(_parse(b"\n".join(self._data)) or {})
                 self._data.clear()
             except (ValueError, RecursionError):
                 if len(self._data) > 1000:
@@ -72,3 +74,10 @@ class EventDecoder:
     def _not_json(self, data: bytes) -> ProviderError:
         text = data[: 2**16].decode(errors="replace")
         return provider_error(None, f"the server's reply is not {self._protocol}: {text}")
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:  # It is faster, but refuses half an emoji, which a delta may end with.
+        return json.loads(data.decode(errors="replace"))
