@@ -200,6 +200,16 @@ def test_an_edit_of_an_ignored_file_is_not_hidden_from_the_commit(fix, repo, ser
     assert "+++ b/node_modules/a.js" in fix("--check", "grep new node_modules/a.js").stdout
 
 
+def test_files_that_a_script_made_or_moved_are_committed(fix, repo, server):
+    script = """await tools.create_file({path: "NOTES", contents: "Hi"})
+        await tools.read_file({path: "calc.py"})
+        await tools.move_file({path: "calc.py", to: "lib/calc.py"})"""
+    server.script(calls(("run_code", {"code": script})), "Done.")
+    assert fix("--code-mode", "--branch", "b").returncode == 0
+    changes = git(repo, "diff", "--name-status", "main", "b")
+    assert changes.split() == ["A", "NOTES", "R100", "calc.py", "lib/calc.py"]
+
+
 def test_max_cost_covers_the_whole_fix(fix, server):
     server.script("Done.", READ, "Done.")
     done = fix("--check", "false", "--model", "openai/gpt-4o-mini", "--max-cost", "0.000005")

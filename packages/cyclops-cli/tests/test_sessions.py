@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from cyclops.core import Agent, AgentConfig
-from support.model_server import STALL, Reply, calls, chunk, say
+from support.model_server import STALL, ModelServer, Reply, calls, chunk, error, say
 
 
 def contents(server):
@@ -78,6 +78,16 @@ def test_a_cost_cap_stops_the_run_and_a_higher_one_lets_it_go_on(cyclops, server
     assert stopped.stderr.endswith("Raise --max-cost.\n")
     assert cyclops("resume", "s").returncode == 4
     assert cyclops("resume", "s", "--max-cost", "1").stdout == "Done.\n"
+
+
+def test_another_providers_key_does_not_go_to_the_saved_server(cyclops, server):
+    server.script(error(400, "Try another model"))
+    cyclops("run", "Go", "--session", "s", "--api-base", server.url)
+    with ModelServer() as other:
+        other.script("Done.")
+        env = {"GROQ_API_KEY": "gsk-secret", "GROQ_API_BASE": other.url}
+        assert cyclops("resume", "s", "--model", "groq/m", env=env).stdout == "Done.\n"
+    assert len(server.requests) == 1
 
 
 def test_the_round_limit_closes_the_run(cyclops, server):

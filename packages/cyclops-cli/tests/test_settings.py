@@ -25,6 +25,13 @@ def test_flags_beat_variables_which_beat_files(cyclops, server, users_file, enco
     assert cyclops("sessions", "list").stdout.endswith(" s\n")
 
 
+def test_replay_and_the_memory_commands_take_the_files_settings(cyclops, server, users_file):
+    users_file.write_text('store = "sqlite:///mine.db"\nmemory = "sqlite:///facts.db"')
+    expected = f"There is no store at {users_file.parent}"
+    assert f"{expected}/mine.db" in cyclops("sessions", "replay").stderr
+    assert f"{expected}/facts.db" in cyclops("memory", "search", "tea").stderr
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [

@@ -3,9 +3,10 @@
 import itertools
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
+from typer.core import TyperGroup
 
 from cyclops.cli import _terminal
 from cyclops.cli._commands import (
@@ -22,7 +23,7 @@ from cyclops.cli._commands import (
 )
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 
-_TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions")
+_TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions", "memory")
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -59,8 +60,10 @@ def _cyclops(
         from cyclops.cli._settings import load_defaults
 
         defaults = load_defaults()
-        context.default_map = dict.fromkeys(_TAKE_DEFAULTS, defaults)
-        context.default_map["sessions"] = dict.fromkeys(("list", "show", "delete"), defaults)
+        command = cast("TyperGroup", context.command).commands[context.invoked_subcommand]
+        if isinstance(command, TyperGroup):
+            defaults = dict.fromkeys(command.commands, defaults)
+        context.default_map = {context.invoked_subcommand: defaults}
 
 
 def _asks_for_help() -> bool:

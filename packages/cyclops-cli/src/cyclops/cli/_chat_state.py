@@ -8,7 +8,7 @@ from cyclops.cli._default_model import DEFAULT_MODEL
 from cyclops.cli._failures import UsageError
 from cyclops.cli._options import Options
 from cyclops.cli._questions import ASK_USER
-from cyclops.cli._sessions import InMemoryLog, Sessions, checked_id, new_id
+from cyclops.cli._sessions import InMemoryLog, Sessions, checked_id, is_same_provider, new_id
 from cyclops.core import Agent, AgentEvent, AssistantMessage, SessionConflict, Usage, UserMessage
 from cyclops.core._addons import SessionLog, compact, start_model
 
@@ -49,9 +49,7 @@ class ChatState:
         self._earlier_runs, self._latest_run = self.usages, None
 
     async def switch_model(self, model: str) -> None:
-        """--api-base stays only within one provider: another's key must not go to that server."""
-        is_same_provider = model.partition("/")[0] == (self.options.model or "").partition("/")[0]
-        api_base = self.options.api_base if is_same_provider else None
+        api_base = self.options.api_base if is_same_provider(model, self.options.model) else None
         options = dataclasses.replace(self.options, model=model, api_base=api_base)
         agent = self.equipment.new_agent(config_from(options), self.log)
         if not agent.state.model.provider:

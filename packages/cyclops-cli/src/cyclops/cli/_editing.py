@@ -1,17 +1,17 @@
 """The agent's part of `cyclops fix`: editing a clone until its check is clean."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cyclops.cli._agents import Equipment, open_agent
 from cyclops.cli._options import Options
 from cyclops.cli._terminal import note
 from cyclops.cli._view import show_run
 from cyclops.cli._workspace import Workspace
-from cyclops.core import AgentEvent, Budget, Deny, ToolCall, UserMessage
+from cyclops.core import AgentEvent, Budget, Deny, UserMessage
 from cyclops.toolkit import ToolError
 from cyclops.tools.workspace._addons import Jail
 
@@ -42,7 +42,8 @@ async def edit(
     system = "\n\n".join(filter(None, parts))
     options = replace(options, system=system, workspace=root, disposable=True)
     workspace = Workspace(options, source)
-    checks, rounds, written, prompt = workspace.checks, 0, list[str](), UserMessage(content=task)
+    checks, rounds, prompt = workspace.checks, 0, UserMessage(content=task)
+    written = _WrittenFiles(root, tracked)
 
     def count(event: AgentEvent, _: object) -> None:
         nonlocal rounds
@@ -52,10 +53,9 @@ async def edit(
         # A fix cannot be resumed, so deny instead of pausing. At a terminal, show_run asks.
         agent.config.approver = lambda _: Deny("Nobody is here to approve it.")
         agent.subscribe(count)
+        agent.subscribe(written.on_event)
         while True:
             response = await show_run(agent, agent.arun_with_response(prompt), json=False)
-            for call in response.tool_calls:
-                written += _paths_written(root, call, chain(tracked, written))
             gave_up = checks.failure is not None and not response.tool_calls
             complaint = None if gave_up else await checks.run()
             if complaint is None or rounds >= options.max_rounds:
@@ -65,19 +65,40 @@ async def edit(
             if (budget := agent.config.budget) and budget.cost:
                 agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
             prompt = complaint
-    written = [path for path in written if (root / path).is_file() or (root / path).is_symlink()]
-    return Outcome(response.content, written, checks.failure, response.stop_reason)
+    return Outcome(response.content, written.existing(), checks.failure, response.stop_reason)
 
 
-def _paths_written(root: Path, call: ToolCall, known: Iterable[str]) -> list[str]:
-    """Of a folder that was moved, only the `known` files count, and not what a check left in it."""
-    if call.is_error or call.name not in ("create_file", "edit_file", "move_file"):
-        return []
-    jail, is_move = Jail(root), call.name == "move_file"
-    paths = [call.arguments[name] for name in (("path", "to") if is_move else ("path",))]
-    try:
-        inside = [jail.resolve(path, keep_link=is_move).relative_to(jail.root) for path in paths]
-    except ToolError:  # A check has since put a link in the way.
-        return []
-    old, new = inside[0].as_posix(), inside[-1].as_posix()
-    return [new, *(new + path[len(old) :] for path in known if path.startswith(f"{old}/"))]
+class _WrittenFiles:
+    """Follows a run's events, since its response leaves out the calls that a script made."""
+
+    def __init__(self, root: Path, tracked: list[str]) -> None:
+        self._jail, self._tracked = Jail(root), tracked
+        self._arguments: dict[str, Mapping[str, Any]] = {}  # Of the running calls, by id.
+        self._paths: list[str] = []
+
+    def on_event(self, event: AgentEvent, _: object) -> None:
+        if event.type == "tool_execution_start":
+            self._arguments[event.tool_call_id] = event.args
+        elif event.type == "tool_execution_end":
+            arguments = self._arguments.pop(event.tool_call_id, None)
+            if arguments and not event.is_error:
+                with suppress(ToolError):  # A check has put a link in the way.
+                    self._paths += self._written_by(event.tool_name, arguments)
+
+    def existing(self) -> list[str]:
+        files = {path: self._jail.root / path for path in self._paths}
+        return [path for path, file in files.items() if file.is_file() or file.is_symlink()]
+
+    def _written_by(self, tool: str, arguments: Mapping[str, Any]) -> list[str]:
+        if tool in ("create_file", "edit_file"):
+            return [self._inside(arguments["path"], keep_link=False)]
+        if tool != "move_file":
+            return []
+        old, new = (self._inside(arguments[name], keep_link=True) for name in ("path", "to"))
+        # Of a folder, only the files that are known count, and not what a check left in it.
+        known = [*self._tracked, *self._paths]
+        return [new, *(new + path[len(old) :] for path in known if path.startswith(f"{old}/"))]
+
+    def _inside(self, path: object, *, keep_link: bool) -> str:
+        resolved = self._jail.resolve(str(path), keep_link=keep_link)
+        return resolved.relative_to(self._jail.root).as_posix()

@@ -15,7 +15,7 @@ from cyclops.cli._default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 from cyclops.cli._failures import UsageError
 from cyclops.cli._options import Options
 from cyclops.cli._terminal import note
-from cyclops.core import Agent, AgentEvent
+from cyclops.core import Agent, AgentEvent, get_model
 from cyclops.core.memory import Memory
 
 _PASSWORD = re.compile(r"://[^/]*:.*@|https?://[^/]*@|(?i:[?&][^=&]*(pass|key|token|secret|sig))")
@@ -33,6 +33,16 @@ def options_with_passwords(options: Options) -> list[str]:
     if any(contains_password(each) or _SECRET_WORD.search(each) for each in options.check or ()):
         names.append("check")
     return names
+
+
+def is_same_provider(model: str | None, other: str | None) -> bool:
+    """An --api-base carries over only then: one provider's key must not go to another's server."""
+    return _provider_of(model or DEFAULT_MODEL) == _provider_of(other or DEFAULT_MODEL)
+
+
+def _provider_of(model: str) -> str:
+    prefix, has_prefix, _ = model.strip().partition("/")
+    return prefix if has_prefix else get_model("", prefix).provider
 
 
 def absolute_sqlite_url(url: str) -> str:
@@ -102,18 +112,24 @@ class Sessions:
         record: dict[str, Any] | None = await self._options_store(id).retrieve("last_run")
         if record is None:
             return given
-        for name in record["withheld"]:
+        saved, withheld = (
+            TypeAdapter(Options).validate_python(record["options"]),
+            record["withheld"],
+        )
+        if "model" in typed_names and not is_same_provider(given.model, saved.model):
+            typed_names = [*typed_names, "api_base"]
+            withheld = [name for name in withheld if name != "api_base"]
+        for name in withheld:
             if not getattr(given, name):
                 raise UsageError(f"The run had {password_hint(name)}")
         if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
             typed_names = [*typed_names, "disposable"]
         overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
-        overrides |= {name: getattr(given, name) for name in record["withheld"]}
+        overrides |= {name: getattr(given, name) for name in withheld}
         try:
             os.chdir(record["folder"])
         except OSError as error:
             note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
-        saved = TypeAdapter(Options).validate_python(record["options"])
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 
