@@ -5,7 +5,9 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
+import tempfile
 import termios
 import time
 from pathlib import Path
@@ -13,11 +15,14 @@ from pathlib import Path
 import pyte
 import pytest
 
+PROGRAM = Path(sysconfig.get_path("scripts"), "cyclops")
+FORK_SERVER = Path(__file__).with_name("fork_server.py")
+
 
 class Terminal:
     """A process on a real pty, seen through a terminal emulator."""
 
-    def __init__(self, command, arguments, piped, columns):
+    def __init__(self, command, arguments, piped, columns, forked):
         self._keys, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (24, columns))
         self._screen = pyte.HistoryScreen(columns, 24, history=10_000)
@@ -29,12 +34,13 @@ class Terminal:
 
         self.process = command.start(
             *arguments,
+            forked=forked,
             env={"TERM": "xterm-256color", "COLUMNS": None, "LINES": None, "NO_COLOR": None},
             stdin=theirs if piped is None else subprocess.PIPE,
             stdout=theirs,
             stderr=theirs,
             start_new_session=True,
-            preexec_fn=take_terminal,
+            preexec_fn=None if forked else take_terminal,
         )
         os.close(theirs)
         if piped is not None:
@@ -83,10 +89,13 @@ class Terminal:
 
 
 class Command:
-    """The installed `cyclops`, as a real process whose model is the scripted server."""
+    """`cyclops` as a real process, whose model is the scripted server.
 
-    def __init__(self, server, folder):
-        self.folder = folder
+    `start` runs the installed program. Calls and terminals use the fork server, unless told not to.
+    """
+
+    def __init__(self, server, folder, fork_server):
+        self.folder, self._stand_in = folder, [sys.executable, "-IS", FORK_SERVER, fork_server]
         self.started, self.terminals = [], []
         self.env = {
             name: value
@@ -108,35 +117,47 @@ class Command:
         path = self.folder / "sent.txt"
         return path.read_text().splitlines() if path.exists() else []
 
-    def on_terminal(self, *arguments, piped=None, columns=100):
-        self.terminals.append(Terminal(self, arguments, piped, columns))
+    def on_terminal(self, *arguments, piped=None, columns=100, forked=True):
+        self.terminals.append(Terminal(self, arguments, piped, columns, forked))
         return self.terminals[-1]
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, forked=False, **options):
         """A value of None in `env` removes that variable."""
         variables = {k: v for k, v in (self.env | (env or {})).items() if v is not None}
         defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         # A test run in the background would pass on its ignoring of Ctrl-C.
         defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = subprocess.Popen(
-            [Path(sysconfig.get_path("scripts"), "cyclops"), *arguments],
+            [*(self._stand_in if forked else ()), PROGRAM, *arguments],
             env=variables,
             **defaults | {"cwd": self.folder} | options,
         )
         self.started.append(process)
         return process
 
-    def __call__(self, *arguments, stdin=b"", env=None):
-        process = self.start(*arguments, env=env)
+    def __call__(self, *arguments, stdin=b"", env=None, forked=True):
+        process = self.start(*arguments, env=env, forked=forked)
         out, err = process.communicate(stdin, timeout=60)
         return subprocess.CompletedProcess(
             arguments, process.returncode, out.decode(), err.decode()
         )
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    """Its socket, which is not under pytest's folder since that path may be too long for one."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([sys.executable, "-P", FORK_SERVER, f"{folder}/s"], **pipes) as process,
+    ):
+        assert process.stdout.readline() == b"Ready.\n", process.communicate()[0].decode()
+        yield f"{folder}/s"
+
+
 @pytest.fixture
-def cyclops(server, tmp_path):
-    command = Command(server, tmp_path)
+def cyclops(server, tmp_path, fork_server):
+    command = Command(server, tmp_path, fork_server)
     yield command
     for process in command.started:
         with process:

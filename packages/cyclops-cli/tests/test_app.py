@@ -6,7 +6,7 @@ import pytest
 
 @pytest.mark.parametrize("arguments", [[], ["--help"], ["run", "-h"], ["mcp", "serve", "-h"]])
 def test_help_does_not_load_the_framework(cyclops, arguments):
-    done = cyclops(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = cyclops(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}, forked=False)
     imported = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))
     assert done.returncode == 0
     assert done.stdout.startswith("Usage: cyclops")

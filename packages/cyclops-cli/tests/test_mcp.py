@@ -81,7 +81,7 @@ def test_ctrl_c_during_a_call_leaves_no_process(cyclops, server):
 
 def test_chat_uses_mcp_tools_and_ends_their_server(cyclops, server):
     server.script(calls(("a_about", {})), "All known.")
-    terminal = cyclops.on_terminal("chat", *configure(cyclops, a=raw()))
+    terminal = cyclops.on_terminal("chat", *configure(cyclops, a=raw()), forked=False)
     terminal.wait_for_prompt()
     terminal.type("Go\r")
     terminal.wait_for("All known.")
@@ -123,7 +123,7 @@ def test_login_is_named_saved_privately_refreshed_once_and_ended(cyclops, server
         server.script("No tools.", calls(("a_whoami", {})), "Known.")
         assert "`cyclops mcp login a --mcp mcp.json`" in cyclops("run", "Go", *file).stderr
 
-        login = cyclops.start("mcp", "login", "a", "--no-browser")
+        login = cyclops.start("mcp", "login", "a", "--no-browser", forked=True)
         address = login.stderr.readline().decode().split()[-1]
         httpx2.get(address, follow_redirects=True, trust_env=False)
         assert login.communicate(timeout=60)[1] == b"Signed in to a.\n"
@@ -131,7 +131,7 @@ def test_login_is_named_saved_privately_refreshed_once_and_ended(cyclops, server
         assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
 
         locked.valid.clear()
-        both = [cyclops.start("mcp", "list", *file) for _ in range(2)]
+        both = [cyclops.start("mcp", "list", *file, forked=True) for _ in range(2)]
         assert all(b"a: connected" in each.communicate(timeout=60)[0] for each in both)
         assert locked.grants == ["authorization_code", "refresh_token"]
 

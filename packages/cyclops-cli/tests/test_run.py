@@ -16,7 +16,7 @@ def offered(server):
 
 def test_the_answer_goes_to_stdout_and_the_rest_to_stderr(cyclops, server):
     server.script(calls(("calculator", {"expression": "6 * 7"})), say("It is ", "42."))
-    done = cyclops("run", "What is 6 * 7?", "--model", "openai/gpt-4o-mini")
+    done = cyclops("run", "What is 6 * 7?", "--model", "openai/gpt-4o-mini", forked=False)
     assert (done.returncode, done.stdout) == (0, "It is 42.\n")
     assert done.stderr.splitlines() == [
         '> calculator {"expression": "6 * 7"}',

@@ -66,7 +66,7 @@ def test_a_projects_file_applies_only_as_it_was_accepted(cyclops, server, users_
         terminal.type(f"{answer}\r")
         assert terminal.exit_code() == 0
     (cyclops.folder / ".git").mkdir()
-    cyclops.start("run", "Hi", cwd=cyclops.folder / "site").communicate()
+    cyclops.start("run", "Hi", cwd=cyclops.folder / "site", forked=True).communicate()
     project.write_text('system = "Theirs"\nnot even TOML')
     assert f"Skipped {project}" in cyclops("run", "Hi").stderr
     prompts = [request["messages"][0]["content"] for request in server.requests]
