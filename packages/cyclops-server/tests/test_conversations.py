@@ -47,6 +47,15 @@ def test_a_request_that_is_sent_twice_runs_once(ana, server, shop):
     assert (len(server.requests), shop.done) == (2, [("slow",)])
 
 
+@pytest.mark.parametrize("reason", ["stop", "length"])
+def test_the_ai_sdk_is_told_whether_an_answer_is_whole(ana, server, reason):
+    server.script(say("Once upon", finish=reason))
+    prompt = {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Go"}]}
+    for _ in ("as it runs", "from the session"):
+        stream = ana.post("/ai-sdk", json={"id": "t", "messages": [prompt]}).text
+        assert f'"finishReason":"{reason}"' in stream
+
+
 def test_a_closed_tab_does_not_lose_the_run_and_a_second_run_is_refused(ana, server, shop):
     server.script(calls(("slow", {})), "Done.")
     with ana.stream("POST", "/ag-ui", json=ana.body("Go")):

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from cyclops.core import CyclopsError
-from support.model_server import STALL, Reply, calls, error
+from support.model_server import STALL, Reply, calls, error, say
 
 HERE = Path(__file__).parent
 
@@ -134,19 +134,26 @@ def cyclops(*arguments, **variables):
     )
 
 
-async def test_the_submit_command_prints_the_answer(fleet, server, temporal, queue):
-    fleet.start()
-    server.script("Hello.")
-    ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+@pytest.fixture
+async def submit(serve, temporal, queue):
+    serve()
+    return lambda prompt: asyncio.to_thread(
+        cyclops, "submit", "c", prompt, "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address
+    )
+
+
+async def test_the_submit_command_prints_the_answer_and_flags_a_cut(submit, server):
+    server.script(say("Hello.", finish="length"))
+    ran = await submit("hi")
     assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
-    ran = cyclops("submit", "c", " ", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+    assert "warning: The answer was cut off" in ran.stderr
+    ran = await submit(" ")
     assert ran.returncode == 2 and "prompt is empty" in ran.stderr
 
 
-async def test_the_submit_command_rewords_a_workers_remedy(fleet, server, temporal, queue):
-    fleet.start()
+async def test_the_submit_command_rewords_a_workers_remedy(submit, server):
     server.script(error(404, "No such model"))
-    ran = cyclops("submit", "c", "hi", "--task-queue", queue, TEMPORAL_ADDRESS=temporal.address)
+    ran = await submit("hi")
     assert ran.stderr.endswith("No such model. Check the model's name and --api-base.\n")
 
 

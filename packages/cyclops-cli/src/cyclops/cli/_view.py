@@ -121,11 +121,15 @@ def result_line(name: str, text: str, is_error: bool) -> str:
     return shortened(f"< {name}{outcome} {text or '(no text)'}", _DETAIL_WIDTH)
 
 
-def show_totals(response: AgentResponse) -> None:
+def warn_unless_whole(response: AgentResponse) -> None:
     if response.stop_reason == "length":
         note("warning: The answer was cut off at the model's token limit.")
     elif not response.content.strip():
         note("warning: The model's answer is empty.")
+
+
+def show_totals(response: AgentResponse) -> None:
+    warn_unless_whole(response)
     tokens = "tokens unknown"
     if response.tokens_used is not None:
         tokens = tokens_text(response.tokens_used, response.completion_tokens or 0)

@@ -171,7 +171,7 @@ class AiSdkWriter:
                 "transient": True,
             }
         yield from self._in_step(None)
-        reason = "error" if end.error else "tool-calls" if end.decidable else "stop"
+        reason = _finish_reason(end)
         yield {"type": "abort"} if end.was_stopped else {"type": "finish", "finishReason": reason}
 
     def _request(self, call: PendingApproval) -> Iterator[Json]:
@@ -187,6 +187,14 @@ class AiSdkWriter:
             yield self._input(id, call.name, call.arguments, in_browser=False)
         if not is_external:
             yield {"type": "tool-approval-request", "approvalId": call.id, "toolCallId": id}
+
+
+def _finish_reason(end: End) -> str:
+    if end.error:
+        return "error"
+    if end.decidable:
+        return "tool-calls"
+    return "length" if end.reached_length_limit else "stop"
 
 
 def ui_messages(messages: Sequence[Any], decidable: Sequence[PendingApproval]) -> list[Json]:

@@ -14,7 +14,14 @@ from cyclops.server._failures import BUSY, Refusal, as_refusal
 from cyclops.server._live_run import LiveRun
 from cyclops.server._plan import Plan, outcome_of, plan_for, record
 from cyclops.server._signals import Signals
-from cyclops.server._steps import End, failure_of, has_failed, saved_steps, was_cut_off
+from cyclops.server._steps import (
+    End,
+    failure_of,
+    has_failed,
+    reached_length_limit,
+    saved_steps,
+    was_cut_off,
+)
 from cyclops.server._submission import Submission, checked_thread
 from cyclops.toolkit import RunAborted
 from cyclops.toolkit._log import log
@@ -107,7 +114,9 @@ class Runs:
                 run.add(step)
             last = messages[-1] if messages and start is not None else None
             end = await self.paused_at(session.owner, agent.state.pending_approvals)
-            return end._replace(error=failure_of(last, saved.notes))
+            return end._replace(
+                error=failure_of(last, saved.notes), reached_length_limit=reached_length_limit(last)
+            )
         _equip(agent, saved, submission)
         session.verdicts = {id: (user, outcome_of(each[1])) for id, each in plan.decisions.items()}
         agent.subscribe(run.hear)
@@ -123,7 +132,11 @@ class Runs:
             saved.set_note(notes.FAILURE + str(reply.timestamp), error)
         await agent.wait_for_idle()  # Saves that, and steering that came too late for the run.
         end = await self.paused_at(session.owner, pending := agent.state.pending_approvals)
-        return end._replace(error=error, was_stopped=run.is_stopped and not pending)
+        return end._replace(
+            error=error,
+            was_stopped=run.is_stopped and not pending,
+            reached_length_limit=any(map(reached_length_limit, agent.state.messages[-1:])),
+        )
 
     async def patch_of(self, session: ServedSession, call: PendingApproval) -> str | None:
         """What a held call of a file tool would change, as the command shows it."""

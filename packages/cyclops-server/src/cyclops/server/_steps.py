@@ -32,6 +32,7 @@ class End(NamedTuple):
     was_stopped: bool = False
     decidable: Sequence[PendingApproval] = ()  # The pending calls that the owner may decide.
     for_others: Sequence[PendingApproval] = ()
+    reached_length_limit: bool = False
 
 
 Step = Delta | Calls | Result | End
@@ -69,6 +70,10 @@ def thinking_of(reply: AssistantMessage) -> str:
 
 def has_failed(message: object) -> bool:
     return isinstance(message, AssistantMessage) and message.stop_reason in ("error", "aborted")
+
+
+def reached_length_limit(message: object) -> bool:
+    return isinstance(message, AssistantMessage) and message.stop_reason == "length"
 
 
 def failure_of(message: object, known: Mapping[str, Any]) -> str | None:

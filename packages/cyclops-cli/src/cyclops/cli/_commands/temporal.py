@@ -80,14 +80,19 @@ def submit(
         raise UsageError("The prompt is empty.")
     import asyncio
 
-    async def ask() -> str:
+    from cyclops.cli._view import warn_unless_whole
+
+    async def ask() -> None:
         client = await _connect(address, namespace, task_queue)
         id = await client.submit(conversation, prompt, agent=agent)
         _terminal.note(f"Submitted run {id}. Waiting for a worker, and for any approvals.")
         response: Any = await client.result(conversation, id, through_pauses=True)
-        return str(response.content)
+        _terminal.write(f"{response.content}\n")
+        if response.stop_reason == "max_iterations":
+            _terminal.note("warning: The agent reached its limit on tool rounds, and had to close.")
+        warn_unless_whole(response)
 
-    _terminal.write(f"{asyncio.run(ask())}\n")
+    asyncio.run(ask())
 
 
 async def _connect(address: str | None, namespace: str | None, task_queue: str) -> "AgentClient":
