@@ -2,6 +2,11 @@
 
 Usage: python scripts/count_extraction_loss.py FOLDER XPATH [EVERY]
 XPATH selects a page's main content. With EVERY, only every such page is read.
+
+For Debian's manuals, XPATH is:
+    python3-doc       //div[@role='main']
+    postgresql-doc    //body/div[not(@class='navheader' or @class='navfooter')]
+    libeigen3-doc     //div[@class='contents']
 """
 
 import asyncio

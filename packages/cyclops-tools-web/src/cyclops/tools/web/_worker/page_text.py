@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
 from urllib.parse import urljoin
@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 import lxml.html  # type: ignore[import-untyped]
 
 _MAIN = "//main[not(@hidden)] | //*[@role='main'][not(@hidden)]"
-_TEXT = ".//text()[not(ancestor::script or ancestor::style or ancestor::noscript)]"
+_UNSHOWN_TAGS = ("script", "style", "noscript")
 _STRUCTURED_TAGS = ("h1", "h2", "h3", "h4", "h5", "h6", "pre", "table", "dt", "math")
 _NAVIGATION_ROLES = ("navigation", "banner", "contentinfo", "search")
 _NAVIGATION_NAME = re.compile(r"nav|menu|sidebar|footer|breadcrumb|related|share", re.IGNORECASE)
@@ -73,12 +73,12 @@ def _article(page: Any, body: Any) -> Any:
     except RecursionError:
         return body
     extracted = "".join((extracted or "").split())
-    texts = [text for text in body.xpath(_TEXT) if len(text.strip()) >= _LONG_TEXT_CHARS]
+    texts = [(text, parent) for text, parent in _texts(body) if len(text) >= _LONG_TEXT_CHARS]
 
-    def first_extracted(candidates: Iterable[Any]) -> Any:
-        for text in candidates:
+    def first_extracted(candidates: Iterable[tuple[str, Any]]) -> Any:
+        for text, parent in candidates:
             if "".join(text.split()) in extracted:
-                return text.getparent().getparent() if text.is_tail else text.getparent()
+                return parent
         return body
 
     found = _common_ancestor([first_extracted(texts), first_extracted(reversed(texts))])
@@ -103,7 +103,22 @@ def _is_navigation(element: Any) -> bool:
 
 
 def _length(element: Any) -> int:
-    return sum(len(text.strip()) for text in element.xpath(_TEXT))
+    return sum(len(text) for text, _ in _texts(element))
+
+
+def _texts(root: Any) -> Iterator[tuple[str, Any]]:
+    """Each shown text, stripped, with its element. XPath would sort them, in quadratic time."""
+    if any(True for _ in root.iterancestors(*_UNSHOWN_TAGS)):
+        return
+    walk = lxml.html.etree.iterwalk(root, events=("start", "end", "comment", "pi"))
+    for event, element in walk:
+        if event != "start":
+            if element.tail and element is not root:
+                yield element.tail.strip(), element.getparent()
+        elif element.tag in _UNSHOWN_TAGS:
+            walk.skip_subtree()
+        elif element.text:
+            yield element.text.strip(), element
 
 
 def _common_ancestor(elements: list[Any]) -> Any:
