@@ -11,6 +11,7 @@ import uuid
 
 import httpx2
 import jwt
+import pytest
 from mcp.client import oauth
 
 from cyclops.mcp import MCPClient
@@ -73,13 +74,19 @@ async def test_the_server_passes(peers, tmp_path):
     }
 
 
-async def test_the_client_passes(peers, tmp_path):
-    errors = {}
+@pytest.mark.timeout(300)
+async def test_the_client_passes(peers, tmp_path, monkeypatch):
+    # The kit uses no TLS, and each of the many HTTP clients would read the system's certificates.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    # The kit starts all scenarios at once. On one busy loop, their requests would time out.
+    errors, one_at_a_time = {}, asyncio.Lock()
 
     async def serve(reader, writer):
         scenario, url, context = json.loads(await reader.read())
         try:
-            await act_as_client(scenario, url, context)
+            async with one_at_a_time:
+                await act_as_client(scenario, url, context)
         except CyclopsError as error:
             errors[scenario] = str(error)
         finally:
@@ -89,15 +96,15 @@ async def test_the_client_passes(peers, tmp_path):
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
         port = server.sockets[0].getsockname()[1]
         command = shlex.join([sys.executable, "-S", "relay.py", str(port)])
-        options = "client", "--command", command, "--timeout", "90000"
+        options = "client", "--command", command, "--timeout", "180000"
         found = await run_kit(peers, tmp_path, *options, "--suite", "all")
-        # This one times a reconnection, which the other 25, running at once, can make too late.
+        # This one times a reconnection, which a busy machine can make too late.
         for _ in range(3):
             if "FAILURE" in found["sse-retry"]:
                 found = await run_kit(peers, tmp_path, *options, "--scenario", "sse-retry")
     assert len(found) == 26
     found["sse-retry"] -= {"WARNING"}  # Late by less than half a second.
-    assert {k: v for k, v in found.items() if v != {"SUCCESS"}} == {}, errors
+    assert {k: v for k, v in found.items() if v != {"SUCCESS"}} == {}, json.dumps(errors)
     # In these, giving up is what the kit wants.
     assert errors.keys() == {"auth/scope-retry-limit", "auth/resource-mismatch"}, errors
 
@@ -136,7 +143,7 @@ async def auth_for(scenario, url, context):
 
 
 async def consent(url):
-    async with httpx2.AsyncClient(follow_redirects=True, trust_env=False) as browser:
+    async with httpx2.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as browser:
         await browser.get(url)
 
 
@@ -162,7 +169,7 @@ def exchanger(context):
             "audience": grant.issuer,
             "resource": grant.resource,
         }
-        async with httpx2.AsyncClient(trust_env=False) as http:
+        async with httpx2.AsyncClient(trust_env=False, timeout=60) as http:
             return (await http.post(context["idp_token_endpoint"], data=form)).json()[
                 "access_token"
             ]

@@ -1,5 +1,8 @@
 """The HTTP client under a connection: its proxies, its limit on size, and its signing in."""
 
+import functools
+import os
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
@@ -12,7 +15,14 @@ _NEVER_PROXIED = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 
 
 def new_http_client(**options: Any) -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(mounts=dict.fromkeys(_NEVER_PROXIED), **options)
+    tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return httpx2.AsyncClient(mounts=dict.fromkeys(_NEVER_PROXIED), verify=tls, **options)
+
+
+@functools.lru_cache(maxsize=1)
+def _tls_context(*variables: str | None) -> ssl.SSLContext:
+    """Shared while its variables stay the same: reading certificates holds up every connection."""
+    return httpx2.create_ssl_context()
 
 
 class TooLarge(httpx2.RequestError):
