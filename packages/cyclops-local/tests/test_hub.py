@@ -99,14 +99,6 @@ def test_every_part_of_a_split_model_is_fetched(hub):
     assert hub.downloads() == list(hub.files)
 
 
-def test_programs_that_start_together_convert_once(hub, smollm_files, tmp_path):
-    hub.files = smollm_files
-    for process in [hub.start(), hub.start()]:
-        assert "Paris" in process.communicate()[0]
-    assert sorted(hub.downloads()) == sorted(smollm_files)
-    assert len(list(tmp_path.glob("assets/**/*.gguf"))) == 1
-
-
 def test_a_failed_conversion_leaves_no_model_behind(hub, smollm_files, tmp_path):
     hub.files = smollm_files | {"model.safetensors": smollm_files["model.safetensors"][:100_000]}
     assert "ProviderError: Cannot convert" in hub.start().communicate()[1]
@@ -158,7 +150,9 @@ def test_a_write_that_fails_says_where_to_make_room(hub, smollm_files, tmp_path)
 def test_with_no_network_the_error_says_what_to_do(hub):
     hub.shutdown()
     hub.server_close()
-    assert "needs the network: connect and try again" in hub.start().communicate()[1]
+    # The hub's client would wait 23 s in all between its tries.
+    process = hub.start(prelude="import time; time.sleep = lambda seconds: None")
+    assert "needs the network: connect and try again" in process.communicate()[1]
 
 
 def split_in_two(weights):
@@ -178,19 +172,21 @@ def split_in_two(weights):
     return files | {"model.safetensors.index.json": json.dumps({"weight_map": index}).encode()}
 
 
-def test_shards_convert_to_the_same_file_with_progress_on_a_terminal(
+def test_programs_that_start_together_convert_shards_once_with_progress_on_a_terminal(
     hub, smollm_files, gguf_file, tmp_path
 ):
     hub.files = split_in_two(smollm_files.pop("model.safetensors")) | smollm_files
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    process, shown = hub.start(stderr=theirs, HF_HUB_DISABLE_PROGRESS_BARS="0"), b""
-    process.stdin.close()
+    both, shown = [hub.start(stderr=theirs, HF_HUB_DISABLE_PROGRESS_BARS="0") for _ in "12"], b""
+    for process in both:
+        process.stdin.close()
     os.close(theirs)
     with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
         while data := terminal.read(2**16):
             shown += data
-    assert "Paris" in process.stdout.read()
+    assert all("Paris" in process.stdout.read() for process in both)
+    assert sorted(hub.downloads()) == sorted(hub.files)
     assert b"Downloading b.safetensors" in shown and b"Converting owner/repo" in shown
     (converted,) = tmp_path.rglob("*.gguf")
     assert converted.read_bytes() == gguf_file.read_bytes()

@@ -2,8 +2,6 @@
 
 import asyncio
 import shutil
-import subprocess
-import sys
 from http.client import HTTPConnection
 from typing import Literal
 
@@ -13,6 +11,7 @@ from pydantic import BaseModel
 
 from cyclops.core import Agent, AgentConfig, ContextOverflowError
 from cyclops.core.testing import Recording
+from cyclops.toolkit import tool
 from cyclops.tools.data import calculator_tool
 
 pytestmark = pytest.mark.timeout(600)  # The first test downloads the model.
@@ -30,28 +29,22 @@ def servers_of(parent):
     ]
 
 
-def test_the_model_calls_a_tool_and_answers_from_its_result(small_model):
-    agent = agent_on(small_model, [calculator_tool()])
+def test_the_model_answers_from_a_tool_and_the_run_replays_with_the_model_gone(gguf_file, tmp_path):
+    (link := tmp_path / "model.gguf").symlink_to(gguf_file)
+
+    def new_agent():
+        settings = {"recording": Recording(tmp_path / "run.jsonl"), "compaction": True}
+        return agent_on(f"local/{link}", [calculator_tool()], **settings)
+
+    agent = new_agent()
     response = agent.run_with_response("What is 823 * 47?")
     assert [(call.name, call.result) for call in response.tool_calls] == [
         ("calculator", {"result": 38681})
     ]
     assert "38681" in response.content.replace(",", "")
     assert [each["role"] for each in agent.messages] == ["user", "assistant", "tool", "assistant"]
-
-
-def test_a_recorded_run_replays_with_the_model_gone(gguf_file, tmp_path):
-    (link := tmp_path / "model.gguf").symlink_to(gguf_file)
-
-    def run():
-        settings = {"recording": Recording(tmp_path / "run.jsonl"), "compaction": True}
-        agent = agent_on(f"local/{link}", [calculator_tool()], **settings)
-        return agent.run_with_response("What is 823 * 47?")
-
-    recorded = run()
     link.unlink()
-    assert run() == recorded
-    assert recorded.tool_calls[0].result == {"result": 38681}
+    assert new_agent().run_with_response("What is 823 * 47?") == response
 
 
 def test_response_model_gives_a_typed_answer(small_model):
@@ -79,19 +72,17 @@ def test_a_prompt_past_the_context_is_an_overflow(small_model):
         agent_on(small_model).run("word " * 9000)
 
 
-def test_the_template_decides_the_tool_mode(small_model, gguf_file, tmp_path):
+def test_the_template_decides_the_tool_mode(small_model, with_template, tmp_path):
     template = (
         "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
         "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
-    with_tools = tmp_path / "with tools.gguf"
-    script = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata"]
-    subprocess.run([*script, gguf_file, with_tools, "--chat-template", template], check=True)
-    sent = []
+    with_tools = with_template(tmp_path / "with tools.gguf", template)
+    sent, ping = [], tool(lambda: "pong", name="ping")
     for model in (small_model, f"local/{with_tools}"):
         settings = {"max_tokens": 8, "on_payload": lambda payload, _: sent.append(payload)}
-        agent_on(model, [calculator_tool()], max_iterations=1, **settings).run("Hello")
+        agent_on(model, [ping], max_iterations=1, **settings).run("Hello")
     assert ("tools" in sent[0], "tools" in sent[-1]) == (False, True)
 
 

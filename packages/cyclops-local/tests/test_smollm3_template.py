@@ -1,8 +1,6 @@
 """SmolLM3 is too large for the tests, so llama.cpp renders its template on the 135M model."""
 
 import json
-import subprocess
-import sys
 from http.client import HTTPConnection
 from importlib.metadata import entry_points
 from importlib.resources import files
@@ -24,23 +22,21 @@ HISTORY = [
 
 
 @pytest.fixture(scope="module")
-def weights(gguf_file, tmp_path_factory):
+def weights(with_template, tmp_path_factory):
     path = tmp_path_factory.mktemp("smollm3") / "model.gguf"
     template = files("cyclops.local").joinpath("smollm3.jinja").read_text()
-    script = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata"]
-    subprocess.run([*script, gguf_file, path, "--chat-template", template], check=True)
-    return path
+    return with_template(path, template)
 
 
 async def prompt_for(weights, **settings):
     """What the model reads of an agent's request."""
     sent = []
-    config = AgentConfig(
-        model=f"local/{weights}",
-        max_tokens=1,
-        on_payload=lambda payload, _: sent.append(payload),
-        **settings,
-    )
+
+    def keep_and_stop(payload, _):
+        sent.append(payload)
+        agent.abort()  # Only the template is tested, so the model need not read it.
+
+    config = AgentConfig(model=f"local/{weights}", on_payload=keep_and_stop, **settings)
     agent = Agent(config, ["calculator"])
     agent.messages = HISTORY
     await agent.prompt("Thanks")

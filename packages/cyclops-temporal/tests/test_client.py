@@ -21,6 +21,7 @@ from cyclops.core import (
     RunAborted,
 )
 from cyclops.temporal import AgentClient, run_worker
+from cyclops.temporal._attempt import Attempt
 from cyclops.toolkit import tool
 from cyclops.tools.sandbox import code_tool
 from support.model_server import STALL, Reply, calls, error
@@ -49,6 +50,16 @@ class Gate:
         self.entered.set()
         await self.leave.wait()
         return "waited"
+
+
+@pytest.fixture
+def signals_heard(monkeypatch):
+    """Waits until running attempts have been given that many more messages or aborts."""
+    heard = asyncio.Queue()
+    for name in ("on_request", "abort"):
+        handle = getattr(Attempt, name)
+        monkeypatch.setattr(Attempt, name, lambda *a, handle=handle: heard.put_nowait(handle(*a)))
+    return lambda count: asyncio.gather(*(heard.get() for _ in range(count)))
 
 
 async def test_a_run_gives_the_response_of_a_local_one(client, serve, server, shared_store):
@@ -87,7 +98,7 @@ async def test_an_id_runs_once_even_after_its_workflow_has_closed(
         await client.result("c", "other")
 
 
-async def test_steering_and_follow_ups_join_the_run_under_way(client, serve, server):
+async def test_steering_and_follow_ups_join_the_run_under_way(client, serve, server, signals_heard):
     gate = Gate()
     serve(gate.wait)
     server.script(calls(("wait", {})), echo, echo)
@@ -96,7 +107,7 @@ async def test_steering_and_follow_ups_join_the_run_under_way(client, serve, ser
     later = await client.follow_up("c", "and then")
     for _ in range(2):
         await client.steer("c", "turn left", id="s")
-    await asyncio.sleep(1)
+    await signals_heard(3)
     gate.leave.set()
     assert (await client.result("c", run)).content == "re: and then"
     assert (await client.result("c", later)).content == "re: and then"
@@ -106,14 +117,16 @@ async def test_steering_and_follow_ups_join_the_run_under_way(client, serve, ser
     ]
 
 
-async def test_a_repeated_message_does_not_join_the_run_that_it_started(client, serve, server):
+async def test_a_repeated_message_does_not_join_the_run_that_it_started(
+    client, serve, server, signals_heard
+):
     gate = Gate()
     serve(gate.wait)
     server.script(calls(("wait", {})), echo)
     await client.steer("c", "go", id="s")
     await gate.entered.wait()
     await client.steer("c", "go", id="s")
-    await asyncio.sleep(1)
+    await signals_heard(1)
     gate.leave.set()
     await client.result("c", "s")
     assert prompts_in(server.requests[-1]) == ["go"]
@@ -121,7 +134,7 @@ async def test_a_repeated_message_does_not_join_the_run_that_it_started(client, 
 
 @pytest.mark.parametrize("is_paused", [False, True])
 async def test_a_message_that_the_model_has_not_read_can_be_aborted(
-    client, serve, server, is_paused
+    client, serve, server, signals_heard, is_paused
 ):
     gate = Gate()
     serve(gate.wait, tool(requires_approval=is_paused)(add))
@@ -130,7 +143,7 @@ async def test_a_message_that_the_model_has_not_read_can_be_aborted(
     run = await client.submit("c", "go")
     await gate.entered.wait()
     _, dropped, _ = [await client.follow_up("c", text) for text in ("one", "two", "three")]
-    await asyncio.sleep(1)
+    await signals_heard(3)
     if is_paused:
         gate.leave.set()
         with pytest.raises(ApprovalRequired) as paused:
@@ -139,7 +152,7 @@ async def test_a_message_that_the_model_has_not_read_can_be_aborted(
         await client.answer("c", {paused.value.calls[0].id: True})
     else:
         await client.abort("c", dropped)
-        await asyncio.sleep(1)
+        await signals_heard(1)
         gate.leave.set()
     with pytest.raises(RunAborted):
         await client.result("c", dropped)
@@ -147,14 +160,16 @@ async def test_a_message_that_the_model_has_not_read_can_be_aborted(
     assert prompts_in(server.requests[-1]) == ["go", "one", "three"]
 
 
-async def test_a_message_that_a_failed_run_left_unread_runs_by_itself(client, serve, server):
+async def test_a_message_that_a_failed_run_left_unread_runs_by_itself(
+    client, serve, server, signals_heard
+):
     gate = Gate()
     serve(gate.wait)
     server.script(calls(("wait", {})), error(400, "Bad"), echo, echo)
     run = await client.submit("c", "go")
     await gate.entered.wait()
     later = await client.follow_up("c", "later")
-    await asyncio.sleep(1)
+    await signals_heard(1)
     gate.leave.set()
     with pytest.raises(ProviderError, match="Bad"):
         await client.result("c", run)

@@ -7,6 +7,7 @@ import json
 import psycopg
 import pytest
 from pydantic import BaseModel
+from temporalio.client import Client, RetryConfig
 from temporalio.worker import Replayer
 
 from cyclops.core import Agent, ApprovalRequired, CyclopsError
@@ -140,7 +141,9 @@ async def test_a_tool_outlasts_a_short_loss_of_temporal(
 
     listener = await asyncio.start_server(relay, "127.0.0.1", 0)
     port = listener.sockets[0].getsockname()[1]
-    relayed = await AgentClient.connect(f"127.0.0.1:{port}", task_queue=queue)
+    brief_retries = RetryConfig(max_elapsed_time_millis=300)  # The SDK's own, by default for 10 s.
+    connection = await Client.connect(f"127.0.0.1:{port}", retry_config=brief_retries)
+    relayed = AgentClient(connection, task_queue=queue)
     agents = {"main": lambda session: Agent(server.config(), [work], session=session)}
     worker = asyncio.create_task(run_worker(agents, shared_store, relayed, takeover_after=120))
     server.script(calls(("work", {})), "Done.")
@@ -149,7 +152,7 @@ async def test_a_tool_outlasts_a_short_loss_of_temporal(
     listener.close()
     for writer in writers:
         writer.close()
-    await asyncio.sleep(12)  # Longer than the SDK's own retries.
+    await asyncio.sleep(2)
     listener = await asyncio.start_server(relay, "127.0.0.1", port)
     may_end.set()
     try:
