@@ -81,9 +81,8 @@ class MarkdownStream:
         for inline in (block.children for block in markdown.parsed if block.children):
             _keep_literal_marks(inline)
             for token in inline:
-                token.content = escape_controls(
-                    token.content
-                )  # An entity can spell a control character.
+                # Again, since an entity such as &#27; has become a control character by now.
+                token.content = escape_controls(token.content)
                 if token.type == "softbreak":
                     token.type = "hardbreak"
         code = [each for each in markdown.parsed if each.type in ("fence", "code_block")]

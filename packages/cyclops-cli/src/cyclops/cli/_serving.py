@@ -61,10 +61,8 @@ class _TokenApp:
     """Whoever has the token is the one user. A visit with `?token=` trades it for a cookie."""
 
     def __init__(self, make_agent: Any, store: Store, token: str) -> None:
-        self._app, self._digest = (
-            create_app(make_agent, store, identify=self._identify),
-            _digest(token),
-        )
+        self._app = create_app(make_agent, store, identify=self._identify)
+        self._digest = _digest(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] == "/":

@@ -189,10 +189,8 @@ class MemoryStore:
         """Give each fact that has no embedding one, and return how many that was."""
         if isinstance(scope_tags, str) or not (scope_tags is None or scope_tags):
             raise ConfigurationError("scope_tags is a list of tags, or None for the whole graph.")
-        matching, count = (
-            Filter([[rows.UNEMBEDDED]]).and_any_of(labels(Fact, "scope", scope_tags)),
-            0,
-        )
+        matching = Filter([[rows.UNEMBEDDED]]).and_any_of(labels(Fact, "scope", scope_tags))
+        count = 0
         while facts := await self._database.run(
             lambda s: rows.find(s, Fact, matching, _EMBED_BATCH)
         ):

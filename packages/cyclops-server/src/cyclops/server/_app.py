@@ -39,7 +39,7 @@ def create_app(
     """
     if not isinstance(store, Store):
         raise ConfigurationError("store takes what open_store(url) returns.")
-    if not all(map(callable, [make_agent, identify or make_agent, may_decide or make_agent])):
+    if not all(map(callable, [make_agent, *filter(None, [identify, may_decide])])):
         raise ConfigurationError("make_agent, identify and may_decide take functions.")
     runs = Runs(make_agent, store, may_decide)
 

@@ -75,9 +75,8 @@ class _Reader:
                     self._calls.pop((*path, block["id"]), None)
         elif not (path or run["prompt"] or message.get("synthetic")):
             content = message["content"]
-            run["prompt"] = (content if isinstance(content, str) else content[0].get("text", ""))[
-                :200
-            ]
+            text = content if isinstance(content, str) else content[0].get("text", "")
+            run["prompt"] = text[:200]
 
     def _end_call(self, result: Json, time: int, path: tuple[str, ...]) -> None:
         key = (*path, result["tool_call_id"])

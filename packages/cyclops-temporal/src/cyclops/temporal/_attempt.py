@@ -100,9 +100,8 @@ class Attempt:
             return await self._advance(scheduled, began, limit)
         except SessionConflict:
             if self._session.is_owned and not await self._session.read():
-                return error_outcome(
-                    RunAborted(_DELETED_MESSAGE)
-                )  # A retry would start it from its prompt.
+                # Not raised, since a retry would run the deleted conversation from its prompt.
+                return error_outcome(RunAborted(_DELETED_MESSAGE))
             raise
         except (StoreError, ProviderError):
             raise

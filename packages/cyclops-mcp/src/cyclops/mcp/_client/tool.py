@@ -56,9 +56,8 @@ class MCPClientTool(BaseTool):
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         result = await self._client._call(self._remote_name, parsed, context)
         if context._in_run and context._in_run.is_inner and result.structured_content is not None:
-            return (
-                result.structured_content
-            )  # A script wants the value that `_result_schema` gives.
+            # A script expects the value that the tool's output schema describes.
+            return result.structured_content
         return text_of(result) if isinstance(context, _ForProgram) else value_of(result)
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:

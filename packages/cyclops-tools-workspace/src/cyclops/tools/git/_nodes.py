@@ -96,18 +96,13 @@ class DeliveryNodes:
         described = state.get(self._detail_from) if self._detail_from else None
         if isinstance(described, str):
             described = {"detail": described}
-        subject, detail = (
-            str(
-                (
-                    described.get(name)
-                    if isinstance(described, Mapping)
-                    else getattr(described, name, "")
-                )
-                or ""
-            )
-            for name in ("subject", "detail")
-        )
+        subject, detail = _text_field(described, "subject"), _text_field(described, "detail")
         return f"{commits.subject_of(subject) or self._title}\n\n{detail}"
+
+
+def _text_field(source: object, name: str) -> str:
+    value = source.get(name) if isinstance(source, Mapping) else getattr(source, name, "")
+    return str(value or "")
 
 
 def _checked_evidence(evidence: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Iterator
 
+from cyclops.tools.workspace._splice import common_prefix_length
+
 _CONTEXT_LINES = 3
 # difflib's time grows with the square of the lines that it compares.
 _MAX_COMPARED_LINES = 2_000
@@ -27,8 +29,8 @@ def _hunks(old: bytes, new: bytes) -> str:
     before, after = (
         io.StringIO(data.decode(errors="replace"), newline="\n").readlines() for data in (old, new)
     )
-    head = _count_shared(before, after)
-    tail = _count_shared(before[head:][::-1], after[head:][::-1])
+    head = common_prefix_length(before, after)
+    tail = common_prefix_length(before[head:][::-1], after[head:][::-1])
     head, tail = max(head - _CONTEXT_LINES, 0), max(tail - _CONTEXT_LINES, 0)
     before, after = before[head : len(before) - tail], after[head : len(after) - tail]
     parts = max(len(before), len(after)) // _MAX_COMPARED_LINES + 1
@@ -49,8 +51,3 @@ def _compared(old: list[str], new: list[str], old_skipped: int, new_skipped: int
             old_start, new_start = int(hunk[1]) + old_skipped, int(hunk[3]) + new_skipped
             line = f"@@ -{old_start}{hunk[2]} +{new_start}{hunk[4]} @@\n"
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-
-
-def _count_shared(one: list[str], other: list[str]) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -35,8 +35,8 @@ def splice(data: bytes, find: bytes, replace: bytes, *, everywhere: bool, limit:
     if find == replace:
         raise ToolError("`find` and `replace` are the same, so nothing would change.")
     # What both texts share is context, and keeps its own line ends.
-    head = _common_prefix_length(find, replace)
-    tail = _common_prefix_length(find[head:][::-1], replace[head:][::-1])
+    head = common_prefix_length(find, replace)
+    tail = common_prefix_length(find[head:][::-1], replace[head:][::-1])
     new = replace[head : len(replace) - tail]
     original, edited, copied = _Original(data), io.BytesIO(), 0
     edited.write(bom)
@@ -108,6 +108,6 @@ def _line_numbers(text: bytes, starts: list[int]) -> str:
     return ", ".join(numbers) + " and more" * (len(starts) > _MAX_LISTED)
 
 
-def _common_prefix_length(one: bytes, other: bytes) -> int:
+def common_prefix_length(one: Sequence[object], other: Sequence[object]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))

@@ -30,7 +30,7 @@ class TrackedFiles:
 
     @functools.cached_property
     def _files(self) -> set[str]:
-        """Relative to the root. None without git, or outside a repository."""
+        """Relative to the root. Empty without git, or outside a repository."""
         # A repository's fsmonitor setting names a program, which ls-files would run.
         command = ["git", "-C", str(self._root), "-c", "core.fsmonitor=false", "ls-files", "-z"]
         # Inside a git hook, variables such as GIT_DIR would point at another repository.

@@ -68,10 +68,7 @@ class Tree:
                 yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name], [])
                 return
             with place.folder.child(place.name) as folder:
-                rules, tracked = (
-                    self._inherited_rules(place.resolved),
-                    TrackedFiles(self._jail.root),
-                )
+                rules, tracked = self._inherited_rules(place.resolved), TrackedFiles(self.root)
                 yield from self._walk(folder, _as_prefix(parts), rules, tracked, token)
 
     def _walk(
