@@ -246,7 +246,7 @@ async def test_a_stream_with_no_event_is_incomplete_through_litellm_too():
 async def test_no_secret_that_litellm_was_given_is_in_an_error(claude, monkeypatch, place):
     from litellm import Router
 
-    secret, url = "Zq81-secret", claude.config().api_base
+    secret, url = "Zq81/secret", claude.config().api_base
     reach = {"model": claude.model, "api_base": url, "api_key": secret}
     settings = {
         "api_key": lambda: {"api_key": None, "model_params": {"api_key": secret}},
@@ -258,7 +258,7 @@ async def test_no_secret_that_litellm_was_given_is_in_an_error(claude, monkeypat
         },
         "address": lambda: {"api_base": f"{url}?key={secret}"},
     }[place]()
-    claude.otherwise = error(400, f"Not {secret}.")
+    claude.otherwise = error(400, f"Not {secret}.".replace("/", "\\/"))
     with pytest.raises(ProviderError, match=r"Not \[key\]"):
         await Agent(claude.config(transport="litellm", **settings)).arun("Hi.")
 

@@ -48,6 +48,8 @@ def _spellings(character: str) -> str:
         return character
     encoded = character.encode(errors="surrogatepass")  # An environment variable may hold one.
     code, in_url = ord(character), "".join(f"%{byte:02x}" for byte in encoded)
-    named = [html.escape(character), "\\" + character, quote_plus(encoded), character]
-    numbered = rf"\\u{code:04x}|&#0*{code};|&#x0*{code:x};|{in_url}"
-    return f"(?:(?i:{numbered})|{'|'.join(map(re.escape, dict.fromkeys(named)))})"
+    named = [html.escape(character), quote_plus(encoded), character]
+    numbered = rf"\\{{1,4}}u{code:04x}|&#0*{code};|&#x0*{code:x};|{in_url}"
+    # JSON that is quoted inside JSON or a repr has its backslashes doubled.
+    escaped = rf"\\{{1,4}}{re.escape(character)}"
+    return f"(?:(?i:{numbered})|{escaped}|{'|'.join(map(re.escape, dict.fromkeys(named)))})"

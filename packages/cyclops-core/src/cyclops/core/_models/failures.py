@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from cyclops.core._data.errors import (
     AuthenticationError,
@@ -160,7 +160,9 @@ def secrets_in_url(url: str | None) -> list[str]:
         parts = urlsplit(url or "")
     except ValueError:
         return []
-    secrets = [value for name, value in parse_qsl(parts.query) if "version" not in name]
+    pairs = (pair.partition("=") for pair in parts.query.split("&"))
+    secrets = [value for name, _, value in pairs if value and "version" not in name]
+    secrets += [unquote(value) for value in secrets]
     if parts.username is not None:
         user, password = unquote(parts.username), unquote(parts.password or "")
         secrets += [password or user, base64.b64encode(f"{user}:{password}".encode()).decode()]
