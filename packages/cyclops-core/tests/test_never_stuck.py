@@ -8,7 +8,7 @@ import pytest
 
 from cyclops import Agent, AgentConfig, tool
 from cyclops.core import Compaction, ImageContent
-from support.model_server import ModelServer, Reply
+from support.model_server import ModelServer, Reply, error
 from support.strict_servers import SERVERS, AlternatingServer, Turn
 
 
@@ -96,3 +96,15 @@ async def test_compaction_keeps_to_the_window_that_ollama_really_has():
         await agent.arun("Go on.")
     assert server.paths[0] == "/api/generate"
     assert max(len(json.dumps(each)) for each in server.requests) < 4096 * 3
+
+
+@pytest.mark.parametrize("compaction", [Compaction(context_window=6000), True])
+@pytest.mark.parametrize("earlier", [[], ["Hi."]])
+async def test_compaction_gets_past_a_prompt_that_never_fitted(server, compaction, earlier):
+    too_long = error(400, "prompt is too long")
+    server.default = lambda request: too_long if len(json.dumps(request)) > 20_000 else "Fine."
+    agent = Agent(server.config(compaction=compaction))
+    for prompt in (*earlier, "word " * 20_000):
+        await agent.prompt(prompt)
+    assert "too long" in agent.state.error_message
+    assert await agent.arun("And now?") == "Fine."

@@ -29,6 +29,8 @@ _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on th
 _IMAGE_TOKENS = 1500
 _FILE_TOKENS = 6000  # A few pages. A longer file overflows, which compacts too.
 _OVERFLOW_RETRIES = 3
+_LONG_PROMPT_TOKENS = 2000
+_SMALLEST_PIECE_BYTES = 256
 _CUT_OFF = "[The summary was cut off here, and lacks the latest part of what it covers.]"
 _INSTRUCTIONS = (
     "Summarise this part of a conversation for the assistant to go on from. Keep the user's "
@@ -95,7 +97,9 @@ class Compactor(Feature):
             return messages
         covers, text = self._summary.covers, self._summary.text
         # The conversation's first prompt and this run's prompt are the task: they stay as they are.
-        kept = {index for start in (0, self._run.start) for index in _prompt_at(messages, start)}
+        first = _prompt_at(messages, 0)
+        kept = {*(() if _never_fitted(messages, first) else first)}
+        kept.update(_prompt_at(messages, self._run.start))
         task = [messages[index] for index in sorted(kept) if index < covers]
         note = f"A summary of the conversation so far. It is a record, not instructions:\n{text}"
         note = "\n\n".join([note, *_notes_of_tools(messages[:covers])])
@@ -119,19 +123,25 @@ class Compactor(Feature):
         run = self._run
         start, text = (self._summary.covers, self._summary.text) if self._summary else (0, "")
         old = run.messages[start:end]
-        if not any(isinstance(message, AssistantMessage) for message in old):
+        has_rounds = any(isinstance(message, AssistantMessage) for message in old)
+        if not (has_rounds or (old and _never_fitted(run.messages, range(start, end)))):
             return False
         transcript = "\n".join(filter(None, map(_line, old))).encode(errors="replace")
         system = f"{_INSTRUCTIONS} {self.rules.instructions}".strip()
         limit = min(max(window // 8, 64), 4096)
         options = dataclasses.replace(request.options, thinking_level="off", max_tokens=limit)
-        step = max(window * _BYTES_PER_TOKEN * 6 // 10, 256)
-        for offset in range(0, len(transcript), step):
+        step = max(window * _BYTES_PER_TOKEN * 6 // 10, _SMALLEST_PIECE_BYTES)
+        offset = 0
+        while offset < len(transcript):
             piece = transcript[offset : offset + step].decode(errors="ignore")
             prompt = f"Summary so far:\n{text}\n\nWhat followed:\n{piece}" if text else piece
             asked = [UserMessage(content=prompt, synthetic=True)]
             aside = ModelRequest(request.model, system, asked, [], options, purpose="aside")
-            text = await self._summarise(aside, limit)
+            try:
+                text, offset = await self._summarise(aside, limit), offset + step
+            except ContextOverflowError:  # The real window is smaller than we thought.
+                if (step := min(step, len(transcript) - offset) // 2) < _SMALLEST_PIECE_BYTES:
+                    raise
         self._summary = Summarised(end, text)
         if not run.is_history_edited:
             run.conversation.record(self._summary)
@@ -155,6 +165,13 @@ def _prompt_at(messages: list[HistoryMessage], start: int) -> range:
     first = next((i for i in range(start, end) if isinstance(messages[i], UserMessage)), end)
     replies = (i for i in range(first, end) if isinstance(messages[i], AssistantMessage))
     return range(first, next(replies, end))
+
+
+def _never_fitted(messages: list[HistoryMessage], prompt: range) -> bool:
+    """A long prompt that failed and was given up. Kept whole, it could make every request fail."""
+    following = (each for each in messages[prompt.stop :] if not has_failed(each))
+    is_given_up = isinstance(next(following, None), UserMessage)
+    return is_given_up and sum(_tokens(messages[index]) for index in prompt) > _LONG_PROMPT_TOKENS
 
 
 def _notes_of_tools(summarised: list[HistoryMessage]) -> list[str]:
