@@ -1,5 +1,6 @@
 """Typed answers: the schema that is sent, and the reading of the reply."""
 
+import bisect
 import dataclasses
 import json
 import re
@@ -19,9 +20,9 @@ from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
 from cyclops.toolkit._errors import describe_problems
 
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```(?:jsonc?)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
-_ESCAPES = str.maketrans({"\n": "\\n", "\r": "\\r", "\t": "\\t"})
+_ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
 _RULE = "Give your final answer as JSON that matches this schema, with no other text:"
 
 
@@ -87,9 +88,7 @@ class TypedOutput(Feature):
             # What looks whole may be the start of a number, or one item of a longer list.
             cut_off = PydanticCustomError("cut_off", "The reply was cut off at the token limit")
             raise ValidationError.from_exception_data("JSON", [{"type": cut_off, "input": text}])
-        inside = [text[start:end] for start, end, _ in find_json(text, "{[")]
-        fenced = [each.strip() for each in _FENCED.findall(text)]
-        for candidate in dict.fromkeys((text.strip(), *inside, *([] if inside else fenced))):
+        for candidate in dict.fromkeys((text.strip(), *_values_in(text))):
             try:
                 values.append(self._adapter.validate_json(_with_escaped_line_breaks(candidate)))
             except ValidationError as error:
@@ -104,6 +103,25 @@ class TypedOutput(Feature):
         raise next(about_values, errors[0])
 
 
+def _values_in(text: str) -> list[str]:
+    """Each object and array, and each code fence that holds another kind of value."""
+    spans = [(start, end) for start, end, _ in find_json(text, "{[")]
+    fences = [
+        fence
+        for fence in _FENCED.finditer(text)
+        if fence[1].strip()[:1] not in "{[" and not _is_within(fence.start(), spans)
+    ]
+    strings = [fence.span() for fence in fences if fence[1].lstrip().startswith('"')]
+    inside = [text[start:end] for start, end in spans if not _is_within(start, strings)]
+    return [*inside, *(fence[1].strip() for fence in fences)]
+
+
+def _is_within(position: int, spans: list[tuple[int, int]]) -> bool:
+    """The spans are in order and do not overlap."""
+    before = bisect.bisect_left(spans, (position,))
+    return before > 0 and position < spans[before - 1][1]
+
+
 def _is_closed_json(text: str) -> bool:
     try:
         return isinstance(json.loads(text, strict=False), dict | list | str)
@@ -113,6 +131,6 @@ def _is_closed_json(text: str) -> bool:
 
 def _with_escaped_line_breaks(text: str) -> str:
     """Models write raw newlines and tabs inside strings, which JSON forbids."""
-    if "\n" not in text and "\t" not in text:
+    if text.isprintable():
         return text
     return _STRING.sub(lambda found: found[0].translate(_ESCAPES), text)
