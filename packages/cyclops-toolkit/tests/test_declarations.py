@@ -318,3 +318,12 @@ def test_plain_parameters_get_the_schema_that_pydantic_would_give(seed):
         return json.dumps(tool(function).definition.to_json_schema())
 
     assert schema_with(lambda kind: kind) == schema_with(lambda kind: Annotated[kind, Field()])
+
+
+def test_the_names_of_numbered_choices_reach_the_model():
+    priority = enum.IntEnum("Priority", ["LOW", "HIGH"])
+
+    def file_ticket(level: priority): ...
+
+    level = tool(file_ticket).definition.to_json_schema()["properties"]["level"]
+    assert level["enum"] == [1, 2] and "1 = LOW, 2 = HIGH" in level["description"]

@@ -34,6 +34,13 @@ class _Generator(GenerateJsonSchema):
     def typed_dict_schema(self, schema: Any) -> Schema:
         return _with_field_notes(super().typed_dict_schema(schema), schema.get("cls", dict))
 
+    def enum_schema(self, schema: Any) -> Schema:
+        """Only the values are sent, and a number does not say what it stands for."""
+        shape = super().enum_schema(schema)
+        numbered = [f"{m.value} = {m.name}" for m in schema["members"] if type(m.value) is int]
+        text = join_descriptions(shape.get("description"), ", ".join(numbered))
+        return shape | {"description": text} if numbered else shape
+
     def named_tuple_schema(self, schema: Any) -> Schema:
         """It is sent as an array, in which nothing else tells the model what each position is."""
         cls, shape = schema["cls"], super().named_tuple_schema(schema)  # type: ignore[misc, unused-ignore]
