@@ -46,17 +46,19 @@ class AgentToolResult(Record):
 
 def to_result(value: Any, max_chars: int = MAX_RESULT_CHARS) -> AgentToolResult:
     """What the model reads of a return value: text, JSON or blocks, cut with a visible mark."""
-    blocks: list[Content]
-    details = None
+    details = value.details if isinstance(value, AgentToolResult) else None
+    blocks = blocks_in(value)
+    capped = _capped([_to_block(value)] if blocks is None else blocks, max_chars)
+    return AgentToolResult(content=capped, details=details)
+
+
+def blocks_in(value: Any) -> list[Content] | None:
+    """The content of a value that is made of blocks. `None` for text and for plain data."""
     if isinstance(value, AgentToolResult):
-        blocks, details = value.content, value.details
-    elif isinstance(value, Content):
-        blocks = [value]
-    elif isinstance(value, list | tuple) and any(isinstance(item, Content) for item in value):
-        blocks = [_to_block(item) for item in value]
-    else:
-        blocks = [_to_block(value)]
-    return AgentToolResult(content=_capped(blocks, max_chars), details=details)
+        return value.content
+    items = value if isinstance(value, list | tuple) else [value]
+    has_block = any(isinstance(item, Content) for item in items)
+    return [_to_block(item) for item in items] if has_block else None
 
 
 def _to_block(value: Any) -> Content:

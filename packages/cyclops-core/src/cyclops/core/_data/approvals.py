@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from cyclops.toolkit import AgentToolResult
-from cyclops.toolkit._content import Content, to_plain, to_result
+from cyclops.toolkit._content import Content, blocks_in, to_plain, to_result
 from cyclops.toolkit._record import Record, added_in
 
 REASON_SEPARATOR = "; "
@@ -107,12 +106,9 @@ def decision_to_json(decision: Decision) -> bool | str | dict[str, Any]:
         return {"approve": to_plain(vars(decision))}
     if not isinstance(decision, Answer):
         return str(decision.reason) if isinstance(decision, Deny) else decision
-    value = decision.value
-    blocks = value.content if isinstance(value, AgentToolResult) else value
-    blocks = blocks if isinstance(blocks, list | tuple) else [blocks]
-    if any(isinstance(each, Content) for each in blocks):
+    if blocks := blocks_in(decision.value):
         return {"blocks": [each.model_dump() for each in to_result(blocks, sys.maxsize).content]}
-    return {"answer": to_plain(value)}
+    return {"answer": to_plain(decision.value)}
 
 
 def decision_from_json(saved: bool | str | dict[str, Any]) -> Decision:

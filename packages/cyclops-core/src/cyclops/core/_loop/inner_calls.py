@@ -12,9 +12,9 @@ from cyclops.core._data.messages import ToolCallContent, ToolResultMessage
 from cyclops.core._loop.call_events import CallEvents
 from cyclops.core._loop.results import with_approval
 from cyclops.core._loop.tool_calls import CallJob
-from cyclops.toolkit import AgentToolResult, BaseTool, CancellationToken, RunAborted, ToolError
+from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolError
 from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._content import Content, to_plain
+from cyclops.toolkit._content import blocks_in, to_plain
 from cyclops.toolkit._pause import InnerCallHeld, ReplayDiverged
 
 _MAX_DEPTH = 16
@@ -165,8 +165,7 @@ class InnerCalls:
 
 def _is_json(value: Any) -> bool:
     """Whether the result's text is this value as JSON, rather than its own text or blocks."""
-    items = value if isinstance(value, list | tuple) else [value]
-    if isinstance(value, AgentToolResult) or any(isinstance(each, Content) for each in items):
+    if blocks_in(value) is not None:
         return False
     return isinstance(value, dict | list | tuple) or not isinstance(to_plain(value), str)
 

@@ -26,23 +26,22 @@ from cyclops.toolkit._log import log
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 _MAX_PAUSES = 20
 
+_Way = tuple[Route, Wire, PromptedTools]
+
 
 class ModelClient:
     """An agent's way to its models. It keeps their wires, and with them what each has learned."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[str | None, ...], tuple[Wire, PromptedTools]] = {}
-        self._last_route: tuple[ModelOptions, Model, bool, Route] | None = None
+        self._last: tuple[ModelOptions, Model, bool, _Way] | None = None
 
     async def call(
         self, on_usage: Callable[[Usage], None], request: ModelRequest, on_event: OnEvent
     ) -> AssistantMessage:
         """`on_usage` also hears what an attempt used before it failed."""
-        model, options, route = request.model, request.options, await self._route(request)
-        key = route.wire, route.base_url, model.provider, model.id
-        if key not in self._known:
-            self._known[key] = wire_class(route.wire)(), PromptedTools()
-        wire, prompted = self._known[key]
+        model, options = request.model, request.options
+        route, wire, prompted = await self._way_to(request)
         retries = pauses = heard = 0
         while True:
             if not pauses:
@@ -72,15 +71,19 @@ class ModelClient:
                 await _wait_to_retry(error, retries, options)
                 retries += 1
 
-    async def _route(self, request: ModelRequest) -> Route:
+    async def _way_to(self, request: ModelRequest) -> _Way:
         """Found once for a run's options. A plugin is asked each time: its server may have died."""
         options, model, has_tools = request.options, request.model, bool(request.tools)
-        last = self._last_route
+        last = self._last
         if last and last[0] is options and last[1] is model and last[2] == has_tools:
             return last[3]
         route = await find_route(request)
-        self._last_route = None if route.endpoint else (options, model, has_tools, route)
-        return route
+        key = route.wire, route.base_url, model.provider, model.id
+        if key not in self._known:
+            self._known[key] = wire_class(route.wire)(), PromptedTools()
+        way = route, *self._known[key]
+        self._last = None if route.endpoint else (options, model, has_tools, way)
+        return way
 
 
 async def context_window(request: ModelRequest) -> int:
