@@ -140,6 +140,8 @@ async def test_a_timeout_stops_async_tools_and_signals_sync_ones():
         await tool(nap, timeout_ms=20).invoke({})
     with pytest.raises(ToolError, match="outcome is unknown"):
         await tool(spin, timeout_ms=20).invoke({})
+    with pytest.raises(ToolError, match="It may still be running"):
+        await tool(spin, timeout_ms=20, idempotent=True).invoke({})
     assert noticed.wait(30)
 
 

@@ -259,7 +259,8 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             own.cancel()
             if not limit.expired() or context.cancellation.is_cancelled:
                 raise
-        outcome = "It was stopped." if self._is_safe_to_cut_off(parsed) else OUTCOME_UNKNOWN
+        ending = "It was stopped." if is_async(self._function) else "It may still be running."
+        outcome = ending if self._is_safe_to_cut_off(parsed) else OUTCOME_UNKNOWN
         raise ToolError(f"{self.name} timed out after {timeout_ms:.10g} ms. {outcome}")
 
 
