@@ -1,5 +1,7 @@
 """All that the other Cyclops packages may use of core beyond its public names."""
 
+from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
+
 from collections.abc import Collection, Mapping
 from typing import Any
 

@@ -1,5 +1,7 @@
 """What stands behind `Agent`'s entry points: its parts, and the one way that a run is driven."""
 
+from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
+
 import asyncio
 import contextlib
 import functools
