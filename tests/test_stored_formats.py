@@ -183,3 +183,13 @@ async def test_an_entry_is_version_1_only_if_it_has_no_key_or_kind_that_version_
     entries = list(map(json.loads, await store.session("s").read()))
     assert [each["version"] for each in entries] == [1 + bool(names_in(e) - known) for e in entries]
     assert {each["version"] for each in entries} == {1, 2}
+
+
+async def test_a_rewound_conversation_opens_without_what_was_dropped(store):
+    rewound = '{"version":2,"changes":[{"kind":"rewound","count":3}]}'
+    session, entries = store.session("s"), [*EVERY_CHANGE, rewound]
+    for position, entry in enumerate(entries):
+        await session.append(position, entry, entries[position - 1] if position else "")
+    agent = Agent(session=session)
+    await agent.aload()
+    assert [each.text for each in agent.state.messages] == ["Earlier.", "Noted.", "Pay the bills."]
