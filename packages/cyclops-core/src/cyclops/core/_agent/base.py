@@ -288,7 +288,7 @@ class BaseAgent(Generic[Deps]):
     def _queue_mode(self, queue: QueueName) -> QueueMode:
         return self.steering_mode if queue == "steering" else self.follow_up_mode
 
-    def _copy(self, conversation: Conversation, memory: Any, deps: Any) -> "BaseAgent[Any]":
+    def _copy(self, conversation: Conversation, memory: Any, deps: Any) -> BaseAgent[Any]:
         """This agent in another conversation. Its own memory and deps come before those given."""
         self._adopt_config()
         copy = BaseAgent(
