@@ -23,7 +23,8 @@ class Postgres:
             shutil.chown(self._folder, self._user)
         self.port = free_port()
         self._control("initdb", "-o", "-U cyclops -A trust -E UTF8 --no-locale --no-sync")
-        self._control("start", "-o", f"-p {self.port} -h 127.0.0.1 -k {self._folder}")
+        # No test cuts the power, so waiting for the disk (which -F turns off) would prove nothing.
+        self._control("start", "-o", f"-F -p {self.port} -h 127.0.0.1 -k {self._folder}")
         return self
 
     def __exit__(self, *_):
