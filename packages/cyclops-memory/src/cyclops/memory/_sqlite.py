@@ -51,6 +51,9 @@ class SqliteDriver:
             # The record that a tool has started has to outlive a power cut, too.
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
+            # Syncing a log that is being overwritten costs half as much as syncing one that grows,
+            # so start it over after 128 pages, and not after the usual 1,000.
+            connection.execute("PRAGMA wal_autocheckpoint = 128")
             connection.execute("PRAGMA secure_delete = ON")  # What is erased leaves the file.
         except sqlite3.Error:
             connection.close()
