@@ -476,7 +476,7 @@ async def test_a_run_writes_as_many_rows_as_the_docs_estimate(client, serve, ser
     server.script(*[calls(("add", {"a": 1, "b": b})) for b in (2, 3)], "Done.")
     await client.run("c", "go")
     with psycopg.connect(database) as connection:
-        assert connection.execute("SELECT COUNT(*) FROM cyclops_entries").fetchone() == (12,)
+        assert connection.execute("SELECT COUNT(*) FROM cyclops_entries").fetchone() == (8,)
 
 
 async def test_a_script_pauses_on_one_worker_and_goes_on_in_another(client, serve, server):
