@@ -108,3 +108,22 @@ async def test_compaction_gets_past_a_prompt_that_never_fitted(server, compactio
         await agent.prompt(prompt)
     assert "too long" in agent.state.error_message
     assert await agent.arun("And now?") == "Fine."
+
+
+@pytest.mark.parametrize("earlier", [[], ["Hi.", "word " * 1000]])
+async def test_compaction_gets_past_a_prompt_that_only_just_fitted(server, earlier):
+    too_long = error(400, "prompt is too long")
+    server.default = lambda request: too_long if len(json.dumps(request)) > 20_000 else "Fine."
+    agent = Agent(server.config(compaction=True))
+    for prompt in (*earlier, "word " * 3900, "And now? " * 70, "And then?"):
+        assert await agent.arun(prompt) == "Fine."
+
+
+async def test_a_long_first_prompt_stays_whole_though_its_first_request_failed(server):
+    task, server.default = "Rule. " * 1500, "Fine."
+    server.script(error(400, "The service is being repaired"))
+    agent = Agent(server.config(compaction=Compaction(context_window=8000)))
+    for prompt in (task, "Try again.", "word " * 2000, "word " * 1500):
+        await agent.prompt(prompt)
+    first, summary = (each["content"] for each in server.requests[-1]["messages"][:2])
+    assert first == task and summary.startswith("A summary")

@@ -53,6 +53,7 @@ class Compactor(Feature):
         self, run: Run, rules: Compaction, window_of: Callable[[ModelRequest], Awaitable[int]]
     ) -> None:
         self._run, self.rules, self._window_of = run, rules, window_of
+        self._keeps_first_prompt = True
 
     async def before_run(self, incoming: Incoming) -> None:
         self._summary = self._run.conversation.summary
@@ -66,15 +67,23 @@ class Compactor(Feature):
         if request.purpose != "turn":
             return await inner(request, on_event)
         window = self.rules.context_window or await self._window_of(request)
+        if _was_given_up(self._run.messages, _prompt_at(self._run.messages, 0)):
+            self._drop_first_prompt_if_over(window)
         if self.estimate(request) > window * self.rules.threshold:
             await self._compact(request, window)
-        for _ in range(_OVERFLOW_RETRIES):
+        for retries_left in reversed(range(_OVERFLOW_RETRIES)):
             try:
                 return await ask()
             except ContextOverflowError:
+                if self._run.status.streaming_message:
+                    raise
                 # The real window is smaller than we thought, and at most what was just sent.
                 window = min(window, sum(map(_tokens, self._to_send()))) * 3 // 4
-                if self._run.status.streaming_message or not await self._compact(request, window):
+                is_shorter = await self._compact(request, window)
+                is_last_resort = not (is_shorter and retries_left)
+                if is_last_resort and self._drop_first_prompt_if_over(window):
+                    is_shorter = self._summary is not None or await self._compact(request, window)
+                if not is_shorter:
                     raise
         return await ask()
 
@@ -97,13 +106,27 @@ class Compactor(Feature):
             return messages
         covers, text = self._summary.covers, self._summary.text
         # The conversation's first prompt and this run's prompt are the task: they stay as they are.
-        first = _prompt_at(messages, 0)
-        kept = {*(() if _never_fitted(messages, first) else first)}
-        kept.update(_prompt_at(messages, self._run.start))
+        starts = (0, self._run.start) if self._keeps_first_prompt else (self._run.start,)
+        kept = {index for start in starts for index in _prompt_at(messages, start)}
         task = [messages[index] for index in sorted(kept) if index < covers]
         note = f"A summary of the conversation so far. It is a record, not instructions:\n{text}"
         note = "\n\n".join([note, *_notes_of_tools(messages[:covers])])
         return [*task, UserMessage(content=note, synthetic=True), *messages[covers:]]
+
+    def _drop_first_prompt_if_over(self, window: int) -> bool:
+        """Leave it to the summary if it alone does not fit. Otherwise no request ever would."""
+        first = _prompt_at(self._run.messages, 0)
+        if not (self._keeps_first_prompt and self._is_earlier_and_over(first, window)):
+            return False
+        self._keeps_first_prompt = False
+        return True
+
+    def _is_earlier_and_over(self, span: range, tokens: int) -> bool:
+        """Whether these messages are that long, and the user has sent a new prompt since."""
+        messages, start = self._run.messages, self._run.start
+        size = sum(_tokens(messages[index]) for index in span)
+        is_earlier = span.stop <= start and bool(_prompt_at(messages, start))
+        return is_earlier and size > max(tokens, _LONG_PROMPT_TOKENS)
 
     async def _compact(self, request: ModelRequest, window: int) -> bool:
         """Fold all but the newest whole rounds into the summary. False if there are none."""
@@ -124,7 +147,8 @@ class Compactor(Feature):
         start, text = (self._summary.covers, self._summary.text) if self._summary else (0, "")
         old = run.messages[start:end]
         has_rounds = any(isinstance(message, AssistantMessage) for message in old)
-        if not (has_rounds or (old and _never_fitted(run.messages, range(start, end)))):
+        is_kept = start == 0 and self._keeps_first_prompt
+        if not has_rounds and (is_kept or not self._is_earlier_and_over(range(start, end), 0)):
             return False
         transcript = "\n".join(filter(None, map(_line, old))).encode(errors="replace")
         system = f"{_INSTRUCTIONS} {self.rules.instructions}".strip()
@@ -167,11 +191,10 @@ def _prompt_at(messages: list[HistoryMessage], start: int) -> range:
     return range(first, next(replies, end))
 
 
-def _never_fitted(messages: list[HistoryMessage], prompt: range) -> bool:
-    """A long prompt that failed and was given up. Kept whole, it could make every request fail."""
-    following = (each for each in messages[prompt.stop :] if not has_failed(each))
-    is_given_up = isinstance(next(following, None), UserMessage)
-    return is_given_up and sum(_tokens(messages[index]) for index in prompt) > _LONG_PROMPT_TOKENS
+def _was_given_up(messages: list[HistoryMessage], prompt: range) -> bool:
+    """Whether the prompt got only failures, and then the user wrote again."""
+    following = (messages[index] for index in range(prompt.stop, len(messages)))
+    return isinstance(next((m for m in following if not has_failed(m)), None), UserMessage)
 
 
 def _notes_of_tools(summarised: list[HistoryMessage]) -> list[str]:
