@@ -161,6 +161,42 @@ async def test_unpacked_keywords_are_parameters():
     assert await send.invoke({"city": "Bern", "floor": "2"}) == {"city": "Bern", "floor": 2}
 
 
+@pytest.mark.parametrize("hint", [int, "int | None", Literal[3, 4]])
+async def test_the_values_of_other_keywords_have_their_declared_type(hint):
+    def count(label: str = "", **amounts):
+        return amounts
+
+    count.__annotations__["amounts"] = hint
+    made = tool(count)
+    assert await made.invoke({"label": "a", "apples": "3"}) == {"apples": 3}
+    with pytest.raises(ToolError, match="pears"):
+        await made.invoke({"pears": "many"})
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"pears": "many"}, made.definition.to_json_schema())
+
+
+@pytest.mark.parametrize("hint", [Any, dict, dict[str, Any], BaseTool, "NotImported"])
+async def test_other_keywords_of_a_doubtful_type_are_passed_as_they_are(hint, caplog):
+    def count(**amounts):
+        return amounts
+
+    count.__annotations__["amounts"] = hint
+    assert await tool(count).invoke({"apples": "3"}) == {"apples": "3"}
+    assert not caplog.records
+
+
+async def test_a_field_as_the_default_gives_a_parameter_another_name():
+    @tool
+    def send(sender: str = Field(alias="from")):
+        """Args:
+        sender: Who writes.
+        """
+        return sender
+
+    assert send.definition.parameters["from"].description == "Who writes."
+    assert await send.invoke({"from": "Ann"}) == "Ann"
+
+
 NUMBER = {"type": "number"}
 NEEDS_A = {"type": "object", "properties": {"a": NUMBER}, "required": ["a"]}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

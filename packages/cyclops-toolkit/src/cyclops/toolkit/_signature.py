@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic.fields import FieldInfo
 
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._docstrings import (
@@ -44,9 +45,11 @@ class SignatureParameters(ModelParameters):
         # What a partial has bound, often a key or a client, is not the model's to see or set.
         self._bound = {*function.keywords} if isinstance(function, functools.partial) else set()
         self._takes_any = False
+        self._keyword_hint: Any = Any  # The type of each value of `**kwargs`.
         for parameter, hint in _typed_parameters(function, local_names):
             name = parameter.name
-            self._takes_any |= parameter.kind is parameter.VAR_KEYWORD
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._takes_any, self._keyword_hint = True, hint if _is_plain(hint) else Any
             is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
             if is_variadic or name in self._bound:
                 continue
@@ -75,6 +78,8 @@ class SignatureParameters(ModelParameters):
                 default = Field(default_factory=lambda: _OMITTED)
             fields[key] = Annotated[hint, Field(alias=name)], default
         config = ConfigDict(extra="allow" if self._takes_any else "forbid")
+        if self._keyword_hint is not Any:
+            fields["__pydantic_extra__"] = types.GenericAlias(dict, (str, self._keyword_hint))
         return create_model("Arguments", __config__=config, **fields)
 
     def _schema_of_scalars(self) -> dict[str, Any] | None:
@@ -82,6 +87,8 @@ class SignatureParameters(ModelParameters):
 
         Building a model takes milliseconds. This way only the tools that get called pay for one.
         """
+        if self._keyword_hint is not Any:
+            return None
         properties: dict[str, Any] = {}
         for name, hint in self._hints.items():
             if type(hint) is not type or hint not in _SCALARS:
@@ -105,7 +112,13 @@ class SignatureParameters(ModelParameters):
 
     def _add_notes(self, properties: dict[str, Any]) -> None:
         self.function_description, notes = read_docstring(self._function)
-        for name, shape in properties.items():
+        by_alias = {
+            default.validation_alias: name
+            for name, default in self._defaults.items()
+            if isinstance(default, FieldInfo) and isinstance(default.validation_alias, str)
+        }
+        for key, shape in properties.items():
+            name = by_alias.get(key, key)
             written = notes.get(name), *notes_in_annotation(self._hints.get(name))
             if text := join_descriptions(*written, shape.get("description")):
                 shape["description"] = clean_text(text)
@@ -142,8 +155,7 @@ def _typed_parameters(
         is_unpacked = parameter.kind is parameter.VAR_KEYWORD and re.search(
             r"Unpack\[|^\*", str(parameter.annotation)
         )
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        is_needed = is_unpacked or not (is_variadic or parameter.name in bound)
+        is_needed = not (parameter.kind is parameter.VAR_POSITIONAL or parameter.name in bound)
         hint = _type_hint(parameter, function, local_names) if is_needed else Any
         keys: Any = typing.get_args(hint)[0] if is_unpacked and typing.get_args(hint) else None
         # A key such as `from` is legal in a TypedDict, but cannot be made a parameter.
@@ -201,8 +213,17 @@ def _type_hint(
     except (NameError, AttributeError) as error:
         if re.match(r"['\"]?(Optional\[)?([\w.]+\.)?ToolContext\b", str(parameter.annotation)):
             return ToolContext
-        log.warning("Parameter %r of %r is not validated: %s", parameter.name, target, error)
+        if parameter.kind is not parameter.VAR_KEYWORD or "Unpack" in str(parameter.annotation):
+            log.warning("Parameter %r of %r is not validated: %s", parameter.name, target, error)
         return Any
+
+
+def _is_plain(hint: Any) -> bool:
+    """Any other type on `**kwargs`, such as `dict`, is often meant for the whole of them."""
+    origin = typing.get_origin(hint)
+    if origin in (typing.Union, types.UnionType, list):
+        return all(each is type(None) or _is_plain(each) for each in typing.get_args(hint))
+    return origin is typing.Literal or (type(hint) is type and hint in _SCALARS)
 
 
 def _is_context(hint: Any) -> bool:
