@@ -6,6 +6,7 @@ import itertools
 import json
 import subprocess
 import sys
+import traceback
 from contextlib import ExitStack
 
 import pytest
@@ -269,6 +270,33 @@ async def test_a_secret_in_the_address_is_in_no_error(provider):
     with pytest.raises(ProviderError, match="Bad request") as failure:
         await Agent(provider.config(api_base=f"{url}?key=Zq81-secret")).arun("Hi.")
     assert "Zq81" not in str(failure.value)
+
+
+@pytest.mark.parametrize("place", ["key", "key and line break", "header", "variable"])
+async def test_an_echoed_key_is_in_nothing_that_a_failed_run_writes(
+    provider, caplog, monkeypatch, place
+):
+    secret, config = "Zq81/secret+", provider.config()
+    if place == "header":
+        headers = {"x-gateway": f"Bearer {secret}"}
+        config.model = Agent(config).state.model.model_copy(update={"headers": headers})
+    elif place == "variable":
+        monkeypatch.setenv("OTHER_API_KEY", secret)
+    else:
+        config.api_key = secret if place == "key" else f"{secret}\n"
+    forms = " ".join([secret, secret.replace("/", "\\/"), "Zq81%2Fsecret%2B"])
+    provider.script(error(503, forms, {"retry-after": "0"}))
+    provider.otherwise = error(400, f"Not {forms}", code=secret, param=secret)
+    caplog.set_level("DEBUG", "cyclops")
+    with open_store("sqlite:///:memory:") as store:
+        agent, events = Agent(config, session=store.session("s")), []
+        agent.subscribe(lambda event, _: events.append(event.to_dict()))
+        with pytest.raises(ProviderError, match=r"Not \[key\]") as raised:
+            await agent.arun("Hi.")
+        saved = "".join(await store.session("s").read())
+    written = [traceback.format_exception(raised.value), vars(raised.value), events, caplog.text]
+    assert "Retrying" in caplog.text and "[key]" in saved
+    assert "Zq81" not in repr(written) + saved
 
 
 def test_a_password_in_the_address_beside_a_key_is_explained(server):
