@@ -247,3 +247,32 @@ async def test_the_response_has_the_arguments_that_ran(server, pay):
     agent = Agent(server.config(approver=lambda call: Approve(edited)), [pay])
     (call,) = (await agent.arun_with_response("Pay Ann.")).tool_calls
     assert (call.arguments, call.result) == (edited, "Paid 40 to ann.")
+
+
+async def test_a_prompt_that_waited_comes_before_the_next_after_an_abort(server, store, pay):
+    def agent():
+        return Agent(server.config(while_paused="queue"), [pay], session=store.session("s"))
+
+    server.script(calls(PAY_ANN), "Fine.")
+    first = agent()
+    for prompt in ("Pay Ann.", "Pay Bo too."):
+        await paused(first.arun(prompt))
+    first.abort()
+    assert await first.arun("No, pay nobody.") == "Fine."
+    later = agent()
+    await later.aload()
+    for each in (first, later):
+        prompts = [message["content"] for message in each.messages if message["role"] == "user"]
+        assert prompts == ["Pay Ann.", "Pay Bo too.", "No, pay nobody."]
+        assert not each.has_queued_messages()
+
+
+async def test_the_type_of_a_waiting_prompt_checks_the_answer(server, store, pay):
+    def agent():
+        return Agent(server.config(while_paused="queue"), [pay], session=store.session("s"))
+
+    server.script(calls(PAY_ANN), "Prose.", "[90]")
+    await paused(agent().arun("Pay Ann."))
+    await paused(agent().arun("List the amounts.", list[int]))
+    (held,) = await paused(agent().arun("Thanks."))
+    assert await agent().aresume({held.id: True}) == "[90]"

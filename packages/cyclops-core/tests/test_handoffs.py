@@ -1,9 +1,17 @@
 import pytest
 
-from cyclops import Agent, ApprovalRequired, Budget, GuardrailError, ToolError, tool
-from cyclops.core import AfterToolCallResult, AgentStateError, BeforeToolCallResult, BudgetExceeded
+from cyclops import Agent, ApprovalRequired, Budget, FileContent, GuardrailError, ToolError, tool
+from cyclops.core import (
+    AfterToolCallResult,
+    AgentStateError,
+    BeforeToolCallResult,
+    BudgetExceeded,
+    ConfigurationError,
+    UserMessage,
+)
 from cyclops.toolkit import ToolDefinitionError
 from support.model_server import ModelServer, calls
+from support.strict_servers import Turn
 
 TO_BILLING = ("to_billing", {})
 
@@ -188,3 +196,46 @@ async def test_a_prompt_behind_a_paused_handoff_is_saved_masked(server, store, p
     await agent().aresume({pause.value.calls[0].id: True})
     assert server.requests[-1]["messages"][-1]["content"] == "[14]"
     assert "my card number" not in "".join(await store.session("s").read())
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+async def test_steering_in_a_handoffs_own_turn_is_saved_masked(server, store, pay, pauses):
+    def mask(message, context):
+        return "[masked]" if context.agent_name == "billing" else None
+
+    @tool
+    async def interject():
+        agent.steer("my card number")
+
+    billing = Agent(server.config(name="billing", input_guardrails=[mask]))
+    tools = [interject, pay.with_options(requires_approval=pauses)]
+    tools.append(billing.as_handoff("to_billing", "."))
+    agent = Agent(server.config(), tools, session=store.session("s"))
+    server.script(calls(("interject", {}), TO_BILLING, ("pay", {"to": "ann"})), "Done.")
+    await agent.prompt("Pay.")
+    later = Agent(server.config(), tools, session=store.session("s"))
+    assert await later.aresume({each.id: True for each in agent.state.pending_approvals}) == "Done."
+    assert server.requests[-1]["messages"][-1]["content"] == "[masked]"
+    assert "my card number" not in "".join(await store.session("s").read())
+
+
+@pytest.mark.parametrize("first_takes_audio", [False, True])
+async def test_a_file_must_suit_the_agent_that_answers(server, claude, store, first_takes_audio):
+    sound = UserMessage(content=[FileContent(b"RIFF", "audio/wav", "call.wav")])
+    first, second = (server, claude) if first_takes_audio else (claude, server)
+
+    def agent():
+        handoff = Agent(second.config()).as_handoff("to_billing", ".")
+        return Agent(first.config(), [handoff], session=store.session("s"))
+
+    first.script(calls(TO_BILLING) if first is server else Turn(calls=[TO_BILLING]))
+    second.script("Billing here.", "I hear it.", "I hear it.")
+    loaded = agent()
+    await loaded.arun("Go.")
+    for each in (loaded, agent()):
+        if second is server:
+            assert await each.arun(sound) == "I hear it."
+        else:
+            with pytest.raises(ConfigurationError, match=r"claude.*cannot read the file"):
+                await each.arun(sound)
+    assert ("call.wav" in "".join(await store.session("s").read())) == (second is server)

@@ -37,6 +37,42 @@ async def test_an_edited_approval_inside_a_sub_agent(server, store, pay, add):
     assert last.state.messages[2].text == "Paid Bo." and last.state.usage.total_tokens == 5 * 10
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_sub_agent_that_fails_on_a_resume_loses_no_decision(server, store, pay, depth):
+    is_down, has_failed = False, asyncio.Event()
+
+    def prompt(context):
+        if is_down:
+            has_failed.set()
+            raise OSError("The database is down.")
+        return "Be brief."
+
+    @tool(requires_approval=True)
+    async def book():
+        await has_failed.wait()
+        await asyncio.sleep(0.02)
+        return "Booked."
+
+    def agent():
+        clerk = Agent(server.config(system_prompt=prompt), [pay])
+        if depth == 2:
+            clerk = Agent(server.config(), [clerk.as_tool("clerk", ".", can_pause=True)])
+        tools = [clerk.as_tool("clerk", ".", can_pause=True), book]
+        return Agent(server.config(), tools, session=store.session("s"))
+
+    server.script(calls(("clerk", {"task": "Pay."}), ("book", {})), *[DELEGATE] * (depth - 1))
+    server.script(calls(("pay", {"to": "ann"})), *["Paid."] * depth, "All done.")
+    with pytest.raises(ApprovalRequired) as pause:
+        await agent().arun("Go.")
+    is_down = True
+    with pytest.raises(OSError, match="is down"):
+        await agent().aresume({each.id: True for each in pause.value.calls})
+    assert pay.seen == []
+    is_down = False
+    assert await agent().aresume() == "All done." and pay.seen == [("ann", 1)]
+    assert [each["content"] for each in server.requests[-1]["messages"][2:]] == ["Paid.", "Booked."]
+
+
 async def test_a_new_prompt_denies_what_a_sub_agent_waits_for(server, pay):
     clerk = Agent(server.config(), [pay]).as_tool("clerk", "Pays.", can_pause=True)
     agent = Agent(server.config(), [clerk])

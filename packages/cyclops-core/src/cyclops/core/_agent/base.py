@@ -39,10 +39,9 @@ from cyclops.core._loop.feature import Feature, Features, TurnSetup
 from cyclops.core._loop.loop import run_loop
 from cyclops.core._loop.run import Caller, Run, current_run
 from cyclops.core._loop.start import Prompt, Resume, Start, WaitingPrompt
-from cyclops.core._models.attachments import attachments_in, require_readable
+from cyclops.core._models.attachments import attachments_in
 from cyclops.core._models.catalog import as_model
 from cyclops.core._models.client import ModelClient
-from cyclops.core._models.providers import choose_wire, wire_class
 from cyclops.core.memory import Memory
 from cyclops.toolkit import BaseTool, CancellationToken, FileContent, ToolRegistry
 from cyclops.toolkit._errors import describe_error
@@ -122,13 +121,14 @@ class BaseAgent(Generic[Deps]):
     def _accept_input(self, given: Any) -> Any:
         """A prompt or a queued message, refused now if the model could not read its files."""
         message = self._state._accept(given)
-        files = [each for each in attachments_in(message) if isinstance(each, FileContent)]
-        if files and self.config.stream_fn is None:
-            self._adopt_config()
-            options = setup.model_options_for(self.config, self._state._thinking_level)
-            wire = choose_wire(self._state.model, options, bool(self._state.tools))[0]
-            require_readable(files, self._state.model, wire_class(wire).accepts)
+        self._require_readable(message)
         return message
+
+    def _require_readable(self, message: Any) -> None:
+        if files := [each for each in attachments_in(message) if isinstance(each, FileContent)]:
+            is_known = self._session is None or self._session.is_loaded
+            history = self._state._conversation.messages if is_known else None
+            self._team().require_readable(files, history)
 
     def _enqueue(self, queued: Queued, *along: Change) -> None:
         """`along` is saved in the same entry as the message."""
@@ -204,9 +204,11 @@ class BaseAgent(Generic[Deps]):
                 await self._session.acquire()
                 if not self._session.is_loaded:
                     await self._session.load()
+                    for message in start.messages if isinstance(start, Prompt) else ():
+                        self._require_readable(message)  # Only now is it known who answers.
             conversation, queues_prompts = run.conversation, self.config.while_paused == "queue"
             if isinstance(start, Prompt) and queues_prompts and conversation.pending_approvals:
-                start, output = WaitingPrompt(start.messages), None
+                start = WaitingPrompt(start.messages)
             takes_up_batch = not isinstance(start, Prompt)
             resumes = isinstance(start, Resume) or (takes_up_batch and conversation.open_batch())
             if output is None and resumes and conversation.notes.get(OUTPUT_SCHEMA_NOTE):
@@ -254,9 +256,8 @@ class BaseAgent(Generic[Deps]):
         output: tuple[Any, Json] | None = None,
     ) -> None:
         """Give the run its features, for the conversation as it now stands."""
-        run = weakref.proxy(
-            run
-        )  # The run holds its features. A cycle would wait for the collector.
+        # The run holds its features. A cycle would wait for the collector.
+        run = weakref.proxy(run)
         config, speaker = self.config, speaker or self._speaker()
         team, queues = Team(self, speaker.setup.tools), Queues(run.conversation, self._queue_mode)
         typed = TypedOutput(run, *output, config.output_retries) if output else None

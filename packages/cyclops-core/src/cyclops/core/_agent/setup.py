@@ -19,7 +19,7 @@ from cyclops.core._features.dynamic import DynamicPrompt, ToolSelection
 from cyclops.core._features.external_tools import ExternalTools
 from cyclops.core._features.fallback import Fallback
 from cyclops.core._features.hooks import Hooks
-from cyclops.core._features.input_guardrails import InputGuardrails
+from cyclops.core._features.input_guardrails import InputGuardrails, Recipients
 from cyclops.core._features.output_guardrails import OutputGuardrails
 from cyclops.core._features.queues import Queues
 from cyclops.core._features.recording.recording import RecordingFeature
@@ -80,13 +80,11 @@ def agent_features(
     guards: Mapping[str, Settings],
     run: Run,
     output: TypedOutput | None,
-    input_guards: Mapping[str, Settings],
+    recipients: Callable[[], Recipients] | None,
 ) -> list[Feature]:
     """What a handoff replaces. `guards` has each agent so far by its handoff, the first by ""."""
     config, first, all_so_far = speaker.config, guards[""], list(guards.values())
     is_sub_agent, policies = run.parent is not None, [each.taint_policy for each in all_so_far]
-    each_agents = _once_each(each.input_guardrails for each in input_guards.values())
-    on_input = dict(zip(input_guards, each_agents, strict=True))
     on_output = [g for new in _once_each(c.output_guardrails for c in all_so_far) for g in new]
     replies_bring_prices, recorder = bool(config.router or config.stream_fn), _recorder_of(run)
     return _present(
@@ -95,7 +93,7 @@ def agent_features(
         and ToolSelection(
             run, config.select_tools, lambda t: tools_by_name(resolve_tools(t, None))
         ),
-        on_input and InputGuardrails(run, on_input),
+        recipients and InputGuardrails(run, recipients),
         on_output
         and OutputGuardrails(
             run, on_output, first.output_retries, output.parse if output else None
@@ -108,6 +106,11 @@ def agent_features(
         *_hook_features(all_so_far, run),
         (set(policies) != {"track"} or is_sub_agent) and TaintGate(run, policies),
     )
+
+
+def recipients_among(configs: Mapping[str, Settings], answering: Settings) -> Recipients:
+    guardrails = _once_each(each.input_guardrails for each in configs.values())
+    return Recipients(dict(zip(configs, guardrails, strict=True)), answering.name)
 
 
 def inner_features(config: Settings, run: Run) -> list[Feature]:

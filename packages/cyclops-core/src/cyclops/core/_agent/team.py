@@ -1,16 +1,21 @@
 """The agents that can answer in one conversation: the first, and those that it can hand off to."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from cyclops.core._agent import setup
 from cyclops.core._agent.config import Settings
-from cyclops.core._data.errors import AgentStateError
+from cyclops.core._data.errors import AgentStateError, ConfigurationError
+from cyclops.core._data.messages import HistoryMessage
 from cyclops.core._features.handoff import HandoffTool, handoffs_in
+from cyclops.core._features.input_guardrails import Recipients
 from cyclops.core._features.typed_output import TypedOutput
 from cyclops.core._loop.run import Run
+from cyclops.core._models.attachments import require_readable
 from cyclops.core._models.client import ModelClient
-from cyclops.toolkit import BaseTool, ToolDefinitionError
+from cyclops.core._models.providers import choose_wire, wire_class
+from cyclops.toolkit import BaseTool, FileContent, ToolDefinitionError
 
 
 class Member(Protocol):
@@ -49,6 +54,25 @@ class Team:
     def checks_input(self) -> bool:
         return any(each.config.input_guardrails for each in self.members)
 
+    def require_readable(
+        self, files: Sequence[FileContent], history: Sequence[HistoryMessage] | None
+    ) -> None:
+        """By the agent that answers after `history`, or by any one if that is not known yet."""
+        members, errors = self.members, []
+        if history is not None:
+            latest = ["", *handoffs_in(history)][-1]
+            members = [self.by_handoff.get(latest, self._first)]
+        for member in members:
+            if member.config.stream_fn is not None:
+                return None
+            model, _, tools, options = member._speaker().setup
+            wire = wire_class(choose_wire(model, options, bool(tools))[0])
+            try:
+                return require_readable(files, model, wire.accepts)
+            except ConfigurationError as error:
+                errors.append(error)
+        raise errors[0]
+
     def handoffs_so_far(self, run: Run, takes_up_batch: bool) -> list[str]:
         """A handoff takes effect only once all the calls of its reply have their results."""
         conversation = run.conversation
@@ -75,16 +99,22 @@ class Team:
             )
         speaker = self.by_handoff[handoffs[-1]]._speaker() if handoffs else first
         guards = self._configs(first, handoffs)
-        input_guards: dict[str, Settings] = {}
+        recipients = None
         if self.checks_input:
-            # A paused reply may hold a handoff, and what is saved now is for that agent to read.
-            ahead = self.handoffs_so_far(run, takes_up_batch=False)
-            input_guards = self._configs(first, [*handoffs, *ahead])
+            recipients = functools.partial(self._recipients, run, first, handoffs)
         run.initial_setup = run.setup = speaker.setup
         run.agent_name = speaker.config.name
         run.tool_rules = setup.tool_rules_for(list(guards.values()))
         run.call_provider = setup.model_call_for(speaker.config, run, client)
-        run.features.replace(setup.agent_features(speaker, guards, run, output, input_guards))
+        run.features.replace(setup.agent_features(speaker, guards, run, output, recipients))
+
+    def _recipients(self, run: Run, first: setup.Speaker, handoffs: Sequence[str]) -> Recipients:
+        """The latest reply may hold a handoff that is still to take effect. What is saved now is
+        for that agent to read."""
+        handoffs = [*handoffs, *self.handoffs_so_far(run, takes_up_batch=False)]
+        configs = self._configs(first, handoffs)
+        answering = configs.get(handoffs[-1] if handoffs else "", first.config)
+        return setup.recipients_among(configs, answering)
 
     def _configs(self, first: setup.Speaker, handoffs: Sequence[str]) -> dict[str, Settings]:
         known = (name for name in handoffs if name in self.by_handoff)

@@ -1,7 +1,8 @@
 """`input_guardrails`: checking what the user sends before it is saved or sent on."""
 
-from collections.abc import Awaitable, Mapping, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from cyclops.core._conversation.changes import Change, Queued, QueuedChecked, QueuedRefused
 from cyclops.core._data.callbacks import InputGuardrail
@@ -15,14 +16,21 @@ from cyclops.toolkit._cancellation import Interruptible
 from cyclops.toolkit._runtime.threads import maybe_await
 
 
+class Recipients(NamedTuple):
+    """The agents whose guardrails a message has to pass."""
+
+    guardrails: Mapping[str, Sequence[InputGuardrail[Any]]]  # By the name of each one's handoff.
+    agent_name: str | None  # Of the one that will answer it.
+
+
 class InputGuardrails(Feature):
     """A queued message is checked between turns, so that it can be saved while it waits.
 
     A refusal found then is raised only when the message's turn comes.
     """
 
-    def __init__(self, run: Run, by_agent: Mapping[str, Sequence[InputGuardrail[Any]]]) -> None:
-        self._run, self._by_agent = run, by_agent
+    def __init__(self, run: Run, recipients: Callable[[], Recipients]) -> None:
+        self._run, self._recipients = run, recipients
         self._errors: dict[str, Exception] = {}
 
     async def before_run(self, incoming: Incoming) -> None:
@@ -58,10 +66,12 @@ class InputGuardrails(Feature):
     async def _check(self, message: UserMessage, queued_id: str | None) -> UserMessage:
         conversation = self._run.conversation
         passed = conversation.checked_by.get(queued_id or "", [])
-        agents = [name for name in self._by_agent if name not in passed]
+        by_agent, agent_name = self._recipients()
+        agents = [name for name in by_agent if name not in passed]
         with Interruptible(self._run.token):
-            for guardrail in (each for name in agents for each in self._by_agent[name]):
-                answer = await maybe_await(guardrail(message, self._run.context()))
+            for guardrail in (each for name in agents for each in by_agent[name]):
+                context = dataclasses.replace(self._run.context(), agent_name=agent_name)
+                answer = await maybe_await(guardrail(message, context))
                 message = _replaced(message, answer)
         if queued_id is not None and agents:
             with conversation.lock:

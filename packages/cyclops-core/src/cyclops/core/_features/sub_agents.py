@@ -72,6 +72,12 @@ async def _delegate(
         )
     except ApprovalRequired as pause:
         raise InnerCallHeld(str(pause)) from None
+    except Exception as error:
+        # An error result would close the sub-agent's open calls, and lose what a person decided.
+        if caller and caller.can_pause and conversation.open_batch():
+            caller.run.failure_after_batch = error
+            raise InnerCallHeld("The sub-agent failed, and waits to be resumed.") from None
+        raise
     finally:
         for source in conversation.taint:
             context.mark_tainted(source)

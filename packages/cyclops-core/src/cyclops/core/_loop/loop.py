@@ -74,6 +74,9 @@ async def _next_incoming(run: Run, turn: TurnResult) -> Incoming | None:
         return None
     if run.failure or (turn.is_aborted and turn.reply.tool_calls):
         return []  # The next reply records the abort without calling the model.
+    if run.failure_after_batch:
+        run.fail(run.failure_after_batch)
+        return None
     if run.conversation.pending_approvals:
         return None
     outcome: Continue | Stop | None = None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from cyclops.core._conversation.changes import Change, Claimed, HistoryReplaced, MessageAdded, Spent
+from cyclops.core._conversation.changes import Claimed, HistoryReplaced, MessageAdded, Spent
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import SessionWriter
 from cyclops.core._data.callbacks import Listener, RunContext
@@ -85,8 +85,10 @@ class Run:
         self.meter: Meter = Meter(self.parent.meter if self.parent else None)
         self.ended = ThreadSafeEvent()
         self.failure: BaseException | None = None
+        # It ends the run once the other calls of the turn are over, with its own call left open.
+        self.failure_after_batch: Exception | None = None
         self.stop_reason = "stop"
-        self.saved_ahead: list[Change] = []  # In the session, and still to join the history.
+        self.saved_ahead: list[MessageAdded] = []  # In the session, and yet to join the history.
         self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
         self._has_failed_save = False
 
@@ -99,13 +101,13 @@ class Run:
             self.start, self._revision = conversation.run_start, conversation.revision
             self.meter.spent, self.status.meter = conversation.spent, self.meter
 
-    async def save_claim(self, opening: Sequence[HistoryMessage]) -> None:
+    async def save_claim(self, opening: Sequence[MessageAdded]) -> None:
         """Save the claim in one entry with `opening`, so that no crash can come between them.
 
         Listeners still see those messages join the history one by one. A failure is raised.
         """
         conversation = self.conversation
-        self.saved_ahead = [MessageAdded(message) for message in opening]
+        self.saved_ahead = list(opening)
         for change in self.saved_ahead:
             conversation.save_later(change)
         try:
@@ -255,7 +257,7 @@ class Run:
             if not isinstance(message, ToolResultMessage) or self.is_in_history(
                 message.tool_call_id
             ):
-                conversation.record(MessageAdded(message, queued_id))
+                conversation.record(MessageAdded(message, ahead.queued_id if ahead else queued_id))
             if ahead is not None:  # The session has it in the wrong place, before the edit.
                 conversation.save_later(HistoryReplaced(list(conversation.messages)))
         return False

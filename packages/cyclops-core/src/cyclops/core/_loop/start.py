@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cyclops.core._conversation.changes import WAITING_PROMPT, CallDecided, Queued
+from cyclops.core._conversation.changes import WAITING_PROMPT, CallDecided, MessageAdded, Queued
 from cyclops.core._conversation.conversation import Waiting
 from cyclops.core._data.approvals import Approve, Decision, misfit
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
@@ -20,7 +20,7 @@ from cyclops.toolkit import BaseTool, ToolError
 class RunStart(NamedTuple):
     incoming: Incoming | None  # `None` where the last run had its answer, and nothing is left.
     resumes_batch: bool = False
-    saved_with_claim: Sequence[HistoryMessage] = ()
+    saved_with_claim: Sequence[MessageAdded] = ()
 
 
 class Prompt(NamedTuple):
@@ -28,10 +28,14 @@ class Prompt(NamedTuple):
 
     async def begin(self, run: Run) -> RunStart:
         messages = [await run.edit_incoming(each, None) for each in self.messages]
-        with run.conversation.lock:
+        conversation = run.conversation
+        waited = await _prompts_left_waiting(run) if conversation.queued else ()
+        with conversation.lock:
             run.claim(resumes=False)
-            opening = [*results_for_open_calls(run.conversation, run.tool_rules), *messages]
-        return RunStart(opening, saved_with_claim=opening)
+            opening = [*map(MessageAdded, results_for_open_calls(conversation, run.tool_rules))]
+            opening += [each for each in waited if each.queued_id in conversation.queued]
+            opening += map(MessageAdded, messages)
+        return RunStart([each.message for each in opening], saved_with_claim=opening)
 
 
 class WaitingPrompt(NamedTuple):
@@ -106,6 +110,15 @@ class NoTurn:
 
 
 Start = Prompt | WaitingPrompt | Retry | Resume | NoTurn
+
+
+async def _prompts_left_waiting(run: Run) -> list[MessageAdded]:
+    """Those whose pause ended in an abort or a crash. They were written before a new one."""
+    return [
+        MessageAdded(await run.edit_incoming(queued.message, id), id)
+        for id, queued in list(run.conversation.queued.items())
+        if id.startswith(WAITING_PROMPT)
+    ]
 
 
 def _require_valid(run: Run, waiting: Waiting, arguments: Json) -> None:
