@@ -15,12 +15,15 @@ import re
 import sys
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import lxml.html
 
+from cyclops.toolkit import ToolError
 from cyclops.tools.web import web_fetch_tool
 
 KINDS = {
@@ -46,9 +49,23 @@ def letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", text)
 
 
-def has_in_order(pieces: list[str], text: str) -> bool:
-    """Close together, since list numbers and the like may come between the pieces."""
-    return bool("".join(pieces) in text or re.search(".{0,80}?".join(pieces), text))
+def find(pieces: list[str], text: str, position: int) -> tuple[int, int] | None:
+    """The pieces in order and close together, since list numbers may come between them."""
+    if (start := text.find(whole := "".join(pieces), position)) >= 0:
+        return start, start + len(whole)
+    found = re.compile(".{0,80}?".join(pieces)).search(text, position)
+    return found.span() if found else None
+
+
+def check(region: Any, query: str, text: str) -> Iterator[tuple[str, bool]]:
+    """Each element's words, and whether they are lost. No part of `text` stands for two."""
+    position = 0
+    for element in region.xpath(query):
+        if pieces := [*filter(None, map(letters, [element.get("alt", ""), *element.itertext()]))]:
+            if span := find(pieces, text, position):
+                holds_others = bool(element.xpath(query))
+                position = span[0] if holds_others else span[1]
+            yield " ".join(pieces), span is None
 
 
 async def count(folder: Path, main: str, every: int, site: str) -> None:
@@ -63,7 +80,11 @@ async def count(folder: Path, main: str, every: int, site: str) -> None:
     paths = sorted(folder.rglob("*.html"))[::every]
     for path in paths:
         url = f"{site}/{quote(path.relative_to(folder).as_posix())}"
-        text = letters(LINK_TARGET.sub("", (await tool.execute(url=url))["body"]))
+        try:
+            text = letters(LINK_TARGET.sub("", (await tool.execute(url=url))["body"]))
+        except ToolError as error:
+            text = ""
+            print(f"{path.name}: {error}", file=sys.stderr)
         page = lxml.html.fromstring(
             path.read_bytes(), parser=lxml.html.HTMLParser(encoding="utf-8")
         )
@@ -71,14 +92,11 @@ async def count(folder: Path, main: str, every: int, site: str) -> None:
             hidden.drop_tree()
         for region in page.xpath(main):
             for kind, query in KINDS.items():
-                for element in region.xpath(query):
-                    pieces = [
-                        *filter(None, map(letters, [element.get("alt", ""), *element.itertext()]))
-                    ]
-                    total[kind] += bool(pieces)
-                    if not has_in_order(pieces, text):
+                for words, is_lost in check(region, query, text):
+                    total[kind] += 1
+                    if is_lost:
                         lost[kind] += 1
-                        print(f"{path.name}: {kind}: {' '.join(pieces)[:100]}", file=sys.stderr)
+                        print(f"{path.name}: {kind}: {words[:100]}", file=sys.stderr)
     print(f"{len(paths)} pages.", *(f"{lost[kind]} of {total[kind]} {kind};" for kind in KINDS))
 
 

@@ -71,8 +71,23 @@ async def test_text_has_no_marks(site, fetch):
             "Use `wick(n)` at dusk.",
         ),
         ("<p>The lamp gives 10<sup>6</sup> candela.</p>", "10^6 candela"),
+        (
+            "<pre><div>if lit:</div><div>  cut<br></div><div>done<i hidden>?</i></div></pre>",
+            "```\nif lit:\n  cut\ndone\n```",
+        ),
+        (
+            "<table><tr><td><pre>1\n2</pre><td><pre>if lit:\n  cut</pre></table>",
+            "done.\n\n```\nif lit:\n  cut\n```",
+        ),
+        (
+            '<p><span><span class="katex-mathml"><math alttext="x^2"></math></span>'
+            '<span class="katex-html">x2</span></span>.</p>',
+            "$x^2$.",
+        ),
+        ("<ol reversed><li>c<li>b<li value=7>a</ol>", "- (3) c\n- (2) b\n- (7) a"),
+        ('<p><input readonly value="pip install wick"></p>', "`pip install wick`"),
     ],
-    ids=["block", "inline", "exponent"],
+    ids=["block", "inline", "exponent", "lines", "line numbers", "formula", "countdown", "input"],
 )
 async def test_extraction_keeps_code_and_numbers_whole(site, fetch, html, expected):
     url = site.page("/", ARTICLE.replace("<p>Read", f"{html}<p>Read"), "text/html")
@@ -225,3 +240,29 @@ async def test_a_proxys_login_is_hidden_when_it_is_echoed(site, network):
         allow_private_hosts=True, proxy=site.url.replace("//", "//me:hunter2222@")
     )
     assert (await tool.execute(url="http://far.test/"))["body"] == "[redacted], [redacted]"
+
+
+@pytest.mark.parametrize("whole_page", [False, True])
+async def test_closed_tabs_drawings_and_embedded_pages_are_not_dropped(site, whole_page):
+    html = """<main><div role="tabpanel" hidden><pre>npm i tides</pre></div>
+    <div role="tabpanel" style="display: none"><pre>pip install tides</pre></div>
+    <p hidden="until-found">Folded.</p><p hidden>Unseen.</p>
+    <p>Free: <svg role="img"><title>Yes</title><path d="M0"/></svg>.
+    <svg aria-hidden="true"><title>Unseen</title></svg>
+    <svg><defs><text>Unseen</text></defs><text>Ebb</text><g><text><tspan>Flood</tspan></text></g></svg>
+    <iframe src="/chart" title="Chart"></iframe><iframe src="/Unseen" width="0"></iframe></main>"""
+    tool = web_fetch_tool(allow_private_hosts=True, extract="markdown")
+    body = (await tool.execute(url=site.page("/", html, "text/html"), whole_page=whole_page))[
+        "body"
+    ]
+    parts = ["npm i tides", "pip install tides", "Folded.", "Free: [Image: Yes].", "Ebb; Flood"]
+    parts.append(f"[Embedded page: Chart]({site.url}/chart)")
+    assert [part for part in parts if part not in body] == [] and "Unseen" not in body
+
+
+async def test_a_page_of_a_pdf_that_has_no_text_is_named(site, fetch):
+    writer = pypdf.PdfWriter(io.BytesIO(pdf("Tide tables")))
+    writer.add_blank_page()
+    writer.write(saved := io.BytesIO())
+    body = (await fetch(site.page("/", saved.getvalue(), "application/pdf")))["body"]
+    assert body == "Tide tables\n\n[Page 2 has no text. It may be a scan.]"

@@ -47,6 +47,13 @@ async def test_an_exponent_does_not_join_its_base(mode):
     assert await converted(html + "<sup>[2]</sup>", mode=mode) == "10^6, 2^(n-1), 5^\u22123, 1st[2]"
 
 
+@pytest.mark.parametrize("mode", ["markdown", "text"])
+async def test_a_subscript_does_not_join_its_base(mode):
+    html = "101<sub>2</sub> is a<sub>n+1</sub> or 1<sup>1</sup>&frasl;<sub>2</sub>."
+    html += " <sub>Small print.</sub>"
+    assert await converted(html, mode=mode) == "101_2 is a_(n+1) or 1 1/2. Small print."
+
+
 async def test_text_nested_too_deeply_is_not_dropped_silently():
     with pytest.raises(ToolError, match="nested too deeply"):
         await converted("<div>" * 3000 + "deep")

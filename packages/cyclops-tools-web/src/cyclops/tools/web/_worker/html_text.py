@@ -9,7 +9,11 @@ _FLAGS = re.IGNORECASE | re.DOTALL
 _SCRIPT_LINK = re.compile(
     r"""(<a\s[^<>]*?)\bhref(?=\s*=\s*["']?(?:javascript|vbscript|data):)""", re.IGNORECASE
 )
+_FRACTION = re.compile(r"<sup>(\d+)</sup>(?:&frasl;|[/\u2044])<sub>(\d+)</sub>", _FLAGS)
 _SUPERSCRIPT = re.compile(r"<sup\b[^<>]*>((?:(?!<sup).){1,200}?)</sup>", _FLAGS)
+# After a space, or with several words, it is small print.
+_SUBSCRIPT = re.compile(r"(?<=\S)<sub\b[^<>]*>((?:(?!<sub).){1,200}?)</sub>", _FLAGS)
+_INDEX = re.compile(r"\S{1,20}(?:\s[-−+]\s\S{1,20})*")
 _NO_EXPONENT = re.compile(r"\[.*|st|nd|rd|th|\W*", re.DOTALL)
 _TEX_SCRIPT = re.compile(
     r"""<script\b[^<>]*\btype=["']?math/tex[^<>]*>((?:(?!<script).)*?)</script>""", _FLAGS
@@ -33,7 +37,9 @@ def convert(html: str, mode: str, base_url: str | None) -> dict[str, str]:
     )
     html = _TEX_SCRIPT.sub(lambda script: _as_formula(script[1]), html)
     html = _MATHML.sub(_tex_of_mathml, html)
+    html = _FRACTION.sub(r" \1/\2", html)
     html = _SUPERSCRIPT.sub(_with_caret, _SCRIPT_LINK.sub(r"\1data-href", html))
+    html = _SUBSCRIPT.sub(_with_underscore, html)
     result = html_to_markdown.convert(html, options)
     for warning in result.warnings:
         if "depth" in warning.message.lower():
@@ -43,11 +49,22 @@ def convert(html: str, mode: str, base_url: str | None) -> dict[str, str]:
 
 def _with_caret(superscript: re.Match[str]) -> str:
     """The converter would turn ten to the sixth into 106."""
-    inner = superscript[1].strip()
-    text = unescape(re.sub(r"<[^<>]*>", "", inner)).strip()
-    if _NO_EXPONENT.fullmatch(text):
-        return superscript[0]
-    return f"^{inner}" if re.fullmatch(r"[-−+]?\w+", text) else f"^({inner})"
+    is_exponent = not _NO_EXPONENT.fullmatch(_text_of(superscript[1]))
+    return _after_mark("^", superscript[1]) if is_exponent else superscript[0]
+
+
+def _with_underscore(subscript: re.Match[str]) -> str:
+    is_index = _INDEX.fullmatch(_text_of(subscript[1]))
+    return _after_mark("_", subscript[1]) if is_index else subscript[0]
+
+
+def _after_mark(mark: str, html: str) -> str:
+    is_one_word = re.fullmatch(r"[-−+]?\w+", _text_of(html))
+    return f"{mark}{html.strip()}" if is_one_word else f"{mark}({html.strip()})"
+
+
+def _text_of(html: str) -> str:
+    return unescape(re.sub(r"<[^<>]*>", "", html)).strip()
 
 
 def _tex_of_mathml(math: re.Match[str]) -> str:

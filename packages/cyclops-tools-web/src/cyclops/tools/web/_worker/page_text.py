@@ -27,12 +27,12 @@ def read(html: str, mode: str, url: str, whole_page: bool) -> dict[str, Any]:
     if page is not None:
         result = {"refresh": _refresh_target(page, url), "frames": _frames(page, url)}
         # After a fatal error, as on very deep nesting, the tree lacks the rest of the page.
-        if not whole_page and not parser.error_log.filter_from_fatals():
+        if not parser.error_log.filter_from_fatals():
             url = next((_absolute(url, href) for href in page.xpath("//base/@href")), url)
-            _simplify_code(page)
+            import_module("page_rewrites").rewrite(page)
             html = "".join(
                 lxml.html.tostring(part, encoding="unicode", with_tail=False)
-                for part in _main_content(page)
+                for part in ([page] if whole_page else _main_content(page))
             )
     converted: dict[str, Any] = import_module("html_text").convert(html, mode, url)
     return result | converted
@@ -130,19 +130,6 @@ def _common_ancestor(elements: list[Any]) -> Any:
             element = element.getparent()
         highest = max(highest, heights[element])
     return line[highest]
-
-
-def _simplify_code(page: Any) -> None:
-    """Leaves code as bare text, without its highlighting, links and copy buttons."""
-    for element in page.xpath("//pre[not(ancestor::pre)] | //code[* and not(ancestor::pre)]"):
-        for mark in element.xpath(".//br | .//button"):
-            mark[:], mark.text = [], "\n" if mark.tag == "br" else None
-        kept_tags = ["sup"]  # An exponent must not join its base.
-        inner = element.find("code") if element.tag == "pre" else None
-        if inner is not None:
-            kept_tags.append("code")  # Its class names the language.
-        others = {each.tag for each in element.iterdescendants() if isinstance(each.tag, str)}
-        lxml.html.etree.strip_tags(element, *(others - {*kept_tags}))
 
 
 def _refresh_target(page: Any, url: str) -> str | None:

@@ -14,8 +14,9 @@ def read(encoded: str, max_chars: int) -> dict[str, str]:
         for page in pypdf.PdfReader(io.BytesIO(base64.b64decode(encoded))).pages:
             if size > max_chars:
                 break
-            pages.append(page.extract_text().strip())
-            size += len(pages[-1])
+            text = page.extract_text().strip()
+            pages.append(text or f"[Page {len(pages) + 1} has no text. It may be a scan.]")
+            size += len(text)
     except pypdf.errors.FileNotDecryptedError:
         return {"refusal": "This PDF needs a password, so it cannot be read."}
     except MemoryError:
