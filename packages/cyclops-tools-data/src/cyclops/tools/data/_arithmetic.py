@@ -88,6 +88,11 @@ def _remainder(dividend: Number, divisor: Number) -> Number:
     return -magnitude if dividend < 0 else magnitude
 
 
+def _modulo(dividend: Number, divisor: Number) -> Number:
+    """As in mathematics and in spreadsheets, -7 mod 3 is 2."""
+    return _remainder(dividend, divisor) % divisor
+
+
 def _round(value: Number, digits: Number = Fraction(0)) -> Number:
     """Halves go away from zero."""
     if digits % 1 or _abs(digits) > MAX_DIGITS:
@@ -141,6 +146,7 @@ OPERATORS: dict[str, Callable[[Number, Number], Number]] = {
     "*": operator.mul,
     "/": operator.truediv,
     "%": _remainder,
+    "mod": _modulo,
     "^": _power,
 }
 COMPARISONS: dict[str, Callable[[Number, Number], bool]] = {

@@ -14,9 +14,16 @@ _TOKEN = re.compile(
     r"|(?P<symbol>\*\*|[=!<>]=|\S)|(?P<end>\Z)"
 )
 _ALTERNATE_SPELLINGS = {"**": "^", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"}
-_PRECEDENCE = dict.fromkeys(COMPARISONS, 1) | {"+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "^": 4}
+_PRECEDENCE = dict.fromkeys(COMPARISONS, 1) | {
+    "+": 2,
+    "-": 2,
+    "*": 3,
+    "/": 3,
+    "%": 3,
+    "mod": 3,
+    "^": 4,
+}
 _MAX_DEPTH = 100
-_OPERATOR_WORDS = {"x": "*", "mod": "%"}  # Only where an operator is due: x can be a variable.
 # After these, `%` cannot be a remainder, which needs an operand next.
 _AFTER_PERCENT = re.compile(r"\s*(?:[*/^×·÷),=<>!]|(?:of|x)\s|of\b|\Z)")
 # People write a remainder as `7%2`, `7 % 2` or `7 % -2`. These could be a percentage as well.
@@ -103,7 +110,8 @@ class _Parser:
             self._advance()
 
     def _operator(self) -> str:
-        return _OPERATOR_WORDS.get(self._text, self._text)
+        """Only here is `x` a product: where an operand is due, it is a variable."""
+        return "*" if self._text == "x" else self._text
 
     def _with_percent(self, value: Value) -> Value:
         """Reads `%` after a value if it means hundredths, and leaves it if it is a remainder."""
