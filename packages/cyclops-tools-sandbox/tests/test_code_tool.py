@@ -164,3 +164,9 @@ async def test_the_description_has_signatures_or_else_names(code):
 def test_a_bad_list_of_tools_is_refused(tools):
     with pytest.raises(ToolDefinitionError):
         code_tool(tools)
+
+
+async def test_the_results_that_a_script_has_been_given_have_a_limit():
+    code = code_tool([tool(name="read")(lambda: "x" * 200_000)], memory_limit_bytes=4 * 2**20)
+    with pytest.raises(ToolError, match=r"(?s)over 8,388,608 characters in all.*do not repeat"):
+        await code.execute(code="for (;;) await tools.read({})")

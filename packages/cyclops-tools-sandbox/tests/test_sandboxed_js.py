@@ -163,3 +163,9 @@ async def test_a_locale_or_zone_that_would_be_ignored_is_an_error(code):
 async def test_locale_methods_work_without_a_locale():
     code = '["a".localeCompare("b"), (5).toLocaleString(), new Date(0).toLocaleDateString("en-US")]'
     assert (await sandboxed_js_tool().execute(code=code))["result"] == [-1, "5", "01/01/1970"]
+
+
+async def test_locale_compare_sorts_by_letter_before_accent_and_case():
+    words = ["apple", "Apple", "Banana", "eclair", "éclair", "egg", "Zoë"]
+    code = "input.sort((a, b) => a.localeCompare(b))"
+    assert (await sandboxed_js_tool().execute(code=code, input=words[::-1]))["result"] == words

@@ -47,6 +47,22 @@ function prepare({ maxResult, maxLogs, maxLogChars }, outcome, promiseAdvice) {
       : "Use String().");
   }
 
+  // QuickJS compares code points, which would sort "Zebra" before "apple".
+  const order = (a, b) => (a > b) - (a < b);
+  const sortKeys = new Map();  // A sort compares each text many times.
+  function sortKey(text) {
+    let key = sortKeys.get(text);
+    if (key) return key;
+    if (sortKeys.size >= 30000) sortKeys.clear();
+    const apart = text.normalize("NFD"), lower = apart.toLowerCase();
+    sortKeys.set(text, (key = [lower.replace(/[\u0300-\u036f]/g, ""), lower, apart]));
+    return key;
+  }
+  String.prototype.localeCompare = function (other) {
+    const a = sortKey(`${this}`), b = sortKey(`${other}`);
+    return order(a[0], b[0]) || order(a[1], b[1]) || order(b[2], a[2]);
+  };
+
   // QuickJS has no Intl, and would ignore a locale or a time zone in silence.
   for (const [type, ownArguments, advice, ...names] of [
     [Date, 0, "Dates are in UTC: add the zone's offset yourself.",
@@ -55,7 +71,7 @@ function prepare({ maxResult, maxLogs, maxLogChars }, outcome, promiseAdvice) {
     [BigInt, 0, "Group digits yourself.", "toLocaleString"],
     [Array, 0, "Format each item yourself.", "toLocaleString"],
     [String, 0, "Leave the locale out.", "toLocaleUpperCase", "toLocaleLowerCase"],
-    [String, 1, "Without them, it compares code points.", "localeCompare"],
+    [String, 1, "Without them, it orders by letter, then accent, then case.", "localeCompare"],
   ]) for (const name of names) {
     const original = type.prototype[name];
     const value = function (...given) {

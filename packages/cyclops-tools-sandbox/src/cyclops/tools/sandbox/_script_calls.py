@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
-from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolContext
+from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolContext, ToolError
 from cyclops.toolkit._content import clean_text, to_json_text, to_plain
 from cyclops.toolkit._errors import describe_error
 from cyclops.toolkit._pause import InnerCallHeld, ReplayDiverged
@@ -31,7 +31,8 @@ class Call:
 class ScriptCalls:
     """They start in the order in which the script made them, which the run's journal rests on."""
 
-    def __init__(self, context: ToolContext) -> None:
+    def __init__(self, context: ToolContext, max_total_chars: int) -> None:
+        self._total_chars, self._max_total_chars = 0, max_total_chars
         self.all: list[Call] = []
         self.interruption: Exception | None = None  # After one, no further call starts.
         self._token = CancellationToken()
@@ -95,6 +96,13 @@ class ScriptCalls:
         except (Exception, SystemExit) as error:
             call.is_error, call.text = True, clean_text(describe_error(error))
         self._ended[call.number] = call
+        # Every result is kept until the script ends, in case its worker is lost.
+        self._total_chars += len(call.text or "")
+        if self._total_chars > self._max_total_chars:
+            self.interruption = self.interruption or ToolError(
+                f"The script was stopped, since its calls gave over {self._max_total_chars:,} "
+                "characters in all. Do the work in several scripts."
+            )
 
 
 def report(calls: Sequence[Call]) -> list[str]:

@@ -36,7 +36,8 @@ class ScriptRun:
         self, code: str, tools: Mapping[str, BaseTool], limits: Limits, context: ToolContext
     ) -> None:
         self._code, self._tools, self._limits, self._context = code, tools, limits, context
-        self._calls, self._logs, self._dropped_logs = ScriptCalls(context), list[str](), 0
+        self._calls = ScriptCalls(context, max_total_chars=int(2 * limits.memory_bytes))
+        self._logs, self._dropped_logs = list[str](), 0
         self._seen: set[int] = set()  # The calls whose results the script had before it returned.
         self._awaited: set[int] = set()
         self._late_errors: list[str] = []
