@@ -28,6 +28,11 @@ def checkout_state(root):
     return {path: path.read_bytes() for path in files}, git(root, "rev-parse", "HEAD")
 
 
+def head_of(branch, repository):
+    owner = repository.partition("/")[0]
+    return {"ref": branch, "label": f"{owner}:{branch}", "repo": {"full_name": repository}}
+
+
 class GitHubServer(ThreadingHTTPServer):
     """`lists` holds what each path lists. `planned` replies come first, and None passes."""
 
@@ -61,7 +66,8 @@ class GitHubServer(ThreadingHTTPServer):
         if method == "POST":
             return self._create(path, fields)
         if path == "":
-            return 200, {"default_branch": "main", "owner": {"login": self.owner}}, {}
+            names = {"full_name": f"{self.owner}/app", "owner": {"login": self.owner}}
+            return 200, {"default_branch": "main", **names}, {}
         if path.startswith("/branches/"):
             name = unquote(path.removeprefix("/branches/"))
             return (200, {"name": name}, {}) if name in self.branches else (404, {}, {})
@@ -82,7 +88,7 @@ class GitHubServer(ThreadingHTTPServer):
         if len(fields["body"]) > 65_536 or len(fields.get("title", "")) > 256:
             problem = "too long"
         if path == "/pulls":
-            made["head"] = {"ref": fields["head"], "label": f"{self.owner}:{fields['head']}"}
+            made["head"] = head_of(fields["head"], f"{self.owner}/app")
             if not {fields["head"], fields["base"]} <= set(self.branches):
                 problem = "no such branch"
             if any(pull["head"] == made["head"] for pull in self.lists[path]):

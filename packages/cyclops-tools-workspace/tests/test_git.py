@@ -16,7 +16,7 @@ from cyclops.tools.git import (
     publish_branch,
     publish_config_from_env,
 )
-from support.github import TOKEN, GitHubServer, checkout_state, git
+from support.github import TOKEN, GitHubServer, checkout_state, git, head_of
 from support.programs import start_python
 
 HOOKS = ("pre-commit", "post-commit", "post-checkout", "pre-push", "reference-transaction")
@@ -219,8 +219,9 @@ async def test_a_linked_worktree_publishes_to_its_own_branch(source, github, con
 
 
 async def test_publishing_again_finds_our_own_pull_request(source, github, config):
-    others = [("fix/x", "fork:fix/x"), *[(f"b{n}", f"acme:b{n}") for n in range(100)]]
-    github.lists["/pulls"] += [{"head": {"ref": ref, "label": label}} for ref, label in others]
+    others = [("fix/x", "fork/app"), ("fix/x", "acme/fork-of-app")]
+    others += [(f"b{n}", "acme/app") for n in range(99)]
+    github.lists["/pulls"] += [{"head": head_of(ref, repository)} for ref, repository in others]
     first = await publish_branch(await changed_clone(source), source, "T", "x" * 70_000, config)
     again = await changed_clone(source, folder="again", text="x = 3\n", reuse=True)
     assert await publish_branch(again, source, "T", "", config) == first

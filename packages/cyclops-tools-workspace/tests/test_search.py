@@ -1,5 +1,6 @@
 """search and list_files."""
 
+import functools
 import subprocess
 import tracemalloc
 
@@ -175,3 +176,23 @@ async def test_text_that_is_not_utf8_is_read_with_a_note(tmp_path):
     read = read_file_tool(tmp_path)
     assert (await read.execute(path="old.txt")).startswith("[The file is not UTF-8.")
     assert await read.execute(path="new.txt") == "Zo\ufffd"
+
+
+@pytest.mark.parametrize("ignore_case", [False, True])
+async def test_a_search_says_what_it_could_not_read(tmp_path, ignore_case):
+    (tmp_path / "old.txt").write_bytes("Zo\xeb".encode("cp1252"))
+    (tmp_path / "wide.sql").write_bytes("SELECT".encode("utf-16"))
+    write(tmp_path, {"long.txt": f"{'€' * 500}hit{'€' * 500}"})
+    search = functools.partial(search_tool(tmp_path).execute, ignore_case=ignore_case)
+    assert "not UTF-8" in await search(query="Zo")
+    assert "[Skipped: wide.sql." in await search(query="SELECT")
+    assert "\ufffd" not in await search(query="hit")
+
+
+async def test_two_stars_stand_for_whole_folders(tmp_path):
+    wanted = ["src/setup.py", "src/a/b/setup.py"]
+    write(tmp_path, dict.fromkeys([*wanted, "src/test_setup.py", "src/a/no_setup.py"], ""))
+    for pattern in ("**/setup.py", "src/**/setup.py", "{src/**/**/setup.py,none}"):
+        assert await listed(tmp_path, pattern=pattern) == wanted
+    with pytest.raises(ToolError, match="100 alternatives"):
+        await listed(tmp_path, pattern="a/**/" * 500 + "b")

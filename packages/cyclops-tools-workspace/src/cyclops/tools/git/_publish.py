@@ -103,12 +103,13 @@ async def _push(source: Repository, branch: str, origin: Origin, config: Publish
         raise DeliveryError(f"{error}\nThe branch {branch} is in {source.root}.") from None
 
 
-async def _find_pull_request(github: GitHub, head: str) -> str | None:
-    """GitHub ignores a filter that it cannot read, so each answer is checked."""
-    owner, _, branch = head.partition(":")
-    for pull in await github.get_all("/pulls", state="open", head=head):
-        theirs = pull["head"]
-        if theirs["ref"] == branch and theirs["label"].lower().startswith(f"{owner.lower()}:"):
+async def _find_pull_request(github: GitHub, repository: str, branch: str) -> str | None:
+    """Each answer is checked: GitHub ignores a filter that it cannot read, and the owner's own
+    forks pass it."""
+    owner = repository.partition("/")[0]
+    for pull in await github.get_all("/pulls", state="open", head=f"{owner}:{branch}"):
+        head = pull["head"]
+        if head["ref"] == branch and head["repo"] and head["repo"]["full_name"] == repository:
             return str(pull["html_url"])
     return None
 
@@ -119,8 +120,8 @@ async def _ensure_pull_request(
     """The pull request's URL, and a note if its base is not the one that was asked for."""
     repository = await github.get("")
     # Origin's URL keeps working after a transfer, but it then names the former owner.
-    head, default = f"{repository['owner']['login']}:{branch}", repository["default_branch"]
-    if url := await _find_pull_request(github, head):
+    name, default = repository["full_name"], repository["default_branch"]
+    if url := await _find_pull_request(github, name, branch):
         return url, ""
     note = ""
     if base not in (None, default) and not await _has_branch(github, str(base)):
@@ -131,7 +132,7 @@ async def _ensure_pull_request(
         )
     except DeliveryError:
         # Another run may have been quicker, or the reply may have been lost.
-        if url := await _find_pull_request(github, head):
+        if url := await _find_pull_request(github, name, branch):
             return url, ""
         raise
     return str(pull["html_url"]), note

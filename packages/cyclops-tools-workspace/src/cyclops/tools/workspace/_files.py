@@ -15,6 +15,7 @@ from cyclops.tools.workspace._jail import CheckedPath
 MIB = 1024 * 1024
 MAX_TEXT_BYTES = 5 * MIB
 SNIFFED_BYTES = 8000
+UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _LOCKS = [threading.Lock() for _ in range(256)]
 
 
@@ -77,7 +78,7 @@ def read_if_shown(place: CheckedPath, max_bytes: int) -> bytes | None:
 
 
 def _is_text(start: bytes) -> bool:
-    return not (is_binary(start) or start.startswith((b"\xff\xfe", b"\xfe\xff")))
+    return not (is_binary(start) or start.startswith(UTF16_MARKS))
 
 
 def require_text(place: CheckedPath, start: bytes) -> None:

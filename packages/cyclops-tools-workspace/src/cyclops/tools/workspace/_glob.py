@@ -15,7 +15,10 @@ _MAX_ALTERNATIVES = 100
 def glob_matcher(pattern: str) -> Callable[[str], bool]:
     """A pattern may match the end of a path, and its `*` crosses folders. `!` negates it."""
     is_negated = pattern.startswith("!")
-    globs = [_simplified(each) for each in _expand_braces(pattern.removeprefix("!"))]
+    globs: list[str] = []
+    for each in _expand_braces(pattern.removeprefix("!")):
+        globs += _expand_double_stars(_simplified(each))
+        _require_few(len(globs))
 
     def matches(path: str) -> bool:
         path = normalize("NFC", path)
@@ -30,14 +33,26 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
 
 
 def _simplified(glob: str) -> str:
-    return normalize("NFC", glob.removeprefix("./").replace("**/", "*") + "*" * glob.endswith("/"))
+    return normalize("NFC", glob.removeprefix("./") + "*" * glob.endswith("/"))
+
+
+def _expand_double_stars(glob: str) -> list[str]:
+    """`**/` is no folder or some. At the start, or before a `*`, it adds nothing."""
+    glob = re.sub(r"^(?:\*\*/)+|(?<=/)(?:\*\*/)+(?=\*)", "", glob)
+    first, *rest = re.split(r"(?<=/)\*\*/", glob)
+    _require_few(2 ** len(rest))
+    return ["".join(each) for each in product([first], *([part, f"*/{part}"] for part in rest))]
 
 
 def _expand_braces(pattern: str) -> list[str]:
     """`*.{ts,tsx}` and `*.ts,*.tsx` each give two patterns. A name may hold a comma too."""
     parts = re.split(r"\{([^{}]*,[^{}]*)\}", pattern)
     choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
-    if math.prod(map(len, choices)) * (1 + "".join(parts[::2]).count(",")) > _MAX_ALTERNATIVES:
-        raise ToolError(f"The pattern has over {_MAX_ALTERNATIVES} alternatives.")
+    _require_few(math.prod(map(len, choices)) * (1 + "".join(parts[::2]).count(",")))
     whole = ["".join(each) for each in product(*choices)]
     return [*whole, *(part.strip() for each in whole if "," in each for part in each.split(","))]
+
+
+def _require_few(alternatives: int) -> None:
+    if alternatives > _MAX_ALTERNATIVES:
+        raise ToolError(f"The pattern has over {_MAX_ALTERNATIVES} alternatives.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from cyclops.toolkit import CancellationToken
-from cyclops.tools.workspace._files import is_binary, stop_if_cancelled
+from cyclops.tools.workspace._files import UTF16_MARKS, is_binary, stop_if_cancelled
 from cyclops.tools.workspace._folder import READ
 from cyclops.tools.workspace._walk import Listing
 
@@ -14,22 +14,28 @@ _BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
 
 
 def search_folder(
-    listing: Listing, needle: bytes, max_lines: int, token: CancellationToken
+    listing: Listing, needle: bytes, max_lines: int, unread: list[str], token: CancellationToken
 ) -> Iterator[tuple[str, list[str]]]:
-    """A large tree's time goes here, so a small file with no hit costs three system calls."""
+    """A large tree's time goes here, so a small file with no hit costs three system calls.
+
+    Adds to `unread` each file that may hold the text, but cannot be searched.
+    """
     dir_fd, prefix = listing.folder
     for name in listing.names:
         lines = None
         try:
             fd = os.open(prefix + name, READ, dir_fd=dir_fd)
         except OSError:
+            unread.append(listing.path + name)
             continue
         try:
             start = os.read(fd, _CHUNK_BYTES)
             if (len(start) == _CHUNK_BYTES or needle in start) and not is_binary(start):
                 lines = list(islice(_matching_lines(fd, needle, token), max_lines))
+            elif start.startswith(UTF16_MARKS):
+                unread.append(listing.path + name)
         except OSError:
-            pass
+            unread.append(listing.path + name)
         finally:
             os.close(fd)
         if lines:
@@ -59,9 +65,9 @@ def _matching_lines(fd: int, needle: bytes, token: CancellationToken) -> Iterato
 def _excerpt(chunk: bytes, hit: int) -> str:
     before = chunk[max(hit - _BYTES_BEFORE_HIT - 1, 0) : hit].rpartition(b"\n")[2]
     after = chunk[hit : hit + _BYTES_AFTER_HIT + 1].partition(b"\n")[0]
-    text = (
-        (before[-_BYTES_BEFORE_HIT:] + after[:_BYTES_AFTER_HIT])
-        .decode("utf-8-sig", "replace")
-        .strip()
-    )
-    return "…" * (len(before) > _BYTES_BEFORE_HIT) + text + "…" * (len(after) > _BYTES_AFTER_HIT)
+    shown = before[-_BYTES_BEFORE_HIT:] + after[:_BYTES_AFTER_HIT]
+    text = shown.decode("utf-8-sig", "replace").strip()
+    # A cut may have split a character.
+    if len(before) > _BYTES_BEFORE_HIT:
+        text = "…" + text.lstrip("\ufffd")
+    return text.rstrip("\ufffd") + "…" if len(after) > _BYTES_AFTER_HIT else text

@@ -48,7 +48,10 @@ class PatternSearch:
     max_lines: int
     max_files: int
 
-    async def run(self, folders: list[FolderFiles], timeout_ms: float) -> list[FileHits]:
+    async def run(
+        self, folders: list[FolderFiles], unread: list[str], timeout_ms: float
+    ) -> list[FileHits]:
+        """Adds to `unread` each file that may hold a match, but cannot be searched."""
         seconds = timeout_ms * _SHARE_OF_TIMEOUT / 1000 if timeout_ms else _SECONDS_WITHOUT_TIMEOUT
         try:
             reply = await _pool().call({**vars(self), "folders": folders}, seconds)
@@ -68,6 +71,7 @@ class PatternSearch:
             raise ToolError(
                 f"The pattern is not valid: {reply['error']}. For exact text, leave regex out."
             )
+        unread += reply["unread"]
         return [FileHits(*each) for each in reply["hits"]]
 
 

@@ -31,12 +31,18 @@ def _search(request: dict[str, Any]) -> dict[str, Any]:
         matcher = _Matcher(request)
     except (re.error, OverflowError, RecursionError) as error:
         return {"error": str(error)}
-    hits = (hit for folder in request["folders"] for hit in _search_folder(matcher, *folder))
-    return {"hits": list(islice(hits, request["max_files"]))}
+    unread: list[str] = []
+    hits = (hit for each in request["folders"] for hit in _search_folder(matcher, unread, *each))
+    return {"hits": list(islice(hits, request["max_files"])), "unread": unread}
 
 
 def _search_folder(
-    matcher: "_Matcher", absolute_path: str, identity: list[int] | None, path: str, names: list[str]
+    matcher: "_Matcher",
+    unread: list[str],
+    absolute_path: str,
+    identity: list[int] | None,
+    path: str,
+    names: list[str],
 ) -> Iterator[tuple[str, list[str], bool]]:
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         dir_fd, prefix = None, absolute_path
@@ -47,14 +53,21 @@ def _search_folder(
             if [status.st_dev, status.st_ino] != identity:
                 return
         for name in names:
-            with contextlib.suppress(OSError):
+            try:
                 fd = os.open(prefix + name, _READ, dir_fd=dir_fd)
                 try:
                     lines, has_more = matcher.search_file(fd)
                 finally:
                     os.close(fd)
-                if lines:
-                    yield path + name, lines, has_more
+            except (OSError, _IsUtf16):
+                unread.append(path + name)
+                continue
+            if lines:
+                yield path + name, lines, has_more
+
+
+class _IsUtf16(Exception):
+    """Unlike a binary file, it may hold the text, so a miss names it."""
 
 
 class _Matcher:
@@ -69,6 +82,8 @@ class _Matcher:
     def search_file(self, fd: int) -> tuple[list[str], bool]:
         """The lines to show, and whether more of them match."""
         start = os.read(fd, _BLOCK_BYTES)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise _IsUtf16
         is_whole = len(start) < _BLOCK_BYTES
         if b"\0" in start[:_SNIFFED_BYTES] or (is_whole and not self._may_match(start)):
             return [], False

@@ -83,7 +83,7 @@ def search_tool(
         hits = (
             FileHits(listing.path + name, lines[:max_lines], len(lines) > max_lines)
             for listing in scope
-            for name, lines in search_folder(listing, needle, max_lines + 1, token)
+            for name, lines in search_folder(listing, needle, max_lines + 1, scope.skipped, token)
         )
         return list(islice(hits, max_files + 1))
 
@@ -103,7 +103,8 @@ def search_tool(
             max_lines=max_lines,
             max_files=max_files + 1,
         )
-        return await search.run(await run_in_thread(lambda: files_of(tree.root, scope)), timeout_ms)
+        folders = await run_in_thread(lambda: files_of(tree.root, scope))
+        return await search.run(folders, scope.skipped, timeout_ms)
 
     async def run(arguments: SearchParameters, context: ToolContext) -> str:
         query, scope = arguments.query, _Scope(tree, arguments, context.cancellation)
@@ -139,6 +140,8 @@ def _report(hits: list[FileHits], max_files: int, is_one_file: bool) -> str:
         "\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more])
         for hit in hits[:max_files]
     ]
+    if any("\ufffd" in part for part in parts):
+        parts.append("[\ufffd may stand for bytes that are not UTF-8.]")
     if len(hits) > max_files:
         parts.append("[More files match. Use a longer query, or give a path.]")
     return "\n".join(parts)

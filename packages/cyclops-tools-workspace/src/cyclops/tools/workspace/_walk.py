@@ -110,8 +110,11 @@ class Tree:
                 skipped.append(f"{name}/")
         yield Listing(folder, path, kept, skipped)
         for name, rules in children:
-            with contextlib.suppress(OSError), folder.child(name) as child:
-                yield from self._walk(child, f"{path}{name}/", rules, tracked, token)
+            try:
+                with folder.child(name) as child:
+                    yield from self._walk(child, f"{path}{name}/", rules, tracked, token)
+            except OSError:
+                yield Listing(folder, path, [], [f"{name}/"])
 
     def _is_git_folder(self, path: str, name: str) -> bool:
         git = self._jail.git_folder
