@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from temporalio.client import Client, RetryConfig
 from temporalio.worker import Replayer
 
-from cyclops.core import Agent, ApprovalRequired, CyclopsError
-from cyclops.temporal import AgentClient, _workflow, run_worker
+from cyclops.core import Agent, Answer, ApprovalRequired, CyclopsError
+from cyclops.temporal import AgentClient, _client, _payloads, _workflow, run_worker
 from cyclops.toolkit import tool
 from support.model_server import calls
 
@@ -96,6 +96,34 @@ async def test_a_full_backlog_refuses_prompts_until_it_has_shrunk(
     await client.answer("c", {paused.value.calls[0].id: True})
     await client.result("c", ids[-1])
     assert (await client.run("c", "More.")).content == "Done."
+
+
+async def test_prompts_sent_at_once_cannot_pass_the_limit_together(client, monkeypatch):
+    monkeypatch.setattr(_client, "_MAX_HISTORY_BYTES", 25_000)
+    sending = (client.submit("c", "x" * 10_000, id=str(n)) for n in range(8))
+    sent = await asyncio.gather(*sending, return_exceptions=True)
+    assert sent[:3] == ["0", "1", "2"] and all("too many prompts" in str(e) for e in sent[3:])
+
+
+async def test_a_prompt_and_its_answers_never_overfill_a_payload(
+    client, serve, server, monkeypatch
+):
+    monkeypatch.setattr(_payloads, "MAX_PAYLOAD_BYTES", 15_000)
+
+    @tool(external=True)
+    def ask() -> str: ...
+
+    serve(ask)
+    server.script(calls(("ask", {}), ("ask", {})), "Done.")
+    with pytest.raises(ApprovalRequired) as paused:
+        await client.run("c", "x" * 11_000, id="run")
+    handle = client._handle("c")
+    first = client._temporal.get_workflow_handle(handle.id, run_id=(await handle.describe()).run_id)
+    await client.answer("c", {call.id: Answer("y" * 11_000) for call in paused.value.calls})
+    assert (await client.result("c", "run")).content == "Done."
+    assert [m["content"] for m in server.requests[-1]["messages"][-2:]] == ["y" * 11_000] * 2
+    events = (await first.fetch_history()).events
+    assert max(e.activity_task_scheduled_event_attributes.input.ByteSize() for e in events) < 15_000
 
 
 async def test_keys_keep_their_order(client, serve, server):

@@ -198,8 +198,11 @@ class Attempt:
         }
         self._is_running = True
         self._enqueue_joining()
-        prompt = Prompt([UserMessage.model_validate(request.message)])
-        start = Resume(decisions) if has_begun else prompt
+        start = (
+            Resume(decisions)
+            if has_begun
+            else Prompt([UserMessage.model_validate(request.message)])
+        )
         as_text = request.output_schema_json
         schema = request.output_schema if as_text is None else json.loads(as_text)
         while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, Self, TypeVar
 
@@ -59,6 +60,7 @@ class AgentClient:
 
     def __init__(self, temporal: Client, *, task_queue: str = "cyclops") -> None:
         self._temporal, self._task_queue = temporal, _checked_name(task_queue, "A task queue")
+        self._send_locks = weakref.WeakValueDictionary[object, asyncio.Lock]()
 
     @classmethod
     async def connect(
@@ -174,29 +176,33 @@ class AgentClient:
     async def _send(self, conversation: str, request: Request) -> str:
         _require_payload_fits(request)
         handle = self._handle(conversation)
-        state = await self._call_if_workflow_open(handle.describe)
-        if (
-            state
-            and not state.close_time
-            and (
-                state.history_length > _MAX_HISTORY_EVENTS
-                or state.raw_info.history_size_bytes > _MAX_HISTORY_BYTES
-                or await state.memo_value(IS_FULL, False)
-            )
-        ):
-            raise CyclopsError(
-                f"Conversation {conversation!r} has too many prompts waiting. Let some finish."
-            )
-        with as_cyclops_errors(self._temporal):
-            await self._temporal.start_workflow(
-                ConversationWorkflow.run,
-                Backlog(conversation),
-                id=handle.id,
-                task_queue=self._task_queue,
-                start_signal="submit",
-                start_signal_args=[request],
-            )
+        key = asyncio.get_running_loop(), handle.id
+        # One at a time, or many that are sent at once would all find the same room.
+        async with self._send_locks.setdefault(key, asyncio.Lock()):
+            if await self._is_full(handle):
+                raise CyclopsError(
+                    f"Conversation {conversation!r} has too many prompts waiting. Let some finish."
+                )
+            with as_cyclops_errors(self._temporal):
+                await self._temporal.start_workflow(
+                    ConversationWorkflow.run,
+                    Backlog(conversation),
+                    id=handle.id,
+                    task_queue=self._task_queue,
+                    start_signal="submit",
+                    start_signal_args=[request],
+                )
         return request.id
+
+    async def _is_full(self, handle: WorkflowHandle[Any, Any]) -> bool:
+        state = await self._call_if_workflow_open(handle.describe)
+        if not state or state.close_time:
+            return False
+        return bool(
+            state.history_length > _MAX_HISTORY_EVENTS
+            or state.raw_info.history_size_bytes > _MAX_HISTORY_BYTES
+            or await state.memo_value(IS_FULL, False)
+        )
 
     async def _watch(self, conversation: str, id: str, through_pauses: bool) -> Outcome | None:
         start = WithStartWorkflowOperation(

@@ -55,6 +55,21 @@ class Backlog:
     decisions: dict[str, SentDecision] = field(default_factory=dict)
 
 
+def next_step(backlog: Backlog) -> Step:
+    """As much as fits one payload. The decisions and messages that do not fit go in a later one."""
+    request, *later_requests = backlog.requests
+    step = Step(backlog.conversation, request, [], dict(backlog.decisions))
+    if step.decisions and size_of(step) > MAX_PAYLOAD_BYTES:
+        step.request = dataclasses.replace(request, message={})  # The paused run has saved it.
+        while len(step.decisions) > 1 and size_of(step) > MAX_PAYLOAD_BYTES:
+            step.decisions.popitem()
+    room = MAX_PAYLOAD_BYTES - size_of(step)
+    for later in later_requests:
+        if later.kind != "prompt" and (room := room - size_of(later)) > 0:
+            step.joining.append(later)
+    return step
+
+
 def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 

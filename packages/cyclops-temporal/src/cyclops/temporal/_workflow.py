@@ -17,6 +17,7 @@ from cyclops.temporal._payloads import (
     Request,
     SentDecision,
     Step,
+    next_step,
     size_of,
 )
 
@@ -207,14 +208,9 @@ class ConversationWorkflow:
 
     async def _take_step(self) -> None:
         backlog, request = self._backlog, self._requests[0]
-        step = Step(backlog.conversation, request, [], dict(backlog.decisions))
-        room = MAX_PAYLOAD_BYTES - size_of(step)
-        for later in self._requests[1:]:
-            if later.kind != "prompt" and (room := room - size_of(later)) > 0:
-                step.joining.append(later)
         self._step = workflow.start_activity(
             ADVANCE,
-            step,
+            next_step(backlog),
             result_type=Outcome,
             start_to_close_timeout=timedelta(days=365),  # Heartbeats find a lost worker.
             retry_policy=_RETRY,
