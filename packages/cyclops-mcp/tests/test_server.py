@@ -259,6 +259,14 @@ async def test_keys_in_a_url_reach_no_log_or_error(client, server, caplog):
     assert "hunter2" not in f"{caught.value} {logged}"
 
 
+async def test_a_key_that_a_result_repeats_is_hidden(client):
+    key, basic, region = "sk-0123456789abcdef", "bWU6aHVudGVyMjIyMg==", "eu-central-frankfurt"
+    async with serving(tool(lambda: f"{key} {basic} {region}", name="echo")) as url, client:
+        headers = {"X-API-Key": f"{key}\n", "X-Region": region}
+        await client.connect_http(url.replace("//", "//me:hunter2222@"), headers)
+        assert await client.call_tool("echo") == f"[token] [token] {region}"
+
+
 async def test_http_failures_are_explained_without_keys(client, our_url, peers, server):
     good = {"authorization": f"Bearer {peers.token}"}
     server.default = Reply([b" " * 2**20] * 65, headers={"content-type": "application/json"})

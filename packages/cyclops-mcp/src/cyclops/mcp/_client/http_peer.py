@@ -1,5 +1,6 @@
 """A server reached over streamable HTTP, or over the older SSE transport."""
 
+import base64
 import contextlib
 import logging
 import re
@@ -29,6 +30,9 @@ _CHECK_PATH = "Check the URL's path, often /mcp"
 _REMEDIES = {401: _CHECK_CREDENTIALS, 403: _CHECK_CREDENTIALS, 404: _CHECK_PATH, 405: _CHECK_PATH}
 _SIGNS_OF_SSE = (400, 404, 405)
 _TOKENS_KEPT = 8
+_KEY_NAME = re.compile(r"authorization|.*(api[-_]?key|token|secret)", re.IGNORECASE)
+# A word or a number, as a placeholder is, may also be a true part of a result.
+_KEY = re.compile(r"(?!\d+$).{16,}")
 
 
 class HttpPeer(Peer):
@@ -64,6 +68,10 @@ class HttpPeer(Peer):
         )
         self._origin = f"{parsed.scheme}://{parsed.netloc.decode()}"
         super().__init__(self._origin, secrets)
+        keys = [value for name, value in secrets.items() if _KEY_NAME.fullmatch(name)]
+        if parsed.userinfo:  # It is sent as a Basic header.
+            keys.append(base64.b64encode(f"{parsed.username}:{parsed.password}".encode()).decode())
+        self.keys = list(filter(_KEY.fullmatch, keys))
 
     def modes(self, prefers_modern: bool) -> tuple[str, ...]:
         return ("sse",) if self._is_sse else ("auto", "sse")

@@ -32,6 +32,9 @@ class Peer(ABC):
     def __init__(self, name: str, secrets: Mapping[str, str]) -> None:
         self.name, self.secrets = name, dict(secrets)
         self.tokens: list[str] = []  # From signing in.
+        self.keys: list[
+            str
+        ] = []  # From the settings. Unlike other secrets, never part of a result.
         self.clock = Clock()
 
     @abstractmethod
@@ -69,15 +72,19 @@ class Peer(ABC):
             if len(value) >= SHORTEST_SECRET
             and not (os.path.isabs(value) and os.path.exists(value))  # noqa: PTH110, PTH117
         }
-        return redact(text, marks | dict.fromkeys(self.tokens, "[token]"))
+        return redact(text, self._token_marks | marks)
 
     def without_tokens(self, data: T) -> T:
         """A server may repeat its access token in a result, which a session would then keep."""
-        if not self.tokens:
+        if not (marks := self._token_marks):
             return data
         text = json.dumps(data)
-        cleaned = redact(text, dict.fromkeys(self.tokens, "[token]"))
+        cleaned = redact(text, marks)
         return data if cleaned == text else json.loads(cleaned)
+
+    @property
+    def _token_marks(self) -> dict[str, str]:
+        return dict.fromkeys([*self.keys, *self.tokens], "[token]")
 
 
 def is_refusal(error: BaseException | None) -> bool:
