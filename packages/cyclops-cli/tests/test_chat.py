@@ -78,10 +78,11 @@ def test_a_long_answer_is_printed_once_with_nothing_lost(chat, server):
 def test_markdown_takes_nothing_from_sums_names_and_tables(chat, server):
     literal = ["2*3*4 is 24", "2**3**2 is 512", "(a+b)*(c+d)*(e)", "src/*/a/*.py", "__init__.py"]
     table = f"| a | b |\n|---|---|\n| {'q' * 150} | 2 |"
-    server.script("\n\n".join([*literal, table, "*Slanted* and **bold**."]))
+    wide = "\n".join(cell * 60 for cell in ("|h", "|-", "|Z"))
+    server.script("\n\n".join([*literal, table, wide, "*Slanted* and **bold**."]))
     ask(chat, "Go\r", "Slanted and bold.")
     assert [line for line in chat.text.splitlines() if line in literal] == literal
-    assert chat.text.count("q") == 150
+    assert (chat.text.count("q"), chat.text.count("Z")) == (150, 60)
 
 
 def test_control_characters_never_reach_the_terminal(chat, server):

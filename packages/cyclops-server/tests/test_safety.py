@@ -99,3 +99,17 @@ def test_no_reply_holds_a_key_or_a_traceback(serve, shop, server, caplog):
         assert "its log has the cause" in replies[-1]
     assert not any(secret in str(replies) for secret in (key, "hunter2", "Traceback"))
     assert "hunter2" in caplog.text and "session=session" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[a]: https://example.com/{'x' * 5000}\n\n{'[a] ' * 1000}",
+        f"{'|a' * 250}\n{'|-' * 250}\n" + "b\n" * 250,
+    ],
+    ids=["references", "padded rows"],
+)
+def test_markdown_that_would_swell_is_shown_as_text(ana, server, text):
+    server.script(text)
+    ana.run("Hi")
+    assert ana.settled()["messages"][-1]["html"] == f"<pre>{text}</pre>"

@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from markdown_it import MarkdownIt
+from markdown_it import MarkdownIt, rules_block
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.markdown import CodeBlock, Markdown, MarkdownElement, TableElement
@@ -13,12 +13,23 @@ from rich.text import Text
 
 from cyclops.cli._terminal import escape_controls
 
+_NARROWEST_COLUMN = 4  # With its padding.
+
+
+def _table_that_fits(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
+    """rich would narrow too many columns to nothing, so such a table stays as it was written."""
+    header = state.src[state.bMarks[start] : state.eMarks[start]]
+    fits = header.count("|") * _NARROWEST_COLUMN <= state.env["width"]
+    return fits and rules_block.table(state, start, end, silent)
+
+
 # rich would leave out HTML and link definitions, and no part of an answer may vanish.
 _PARSER = (
     MarkdownIt("commonmark", {"html": False, "maxNesting": 100})
     .enable(["table", "strikethrough"])
     .disable(["reference", "image"])
 )
+_PARSER.block.ruler.at("table", _table_that_fits, {"alt": ["paragraph"]})
 _OPERAND = re.compile(r"[A-Za-z0-9)\]/]")
 _CODE_MARK = "\x01"  # A control character, so no text of the model's holds one.
 
@@ -60,7 +71,7 @@ class MarkdownStream:
 
     def take_finished(self) -> str:
         lines = "".join(self._pieces).split("\n")
-        tokens = _PARSER.parse("\n".join(lines[:-1]))
+        tokens = self._parsed("\n".join(lines[:-1]))
         starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
         cut = starts[-1] if starts else 0
         self._pieces = ["\n".join(lines[cut:])]
@@ -73,11 +84,14 @@ class MarkdownStream:
     def unfinished(self) -> str:
         return self._rendered("".join(self._pieces))
 
+    def _parsed(self, source: str) -> list[Token]:
+        return _PARSER.parse(source, {"width": self._console.width})
+
     def _rendered(self, source: str) -> str:
         if not source.strip():
             return ""
         markdown = _Markdown("", hyperlinks=False)
-        markdown.parsed = _PARSER.parse(source)
+        markdown.parsed = self._parsed(source)
         for inline in (block.children for block in markdown.parsed if block.children):
             _keep_literal_marks(inline)
             for token in inline:

@@ -9,13 +9,28 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-_MAX_CHARS = 200_000  # Longer text is shown as it is.
+# Past these, text is shown as it is. A short text can reach the last two, since each row of a table
+# is filled up to its header's width, and each use of a reference repeats its address.
+_MAX_CHARS, _MAX_CELLS, _MAX_ADDRESS_CHARS = 200_000, 50_000, 1_000_000
 
 
 def render(text: str) -> str:
-    if len(text) > _MAX_CHARS:
-        return f"<pre>{html.escape(text)}</pre>"
-    return str(_parser().render(text))
+    if len(text) <= _MAX_CHARS and _most_cells(text) <= _MAX_CELLS:
+        parser = _parser()
+        blocks = parser.parse(text)
+        values = (v for block in blocks for t in block.children or () for v in t.attrs.values())
+        if sum(len(str(value)) for value in values) <= _MAX_ADDRESS_CHARS:
+            return str(parser.renderer.render(blocks, parser.options, {}))
+    return f"<pre>{html.escape(text)}</pre>"
+
+
+def _most_cells(text: str) -> int:
+    """How many its tables can have at most. A blank line ends a table."""
+    total = width = 0
+    for line in re.split(r"\r\n?|\n", text):
+        width = max(width, line.count("|")) if line.strip(" \t") else 0
+        total += width
+    return total
 
 
 class _Parser(MarkdownIt):
