@@ -12,8 +12,9 @@ import typer
 from cyclops.cli._approval import description
 from cyclops.cli._failures import NEEDS_APPROVAL
 from cyclops.cli._options import Options
+from cyclops.cli._passwords import contains_password, options_with_passwords, password_hint
 from cyclops.cli._questions import is_form
-from cyclops.cli._sessions import Sessions, contains_password, options_with_passwords, password_hint
+from cyclops.cli._sessions import Sessions
 from cyclops.cli._terminal import note, note_lines, write_json
 from cyclops.core import Agent, PendingApproval
 

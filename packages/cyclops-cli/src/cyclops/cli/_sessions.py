@@ -14,25 +14,10 @@ from pydantic import TypeAdapter
 from cyclops.cli._default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 from cyclops.cli._failures import UsageError
 from cyclops.cli._options import Options
+from cyclops.cli._passwords import options_with_passwords, password_hint
 from cyclops.cli._terminal import note
 from cyclops.core import Agent, AgentEvent, get_model
 from cyclops.core.memory import Memory
-
-_PASSWORD = re.compile(r"://[^/]*:.*@|https?://[^/]*@|(?i:[?&][^=&]*(pass|key|token|secret|sig))")
-_SECRET_WORD = re.compile(r"(pass|key|token|secret)\w*=", re.IGNORECASE)
-_URL_OPTIONS = ("api_base", "memory")
-
-
-def contains_password(url: str | None) -> bool:
-    return bool(url and _PASSWORD.search(url))
-
-
-def options_with_passwords(options: Options) -> list[str]:
-    """The options that are neither saved nor printed."""
-    names = [name for name in _URL_OPTIONS if contains_password(getattr(options, name))]
-    if any(contains_password(each) or _SECRET_WORD.search(each) for each in options.check or ()):
-        names.append("check")
-    return names
 
 
 def is_same_provider(model: str | None, other: str | None) -> bool:
@@ -187,14 +172,6 @@ def checked_id(id: str) -> str:
 def no_session_error(*ids: str) -> UsageError:
     return UsageError(
         f"There is no session {', '.join(map(repr, ids))}. See 'cyclops sessions list'."
-    )
-
-
-def password_hint(name: str) -> str:
-    variable = f", or set CYCLOPS_{name.upper()}" if name != "check" else ""
-    return (
-        f"a password in --{name.replace('_', '-')}, which is never saved or printed. "
-        f"Give that option again{variable}."
     )
 
 
