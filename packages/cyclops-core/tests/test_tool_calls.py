@@ -223,3 +223,37 @@ def test_events_keep_their_shape_whatever_is_in_the_details(server):
     agent.run("go")
     assert heard["tool_execution_end"]["result"]["content"][0]["text"] == "drawn"
     assert heard["agent_end"]["messages"][2]["tool_name"] == "plot"
+
+
+async def test_a_quick_result_is_saved_while_an_earlier_call_still_runs(server, store, add):
+    @tool(timeout_ms=5000)
+    async def wait_for_the_sum():
+        while '"text":"42"' not in "".join(await store.session("s").read()):
+            await asyncio.sleep(0.005)
+
+    server.script(calls(("wait_for_the_sum", {}), ("add", {"a": 40, "b": 2})), "Done.")
+    agent = Agent(server.config(), [wait_for_the_sum, add], session=store.session("s"))
+    assert [call.is_error for call in (await agent.arun_with_response("Go.")).tool_calls] == [
+        False,
+        False,
+    ]
+
+
+async def test_a_sub_agents_call_is_saved_as_started_before_it_acts(server, store):
+    charges = []
+
+    @tool
+    async def charge():
+        charges.append(await store.session("s").read())
+
+    def agent(id):
+        clerk = Agent(server.config(), [charge]).as_tool("clerk", "Charges.")
+        return Agent(server.config(), [clerk], session=store.session(id))
+
+    server.script(calls(("clerk", {"task": "Charge."})), calls(("charge", {})), *["Done."] * 4)
+    await agent("s").arun("Go.")
+    at_the_charge = charges[0]  # What a crash there would have left.
+    for position, entry in enumerate(at_the_charge):
+        await store.session("crashed").append(position, entry, ["", *at_the_charge][position])
+    assert await agent("crashed").aresume() == "Done." and len(charges) == 1
+    assert "outcome is unknown" in server.requests[-2]["messages"][-1]["content"]
