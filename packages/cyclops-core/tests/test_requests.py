@@ -110,6 +110,20 @@ def test_a_key_that_the_server_echoes_reaches_no_error_log_or_event(server, conf
     assert server.headers[0]["authorization"] == f"Bearer {key}"
 
 
+def test_a_key_that_is_rotated_in_the_environment_reaches_the_same_run(server, monkeypatch):
+    def rotate():
+        monkeypatch.setenv("OPENAI_API_KEY", "new-key")
+
+    def answer(request):
+        is_new = server.headers[-1]["authorization"] == "Bearer new-key"
+        return "Done." if is_new else error(401, "The key has expired")
+
+    monkeypatch.setenv("OPENAI_API_KEY", "old-key")
+    server.script(calls(("rotate", {})))
+    server.default = answer
+    assert Agent(server.config(api_key=None), [rotate]).run("go") == "Done."
+
+
 def test_a_url_with_a_password_stays_out_of_reprs():
     url = "http://user:hunter2@localhost/v1"
     config = AgentConfig(model=get_model("openai", "m", base_url=url), api_base=url)

@@ -4,7 +4,7 @@ import asyncio
 import random
 from collections.abc import Callable
 
-from cyclops.core._data.errors import ProviderError
+from cyclops.core._data.errors import AuthenticationError, ProviderError
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
@@ -67,6 +67,12 @@ class ModelClient:
             without_secrets(error, *in_request, *keys_in_env())
             if len(reply.message.content) > heard:  # Listeners have it, and a retry would differ.
                 raise error
+            if isinstance(error, AuthenticationError) and self._last:
+                # The key in the environment may have been replaced since the route was found.
+                refused_key, self._last = route.api_key, None
+                route, wire, prompted = await self._way_to(request)
+                if route.api_key != refused_key:
+                    continue
             if not (prompted.adapt(error, sent) or wire.adapt(error)):
                 await _wait_to_retry(error, retries, options)
                 retries += 1
