@@ -175,7 +175,7 @@ async def test_the_values_of_other_keywords_have_their_declared_type(hint):
         jsonschema.validate({"pears": "many"}, made.definition.to_json_schema())
 
 
-@pytest.mark.parametrize("hint", [Any, dict, dict[str, Any], BaseTool, "NotImported"])
+@pytest.mark.parametrize("hint", [Any, dict, dict[str, Any], BaseTool, "NotImported", "any prose"])
 async def test_other_keywords_of_a_doubtful_type_are_passed_as_they_are(hint, caplog):
     def count(**amounts):
         return amounts

@@ -155,6 +155,9 @@ def _typed_parameters(
         is_unpacked = parameter.kind is parameter.VAR_KEYWORD and re.search(
             r"Unpack\[|^\*", str(parameter.annotation)
         )
+        if parameter.kind is parameter.VAR_KEYWORD and not is_unpacked:
+            yield parameter, _type_of_each_keyword(parameter.annotation, local_names)
+            continue
         is_needed = not (parameter.kind is parameter.VAR_POSITIONAL or parameter.name in bound)
         hint = _type_hint(parameter, function, local_names) if is_needed else Any
         keys: Any = typing.get_args(hint)[0] if is_unpacked and typing.get_args(hint) else None
@@ -213,8 +216,16 @@ def _type_hint(
     except (NameError, AttributeError) as error:
         if re.match(r"['\"]?(Optional\[)?([\w.]+\.)?ToolContext\b", str(parameter.annotation)):
             return ToolContext
-        if parameter.kind is not parameter.VAR_KEYWORD or "Unpack" in str(parameter.annotation):
-            log.warning("Parameter %r of %r is not validated: %s", parameter.name, target, error)
+        log.warning("Parameter %r of %r is not validated: %s", parameter.name, target, error)
+        return Any
+
+
+def _type_of_each_keyword(annotation: Any, local_names: Mapping[str, Any]) -> Any:
+    """The annotation of `**kwargs`. One that cannot be read leaves them unchecked."""
+    holder = types.SimpleNamespace(__annotations__={"hint": annotation})
+    try:
+        return typing.get_type_hints(holder, dict(vars(typing)), dict(local_names))["hint"]
+    except Exception:
         return Any
 
 
