@@ -12,6 +12,7 @@ from typing import Any
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._log import log
+from cyclops.toolkit._runtime.disk import flush_to_disk
 from cyclops.toolkit._runtime.threads import run_in_thread
 
 __all__ = ["FileStorage", "InMemoryStorage", "Memory"]
@@ -139,8 +140,7 @@ class FileStorage(Memory):
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(descriptor)
+                flush_to_disk(file)
             if self.path.exists():
                 shutil.copymode(self.path, name)
             Path(name).replace(self.path)

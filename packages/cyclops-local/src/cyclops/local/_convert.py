@@ -1,6 +1,5 @@
 """Writes safetensors as a Q8_0 GGUF file, a few rows at a time, so that memory stays small."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from cyclops.local._families import Family, Json
 from cyclops.local._safetensors import Tensor, list_tensors
+from cyclops.toolkit._runtime.disk import flush_to_disk
 
 _ROWS_AT_ONCE = 128
 _Q8_0, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
@@ -59,8 +59,7 @@ class Conversion:
                 for part in _encode(tensor):
                     on_progress(file.write(part))
             file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-            file.flush()
-            os.fsync(file.fileno())  # On disk before it is renamed, in case power fails.
+            flush_to_disk(file)  # On disk before it is renamed, in case power fails.
 
     def _write_header(self, target: Path) -> None:
         checkpoint = self._checkpoint

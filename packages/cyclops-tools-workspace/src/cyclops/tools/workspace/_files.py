@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 from cyclops.toolkit import CancellationToken, RunAborted, ToolError
+from cyclops.toolkit._runtime.disk import flush_to_disk
 from cyclops.tools.workspace._folder import CREATE
 from cyclops.tools.workspace._jail import CheckedPath
 
@@ -133,7 +134,7 @@ def replace(
             file.write(data)
             file.flush()
             _copy_attributes(place, old_status, file.fileno())
-            os.fsync(file.fileno())
+            flush_to_disk(file)
         if _version(folder.stat(place.name)) != _version(old_status):
             raise ToolError(f"{place.given!r} changed during the edit. Read it again.")
         stop_if_cancelled(token)

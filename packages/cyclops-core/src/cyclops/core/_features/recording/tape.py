@@ -21,6 +21,7 @@ from cyclops.core._features.recording.parts import message_part
 from cyclops.core._models.failures import keys_in_env
 from cyclops.toolkit import CyclopsError
 from cyclops.toolkit._redaction import redact
+from cyclops.toolkit._runtime.disk import flush_to_disk
 
 _VERSION, _VERSION_KEY = 1, "cyclops_recording"
 _MAX_BYTES = 512 * 2**20
@@ -119,8 +120,7 @@ class Tape:
         try:
             with draft.open("xb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                flush_to_disk(file)
             draft.replace(self._path)
         finally:
             draft.unlink(missing_ok=True)
