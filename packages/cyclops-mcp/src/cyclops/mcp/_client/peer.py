@@ -32,9 +32,8 @@ class Peer(ABC):
     def __init__(self, name: str, secrets: Mapping[str, str]) -> None:
         self.name, self.secrets = name, dict(secrets)
         self.tokens: list[str] = []  # From signing in.
-        self.keys: list[
-            str
-        ] = []  # From the settings. Unlike other secrets, never part of a result.
+        # From the settings. Unlike the other secrets, these are hidden in results too.
+        self.keys: list[str] = []
         self.clock = Clock()
 
     @abstractmethod
