@@ -7,7 +7,8 @@ import json
 import psycopg
 import pytest
 from pydantic import BaseModel
-from temporalio.client import Client, RetryConfig
+from temporalio.client import Client, RetryConfig, WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
 from temporalio.worker import Replayer
 
 from cyclops.core import Agent, Answer, ApprovalRequired, CyclopsError
@@ -43,6 +44,33 @@ async def test_many_callers_get_a_large_outcome_and_the_next_prompt_runs(client,
     assert (await client.result("c", queued)).content == "Next."
     replayer = Replayer(workflows=[_workflow.ConversationWorkflow])
     await replayer.replay_workflow(await first.fetch_history())
+
+
+async def test_an_update_that_an_overloaded_worker_dropped_is_sent_again(
+    client, serve, server, monkeypatch
+):
+    serve(pay)
+    run, call = await pause(client, server)
+    server.script("Paid.")
+    dropped = []
+
+    def drop_first_call(owner, name):
+        send = getattr(owner, name)
+
+        async def send_or_drop(*arguments, **options):
+            if name in dropped:
+                return await send(*arguments, **options)
+            dropped.append(name)
+            raise WorkflowUpdateFailedError(ApplicationError("Rejected.", type="UnprocessedUpdate"))
+
+        monkeypatch.setattr(owner, name, send_or_drop)
+
+    # The server does this only when a worker's task times out, which no test can arrange at will.
+    drop_first_call(WorkflowHandle, "execute_update")
+    drop_first_call(Client, "execute_update_with_start_workflow")
+    await client.answer("c", {call.id: True})
+    assert (await client.result("c", run)).content == "Paid."
+    assert len(dropped) == 2
 
 
 async def test_a_backlog_too_large_for_one_payload_moves_to_a_new_execution(

@@ -45,6 +45,8 @@ _MAX_ID_CHARS = 200
 # Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
 _MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 6_000, 10 * 2**20
 _RETRY_DELAY_S = 0.5
+# Temporal's word for an update that an overloaded worker never took up. It is safe to send again.
+_UNPROCESSED = "UnprocessedUpdate"
 _TRANSIENT_STATUSES = (
     RPCStatusCode.RESOURCE_EXHAUSTED,
     RPCStatusCode.UNAVAILABLE,
@@ -219,7 +221,7 @@ class AgentClient:
                 start_workflow_operation=start,
             )
         except WorkflowUpdateFailedError as error:
-            if getattr(error.cause, "type", None) != TOO_MANY_WATCHERS:
+            if getattr(error.cause, "type", None) not in (TOO_MANY_WATCHERS, _UNPROCESSED):
                 raise CyclopsError(f"The conversation's workflow ended: {error.cause}") from error
         except (RPCError, RPCTimeoutOrCancelledError) as error:
             # The SDK puts the failure in this future too, and asyncio would print it as unread.
@@ -241,6 +243,9 @@ class AgentClient:
             while True:
                 try:
                     return await call(*arguments)
+                except WorkflowUpdateFailedError as error:
+                    if getattr(error.cause, "type", None) != _UNPROCESSED:
+                        raise
                 except RPCError as error:
                     if _is_closed(error):
                         return None
