@@ -51,12 +51,17 @@ asyncio.run(main())
 """
 
 
+def unpack_release(commit: str, folder: str) -> dict[str, str]:
+    """Returns the variables under which Python imports that commit's code."""
+    archive = subprocess.check_output(["git", "archive", commit, "packages"], cwd=ROOT)
+    subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
+    sources = sorted(Path(folder).glob("packages/*/src"), key=lambda p: "core" not in str(p))
+    return {"PYTHONPATH": os.pathsep.join(map(str, sources))}
+
+
 def main(commit: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", commit, "packages"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        sources = sorted(Path(folder).glob("packages/*/src"), key=lambda p: "core" not in str(p))
-        then = {"PYTHONPATH": os.pathsep.join(map(str, sources))}
+        then = unpack_release(commit, folder)
 
         def run(code: dict[str, str], id: str, step: str) -> str:
             command = [sys.executable, "-c", PROGRAM, folder, id, step]

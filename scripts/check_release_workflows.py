@@ -16,13 +16,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from check_release_sessions import ROOT, unpack_release
+
 from cyclops.temporal import AgentClient
 
-ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from support.postgres import Postgres  # noqa: E402
-from support.temporal import Temporal  # noqa: E402
+from support.postgres import Postgres
+from support.temporal import Temporal
 
 WORKER = """
 import asyncio, sys
@@ -92,11 +93,8 @@ async def go_on(address: str) -> dict[str, str]:
 
 def main(commit: str) -> None:
     with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, Temporal() as temporal:
-        archive = subprocess.check_output(["git", "archive", commit, "packages"], cwd=ROOT)
-        subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
-        sources = sorted(Path(folder).glob("packages/*/src"), key=lambda p: "core" not in str(p))
         now = os.environ | {"TEMPORAL_ADDRESS": temporal.address}
-        then = now | {"PYTHONPATH": os.pathsep.join(map(str, sources))}
+        then = now | unpack_release(commit, folder)
         database, calls = postgres.new_database(), Path(folder, "calls")
         with worker(database, folder, then):
             subprocess.run([sys.executable, "-c", CLIENT], env=then, check=True, timeout=120)
