@@ -80,7 +80,7 @@ def test_forks_amid_writes_lose_nothing(server, store_url):
 @pytest.mark.parametrize("variant", ["idle", "working"])
 def test_a_childs_exit_is_silent_and_leaves_the_parent_untouched(server, store_url, variant):
     code = """
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
     from cyclops.tools.sandbox import sandboxed_js_tool
     from cyclops.tools.web import http_request_tool
 

@@ -107,10 +107,10 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
 
 
 def changes_in(entries):
-    """Each change with its entry's version, less those that say that nothing is spent yet."""
+    """The changes, less those that say that nothing is spent yet."""
     return [
-        (version, change)
-        for version, changes in map(without_times_and_ids, entries)
+        change
+        for _, changes in map(without_times_and_ids, entries)
         for change in changes
         if json.loads(change).get("spent", {}).get("tokens", {}).get("total_tokens") != 0
     ]
@@ -121,12 +121,12 @@ async def test_a_run_saves_the_changes_that_version_1_saved(store):
     await hold_conversation(session, listener=lambda event, token: None)
     saved = changes_in(await session.read())
     assert saved == changes_in(EVERY_CHANGE)
-    assert len({json.loads(change)["kind"] for _, change in saved}) == 14
+    assert len({json.loads(change)["kind"] for change in saved}) == 14
 
 
 async def test_joined_saves_leave_out_only_changes_that_the_next_one_repeats(store):
     def lasting(changes):
-        return [each for each in changes if json.loads(each[1])["kind"] not in ("spent", "ended")]
+        return [each for each in changes if json.loads(each)["kind"] not in ("spent", "ended")]
 
     await hold_conversation(session := store.session("s"))
     saved, in_version_1 = changes_in(await session.read()), changes_in(EVERY_CHANGE)
@@ -166,23 +166,6 @@ async def test_a_paused_conversation_with_all_that_version_2_added_goes_on(store
     assert (results["pay"].approved_by, len(results["pay"].unread_text)) == ("staff", 80)
     assert (results["total"].text, json.loads(results["ask"].text)) == ("3", {"ok": True})
     assert [each.text for each in later if each.role == "user"] == ["Use ****."]
-
-
-async def test_an_entry_is_version_1_only_if_it_has_no_key_or_kind_that_version_1_lacked(store):
-    def names_in(value):
-        if isinstance(value, list):
-            return {name for each in value for name in names_in(each)}
-        if not isinstance(value, dict):
-            return set()
-        free_form = ("arguments", "details", "value")
-        inner = names_in([each for key, each in value.items() if key not in free_form])
-        return {*value, value.get("kind"), value.get("type"), *inner}
-
-    known = names_in(list(map(json.loads, EVERY_CHANGE))) | {None}
-    await every_new_change.hold_conversation(store.session("s"))
-    entries = list(map(json.loads, await store.session("s").read()))
-    assert [each["version"] for each in entries] == [1 + bool(names_in(e) - known) for e in entries]
-    assert {each["version"] for each in entries} == {1, 2}
 
 
 async def test_a_rewound_conversation_opens_without_what_was_dropped(store):

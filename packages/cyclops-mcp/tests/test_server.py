@@ -10,7 +10,16 @@ import httpx2
 import pytest
 
 from cyclops.mcp import MCPClient, MCPConnectionError, MCPServer
-from cyclops.toolkit import CyclopsError, ToolDefinitionError, ToolError, ToolResult, tool
+from cyclops.toolkit import (
+    Approve,
+    CyclopsError,
+    Deny,
+    PendingApproval,
+    ToolDefinitionError,
+    ToolError,
+    ToolResult,
+    tool,
+)
 from support.model_server import Reply
 from support.programs import free_port
 
@@ -21,6 +30,7 @@ HELLO = {
 }
 PLUGIN = """
 import os
+from cyclops.toolkit import Approve, Deny, PendingApproval
 from cyclops.toolkit import Toolkit, tool
 print("from a plugin")
 os.write(1, b"from a plugin's library\\n")
@@ -169,6 +179,31 @@ async def test_only_a_literal_true_from_the_approver_runs_a_held_call(client):
                 await client.call_tool("pay", {"amount": amount})
     assert paid == [5, 200]
     assert asked == [("pay", {"amount": amount}) for amount in (200, 300, 400, 500)]
+
+
+async def test_an_approver_decides_as_it_does_for_an_agent(client):
+    @tool(requires_approval=True)
+    def pay(amount: int):
+        return amount
+
+    decisions = [
+        Approve(by="ana"),
+        Approve({"amount": 9}),
+        Approve({"amount": "all"}),
+        Deny("Too much."),
+    ]
+
+    def approver(call):
+        assert isinstance(call, PendingApproval) and call.code == "requires_approval"
+        return decisions.pop(0)
+
+    async with serving(pay, approver=approver) as url, client:
+        await client.connect_http(url)
+        assert await client.call_tool("pay", {"amount": 900}) == "900"
+        assert await client.call_tool("pay", {"amount": 900}) == "9"
+        for cause in ("Invalid arguments", "Too much"):
+            with pytest.raises(ToolError, match=cause):
+                await client.call_tool("pay", {"amount": 900})
 
 
 async def test_sequential_tools_do_not_overlap(client):

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from cyclops.core import Agent, ApprovalRequired, Compaction, ConfigurationError, SessionConflict
@@ -44,7 +42,6 @@ async def test_a_fork_has_whole_rounds_and_their_taint(server, store, fork):
     assert await store.session("parent").read() == saved
     await store.delete_session("parent")
     assert len((await store.export_session("fork 5"))["messages"]) == 5
-    assert json.loads((await store.session("fork 5").read())[0])["version"] == 1
 
 
 async def test_a_fork_of_a_paused_run_cannot_spend_its_approval(server, store, fork):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from cyclops.core import Agent, AssistantMessage, TextContent
 from cyclops.memory import open_store
 from cyclops.toolkit import tool
-from cyclops.toolkit._runtime.loops import run_sync
+from cyclops.toolkit._addons import run_sync
 from cyclops.tools.workspace import edit_file_tool
 from support.model_server import STALL, Reply, calls, chunk, error, stream
 from support.serving import chromium, eventually

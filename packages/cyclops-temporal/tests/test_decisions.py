@@ -26,13 +26,13 @@ async def test_an_answer_and_an_edit_go_through_and_misfits_leave_the_calls_pend
     with pytest.raises(ApprovalRequired) as pause:
         await client.run("c", "Go.")
     asked, held = pause.value.calls
-    for misfit, cause in (
+    for problem_with_decision, cause in (
         ({asked.id: True}, "external"),
         ({held.id: Answer(1)}, "approval"),
         ({held.id: Approve({"amount": "lots"})}, "amount"),
     ):
         with pytest.raises(ConfigurationError, match=cause):
-            await client.answer("c", misfit)
+            await client.answer("c", problem_with_decision)
     assert await client.pending_approvals("c") == [asked, held]
     decisions = {asked.id: Answer({"z": 1, "a": 2}), held.id: Approve({"amount": 4}, by="sam")}
     assert (await client.result("c", await client.answer("c", decisions))).content == "Done."

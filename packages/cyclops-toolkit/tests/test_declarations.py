@@ -197,6 +197,23 @@ async def test_a_field_as_the_default_gives_a_parameter_another_name():
     assert await send.invoke({"from": "Ann"}) == "Ann"
 
 
+@pytest.mark.parametrize("keyword", ["alias", "validation_alias"])
+async def test_a_field_inside_annotated_gives_a_parameter_another_name(keyword):
+    @tool
+    def send(sender: Annotated[str, Field(**{keyword: "from"}, min_length=2)], copies: int = 1):
+        """Args:
+        sender: Who writes.
+        """
+        return sender * copies
+
+    assert list(send.definition.parameters) == ["from", "copies"]
+    assert send.definition.parameters["from"].description == "Who writes."
+    assert await send.invoke({"from": "Ann"}) == "Ann"
+    for arguments in ({"sender": "Ann"}, {"from": "A"}):
+        with pytest.raises(ToolError):
+            await send.invoke(arguments)
+
+
 NUMBER = {"type": "number"}
 NEEDS_A = {"type": "object", "properties": {"a": NUMBER}, "required": ["a"]}
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._pack import patch_of_call
+from cyclops.toolkit._addons import patch_of_call
 from cyclops.tools.workspace import (
     WorkspaceEscapeError,
     coding_tools,

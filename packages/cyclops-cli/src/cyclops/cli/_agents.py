@@ -17,7 +17,7 @@ from cyclops.cli._terminal import note_lines
 from cyclops.core import Agent, AgentConfig, Budget, CyclopsError
 from cyclops.core._addons import SessionLog
 from cyclops.toolkit import BaseTool, Destinations
-from cyclops.toolkit._catalog import find_tools
+from cyclops.toolkit._addons import find_tools
 
 if TYPE_CHECKING:
     from cyclops.cli._workspace import Workspace

@@ -10,7 +10,7 @@ from cyclops.cli._forms import ReadLine
 from cyclops.cli._terminal import escape_unprintable
 from cyclops.core import Agent, Approve, Deny, PendingApproval, RunAborted
 from cyclops.toolkit import BaseTool
-from cyclops.toolkit._pack import patch_of_call
+from cyclops.toolkit._addons import patch_of_call
 
 
 def can_ask() -> bool:

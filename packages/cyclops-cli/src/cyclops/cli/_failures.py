@@ -34,7 +34,7 @@ def exit_if_limit_reached(stop_reason: str | None) -> None:
 
 def in_command_terms(error: BaseException) -> str:
     """The error's message, with its remedy in the command's wording."""
-    message, remedy = str(error), getattr(error, "_remedy", None)
+    message, remedy = str(error), getattr(error, "remedy", None)
     if not remedy or not message.endswith(remedy["text"]):
         return message
     if remedy["name"] == "price":  # Here the cause names a setting too.

@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclops.cli._terminal import escape_unprintable
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._parameters import SchemaParameters
+from cyclops.toolkit._addons import SchemaParameters
 
 ReadLine = Callable[[list[str], str], Awaitable[str]]
 """Shows the lines, and returns what is typed after the prompt. `EOFError` declines."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal import note
 from cyclops.core import CyclopsError, FileContent, TextContent, UserMessage
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _STDIN_REMINDER_S = 3

@@ -21,7 +21,7 @@ from cyclops.core import Agent, CyclopsError
 from cyclops.core._addons import SessionLog
 from cyclops.core.testing import replay_session
 from cyclops.memory import Store
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import maybe_await
 
 MakeAgent = Callable[[SessionLog], object]
 

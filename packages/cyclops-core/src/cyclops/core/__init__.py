@@ -4,7 +4,6 @@ from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentSt
 from cyclops.core._agent.response import AgentResponse, ToolCall
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.tools import AgentTool
-from cyclops.core._data.approvals import Answer, Approve, Deny, PendingApproval
 from cyclops.core._data.callbacks import (
     AfterToolCallContext,
     AfterToolCallResult,
@@ -81,11 +80,15 @@ from cyclops.core.agent import Agent
 from cyclops.core.memory import FileStorage, InMemoryStorage, Memory
 from cyclops.toolkit import (
     AgentToolResult,
+    Answer,
+    Approve,
     CancellationToken,
     CyclopsError,
+    Deny,
     Destinations,
     FileContent,
     ImageContent,
+    PendingApproval,
     RunAborted,
     TextContent,
     ToolContext,

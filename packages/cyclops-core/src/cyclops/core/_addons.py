@@ -12,7 +12,7 @@ from cyclops.core._conversation.changes import Noted, Queued, QueueName, Rewound
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in, replay
-from cyclops.core._data.approvals import Decision, decision_from_json, decision_to_json, misfit
+from cyclops.core._data.approvals import decision_from_json, decision_to_json
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
 from cyclops.core._features.typed_output import output_schema_of
@@ -22,6 +22,7 @@ from cyclops.core._models.litellm_library import from_litellm_error, load_litell
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
 from cyclops.toolkit import CancellationToken, FileContent
+from cyclops.toolkit._addons import Decision, problem_with_decision
 
 __all__ = [
     "AgentMessage",
@@ -41,9 +42,9 @@ __all__ = [
     "from_litellm_error",
     "keys_in_env",
     "load_litellm",
-    "misfit",
     "notes_in",
     "output_schema_of",
+    "problem_with_decision",
     "queued_messages",
     "replay",
     "require_readable_by",
@@ -58,7 +59,7 @@ async def drive(
     agent: Agent, start: Prompt | Resume | Retry, *, output_schema: Json | None = None
 ) -> AgentResponse[Any]:
     """Run to the whole response. `output_schema` stands in for a class that is not at hand."""
-    from cyclops.toolkit._json_schema import type_matching
+    from cyclops.toolkit._addons import type_matching
 
     response_model = None if output_schema is None else type_matching(output_schema)
     return agent._response(await agent._answer(start, response_model, schema=output_schema))

@@ -15,7 +15,6 @@ from cyclops.core._agent.setup import hooks_of, tool_rules_for
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.streams import EventStream, OutputStream, TextStream
 from cyclops.core._conversation.changes import MessageAdded, QueueCleared, Queued, Reset
-from cyclops.core._data.approvals import Decision
 from cyclops.core._data.callbacks import Deps, Listener
 from cyclops.core._data.chat_dicts import to_marked_chat
 from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
@@ -28,7 +27,7 @@ from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import current_run
 from cyclops.core._loop.start import Resume, Retry
 from cyclops.toolkit import BaseTool, CancellationToken, ImageContent, TextContent, ToolOptions
-from cyclops.toolkit._runtime.loops import iterate_sync, run_sync
+from cyclops.toolkit._addons import Decision, iterate_sync, run_sync
 
 __all__ = ["Agent", "AgentConfig"]
 

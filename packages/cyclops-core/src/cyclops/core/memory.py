@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from cyclops.core._data.errors import ConfigurationError
-from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._log import log
-from cyclops.toolkit._runtime.disk import flush_to_disk
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import CyclopsError, run_in_thread
+from cyclops.toolkit._addons import flush_to_disk, log
 
 __all__ = ["FileStorage", "InMemoryStorage", "Memory"]
 

@@ -14,8 +14,7 @@ from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
 from cyclops.core._features.recording.recording import Recording
 from cyclops.core._models.catalog import cost_of
-from cyclops.toolkit import CyclopsError, TextContent
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import CyclopsError, TextContent, maybe_await
 
 __all__ = ["Recording", "ReplayMismatch", "ScriptedModel", "replay_session", "tool_call"]
 

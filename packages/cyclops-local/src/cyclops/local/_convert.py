@@ -10,7 +10,7 @@ import numpy as np
 
 from cyclops.local._families import Family, Json
 from cyclops.local._safetensors import Tensor, list_tensors
-from cyclops.toolkit._runtime.disk import flush_to_disk
+from cyclops.toolkit._addons import flush_to_disk
 
 _ROWS_AT_ONCE = 128
 _Q8_0, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32

@@ -15,7 +15,7 @@ from huggingface_hub import cached_assets_path, constants, errors, list_repo_fil
 from cyclops.core import ConfigurationError, ProviderError
 from cyclops.local._download import ProgressBar, download, require_free_space
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._addons import describe_error
 
 if TYPE_CHECKING:
     from cyclops.local._convert import Checkpoint

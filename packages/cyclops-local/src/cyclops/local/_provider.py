@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from cyclops.core import Endpoint
 from cyclops.local._server import Server, ServerSettings
 from cyclops.local._weights import find_weights
-from cyclops.toolkit._runtime.fork import PerProcess
+from cyclops.toolkit._addons import PerProcess
 
 # A forked child starts its own servers, because those of its parent end with the parent.
 _servers: PerProcess[dict[str, Future[Server]]] = PerProcess(dict)

@@ -7,7 +7,7 @@ from typing import Any
 from mcp import types
 
 from cyclops.toolkit import AgentToolResult, CyclopsError, FileContent, ImageContent, TextContent
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 # Providers refuse a whole request that holds any other kind.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

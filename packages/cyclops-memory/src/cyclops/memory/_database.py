@@ -10,7 +10,7 @@ from typing import TypeVar
 from cyclops.core import ConfigurationError
 from cyclops.memory._driver import Driver, Sql, StoreError
 from cyclops.memory._pool import ConnectionPool
-from cyclops.toolkit._runtime.fork import PerProcess
+from cyclops.toolkit._addons import PerProcess
 
 T = TypeVar("T")
 

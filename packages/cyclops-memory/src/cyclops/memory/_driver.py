@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._runtime.fork import process_key
+from cyclops.toolkit._addons import process_key
 
 LOCK_WAIT_S = 60
 

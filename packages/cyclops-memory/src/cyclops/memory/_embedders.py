@@ -10,9 +10,8 @@ from typing import Any
 
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm, without_secrets
-from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._runtime.fork import PerProcess
-from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
+from cyclops.toolkit import ToolDefinitionError, maybe_await, run_in_thread
+from cyclops.toolkit._addons import PerProcess, is_async
 
 Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 

@@ -16,7 +16,7 @@ from functools import partial
 from cyclops.memory._database import Database
 from cyclops.memory._driver import Sql, StoreError
 from cyclops.memory._rows import placeholders
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 LEASE_S, RENEW_EVERY_S = 14.0, 3.0
 _RELEASE_WAIT_S = 3

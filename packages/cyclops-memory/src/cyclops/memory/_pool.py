@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from cyclops.memory._driver import Driver, Sql, StoreError
-from cyclops.toolkit._runtime.fork import PerProcess, WeakRegistry, process_key
+from cyclops.toolkit._addons import PerProcess, WeakRegistry, process_key
 
 T = TypeVar("T")
 

@@ -15,8 +15,7 @@ from cyclops.memory._graph import MemoryStore, superseded
 from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
 from cyclops.memory._retrieval import visible_entities
 from cyclops.memory._search_tool import checked_scope, fact_for_model
-from cyclops.toolkit import BaseTool, ToolContext, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError
 
 
 class RememberParameters(PackParameters):

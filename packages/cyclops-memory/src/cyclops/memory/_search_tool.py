@@ -9,8 +9,15 @@ from cyclops.memory._database import require_name
 from cyclops.memory._embedders import Embed, require_embedder
 from cyclops.memory._graph import InMemoryMemoryIndex, MemoryStore
 from cyclops.memory._records import Fact, GraphRecord, MemoryResult, Names, Time
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+)
+from cyclops.toolkit._addons import require_positive
 
 _MAX_ENTITIES, _MAX_RELATIONSHIPS = 50, 100
 

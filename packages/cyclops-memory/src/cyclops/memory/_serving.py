@@ -15,7 +15,7 @@ from cyclops.memory._driver import Sql
 from cyclops.memory._leases import HELD_BY_ANOTHER
 from cyclops.memory._sessions import Session
 from cyclops.memory._store import Store
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import to_plain
 
 _HELD_CALLS = (
     "SELECT seq, owner, thread, held_call, held_at, decided_at, decided_by, outcome "

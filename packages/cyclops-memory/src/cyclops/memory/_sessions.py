@@ -10,7 +10,7 @@ from cyclops.core import ConfigurationError, SessionBusy, SessionConflict
 from cyclops.memory._database import MAX_NAME_BYTES, Database, require_name, require_storable
 from cyclops.memory._driver import Sql
 from cyclops.memory._leases import HELD_BY_ANOTHER, Leases, delete_lease
-from cyclops.toolkit._runtime.fork import PerProcess
+from cyclops.toolkit._addons import PerProcess
 
 # One statement, so that a frozen process holds no lock. The digest of the entry before it keeps
 # out a writer whose session was deleted and has been started again.
@@ -61,7 +61,7 @@ class Session:
             raise self._busy()
         raise SessionConflict(
             f"Session {self.id!r} has been changed elsewhere since this agent read it."
-        )._with_remedy("load", " Call load() to take up what was saved.")
+        ).with_remedy("load", " Call load() to take up what was saved.")
 
     async def delete(self) -> bool:
         def work(sql: Sql) -> bool:

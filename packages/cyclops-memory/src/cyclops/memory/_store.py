@@ -14,8 +14,8 @@ from cyclops.memory._schema import open_database
 from cyclops.memory._sessions import ExclusiveSession, Session, SessionInfo, list_sessions
 from cyclops.memory._sqlite import SqliteDriver
 from cyclops.memory._values import StoredMemory
-from cyclops.toolkit._runtime.fork import PerProcess
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
+from cyclops.toolkit._addons import PerProcess
 
 
 class Store:

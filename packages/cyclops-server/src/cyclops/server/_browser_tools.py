@@ -7,7 +7,7 @@ from cyclops.core import Agent
 from cyclops.server._failures import Refusal
 from cyclops.server._http import Json
 from cyclops.toolkit import BaseTool
-from cyclops.toolkit._parameters import SchemaParameters
+from cyclops.toolkit._addons import SchemaParameters
 
 
 class _Unchecked(SchemaParameters):

@@ -18,7 +18,7 @@ from cyclops.server._runs import Runs
 from cyclops.server._submission import ClientPrompt, Id, Submission, attachment, user_message
 from cyclops.server._timeline import timeline
 from cyclops.server._watch import watch
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 _PAGE = 50
 _MISSING = "You have no conversation with this id."

@@ -11,7 +11,7 @@ from cyclops.core import (
     SessionConflict,
 )
 from cyclops.memory import StoreError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 BUSY = "This conversation is still answering. Wait for it, steer it or stop it."
 UNEXPLAINED = "Something went wrong on the server. Try again; its log has the cause."

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cyclops.server._failures import Refusal, as_refusal
 from cyclops.server._http import json_response
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import maybe_await
 
 Identify = Callable[[Request], str | Awaitable[str | None] | None]
 

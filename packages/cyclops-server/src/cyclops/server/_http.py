@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from cyclops.server._failures import Refusal
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import to_plain
 
 MAX_BODY_BYTES = 32 * 2**20
 KEEP_ALIVE_S = 15.0

@@ -16,7 +16,7 @@ from cyclops.server._http import Body, Json, json_response, read_body
 from cyclops.server._runs import Runs
 from cyclops.server._submission import Reply, Submission
 from cyclops.server._views import untrusted_text
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 _PAGE, _SCAN = 50, 500
 _DECIDED, _DECIDED_SCAN = 10, 50

@@ -16,7 +16,7 @@ from cyclops.server._guard import user_of
 from cyclops.server._http import KEEP_ALIVE, EventStream, json_response, read_body
 from cyclops.server._live_run import LiveRun
 from cyclops.server._runs import Runs
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 
 def protocol_routes(runs: Runs) -> list[Route]:

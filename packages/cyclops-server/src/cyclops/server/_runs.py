@@ -23,10 +23,8 @@ from cyclops.server._steps import (
     was_cut_off,
 )
 from cyclops.server._submission import Submission, checked_thread
-from cyclops.toolkit import RunAborted
-from cyclops.toolkit._log import log
-from cyclops.toolkit._pack import patch_of_call
-from cyclops.toolkit._runtime.threads import maybe_await, run_in_thread
+from cyclops.toolkit import RunAborted, maybe_await, run_in_thread
+from cyclops.toolkit._addons import log, patch_of_call
 
 MakeAgent = Callable[[SessionLog, str], Agent | Awaitable[Agent]]
 MayDecide = Callable[[str, str, PendingApproval], bool | Awaitable[bool]]

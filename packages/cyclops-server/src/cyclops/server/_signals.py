@@ -9,7 +9,7 @@ from cyclops.memory import Store
 from cyclops.memory._serving import ServedIndex, ServedSession
 from cyclops.server._live_run import LiveRun
 from cyclops.server._submission import ClientPrompt
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 _POLL_S = 0.3
 _DELIVERY_POLLS = 10

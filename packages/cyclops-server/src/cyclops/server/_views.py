@@ -83,6 +83,6 @@ def _files(message: UserMessage | ToolResultMessage, *, with_text: bool = False)
         if block.mime_type in SHOWN_IMAGE_TYPES:
             file["image"] = f"data:{block.mime_type};base64,{block.data}"
         elif with_text and block.type == "file":
-            file |= {"text": block._text} if block._kind == "text" else {"data": block.data}
+            file |= {"text": block.read_text()} if block.kind == "text" else {"data": block.data}
         files.append(file)
     return files

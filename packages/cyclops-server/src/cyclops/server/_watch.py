@@ -14,7 +14,7 @@ from cyclops.server._notes import is_prompt
 from cyclops.server._runs import Runs
 from cyclops.server._steps import was_cut_off
 from cyclops.server._views import message_view
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 _TICK_S = 0.06
 _POLL_S = 1.0  # For what other processes save.

@@ -18,7 +18,7 @@ from cyclops.temporal._payloads import Outcome, Request, Step
 from cyclops.temporal._signals import follow_signals
 from cyclops.temporal._workflow import ADVANCE, CHECK, LOOK_UP, PARK
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 _IMMEDIATE_RETRY = timedelta(milliseconds=1)
 

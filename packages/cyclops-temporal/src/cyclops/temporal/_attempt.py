@@ -19,8 +19,7 @@ from cyclops.memory import StoreError
 from cyclops.temporal._decisions import from_sent
 from cyclops.temporal._outcomes import error_outcome, paused_outcome, response_outcome
 from cyclops.temporal._payloads import Outcome, Request, Step
-from cyclops.toolkit import CyclopsError, RunAborted
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import CyclopsError, RunAborted, maybe_await
 
 Factories = Mapping[str, Callable[..., Any]]
 

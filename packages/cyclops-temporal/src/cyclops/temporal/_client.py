@@ -23,7 +23,7 @@ from cyclops.core import (
     PendingApproval,
     UserMessage,
 )
-from cyclops.core._addons import Decision, misfit, output_schema_of, to_message
+from cyclops.core._addons import Decision, output_schema_of, problem_with_decision, to_message
 from cyclops.memory._database import require_name
 from cyclops.temporal._connection import as_cyclops_errors, connect
 from cyclops.temporal._decisions import to_sent
@@ -156,7 +156,7 @@ class AgentClient:
             raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
         kinds = {call.id: call.kind for call in await self.pending_approvals(conversation)}
         for key, decision in decisions.items():
-            if problem := misfit(decision, key, kinds.get(key)):
+            if problem := problem_with_decision(decision, key, kinds.get(key)):
                 raise ConfigurationError(problem)
         sent = {key: to_sent(decision) for key, decision in decisions.items()}
         _require_payload_fits(sent)

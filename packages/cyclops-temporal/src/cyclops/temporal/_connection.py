@@ -13,9 +13,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from cyclops.core import ConfigurationError
-from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._redaction import redact
-from cyclops.toolkit._runtime.fork import PerProcess
+from cyclops.toolkit import CyclopsError, redact
+from cyclops.toolkit._addons import PerProcess
 
 _DESCRIBE_TIMEOUT = timedelta(seconds=10)
 

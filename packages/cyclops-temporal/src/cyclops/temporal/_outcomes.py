@@ -17,8 +17,7 @@ from cyclops.core import (
 )
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Outcome, as_text, size_of
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import describe_error, log
 
 _OMITTED_RESULT = "[Too large to send. It is in the saved conversation.]"
 _MAX_ERROR_CHARS = 10_000
@@ -54,8 +53,8 @@ def error_outcome(error: BaseException) -> Outcome:
         "message": describe_error(error)[:_MAX_ERROR_CHARS],
         "fields": {name: getattr(error, name) for name in fields if hasattr(error, name)},
     }
-    if error._remedy:
-        described["remedy"] = error._remedy
+    if error.remedy:
+        described["remedy"] = error.remedy
     return Outcome(error=described)
 
 
@@ -83,7 +82,7 @@ def error_from(described: dict[str, Any]) -> Exception:
         return OutputError.from_exception_data(described["message"], [])
     fields = described["fields"] if issubclass(kind, ProviderError) else {}
     error: CyclopsError = kind(described["message"], **fields)
-    error._remedy = described.get("remedy")
+    error.remedy = described.get("remedy")
     return error
 
 

@@ -14,7 +14,7 @@ from cyclops.memory import Store
 from cyclops.temporal._activities import Activities
 from cyclops.temporal._client import AgentClient
 from cyclops.temporal._workflow import ADVANCE, ConversationWorkflow
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 
 async def run_worker(

@@ -1,11 +1,17 @@
 """What a tool is: schema, validation, context, registry and plugins."""
 
-from cyclops.toolkit._cancellation import CancellationToken
-from cyclops.toolkit._content import AgentToolResult, ImageContent, TextContent
+from cyclops.toolkit._approval import Answer, Approve, Deny, PendingApproval, RequireApproval
 from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._data.content import AgentToolResult, ImageContent, TextContent
+from cyclops.toolkit._data.file import FileContent
+from cyclops.toolkit._data.plain_data import to_plain
+from cyclops.toolkit._data.redaction import redact
 from cyclops.toolkit._destinations import Destinations
 from cyclops.toolkit._errors import CyclopsError, RunAborted, ToolDefinitionError, ToolError
-from cyclops.toolkit._file import FileContent
+from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit._runtime.cancellation import CancellationToken
+from cyclops.toolkit._runtime.loops import PerLoop
+from cyclops.toolkit._runtime.threads import maybe_await, run_in_thread
 
 # This binding replaces the submodule of the same name, which `decorators` has already imported.
 from cyclops.toolkit.decorators import tool
@@ -22,13 +28,21 @@ from cyclops.toolkit.types import (
 
 __all__ = [
     "AgentToolResult",
+    "Answer",
+    "Approve",
     "BaseTool",
     "CancellationToken",
     "CyclopsError",
+    "Deny",
     "Destinations",
     "FileContent",
     "ImageContent",
+    "PackParameters",
+    "PackTool",
+    "PendingApproval",
+    "PerLoop",
     "PluginManager",
+    "RequireApproval",
     "RunAborted",
     "TextContent",
     "Tool",
@@ -42,5 +56,9 @@ __all__ = [
     "ToolRegistry",
     "ToolResult",
     "Toolkit",
+    "maybe_await",
+    "redact",
+    "run_in_thread",
+    "to_plain",
     "tool",
 ]

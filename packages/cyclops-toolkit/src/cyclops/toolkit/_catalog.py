@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cyclops.toolkit._errors import ToolDefinitionError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._runtime.log import log
 from cyclops.toolkit.plugins import PluginManager
 from cyclops.toolkit.tool import BaseTool
 

@@ -6,26 +6,12 @@ from typing import Any, Generic, Protocol
 
 from typing_extensions import TypeVar
 
-from cyclops.toolkit._cancellation import CancellationToken
-from cyclops.toolkit._content import AgentToolResult, to_result
+from cyclops.toolkit._data.content import AgentToolResult, to_result
 from cyclops.toolkit._errors import ToolError
 from cyclops.toolkit._pause import Resumed
+from cyclops.toolkit._runtime.cancellation import CancellationToken
 
 Deps = TypeVar("Deps", default=Any)
-
-
-class Callee(Protocol):
-    """A `BaseTool`. That class needs this module, so it cannot be named here."""
-
-    name: str
-
-    async def invoke(
-        self, arguments: Mapping[str, Any], context: "ToolContext | None" = None
-    ) -> Any: ...
-
-    async def _reason_to_hold(
-        self, arguments: Mapping[str, Any], is_tainted: bool
-    ) -> str | None: ...
 
 
 class CallInRun(Protocol):
@@ -83,7 +69,7 @@ class ToolContext(Generic[Deps]):
         """Mark this call's result as untrusted text, from `source` or else from this tool."""
         self._marks.add(source or self.tool_name or "tool")
 
-    async def call_tool(self, tool: Callee, arguments: Mapping[str, Any]) -> Any:
+    async def call_tool(self, tool: Any, arguments: Mapping[str, Any]) -> Any:
         """Call another tool through the run's gates, and give its whole value.
 
         A refusal or a failure raises `ToolError`. The other tool's taint marks this result too.
@@ -92,8 +78,12 @@ class ToolContext(Generic[Deps]):
             raise ToolError(f"call_tool takes a tool, such as @tool makes, not {tool!r}.")
         if self._in_run is not None:
             return await self._in_run.call_tool(tool, arguments, self.cancellation)
-        taint = self.taint | self._marks
-        if reason := await tool._reason_to_hold(arguments, bool(taint)):
+        taint, parsed = self.taint | self._marks, tool._parameters.parse(arguments)
+        needed = await tool._approval_needed(parsed)
+        if needed or (taint and await tool._flag_is_set(tool.sensitive, parsed)):
+            reason = (
+                needed.reason if needed else "it is sensitive, and untrusted text has been read"
+            )
             raise ToolError(
                 f"{tool.name} was not run: {reason}, and outside a run nobody is asked."
             )

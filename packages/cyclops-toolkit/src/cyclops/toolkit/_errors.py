@@ -10,16 +10,16 @@ _MAX_PROBLEMS = 10
 class CyclopsError(Exception):
     """The base of every error that Cyclops raises."""
 
-    _remedy: dict[str, str] | None = None
+    remedy: dict[str, str] | None = None
 
-    def _with_remedy(self, name: str, text: str, **facts: str) -> Self:
-        """End the message with `text`, a remedy that names a setting of the library.
+    def with_remedy(self, name: str, text: str, **facts: str) -> Self:
+        """End the message with `text`, advice that names a setting of the library.
 
-        The command has options in place of settings. It finds its own wording by `name`, and
-        fills that in with `facts`.
+        All of this is kept in `remedy`, so that an application can give its own advice instead.
+        The CLI, for example, looks up its wording by `name`, and fills that in with `facts`.
         """
         self.args = (f"{self}{text}",)
-        self._remedy = {"name": name, "text": text, **facts}
+        self.remedy = {"name": name, "text": text, **facts}
         return self
 
 

@@ -13,7 +13,7 @@ from cyclops.toolkit.types import ToolOptions
 
 
 class PackParameters(BaseModel):
-    """Shown to the model in snake_case; camelCase is accepted too."""
+    """A base for a `PackTool`'s parameters. They are snake_case, and take camelCase too."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -28,9 +28,10 @@ Arguments = TypeVar("Arguments", bound=BaseModel)
 
 
 class PackTool(BaseTool, Generic[Arguments]):
-    """A tool whose `execute` is as safe to call directly as `invoke` is.
+    """A tool for a factory to return: `run(arguments, context)` gets the validated `parameters`.
 
-    A tool that changes files gives `as_patch`, which says what a call would do and does nothing.
+    Its `execute` validates too, so a program can call it directly. A tool that changes files gives
+    `as_patch`, which returns the diff that a call would make, for whoever approves it.
     """
 
     def __init__(

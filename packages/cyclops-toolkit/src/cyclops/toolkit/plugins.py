@@ -3,7 +3,7 @@
 import inspect
 
 from cyclops.toolkit._errors import ToolDefinitionError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._runtime.log import log
 from cyclops.toolkit.registry import ToolRegistry
 from cyclops.toolkit.tool import BaseTool
 

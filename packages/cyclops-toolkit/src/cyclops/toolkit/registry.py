@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cyclops.toolkit._errors import ToolDefinitionError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._runtime.log import log
 from cyclops.toolkit.tool import BaseTool, Tool
 from cyclops.toolkit.types import ToolDefinition
 

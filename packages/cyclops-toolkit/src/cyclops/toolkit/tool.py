@@ -14,10 +14,17 @@ from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, final
 from pydantic import BaseModel
 from typing_extensions import ParamSpec, TypeVar
 
-from cyclops.toolkit._cancellation import CancellationToken, Interruptible
+from cyclops.toolkit._approval import TOOL_REQUIRES_APPROVAL, RequireApproval
+from cyclops.toolkit._arguments.docstrings import join_descriptions
+from cyclops.toolkit._arguments.parameters import ModelParameters, Parameters, SchemaParameters
+from cyclops.toolkit._arguments.signature import (
+    SignatureParameters,
+    context_names,
+    enclosing_names,
+    read_docstring,
+)
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._destinations import Destinations
-from cyclops.toolkit._docstrings import join_descriptions
 from cyclops.toolkit._errors import (
     CyclopsError,
     ToolDefinitionError,
@@ -25,15 +32,9 @@ from cyclops.toolkit._errors import (
     describe_error,
     errors_in,
 )
-from cyclops.toolkit._log import log
-from cyclops.toolkit._parameters import ModelParameters, Parameters, SchemaParameters
+from cyclops.toolkit._runtime.cancellation import CancellationToken, Interruptible
+from cyclops.toolkit._runtime.log import log
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
-from cyclops.toolkit._signature import (
-    SignatureParameters,
-    context_names,
-    enclosing_names,
-    read_docstring,
-)
 from cyclops.toolkit.types import Flag, ToolDefinition, ToolExample, ToolOptions
 
 P = ParamSpec("P", default=...)
@@ -178,6 +179,11 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         """The name, description and parameters."""
         return ToolDefinition._from_schema(self.name, self.description, self._parameters.schema)
 
+    @property
+    def parameters_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments, as models get it. It is shared, so do not change it."""
+        return self._parameters.schema
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
@@ -231,13 +237,10 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             return bool(flag)
         return bool(await maybe_await(flag(copy.deepcopy(self._parameters.values(parsed)))))
 
-    async def _reason_to_hold(self, arguments: Mapping[str, Any], is_tainted: bool) -> str | None:
-        parsed = self._parameters.parse(arguments)
-        if await self._flag_is_set(self.requires_approval, parsed):
-            return "it requires approval"
-        if is_tainted and await self._flag_is_set(self.sensitive, parsed):
-            return "it is sensitive, and untrusted text has been read"
-        return None
+    async def _approval_needed(self, parsed: Any) -> RequireApproval | None:
+        """What `requires_approval` says of one call."""
+        is_needed = await self._flag_is_set(self.requires_approval, parsed)
+        return TOOL_REQUIRES_APPROVAL if is_needed else None
 
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         keywords = self._parameters.values(parsed)

@@ -32,7 +32,7 @@ def search(
 ) -> None:
     """Find facts by their words and meaning, the best first."""
     from cyclops.cli._agents import memory_embedder
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
 
     with _open(memory) as opened:
         finding = opened.store.graph().retrieve(
@@ -65,7 +65,7 @@ def learn(
     from cyclops import memory as library
     from cyclops.cli._agents import config_from, memory_embedder
     from cyclops.cli._sessions import Sessions
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
         run_sync(sessions.require(session))
@@ -100,7 +100,7 @@ def forget(
     memory: Memory = None,
 ) -> None:
     """Erase facts, or a whole scope, for good."""
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
 
     if bool(ids) == (scope is not None):
         raise UsageError("Give either the ids of facts, or --scope TAG to erase a whole scope.")

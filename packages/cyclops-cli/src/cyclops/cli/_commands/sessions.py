@@ -31,8 +31,8 @@ _Strict = Annotated[
 def list_sessions(json: Json = False, store: Store = None) -> None:
     """List the saved conversations, the latest first."""
     from cyclops.cli._sessions import Sessions
-    from cyclops.toolkit._content import to_plain
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit import to_plain
+    from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
         found = run_sync(sessions.store.list_sessions())
@@ -49,7 +49,7 @@ def list_sessions(json: Json = False, store: Store = None) -> None:
 def show(id: SessionId, json: Json = False, store: Store = None) -> None:
     """Print a conversation. --json exports all of it."""
     from cyclops.cli._sessions import Sessions
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
         run_sync(sessions.require(id))
@@ -64,7 +64,7 @@ def show(id: SessionId, json: Json = False, store: Store = None) -> None:
 def delete(ids: _Ids, store: Store = None) -> None:
     """Delete conversations for good."""
     from cyclops.cli._sessions import Sessions, no_session_error
-    from cyclops.toolkit._runtime.loops import run_sync
+    from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
         missing = [id for id in dict.fromkeys(ids) if not run_sync(sessions.delete(id))]

@@ -7,7 +7,7 @@ _DESCRIPTION_WIDTH = 100
 
 def tools() -> None:
     """List the installed packs and their tools."""
-    from cyclops.toolkit._catalog import installed_groups
+    from cyclops.toolkit._addons import installed_groups
 
     for group, members in installed_groups():
         write(f"{group}\n")

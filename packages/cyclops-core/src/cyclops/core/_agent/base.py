@@ -44,7 +44,7 @@ from cyclops.core._models.catalog import as_model
 from cyclops.core._models.client import ModelClient
 from cyclops.core.memory import Memory
 from cyclops.toolkit import BaseTool, CancellationToken, FileContent, ToolRegistry
-from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._addons import describe_error
 
 _ENDING_WAIT_S = 5
 

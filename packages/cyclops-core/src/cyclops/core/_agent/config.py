@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
 
 from cyclops.core._data import callbacks
-from cyclops.core._data.approvals import Approver
 from cyclops.core._data.callbacks import AgentHooks, Deps
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._features.budget import Budget
@@ -14,7 +13,7 @@ from cyclops.core._features.compaction import Compaction
 from cyclops.core._features.queues import QueueMode
 from cyclops.core._features.recording.recording import Recording
 from cyclops.core._features.taint.gate import TaintPolicy
-from cyclops.toolkit._content import MAX_RESULT_CHARS
+from cyclops.toolkit._addons import MAX_RESULT_CHARS, Approver
 
 if TYPE_CHECKING:
 

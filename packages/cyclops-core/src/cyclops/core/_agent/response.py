@@ -15,7 +15,7 @@ from cyclops.core._data.messages import (
 from cyclops.core._features.typed_output import TypedOutput
 from cyclops.core._loop.feature import Feature, TurnResult
 from cyclops.core._loop.run import Run
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import to_plain
 
 T = TypeVar("T", default=Any)
 

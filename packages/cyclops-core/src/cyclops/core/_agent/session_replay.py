@@ -23,9 +23,7 @@ from cyclops.core._features.typed_output import TypedOutput, output_schema_of
 from cyclops.core._loop.gates import Gates
 from cyclops.core._loop.run import Caller, Run
 from cyclops.toolkit import BaseTool, CancellationToken, CyclopsError
-from cyclops.toolkit._errors import describe_error, describe_problems
-from cyclops.toolkit._parameters import InvalidArguments
-from cyclops.toolkit._record import Record
+from cyclops.toolkit._addons import InvalidArguments, Record, describe_error, describe_problems
 
 Kind = Literal["held", "blocked", "invalid", "missing_tool", "output"]
 

@@ -8,7 +8,6 @@ from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import HistoryAppended, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
-from cyclops.core._data.approvals import PendingApproval
 from cyclops.core._data.callbacks import SystemPrompt
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.errors import ConfigurationError
@@ -16,7 +15,7 @@ from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.usage import Usage
 from cyclops.core._loop.run import Status
 from cyclops.core._models.catalog import as_model
-from cyclops.toolkit import ToolRegistry
+from cyclops.toolkit import PendingApproval, ToolRegistry
 
 _LEVELS = typing.get_args(ThinkingLevel)
 

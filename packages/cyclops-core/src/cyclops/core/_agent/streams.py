@@ -11,7 +11,7 @@ from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AssistantMessage, has_failed
 from cyclops.core._loop.feature import Feature
 from cyclops.toolkit import CancellationToken, RunAborted
-from cyclops.toolkit._cancellation import Interruptible
+from cyclops.toolkit._addons import Interruptible
 
 T = TypeVar("T")
 

@@ -14,12 +14,12 @@ from cyclops.toolkit import (
     ToolDefinitionError,
     ToolError,
     Toolkit,
+    ToolOptions,
     ToolRegistry,
+    maybe_await,
     tool,
 )
-from cyclops.toolkit._catalog import find_tools
-from cyclops.toolkit._runtime.threads import maybe_await
-from cyclops.toolkit.types import ToolOptions
+from cyclops.toolkit._addons import find_tools
 
 
 class AgentTool(ABC):  # noqa: B024 (a subclass may have abstract methods of its own)

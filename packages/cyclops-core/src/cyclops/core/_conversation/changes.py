@@ -3,18 +3,12 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
-from cyclops.core._data.approvals import (
-    Answer,
-    Approve,
-    Decision,
-    PendingApproval,
-    decision_from_json,
-    decision_to_json,
-)
+from cyclops.core._data.approvals import decision_from_json, decision_to_json
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import HistoryMessage, Json, ToolCallContent, ToolResultMessage
 from cyclops.core._data.usage import Spending
-from cyclops.toolkit._record import version_needed
+from cyclops.toolkit import PendingApproval
+from cyclops.toolkit._addons import Decision
 
 QueueName = Literal["steering", "follow_up"]
 WAITING_PROMPT = "prompt:"  # Opens the id of a prompt that was queued behind a pause.
@@ -35,7 +29,6 @@ class Change:
     """Each subclass lists its fields as a dataclass does. Real ones would slow every start-up."""
 
     kind: ClassVar[str]
-    added_in: ClassVar[int] = 1  # The version of the stored format that introduced this kind.
     _fields: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
@@ -43,11 +36,6 @@ class Change:
 
     def __init__(self, *values: Any, **named: Any) -> None:
         vars(self).update(zip(self._fields, values, strict=False), **named)
-
-    @property
-    def version(self) -> int:
-        """The oldest version of the stored format that can hold this change."""
-        return max(self.added_in, version_needed(vars(self).values()))
 
     def to_json(self) -> Json:
         return {"kind": self.kind} | {name: getattr(self, name) for name in self._fields}
@@ -87,7 +75,7 @@ class HistoryAppended(Change):
 class Rewound(Change):
     """The history goes back to its first `count` messages, to be answered anew."""
 
-    kind, added_in = "rewound", 2
+    kind = "rewound"
     count: int
 
 
@@ -105,13 +93,13 @@ class Queued(Change):
 class QueuedChecked(Change):
     """A queued message has passed the input guardrails of these agents."""
 
-    kind, added_in = "checked", 2
+    kind = "checked"
     id: str
     agents: list[str]  # By the names of their handoffs. The first agent's is empty.
 
 
 class QueuedRefused(Change):
-    kind, added_in = "refused", 2
+    kind = "refused"
     id: str
 
 
@@ -129,10 +117,6 @@ class Spent(Change):
     kind = "spent"
     spent: Spending = _read_with(lambda saved: Spending(**saved))
 
-    @property
-    def version(self) -> int:
-        return 2 if "reasoning" in self.spent.tokens else 1
-
     def to_json(self) -> Json:
         keys = ("tokens", "dollars", "uncounted_calls", "unpriced_calls", "seconds")
         return {"kind": self.kind, "spent": {key: getattr(self.spent, key) for key in keys}}
@@ -148,10 +132,6 @@ class CallDecided(Change):
     call_id: str
     decision: Decision = _read_with(decision_from_json)
 
-    @property
-    def version(self) -> int:
-        return 2 if isinstance(self.decision, Approve | Answer) else 1
-
     def to_json(self) -> Json:
         return super().to_json() | {"decision": decision_to_json(self.decision)}
 
@@ -159,7 +139,7 @@ class CallDecided(Change):
 class CallAsked(Change):
     """A call that has passed its gates waits for an `Answer`."""
 
-    kind, added_in = "asked", 2
+    kind = "asked"
     question: PendingApproval = _read_with(PendingApproval.model_validate)
     arguments: Json  # What the tool is invoked with once it has the answer.
     state: Any
@@ -173,14 +153,14 @@ class CallStarted(Change):
 class CallPostponed(Change):
     """The call did not start after all, because saving that it would had failed."""
 
-    kind, added_in = "postponed", 2
+    kind = "postponed"
     call_id: str
 
 
 class CallRemembered(Change):
     """A value that a replay of the call has to find again."""
 
-    kind, added_in = "remembered", 2
+    kind = "remembered"
     call_id: str
     key: str
     value: Any
@@ -189,12 +169,12 @@ class CallRemembered(Change):
 class InnerCallMade(Change):
     """A tool calls another. The id is the outer call's, a slash and a number."""
 
-    kind, added_in = "inner_call", 2
+    kind = "inner_call"
     call: ToolCallContent = _read_with(ToolCallContent.model_validate)
 
 
 class InnerCallEnded(Change):
-    kind, added_in = "inner_result", 2
+    kind = "inner_result"
     result: ToolResultMessage = _read_with(to_message)
     is_json: bool  # Whether the text is the JSON of the value, and not the value itself.
 
@@ -202,7 +182,7 @@ class InnerCallEnded(Change):
 class InSubAgent(Change):
     """A change to the conversation of the sub-agent that answers a call."""
 
-    kind, added_in = "sub_agent", 2
+    kind = "sub_agent"
     call_id: str
     change: Change = _read_with(change_from_json)
 

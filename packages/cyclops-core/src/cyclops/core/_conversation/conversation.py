@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from cyclops.core._conversation import changes
 from cyclops.core._conversation.changes import Change, Queued
 from cyclops.core._conversation.journal import CallState, Journal
-from cyclops.core._data.approvals import PendingApproval
 from cyclops.core._data.messages import (
     AssistantMessage,
     HistoryMessage,
@@ -16,6 +15,7 @@ from cyclops.core._data.messages import (
     has_failed,
 )
 from cyclops.core._data.usage import NOTHING_SPENT
+from cyclops.toolkit import PendingApproval
 
 OUTPUT_SCHEMA_NOTE = "output_schema"  # It lasts for one run, across its pauses.
 

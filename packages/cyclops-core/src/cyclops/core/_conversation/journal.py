@@ -5,14 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cyclops.core._conversation import changes
-from cyclops.core._data.approvals import (
-    Approve,
-    Decision,
-    PendingApproval,
-    causes_in,
-    is_approval,
-)
+from cyclops.core._data.approvals import causes_in
 from cyclops.core._data.messages import Json, ToolCallContent, ToolResultMessage
+from cyclops.toolkit import Approve, PendingApproval
+from cyclops.toolkit._addons import Decision, is_approval
 
 
 @dataclass

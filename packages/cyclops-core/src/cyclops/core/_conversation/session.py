@@ -12,10 +12,9 @@ from cyclops.core._conversation.changes import Change, HistoryReplaced, change_f
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import AgentMessage, ToolResultMessage
-from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import CyclopsError, to_plain
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
 
 
@@ -36,7 +35,7 @@ class SessionLog(Protocol):
 
 def entry_of(changes: Sequence[Change]) -> str:
     data = {
-        "version": max(change.version for change in changes),
+        "version": FORMAT_VERSION,
         "changes": [change.to_json() for change in changes],
     }
     return _encode(data)

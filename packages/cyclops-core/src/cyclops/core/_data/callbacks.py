@@ -13,7 +13,7 @@ from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.stream_events import AssistantMessageEvent
 from cyclops.core._data.usage import Usage
 from cyclops.toolkit import AgentToolResult, CancellationToken
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 T = TypeVar("T")
 Deps = TypeVar("Deps", default=Any)

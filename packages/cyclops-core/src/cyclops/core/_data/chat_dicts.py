@@ -16,8 +16,7 @@ from cyclops.core._data.messages import (
     UserMessage,
 )
 from cyclops.toolkit import FileContent, ImageContent, TextContent
-from cyclops.toolkit._content import Content
-from cyclops.toolkit._errors import describe_problems
+from cyclops.toolkit._addons import Content, describe_problems
 
 _MARKS = {"user": ("synthetic",), "tool": ("handoff", "edited_arguments", "unread_text")}
 

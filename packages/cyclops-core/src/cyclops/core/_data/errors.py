@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from cyclops.core._data.approvals import PendingApproval
-from cyclops.toolkit import CyclopsError
+from cyclops.toolkit import CyclopsError, PendingApproval
 
 
 class ConfigurationError(CyclopsError, ValueError):

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cyclops.core._data.approvals import PendingApproval
 from cyclops.core._data.messages import AssistantMessage, ToolResultMessage
 from cyclops.core._data.stream_events import AssistantMessageEvent, Event
-from cyclops.toolkit import AgentToolResult
+from cyclops.toolkit import AgentToolResult, PendingApproval
 
 
 @dataclass(slots=True)

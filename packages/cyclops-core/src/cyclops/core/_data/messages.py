@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
 from cyclops.core._data.usage import Usage, no_usage
 from cyclops.toolkit import TextContent
-from cyclops.toolkit._content import Content, Details
-from cyclops.toolkit._record import Record, added_in
+from cyclops.toolkit._addons import Content, Details, Record, optional_field
 
 Json = dict[str, Any]
 StopReason = Literal["stop", "length", "toolUse", "error", "aborted"]
@@ -26,7 +25,7 @@ class ThinkingContent(Record):
     thinking: str
     thinking_signature: str | None = None
     redacted: bool | None = None
-    provider_data: dict[str, Any] | None = added_in(2, default=None)
+    provider_data: dict[str, Any] | None = optional_field(None)
 
 
 class ToolCallContent(Record):
@@ -46,8 +45,6 @@ class ProviderContent(Record):
 
     `is_pending` marks a call whose result will open the next reply.
     """
-
-    _added_in: ClassVar[int] = 2
 
     type: Literal["provider"] = "provider"
     data: dict[str, Any]
@@ -75,7 +72,7 @@ class UserMessage(Record):
     content: str | list[Content]
     taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
-    synthetic: bool = added_in(2, default=False)
+    synthetic: bool = optional_field(False)
 
     @property
     def text(self) -> str:
@@ -102,8 +99,8 @@ class AssistantMessage(Record):
     error_message: str | None = None
     taint: tuple[str, ...] = ()
     timestamp: int = Field(default_factory=_now_ms)
-    origin: str = added_in(2, default="")
-    citations: tuple[Citation, ...] = added_in(2, default=())
+    origin: str = optional_field("")
+    citations: tuple[Citation, ...] = optional_field(())
 
     @property
     def text(self) -> str:
@@ -132,10 +129,10 @@ class ToolResultMessage(Record):
     taint: tuple[str, ...] = ()
     interrupted: bool = False
     timestamp: int = Field(default_factory=_now_ms)
-    approved_by: str | None = added_in(2, default=None)
-    edited_arguments: dict[str, Any] | None = added_in(2, default=None)
-    handoff: str | None = added_in(2, default=None)
-    unread_text: str = added_in(2, default="")
+    approved_by: str | None = optional_field(None)
+    edited_arguments: dict[str, Any] | None = optional_field(None)
+    handoff: str | None = optional_field(None)
+    unread_text: str = optional_field("")
 
     @property
     def text(self) -> str:

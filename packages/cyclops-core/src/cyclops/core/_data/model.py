@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from cyclops.toolkit._record import Record
+from cyclops.toolkit._addons import Record
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AssistantMessage, StopReason, ToolCallContent
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import to_plain
 
 
 @dataclass(slots=True)

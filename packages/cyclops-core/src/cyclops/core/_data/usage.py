@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from cyclops.toolkit._record import Record, added_in
+from cyclops.toolkit._addons import Record, optional_field
 
 
 class Cost(Record):
@@ -28,7 +28,7 @@ class Usage(Record):
     cache_write: int = 0
     total_tokens: int = 0
     cost: Cost | None = None
-    reasoning: int = added_in(2, default=0)
+    reasoning: int = optional_field(0)
 
     def _plus(self, other: "Usage") -> "Usage":
         return NOTHING_SPENT.plus(self).plus(other).usage or self

@@ -2,22 +2,12 @@
 
 import contextlib
 
-from cyclops.core._data.approvals import (
-    REASON_SEPARATOR,
-    Approve,
-    Approver,
-    Decision,
-    Deny,
-    PendingApproval,
-    causes_in,
-    denial_text,
-    misfit,
-)
+from cyclops.core._data.approvals import REASON_SEPARATOR, causes_in, denial_text
 from cyclops.core._data.messages import AssistantMessage, ToolCallContent, ToolResultMessage
 from cyclops.core._loop.feature import Feature, Hold, ValidCall
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, ToolError
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import Approve, BaseTool, Deny, PendingApproval, ToolError, maybe_await
+from cyclops.toolkit._addons import Approver, Decision, problem_with_decision
 
 _REPEAT = "an identical call was cut off, and may already have taken effect"
 _REDO = "an identical call was made before the conversation was edited or regenerated"
@@ -52,7 +42,7 @@ class Approval(Feature):
             return None
         with self._run.meter.paused():  # Waiting for a person spends no budget.
             decision = await maybe_await(self._approver(held))
-        if isinstance(decision, Approve) and (problem := misfit(decision, held.id)):
+        if isinstance(decision, Approve) and (problem := problem_with_decision(decision, held.id)):
             raise ToolError(problem)
         return decision if isinstance(decision, Deny | Approve) else decision is True
 

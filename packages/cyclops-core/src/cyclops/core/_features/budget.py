@@ -12,7 +12,7 @@ from cyclops.core._loop.meter import Meter
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._record import Record
+from cyclops.toolkit._addons import Record
 
 
 class Budget(Record):
@@ -75,10 +75,10 @@ def _require_room(budget: Budget, spent: Spending) -> None:
 
 def _exceeded(name: str, used: float, limit: float) -> BudgetExceeded:
     error = BudgetExceeded(f"The run has spent its budget: {name} is {used:.7g} of {limit:.7g}.")
-    return error._with_remedy("budget", " Raise the budget, or start a new run.")
+    return error.with_remedy("budget", " Raise the budget, or start a new run.")
 
 
 def _unpriced(problem: str, give: str, other_limit: str) -> ConfigurationError:
     remedy = f" {give} with get_model(..., cost=ModelCost(...)), or cap {other_limit} instead."
     error = ConfigurationError(f"The budget caps cost, but {problem}.")
-    return error._with_remedy("price", remedy, problem=problem)
+    return error.with_remedy("price", remedy, problem=problem)

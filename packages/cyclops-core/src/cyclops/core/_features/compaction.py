@@ -23,7 +23,7 @@ from cyclops.core._models.attachments import attachments_in
 from cyclops.core._models.chat_body import chat_tools
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._record import Record
+from cyclops.toolkit._addons import Record
 
 _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on the large side.
 _IMAGE_TOKENS = 1500
@@ -218,7 +218,7 @@ def _line(message: Any) -> str:
 def _tokens(message: Any) -> int:
     size = len(_line(message).encode(errors="replace")) // _BYTES_PER_TOKEN + 16
     for block in attachments_in(message):
-        if block.type == "file" and block._kind == "text":
+        if block.type == "file" and block.kind == "text":
             size += len(block.data) * 3 // 4 // _BYTES_PER_TOKEN
         else:
             size += _IMAGE_TOKENS if block.type == "image" else _FILE_TOKENS

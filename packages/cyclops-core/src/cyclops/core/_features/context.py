@@ -16,7 +16,7 @@ from cyclops.core._loop.feature import Feature
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import maybe_await
 
 _MESSAGE_TYPES = frozenset(AgentMessage.__args__)
 

@@ -7,9 +7,8 @@ from cyclops.core._data.callbacks import RunContext, SelectTools, SystemPrompt
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._loop.feature import Feature, TurnSetup
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import BaseTool, maybe_await
+from cyclops.toolkit._addons import Interruptible
 
 
 class DynamicPrompt(Feature):

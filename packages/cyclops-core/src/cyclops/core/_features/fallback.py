@@ -11,7 +11,7 @@ from cyclops.core._loop.feature import Feature
 from cyclops.core._models.catalog import as_model
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 
 class Fallback(Feature):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from cyclops.core._data import callbacks
-from cyclops.core._data.approvals import Deny, denial_text
+from cyclops.core._data.approvals import denial_text
 from cyclops.core._data.callbacks import AfterToolCall, AgentHooks, BeforeToolCall
 from cyclops.core._data.chat_dicts import to_chat
 from cyclops.core._data.messages import AssistantMessage, Json, ToolResultMessage, UserMessage
@@ -16,8 +16,7 @@ from cyclops.core._loop.feature import Feature, Incoming, ValidCall
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit import AgentToolResult, RunAborted, ToolError
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import AgentToolResult, Deny, RunAborted, ToolError, maybe_await
 
 
 class AnswerHooks(Feature):

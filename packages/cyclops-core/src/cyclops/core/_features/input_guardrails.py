@@ -11,9 +11,8 @@ from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import UserMessage
 from cyclops.core._loop.feature import Feature, Incoming
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import RunAborted, TextContent
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import RunAborted, TextContent, maybe_await
+from cyclops.toolkit._addons import Interruptible
 
 
 class Recipients(NamedTuple):

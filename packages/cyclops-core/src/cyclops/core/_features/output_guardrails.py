@@ -12,8 +12,8 @@ from cyclops.core._loop.feature import Continue, Feature, Stop, TurnResult
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import maybe_await
+from cyclops.toolkit._addons import Interruptible
 
 _CORRECTION = "Your answer was not accepted: "
 

@@ -8,7 +8,7 @@ from cyclops.core._data.messages import ToolResultMessage
 from cyclops.core._loop.feature import Feature, TurnSetup
 from cyclops.core._loop.run import Run, current_run
 from cyclops.toolkit import TextContent, Tool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 _NAME = "read_result"
 
@@ -87,8 +87,8 @@ def _first_page_text(result: ToolResultMessage) -> str:
 
 
 def _text_of(block: Content) -> str | None:
-    if block.type == "file" and block._kind == "text":
-        return block._text
+    if block.type == "file" and block.kind == "text":
+        return block.read_text()
     return block.text if block.type == "text" else None
 
 

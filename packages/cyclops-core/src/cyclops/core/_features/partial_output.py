@@ -15,7 +15,7 @@ _START = re.compile(r"[{\[\"]")
 
 class PartialOutput:
     def __init__(self, response_model: Any) -> None:
-        from cyclops.toolkit._json_schema import adapter_for
+        from cyclops.toolkit._addons import adapter_for
 
         self._adapter = adapter_for(response_model)
         self._pieces: list[str] = []

@@ -7,7 +7,7 @@ from cyclops.core._loop.feature import Feature, Incoming, Refuse, Stop, TurnResu
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 _MAX_CUT_OFFS = 3
 _AT_LIMIT = "Reached max_iterations=%s: asking for a closing answer"

@@ -11,7 +11,7 @@ from cyclops.core._data.messages import UserMessage
 from cyclops.core._loop.inner_calls import InnerCalls
 from cyclops.core._loop.run import Caller, current_run
 from cyclops.toolkit import AgentToolResult, TextContent, Tool, ToolContext, ToolError, ToolOptions
-from cyclops.toolkit._pause import InnerCallHeld
+from cyclops.toolkit._addons import InnerCallHeld
 
 _MAX_DEPTH = 16
 _CUT_OFF_BY = {"length": "its limit on output tokens", "max_iterations": "its limit on tool rounds"}

@@ -18,7 +18,7 @@ from cyclops.core._loop.feature import Continue, Feature, Incoming, Stop, TurnRe
 from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit._errors import describe_problems
+from cyclops.toolkit._addons import describe_problems
 
 _FENCED = re.compile(r"```(?:jsonc?)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
@@ -27,7 +27,7 @@ _RULE = "Give your final answer as JSON that matches this schema, with no other 
 
 
 def output_schema_of(response_model: Any) -> Json:
-    from cyclops.toolkit._json_schema import schema_of
+    from cyclops.toolkit._addons import schema_of
 
     try:
         return schema_of(response_model)
@@ -39,7 +39,7 @@ class TypedOutput(Feature):
     """With no `response_model`, the answer is checked against the schema alone, and stays text."""
 
     def __init__(self, run: Run, response_model: Any, schema: Json, retries: int) -> None:
-        from cyclops.toolkit._json_schema import adapter_for, type_matching
+        from cyclops.toolkit._addons import adapter_for, type_matching
 
         self.has_type = response_model is not None
         self._adapter = adapter_for(response_model if self.has_type else type_matching(schema))

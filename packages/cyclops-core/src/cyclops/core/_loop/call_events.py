@@ -13,7 +13,7 @@ from cyclops.core._data.messages import ToolResultMessage
 from cyclops.core._loop.run import Run
 from cyclops.core._loop.tool_calls import CallJob
 from cyclops.toolkit import AgentToolResult, TextContent
-from cyclops.toolkit._cancellation import call_soon
+from cyclops.toolkit._addons import call_soon
 
 _CallEvent = ToolExecutionStartEvent | ToolExecutionUpdateEvent | ToolExecutionEndEvent
 

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from cyclops.core._conversation.changes import Queued
-from cyclops.core._data.approvals import Decision, PendingApproval
 from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import (
     AssistantMessage,
@@ -18,7 +17,8 @@ from cyclops.core._data.messages import (
 from cyclops.core._data.model import Model
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelOptions, ModelRequest
-from cyclops.toolkit import BaseTool, ToolContext
+from cyclops.toolkit import BaseTool, PendingApproval, ToolContext
+from cyclops.toolkit._addons import Decision
 
 Incoming = Sequence[HistoryMessage | Queued]
 

@@ -9,20 +9,14 @@ from typing import Any
 
 from cyclops.core._conversation.changes import CallAsked, CallDecided, CallHeld
 from cyclops.core._conversation.journal import CallState
-from cyclops.core._data.approvals import (
-    REASON_SEPARATOR,
-    Deny,
-    PendingApproval,
-    denial_text,
-    is_approval,
-    is_denial,
-)
+from cyclops.core._data.approvals import REASON_SEPARATOR, denial_text
 from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
 from cyclops.core._loop.feature import Hold, Refuse, ValidCall
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, ToolError
-from cyclops.toolkit._record import SCALAR_TYPES
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import BaseTool, Deny, PendingApproval, ToolError, maybe_await
+from cyclops.toolkit._addons import is_approval, is_denial
+
+SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 class Gates:

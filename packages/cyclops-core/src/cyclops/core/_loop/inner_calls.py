@@ -12,10 +12,8 @@ from cyclops.core._data.messages import ToolCallContent, ToolResultMessage
 from cyclops.core._loop.call_events import CallEvents
 from cyclops.core._loop.results import with_approval
 from cyclops.core._loop.tool_calls import CallJob
-from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolError
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._content import blocks_in, to_plain
-from cyclops.toolkit._pause import InnerCallHeld, ReplayDiverged
+from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolError, to_plain
+from cyclops.toolkit._addons import InnerCallHeld, Interruptible, ReplayDiverged, blocks_in
 
 _MAX_DEPTH = 16
 

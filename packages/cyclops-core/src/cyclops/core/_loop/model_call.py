@@ -12,9 +12,7 @@ from cyclops.core._loop.run import Run
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import RunAborted
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import Interruptible, describe_error, log
 
 
 async def get_reply(run: Run) -> AssistantMessage:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.journal import CallState
-from cyclops.core._data.approvals import Approve, denial_text, is_approval, is_denial
+from cyclops.core._data.approvals import denial_text
 from cyclops.core._data.messages import ToolCallContent, ToolResultMessage, error_result
 from cyclops.core._loop.run import ToolRules
-from cyclops.toolkit import TextContent
-from cyclops.toolkit._content import to_plain
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
+from cyclops.toolkit import Approve, TextContent, to_plain
+from cyclops.toolkit._addons import OUTCOME_UNKNOWN, is_approval, is_denial
 
 
 def results_for_open_calls(

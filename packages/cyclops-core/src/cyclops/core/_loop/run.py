@@ -21,10 +21,8 @@ from cyclops.core._data.usage import Usage
 from cyclops.core._loop.feature import Features, TurnSetup
 from cyclops.core._loop.meter import Meter
 from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit import CancellationToken
-from cyclops.toolkit._cancellation import ThreadSafeEvent
-from cyclops.toolkit._log import log
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import CancellationToken, maybe_await
+from cyclops.toolkit._addons import ThreadSafeEvent, log
 
 current_run: ContextVar["Run | None"] = ContextVar("current_run", default=None)
 

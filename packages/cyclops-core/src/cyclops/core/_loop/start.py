@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from cyclops.core._conversation.changes import WAITING_PROMPT, CallDecided, MessageAdded, Queued
 from cyclops.core._conversation.conversation import Waiting
-from cyclops.core._data.approvals import Approve, Decision, misfit
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
 from cyclops.core._data.messages import AssistantMessage, HistoryMessage, Json, has_failed
 from cyclops.core._loop.feature import Incoming, Stop, TurnResult
 from cyclops.core._loop.loop import try_to_stop
 from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, ToolError
+from cyclops.toolkit import Approve, BaseTool, ToolError
+from cyclops.toolkit._addons import Decision, problem_with_decision
 
 
 class RunStart(NamedTuple):
@@ -94,7 +94,7 @@ class Resume(NamedTuple):
                     f"Unknown approval id {key!r}: it was never given out, or is already answered. "
                     f"Pending: {', '.join(pending) or 'none'}."
                 )
-            if problem := misfit(decision, key, pending[key].shown.kind):
+            if problem := problem_with_decision(decision, key, pending[key].shown.kind):
                 raise ConfigurationError(problem)
             if isinstance(decision, Approve) and decision.arguments is not None:
                 _require_valid(run, pending[key], decision.arguments)

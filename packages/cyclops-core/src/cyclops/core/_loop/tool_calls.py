@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from cyclops.core._conversation.changes import CallEnded, CallPostponed, CallRemembered, CallStarted
 from cyclops.core._conversation.journal import CallState
-from cyclops.core._data.approvals import Answer, Deny
 from cyclops.core._data.messages import (
     AssistantMessage,
     Json,
@@ -23,18 +22,26 @@ from cyclops.core._loop.results import unfinished_result
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import (
     AgentToolResult,
+    Answer,
     BaseTool,
     CancellationToken,
+    Deny,
     RunAborted,
     ToolContext,
     ToolError,
+    to_plain,
 )
-from cyclops.toolkit._cancellation import Interruptible
-from cyclops.toolkit._content import clean_text, to_plain, to_result
-from cyclops.toolkit._context import CallInRun
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._pause import InnerCallHeld, NeedsAnswer, Resumed
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
+from cyclops.toolkit._addons import (
+    OUTCOME_UNKNOWN,
+    CallInRun,
+    InnerCallHeld,
+    Interruptible,
+    NeedsAnswer,
+    Resumed,
+    clean_text,
+    describe_error,
+    to_result,
+)
 
 MAX_WHOLE_RESULT_CHARS = 20_000_000
 _NOT_RUN = "The call was cancelled: the run was aborted before it started."

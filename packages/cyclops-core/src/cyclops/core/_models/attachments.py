@@ -9,8 +9,7 @@ from cyclops.core._data.messages import AssistantMessage, HistoryMessage, has_fa
 from cyclops.core._data.model import Model
 from cyclops.core._models.catalog import takes_file
 from cyclops.toolkit import FileContent, ImageContent, TextContent
-from cyclops.toolkit._content import Content
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import Content, log
 
 Attachment = ImageContent | FileContent
 
@@ -105,15 +104,15 @@ class Attachments:
             return _with_true_type(block)
         if not _is_readable(block, model, self._carried):
             return TextContent(text=f"[Left out, because you cannot read it: {_label(block)}.]")
-        if block._kind == "text":
-            return TextContent(text=f"[Contents of {_label(block)}]\n{block._text}")
-        if block._kind == "image":
+        if block.kind == "text":
+            return TextContent(text=f"[Contents of {_label(block)}]\n{block.read_text()}")
+        if block.kind == "image":
             return _with_true_type(ImageContent(data=block.data, mime_type=block.mime_type))
         return block
 
 
 def _is_readable(file: FileContent, model: Model, carried: frozenset[str]) -> bool:
-    return file._kind == "text" or (file._kind in carried and takes_file(model, file._kind))
+    return file.kind == "text" or (file.kind in carried and takes_file(model, file.kind))
 
 
 def _label(block: Attachment) -> str:
@@ -127,7 +126,7 @@ def _key(block: Attachment) -> int:
 
 
 def _kind(block: Attachment) -> str:
-    return "image" if isinstance(block, ImageContent) else block._kind
+    return "image" if isinstance(block, ImageContent) else block.kind
 
 
 def _may_refuse_an_attachment(error: ProviderError, text: str) -> bool:

@@ -14,7 +14,7 @@ from cyclops.core._models.attachments import Attachments
 from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cyclops.core._data.messages import Json
 from cyclops.core._models.history import encode
 from cyclops.core._models.request import ModelRequest
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import maybe_await
 
 
 class Body(NamedTuple):

@@ -17,7 +17,7 @@ from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.strict_schema import is_strict_for_openai
 from cyclops.core._models.thinking import openai_effort
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 _OPTIONAL = (
     "temperature", "stream_options", "reasoning_effort", "prompt_cache_key", "tool_choice",
@@ -169,7 +169,7 @@ class ChatBodyWriter(BaseWire):
         blocks = self._attachments.usable(content, self._request.model)
         parts = chat_parts(blocks)
         for index, block in enumerate(blocks):
-            if block.type == "file" and block._kind == "audio":
+            if block.type == "file" and block.kind == "audio":
                 subtype = block.mime_type.partition("/")[2].removeprefix("x-")
                 audio = {"data": block.data, "format": {"mpeg": "mp3"}.get(subtype, subtype)}
                 parts[index] = {"type": "input_audio", "input_audio": audio}

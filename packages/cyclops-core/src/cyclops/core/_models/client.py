@@ -21,7 +21,7 @@ from cyclops.core._models.prompted_tools import PromptedTools
 from cyclops.core._models.providers import find_route, wire_class
 from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
 from cyclops.core._models.request import ModelOptions, ModelRequest, Route, Wire
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 _MAX_PAUSES = 20
@@ -130,6 +130,6 @@ async def _wait_to_retry(error: ProviderError, retries: int, options: ModelOptio
         delay *= random.uniform(0.75, 1)
     elif cap_ms is not None and delay * 1000 > cap_ms:
         error.args = (f"{error} The server asks to wait {delay:.0f} s",)
-        raise error._with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
+        raise error.with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
     log.info("Retrying in %.1f s: %s", delay, error, extra={"cyclops_event": "retry"})
     await asyncio.sleep(delay)

@@ -80,7 +80,7 @@ def provider_error(
         retryable=retryable,
         retry_after=_retry_after(headers, f"{google_details} {clues}"),
     )
-    return error._with_remedy(*remedy) if remedy else error
+    return error.with_remedy(*remedy) if remedy else error
 
 
 def silent_server(timeout: float | None) -> ProviderError:
@@ -116,7 +116,7 @@ def bad_ending(reason: object, detail: str = "", *, retryable: bool = False) -> 
 
 
 def without_secrets(error: ProviderError, *secrets: str | None) -> ProviderError:
-    from cyclops.toolkit._redaction import redact  # Here, so that importing core stays quick.
+    from cyclops.toolkit import redact  # Here, so that importing core stays quick.
 
     # Values under six characters are placeholders, and would match ordinary words.
     marks = {secret: "[key]" for secret in secrets if secret and len(secret.strip()) >= 6}

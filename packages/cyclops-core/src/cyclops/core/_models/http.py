@@ -14,7 +14,7 @@ from cyclops.core._models import certificates
 from cyclops.core._models.failures import incomplete_reply, provider_error, silent_server
 from cyclops.core._models.request import Route
 from cyclops.core._models.sse import EventDecoder
-from cyclops.toolkit._runtime.loops import PerLoop
+from cyclops.toolkit import PerLoop
 
 with certificates.loaded_on_first_use():
     import aiohttp
@@ -75,7 +75,7 @@ async def post(
         retryable = not isinstance(error, aiohttp.ClientSSLError)
         raise ProviderError(
             f"Cannot reach {address}: {cause}.", code="connection", retryable=retryable
-        )._with_remedy("server", " Check that the server is up and api_base is right.") from None
+        ).with_remedy("server", " Check that the server is up and api_base is right.") from None
 
 
 async def request_json(

@@ -5,9 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar, TypeVarTuple
 
-from cyclops.toolkit._cancellation import ThreadSafeEvent
-from cyclops.toolkit._runtime.fork import PerProcess
-from cyclops.toolkit._runtime.loops import LoopThread, is_on_loop_thread
+from cyclops.toolkit._addons import LoopThread, PerProcess, ThreadSafeEvent, is_on_loop_thread
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -17,7 +17,7 @@ from cyclops.core._models.failures import (
     secrets_in_url,
     silent_server,
 )
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 
 # Without these, importing LiteLLM downloads several files and loads any `.env` above it.
 _QUIET_IMPORT = {

@@ -17,8 +17,7 @@ from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.toolkit import BaseTool, TextContent, ToolExample
-from cyclops.toolkit._content import to_result
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log, to_result
 
 # An answer opens as a call does, so the model weighs "none" against each tool. With a key of its
 # own it would be weighed against all tools together, and small models then nearly always call one.

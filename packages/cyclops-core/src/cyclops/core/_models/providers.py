@@ -12,7 +12,7 @@ from cyclops.core._data.model import CHAT_API, GEMINI_API, MESSAGES_API, RESPONS
 from cyclops.core._models.litellm_library import litellm_has_callbacks, litellm_setting_in_use
 from cyclops.core._models.price_table import find_row
 from cyclops.core._models.request import Endpoint, ModelOptions, ModelRequest, Route, Wire
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 OPENAI_URL = "https://api.openai.com/v1"
 _LITELLM = "litellm.LiteLLMWire"
@@ -117,7 +117,7 @@ async def find_route(request: ModelRequest) -> Route:
     is_gated = url == provider.url or (api == provider.api != CHAT_API and not model.headers)
     if not key and is_gated and not provider.is_self_hosted:
         error = AuthenticationError(f"No key for {model}. Set {prefix.upper()}_API_KEY")
-        raise error._with_remedy("api_key", ", or pass api_key.")
+        raise error.with_remedy("api_key", ", or pass api_key.")
     takes_root = prefix == "ollama" or (
         prefix == "mistral" and _is_spelt_for_litellm(model, options)
     )
@@ -301,7 +301,7 @@ def _checked_url(url: str) -> str:
     except ValueError:
         usable = False
     if not usable:
-        raise ConfigurationError()._with_remedy(
+        raise ConfigurationError().with_remedy(
             "url", "api_base must be a URL such as http://localhost:8000/v1."
         )
     return url.strip().rstrip("/").removesuffix("/chat/completions")

@@ -20,7 +20,7 @@ from cyclops.core._models.call_arguments import parse_arguments
 from cyclops.core._models.catalog import as_model, cost_of, search_price
 from cyclops.core._models.history import wire_name
 from cyclops.toolkit import BaseTool, TextContent
-from cyclops.toolkit._content import clean_text
+from cyclops.toolkit._addons import clean_text
 
 OnEvent = Callable[[events.AssistantMessageEvent], Awaitable[None]]
 

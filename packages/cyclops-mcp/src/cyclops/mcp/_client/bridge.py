@@ -7,7 +7,7 @@ from typing import Any, Self
 from cyclops.mcp._client.client import MCPClient
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.mcp._client.tool import MCPClientTool
-from cyclops.toolkit._runtime.loops import run_sync
+from cyclops.toolkit._addons import run_sync
 
 
 class MCPBridge:

@@ -25,13 +25,8 @@ from cyclops.mcp._client.tool import MCPClientTool
 from cyclops.mcp._client.tool_changes import ToolChanges, listed_tools
 from cyclops.mcp._client.tool_list import Selection, ToolList
 from cyclops.mcp._results import progress_of, resource_block, text_of, to_block
-from cyclops.toolkit import ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._content import Content, clean_text, to_plain
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._log import log
-from cyclops.toolkit._runtime.fork import process_key
-from cyclops.toolkit.types import ToolOptions
+from cyclops.toolkit import ToolContext, ToolDefinitionError, ToolError, ToolOptions, to_plain
+from cyclops.toolkit._addons import Content, call_soon, clean_text, describe_error, log, process_key
 
 T = TypeVar("T")
 

@@ -19,8 +19,7 @@ from cyclops.mcp._client.peer import Peer
 from cyclops.mcp._client.sign_in import OAuthEntry, SavedLogin
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._errors import describe_problems
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import describe_problems, log
 
 _MAX_SERVERS = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*+|/)(?::-([^{}]*+))?\}|\$\{input:[^{}]*+\}")

@@ -18,9 +18,7 @@ from cyclops.mcp._client.questions import TOO_LATE, OnElicitation, Questions
 from cyclops.mcp._client.session import Session
 from cyclops.mcp._limits import TOO_LARGE
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._errors import describe_error, describe_problems
-from cyclops.toolkit._runtime.fork import process_key
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
+from cyclops.toolkit._addons import OUTCOME_UNKNOWN, describe_error, describe_problems, process_key
 
 T = TypeVar("T")
 OnProgress = Callable[[float, float | None, str | None], object]

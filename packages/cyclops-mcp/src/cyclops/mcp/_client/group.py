@@ -12,8 +12,7 @@ from cyclops.mcp._client.questions import OnElicitation
 from cyclops.mcp._client.stdio_peer import PathText
 from cyclops.mcp._client.tool_list import ToolList
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._log import log
-from cyclops.toolkit._runtime.loops import run_sync
+from cyclops.toolkit._addons import log, run_sync
 
 
 def tools_from_config(

@@ -22,7 +22,7 @@ from cyclops.mcp._client.peer import SHORTEST_SECRET, Peer, is_refusal
 from cyclops.mcp._client.sign_in import SavedLogin
 from cyclops.mcp._limits import MAX_MESSAGE_BYTES, TOO_LARGE
 from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._errors import describe_error
+from cyclops.toolkit._addons import describe_error
 
 _URL_LOGGERS = ("httpx2", "mcp.client.streamable_http", "mcp.client.sse")
 _CHECK_CREDENTIALS = "Check the credentials in its headers"

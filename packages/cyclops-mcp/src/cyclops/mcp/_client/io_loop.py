@@ -7,8 +7,7 @@ a sync agent.
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from cyclops.toolkit._runtime.fork import PerProcess
-from cyclops.toolkit._runtime.loops import LoopThread
+from cyclops.toolkit._addons import LoopThread, PerProcess
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from mcp.shared.exceptions import MCPError
 
 from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._client.peer import MCPConnectionError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 Kind = Literal["tools", "prompts", "resources", "resource_templates"]
 

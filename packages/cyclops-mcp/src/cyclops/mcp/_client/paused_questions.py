@@ -14,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 from cyclops.mcp._client.peer import Peer
 from cyclops.mcp._client.questions import question_of, result_of
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._pause import NeedsAnswer, Resumed
+from cyclops.toolkit._addons import NeedsAnswer, Resumed
 
 Answers = dict[str, Any]
 Send = Callable[

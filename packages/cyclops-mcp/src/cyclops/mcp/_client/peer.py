@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from cyclops.mcp._client.clock import Clock
-from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._redaction import redact
+from cyclops.toolkit import CyclopsError, redact
 
 T = TypeVar("T")
 

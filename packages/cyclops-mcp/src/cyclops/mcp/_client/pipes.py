@@ -11,7 +11,7 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from cyclops.mcp._limits import EDGE_BYTES, MAX_MESSAGE_BYTES, TOO_LARGE, id_in_edges
-from cyclops.toolkit._content import clean_text
+from cyclops.toolkit._addons import clean_text
 
 _TAIL_BYTES, _TAIL_LINES = 4000, 20
 _LAST_OUTPUT_S = 0.2

@@ -8,12 +8,8 @@ from typing import Any
 from mcp import types
 
 from cyclops.mcp._client.peer import Peer
-from cyclops.toolkit import ToolError
-from cyclops.toolkit._content import to_plain
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._log import log
-from cyclops.toolkit._parameters import SchemaParameters
-from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
+from cyclops.toolkit import ToolError, maybe_await, run_in_thread, to_plain
+from cyclops.toolkit._addons import SchemaParameters, describe_error, is_async, log
 
 OnElicitation = Callable[[dict[str, Any]], object]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 # For each kind of list: the fields that an item must have, and the others that are used.
 _LISTS = {

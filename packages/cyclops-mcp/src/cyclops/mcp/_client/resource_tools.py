@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from cyclops.toolkit import Tool
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 
 class Client(Protocol):

@@ -19,8 +19,7 @@ from mcp.client.stdio import get_default_environment
 from cyclops.mcp._client.peer import Peer, is_refusal
 from cyclops.mcp._client.pipes import Pipes
 from cyclops.toolkit import ToolDefinitionError
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
+from cyclops.toolkit._addons import child_process, describe_error, signal_group, wait_at_most
 
 PathText = str | os.PathLike[str]
 

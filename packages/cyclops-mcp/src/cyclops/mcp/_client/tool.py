@@ -9,8 +9,7 @@ from cyclops.mcp._client.clock import Clock, TimeLimit
 from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._results import text_of, value_of
 from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._parameters import SchemaParameters
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
+from cyclops.toolkit._addons import OUTCOME_UNKNOWN, SchemaParameters
 
 
 class Client(Protocol):

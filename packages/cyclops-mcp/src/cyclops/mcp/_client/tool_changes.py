@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from cyclops.mcp._client.connection import Connection
 from cyclops.mcp._client.listing import list_all
 from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 _PAUSE_BETWEEN_LISTS_S = 0.05
 _LONGEST_WAIT_S = 5

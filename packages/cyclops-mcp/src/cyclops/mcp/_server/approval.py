@@ -4,74 +4,58 @@ import asyncio
 import copy
 import hashlib
 import json
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from mcp import types
 
 from cyclops.mcp._server.elicitation import Call, can_ask, is_modern, question
-from cyclops.toolkit import BaseTool, ToolError
-from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
-
-Approver = Callable[[Any], object]
+from cyclops.toolkit import BaseTool, PendingApproval, ToolError, maybe_await, run_in_thread
+from cyclops.toolkit._addons import Approver, CallDenied, is_async, new_approval, require_approved
 
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
-
-
-@dataclass(frozen=True)
-class _HeldCall:
-    """It has the fields that an agent's approver reads, so one function can serve both."""
-
-    id: str
-    name: str
-    arguments: dict[str, Any]
-    reason: str = "the tool requires approval"
-    kind: str = "approval"
 
 
 class Approvals:
     def __init__(self, approver: Approver | None, may_elicit: bool) -> None:
         self._approver, self._may_elicit, self._lock = approver, may_elicit, asyncio.Lock()
 
-    async def check(self, tool: BaseTool, call: Call) -> types.InputRequiredResult | None:
-        """Gives a question that the client must answer first, or `None` to let the call run.
+    async def check(self, tool: BaseTool, call: Call) -> dict[str, Any] | types.InputRequiredResult:
+        """The arguments to run the tool with, or a question that the client must answer first.
 
         Raises to refuse, so a predicate or an approver that breaks refuses too.
         """
-        parameters, needed = tool._parameters, tool.requires_approval
-        parsed = parameters.parse(call.params.arguments or {})
-        if callable(needed) and not await maybe_await(
-            needed(copy.deepcopy(parameters.values(parsed)))
-        ):
-            return None
-        held = _HeldCall(uuid.uuid4().hex[:16], tool.name, copy.deepcopy(parameters.given(parsed)))
+        arguments = call.params.arguments or {}
+        if not tool.requires_approval:
+            return arguments
+        parsed = tool._parameters.parse(arguments)
+        if (reason := await tool._approval_needed(parsed)) is None:
+            return arguments
+        shown = copy.deepcopy(tool._parameters.given(parsed))
+        pending = new_approval(tool.name, shown, [reason], str(call.request.request_id))
         if self._approver:
-            await self._ask_approver(self._approver, held)
-            return None
+            answer = await self._ask_approver(self._approver, pending)
+            edited = require_approved(pending, answer).arguments
+            return arguments if edited is None else edited
         if self._may_elicit and can_ask(call.request):
-            return await _ask_client(held, call)
+            return await _ask_client(pending, call) or arguments
         lack = (
             "the client cannot ask its user" if self._may_elicit else "this server has no approver"
         )
         raise ToolError(f"{tool.name} was not run: it needs approval, and {lack}.")
 
-    async def _ask_approver(self, approver: Approver, held: _HeldCall) -> None:
+    async def _ask_approver(self, approver: Approver, pending: PendingApproval) -> object:
         async with self._lock:
+            if is_async(approver):
+                return await maybe_await(approver(pending))
             # On a thread, a sync approver can wait for a person without stalling other calls.
-            asked = approver(held) if is_async(approver) else run_in_thread(lambda: approver(held))
-            decision = await maybe_await(asked)
-        if decision is not True:
-            reason = getattr(decision, "reason", "")
-            raise ToolError(f"{held.name} was not approved. {reason}".strip())
+            return await maybe_await(await run_in_thread(lambda: approver(pending)))
 
 
-async def _ask_client(held: _HeldCall, call: Call) -> types.InputRequiredResult | None:
-    shown = json.dumps(held.arguments, ensure_ascii=False, sort_keys=True)
+async def _ask_client(pending: PendingApproval, call: Call) -> types.InputRequiredResult | None:
+    shown = json.dumps(pending.arguments, ensure_ascii=False, sort_keys=True)
     # Escaped, so that an argument cannot hide or reorder what the person reads.
     shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in shown)
-    message = f"Run {held.name} with {shown}?"
+    message = f"Run {pending.name} with {shown}?"
     answer: object
     if is_modern(call.request):
         # Nothing has run yet, so no state is kept, and any process can take the answer. Its key
@@ -82,5 +66,5 @@ async def _ask_client(held: _HeldCall, call: Call) -> types.InputRequiredResult 
     else:
         answer = await call.ask(message, _NO_FIELDS)
     if not (isinstance(answer, types.ElicitResult) and answer.action == "accept"):
-        raise ToolError(f"{held.name} was not approved.")
+        raise CallDenied(pending.name)
     return None

@@ -10,8 +10,15 @@ from mcp import types
 from pydantic import BaseModel
 
 from cyclops.mcp._results import ResourceContents, blocks_as_text
-from cyclops.toolkit import AgentToolResult, FileContent, ImageContent, TextContent, ToolResult
-from cyclops.toolkit._content import Content, clean_text, to_json_text, to_plain, to_result
+from cyclops.toolkit import (
+    AgentToolResult,
+    FileContent,
+    ImageContent,
+    TextContent,
+    ToolResult,
+    to_plain,
+)
+from cyclops.toolkit._addons import Content, clean_text, to_json_text, to_result
 
 _URI = re.compile(r"[A-Za-z][\w+.-]*://\S+")
 
@@ -34,8 +41,8 @@ def tool_result(value: Any, is_error: bool = False) -> types.CallToolResult:
 
 def resource_contents(value: Any, uri: str, mime_type: str | None) -> ResourceContents:
     """Unlike a tool's result it is never cut, since a program may be the reader."""
-    if isinstance(value, FileContent) and value._kind == "text":
-        value, mime_type = value._text, mime_type or value.mime_type
+    if isinstance(value, FileContent) and value.kind == "text":
+        value, mime_type = value.read_text(), mime_type or value.mime_type
     if isinstance(value, FileContent | ImageContent):
         kind = mime_type or value.mime_type
         return types.BlobResourceContents(uri=uri, mime_type=kind, blob=value.data)
@@ -73,9 +80,9 @@ def _as_list(value: Any) -> list[Any]:
 def _block(block: Content) -> types.ContentBlock:
     if isinstance(block, TextContent):
         return types.TextContent(text=block.text)
-    if isinstance(block, ImageContent) or block._kind == "image":
+    if isinstance(block, ImageContent) or block.kind == "image":
         return types.ImageContent(data=block.data, mime_type=block.mime_type)
-    if block._kind == "audio":
+    if block.kind == "audio":
         return types.AudioContent(data=block.data, mime_type=block.mime_type)
     name = block.name or "file"
     uri = name if _URI.fullmatch(name) else f"file:///{quote(name)}"

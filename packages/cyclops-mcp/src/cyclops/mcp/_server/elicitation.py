@@ -16,7 +16,7 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._parameters import ModelParameters, SchemaParameters
+from cyclops.toolkit._addons import ModelParameters, SchemaParameters
 
 Request = ServerRequestContext[Any, Any]
 Outcome = types.CallToolResult | types.InputRequiredResult

@@ -20,11 +20,7 @@ from cyclops.toolkit import (
     ToolError,
     ToolRegistry,
 )
-from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._content import clean_text
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._log import log
-from cyclops.toolkit._parameters import SchemaParameters
+from cyclops.toolkit._addons import SchemaParameters, call_soon, clean_text, describe_error, log
 
 
 class Handlers:
@@ -53,14 +49,15 @@ class Handlers:
             if (tool := self._registry.get_tool(name)) is None:
                 known = ", ".join(self._registry.list_tools()) or "none"
                 raise ToolError(f"Tool {name!r} not found. Available tools: {known}.")
-            if tool.requires_approval and (question := await self._approvals.check(tool, call)):
-                return question
+            arguments = await self._approvals.check(tool, call)
+            if isinstance(arguments, types.InputRequiredResult):
+                return arguments
             async with (
                 self._sequential_lock if tool.sequential else contextlib.nullcontext(),
                 _sending_progress(call, context),
             ):
                 is_running = True
-                return tool_result(await tool.invoke(call.params.arguments or {}, context))
+                return tool_result(await tool.invoke(arguments, context))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():

@@ -96,7 +96,7 @@ def _listen(host: str, port: int, needs_loopback: bool) -> socket.socket:
         if needs_loopback and not ipaddress.ip_address(address[0]).is_loopback:
             raise ToolDefinitionError(
                 f"Other machines could reach {host!r}, so it needs a bearer token."
-            )._with_remedy("mcp_token", " Pass token=.")
+            ).with_remedy("mcp_token", " Pass token=.")
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise CyclopsError(f"Cannot listen on {host}, port {port}: {error}.") from None

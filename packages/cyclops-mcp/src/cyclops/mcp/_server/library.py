@@ -12,10 +12,8 @@ from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 
 from cyclops.mcp._server.content import prompt_messages, resource_contents
 from cyclops.mcp._server.elicitation import Request
-from cyclops.toolkit import Tool, ToolDefinitionError, ToolError
-from cyclops.toolkit._content import clean_text
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
+from cyclops.toolkit import Tool, ToolDefinitionError, ToolError, maybe_await, run_in_thread
+from cyclops.toolkit._addons import clean_text, describe_error, is_async
 
 Suggest = Callable[[str, dict[str, str]], Iterable[str] | Awaitable[Iterable[str]]]
 Completions = Mapping[str, Iterable[str] | Suggest]

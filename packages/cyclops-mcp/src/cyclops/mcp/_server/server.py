@@ -7,18 +7,19 @@ from typing import Any
 
 from mcp.server import Server
 
-from cyclops.mcp._server.approval import Approvals, Approver
+from cyclops.mcp._server.approval import Approvals
 from cyclops.mcp._server.handlers import Handlers
 from cyclops.mcp._server.library import Completions, Library
 from cyclops.mcp._server.stdio import private_stdout, serve_stdio
 from cyclops.mcp._server.subscriptions import Subscriptions
 from cyclops.toolkit import BaseTool, PluginManager, ToolRegistry
+from cyclops.toolkit._addons import Approver
 
 
 class MCPServer:
     """Serves its tools, and those of installed `cyclops.toolkits` plugins, to any MCP host.
 
-    A call that `requires_approval` runs only if `approver(call)`, sync or async, returns `True`.
+    A call that `requires_approval` runs only if `approver(call)` returns `True` or an `Approve`.
     With no approver and `elicit_approval=True`, the client's user is asked.
     """
 

@@ -19,8 +19,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from cyclops.mcp._limits import EDGE_BYTES, MAX_MESSAGE_BYTES, TOO_LARGE, id_in_edges
-from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
+from cyclops.toolkit._addons import call_soon
 
 
 @contextlib.contextmanager

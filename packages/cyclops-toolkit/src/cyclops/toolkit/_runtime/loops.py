@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iter
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from cyclops.toolkit._cancellation import call_soon
+from cyclops.toolkit._runtime.cancellation import call_soon
 from cyclops.toolkit._runtime.fork import PerProcess
 
 T = TypeVar("T")
@@ -169,6 +169,7 @@ class PerLoop(Generic[T]):
         self._held = PerProcess(dict)
 
     async def get(self) -> T:
+        """The resource of the running loop, which is created on first use."""
         loop, held = asyncio.get_running_loop(), self._held.get()
         if loop not in held:
             for dead in [other for other in list(held) if other.is_closed()]:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from cyclops.toolkit._cancellation import call_soon
+from cyclops.toolkit._runtime.cancellation import call_soon
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from cyclops.toolkit._cancellation import call_soon
 from cyclops.toolkit._errors import ToolError
-from cyclops.toolkit._runtime import worker_main as wire
+from cyclops.toolkit._runtime import worker_main
+from cyclops.toolkit._runtime.cancellation import call_soon
 from cyclops.toolkit._runtime.fork import PerProcess
 
 _IDLE_SECONDS = 60
@@ -179,7 +179,7 @@ class _Worker:
         try:
             if not job.begin(process.kill):
                 return None
-            wire.send(process.stdin, job.request)
+            worker_main.send(process.stdin, job.request)
             reply = self._receive(process)
         except (EOFError, OSError):
             if job.seconds_left() <= 0:
@@ -206,7 +206,7 @@ class _Worker:
         python = getattr(sys, "_base_executable", sys.executable)
         try:
             self._process = subprocess.Popen(
-                [python, "-I", "-S", wire.__file__, *self._arguments],
+                [python, "-I", "-S", worker_main.__file__, *self._arguments],
                 bufsize=0,  # A forked child must inherit no buffer and no lock of one.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -222,7 +222,7 @@ class _Worker:
     def _receive(self, process: subprocess.Popen[bytes]) -> Any:
         assert process.stdout is not None
         try:
-            kind, value = json.loads(wire.receive(process.stdout, self._max_reply_bytes))
+            kind, value = json.loads(worker_main.receive(process.stdout, self._max_reply_bytes))
         except OverflowError:
             raise ReplyTooLarge("The worker's answer is too large.") from None
         if kind == "memory":

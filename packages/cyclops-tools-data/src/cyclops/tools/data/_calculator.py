@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext
 from cyclops.tools.data import _examples
 from cyclops.tools.data._expression import evaluate
 from cyclops.tools.data._fields import FiniteNumber, at_most

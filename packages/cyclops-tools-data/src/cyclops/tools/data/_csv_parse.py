@@ -4,9 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolExample,
+    run_in_thread,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.data._csv_layout import DELIMITERS, read_layout
 from cyclops.tools.data._csv_table import read_table
 from cyclops.tools.data._fields import MIB, require_size

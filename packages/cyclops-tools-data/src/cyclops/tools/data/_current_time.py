@@ -7,8 +7,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+)
 from cyclops.tools.data import _examples
 from cyclops.tools.data._fields import at_most
 from cyclops.tools.data._time_zones import find_zone

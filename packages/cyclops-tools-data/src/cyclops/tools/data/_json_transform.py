@@ -7,9 +7,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    ToolExample,
+    run_in_thread,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.data._fields import MIB, at_most, require_size, strip_bom_and_fence
 from cyclops.tools.data._json_path import PathNotFound, describe, resolve
 

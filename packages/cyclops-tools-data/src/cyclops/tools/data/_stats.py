@@ -8,9 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    run_in_thread,
+)
 from cyclops.tools.data import _examples
 from cyclops.tools.data._fields import FiniteNumber, at_most
 

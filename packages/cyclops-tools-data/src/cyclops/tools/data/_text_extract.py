@@ -8,9 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError, ToolExample
+from cyclops.toolkit._addons import (
+    DeadlinePassed,
+    OutOfMemory,
+    ReplyTooLarge,
+    WorkerPool,
+    require_positive,
+)
 from cyclops.tools.data._fields import MIB, at_most
 
 _MEMORY_MIB, _REPLY_MIB = 128, 8

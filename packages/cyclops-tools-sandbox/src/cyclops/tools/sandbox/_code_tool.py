@@ -5,10 +5,15 @@ from typing import Any, Self
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, Toolkit, tool
-from cyclops.toolkit._catalog import find_tools
-from cyclops.toolkit._pack import PackParameters, require_positive
-from cyclops.toolkit._pause import InnerCallHeld
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    ToolContext,
+    ToolDefinitionError,
+    Toolkit,
+    tool,
+)
+from cyclops.toolkit._addons import InnerCallHeld, find_tools, require_positive
 from cyclops.tools.sandbox import _javascript as js
 from cyclops.tools.sandbox._interpreter import Limits, Workers
 from cyclops.tools.sandbox._script_run import ScriptRun

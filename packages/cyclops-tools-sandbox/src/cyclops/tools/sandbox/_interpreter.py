@@ -7,7 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._runtime import workers
+from cyclops.toolkit._addons import (
+    DeadlinePassed,
+    OutOfMemory,
+    ReplyTooLarge,
+    WorkerDied,
+    WorkerPool,
+)
 from cyclops.tools.sandbox import _javascript as js
 
 _MAX_IDLE_WORKERS = 4
@@ -34,30 +40,30 @@ class Step(js.Outcome):
 class Workers:
     """A running script has a process to itself, since its context lives there between steps."""
 
-    def __init__(self, make_pool: Callable[[], workers.WorkerPool]) -> None:
-        self._make_pool, self._idle = make_pool, list[workers.WorkerPool]()
+    def __init__(self, make_pool: Callable[[], WorkerPool]) -> None:
+        self._make_pool, self._idle = make_pool, list[WorkerPool]()
         weakref.finalize(self, _close_all, self._idle)
 
-    def take(self) -> workers.WorkerPool:
+    def take(self) -> WorkerPool:
         try:
             return self._idle.pop()
         except IndexError:
             return self._make_pool()
 
-    def give_back(self, pool: workers.WorkerPool) -> None:
+    def give_back(self, pool: WorkerPool) -> None:
         if len(self._idle) < _MAX_IDLE_WORKERS:
             self._idle.append(pool)
         else:
             pool.close()
 
 
-def _close_all(pools: list[workers.WorkerPool]) -> None:
+def _close_all(pools: list[WorkerPool]) -> None:
     for pool in pools:
         pool.close()
 
 
 class Interpreter:
-    def __init__(self, pool: workers.WorkerPool, script: dict[str, Any], limits: Limits) -> None:
+    def __init__(self, pool: WorkerPool, script: dict[str, Any], limits: Limits) -> None:
         self._pool, self._limits = pool, limits
         self._script = script | {
             "maxResult": limits.result_bytes,
@@ -91,15 +97,15 @@ class Interpreter:
                 request, self._seconds_left * _WALL_FACTOR + _WALL_EXTRA_S
             )
             step = None if reply is None else Step.model_validate(reply)
-        except workers.DeadlinePassed:
+        except DeadlinePassed:
             raise self._out_of_time() from None
-        except workers.WorkerDied as error:
+        except WorkerDied as error:
             if sys.platform != "win32" and error.status == -signal.SIGPROF:
                 raise self._out_of_time() from None
             raise
-        except workers.OutOfMemory:
+        except OutOfMemory:
             raise ToolError(js.out_of_memory(self._limits.memory_bytes)) from None
-        except workers.ReplyTooLarge:
+        except ReplyTooLarge:
             raise ToolError("The script made calls with too much data at once.") from None
         except ValueError:
             raise ToolError("The script changed built-ins that its calls need.") from None

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.toolkit._runtime.workers import WorkerPool
+from cyclops.toolkit._addons import WorkerPool
 
 MIB = 1024 * 1024
 MAX_LOGS, MAX_LOG_CHARS = 100, 1024

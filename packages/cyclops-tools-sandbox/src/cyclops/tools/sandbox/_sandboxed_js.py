@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import Field
 from pydantic_core import from_json
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError, ToolExample
+from cyclops.toolkit._addons import DeadlinePassed, OutOfMemory, ReplyTooLarge, require_positive
 from cyclops.tools.sandbox import _javascript as js
 
 _LOGS_IN_ERRORS = 10

@@ -8,10 +8,21 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
-from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolContext, ToolError
-from cyclops.toolkit._content import clean_text, to_json_text, to_plain
-from cyclops.toolkit._errors import describe_error
-from cyclops.toolkit._pause import InnerCallHeld, ReplayDiverged
+from cyclops.toolkit import (
+    BaseTool,
+    CancellationToken,
+    RunAborted,
+    ToolContext,
+    ToolError,
+    to_plain,
+)
+from cyclops.toolkit._addons import (
+    InnerCallHeld,
+    ReplayDiverged,
+    clean_text,
+    describe_error,
+    to_json_text,
+)
 
 _MAX_AT_ONCE = 64
 _LISTED_IN_FULL, _SHOWN_CHARS, _MAX_REPORT_CHARS = 30, 200, 20_000

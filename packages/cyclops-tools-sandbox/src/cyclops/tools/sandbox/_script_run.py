@@ -21,9 +21,7 @@ from cyclops.toolkit import (
     ToolContext,
     ToolError,
 )
-from cyclops.toolkit._content import Content, to_result
-from cyclops.toolkit._pause import InnerCallHeld, ReplayDiverged
-from cyclops.toolkit._runtime.workers import WorkerPool
+from cyclops.toolkit._addons import Content, InnerCallHeld, ReplayDiverged, WorkerPool, to_result
 from cyclops.tools.sandbox import _javascript as js
 from cyclops.tools.sandbox._interpreter import Interpreter, Limits, Result, Step
 from cyclops.tools.sandbox._script_calls import ScriptCalls, report

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from cyclops.toolkit import BaseTool
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import BaseTool, to_plain
 
 _IDENTIFIER = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 _SCALARS = {"integer": "number", "number": "number", "boolean": "boolean", "null": "null"}

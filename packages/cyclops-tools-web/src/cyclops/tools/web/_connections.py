@@ -11,11 +11,8 @@ from itertools import zip_longest
 import httpcore
 import httpx
 
-from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.toolkit._runtime.fork import PerProcess
-from cyclops.toolkit._runtime.loops import PerLoop
-from cyclops.toolkit._runtime.threads import run_in_thread
-from cyclops.toolkit.tool import OUTCOME_UNKNOWN
+from cyclops.toolkit import PerLoop, ToolDefinitionError, ToolError, run_in_thread
+from cyclops.toolkit._addons import OUTCOME_UNKNOWN, PerProcess
 from cyclops.tools.web._guard import Guard, Origin
 
 USER_AGENT = "Mozilla/5.0 (compatible; Cyclops)"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._runtime.workers import OutOfMemory, ReplyTooLarge, WorkerDied, WorkerPool
+from cyclops.toolkit._addons import OutOfMemory, ReplyTooLarge, WorkerDied, WorkerPool
 
 Mode = Literal["markdown", "text"]
 

@@ -4,10 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.toolkit._content import MAX_RESULT_CHARS, clean_text
-from cyclops.toolkit._pack import require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import ToolDefinitionError, ToolError, run_in_thread
+from cyclops.toolkit._addons import MAX_RESULT_CHARS, clean_text, require_positive
 from cyclops.tools.web._converter import Mode, convert_page, pdf_text
 from cyclops.tools.web._download import Download
 from cyclops.tools.web._secrets import Secrets

@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolDefinitionError
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, Document, require_counts, to_document
 from cyclops.tools.web._download import download

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import httpx
 
-from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import ToolDefinitionError, ToolError, run_in_thread
 from cyclops.tools.web._addresses import Address, is_public, unwrapped
 
 MAX_URL_CHARS = 16_384

@@ -4,9 +4,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError
-from cyclops.toolkit._content import clean_text
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError
+from cyclops.toolkit._addons import clean_text, require_positive
 from cyclops.tools.web._converter import Mode, convert_html
 from cyclops.tools.web._guard import MAX_URL_CHARS
 

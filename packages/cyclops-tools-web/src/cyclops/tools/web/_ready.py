@@ -3,7 +3,7 @@
 import os
 
 from cyclops.toolkit import BaseTool, ToolDefinitionError
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 from cyclops.tools.web._fetch import web_fetch_tool
 from cyclops.tools.web._html_to_markdown import html_to_markdown_tool
 from cyclops.tools.web._providers import SERVICES

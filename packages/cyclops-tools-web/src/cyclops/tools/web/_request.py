@@ -6,9 +6,15 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._content import clean_text
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+)
+from cyclops.toolkit._addons import clean_text
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, require_counts, to_document
 from cyclops.tools.web._download import download

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError
-from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolDefinitionError
 from cyclops.tools.web._connections import Connections
 from cyclops.tools.web._headers import configured_value
 from cyclops.tools.web._providers import SERVICES, SearchProvider

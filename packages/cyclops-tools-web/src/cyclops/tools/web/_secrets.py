@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 
-from cyclops.toolkit import ToolError
-from cyclops.toolkit._redaction import redact
+from cyclops.toolkit import ToolError, redact
 
 _MARK = "[redacted]"
 _SHORT_SECRET_CHARS = 8  # A shorter value also occurs in ordinary text, inside other words.

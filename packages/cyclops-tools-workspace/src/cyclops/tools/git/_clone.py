@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import run_in_thread
 from cyclops.tools.git._errors import DeliveryError
 from cyclops.tools.git._git import Folder, GitFailed, Repository
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any, NamedTuple, TypeAlias
 
-from cyclops.toolkit._redaction import redact
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import redact, run_in_thread
 from cyclops.tools.git._errors import DeliveryError
 
 Folder: TypeAlias = str | os.PathLike[str]

@@ -9,8 +9,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cyclops.toolkit._redaction import redact
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import redact, run_in_thread
 from cyclops.tools.git._config import PublishConfig
 from cyclops.tools.git._errors import DeliveryError
 

@@ -77,7 +77,7 @@ async def start_task(
 ) -> TaskBranch:
     """Clone the repository that holds `folder`. With no `branch`, it is named for the task."""
     if not subject_of(task):
-        raise DeliveryError("There is no task.")._with_remedy("task", " Pass one as task.")
+        raise DeliveryError("There is no task.").with_remedy("task", " Pass one as task.")
     config, source = publish_config_from_env(), await Repository.containing(folder)
     if will_publish:
         await origin_of(source, config)  # Fails now, before any work, if there is no origin.

@@ -4,9 +4,16 @@ import os
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    ToolExample,
+    run_in_thread,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._patch import creation_patch

@@ -6,8 +6,15 @@ from typing import Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolDefinitionError, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolDefinitionError,
+    ToolError,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace._environment import check_environment
 from cyclops.tools.workspace._jail import Jail, PathText, Root, existing_folder
 from cyclops.tools.workspace._process import run_command

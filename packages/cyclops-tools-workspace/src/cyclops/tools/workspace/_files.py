@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from cyclops.toolkit import CancellationToken, RunAborted, ToolError
-from cyclops.toolkit._runtime.disk import flush_to_disk
+from cyclops.toolkit._addons import flush_to_disk
 from cyclops.tools.workspace._folder import CREATE
 from cyclops.tools.workspace._jail import CheckedPath
 

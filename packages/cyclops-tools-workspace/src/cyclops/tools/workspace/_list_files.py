@@ -7,9 +7,17 @@ from pathlib import PurePosixPath
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    CancellationToken,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    ToolExample,
+    run_in_thread,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace._glob import glob_matcher
 from cyclops.tools.workspace._jail import PathText, Root
 from cyclops.tools.workspace._walk import SKIP_DIRS, Tree, skipped_note

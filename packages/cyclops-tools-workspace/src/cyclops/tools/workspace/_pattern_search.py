@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._runtime.workers import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
+from cyclops.toolkit._addons import DeadlinePassed, OutOfMemory, ReplyTooLarge, WorkerPool
 from cyclops.tools.workspace._walk import Listing
 
 _MEMORY_MIB, _REPLY_MIB = 512, 16

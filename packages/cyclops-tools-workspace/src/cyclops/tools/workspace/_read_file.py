@@ -5,9 +5,16 @@ from itertools import islice
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, ToolContext, ToolError, ToolExample
-from cyclops.toolkit._pack import PackParameters, PackTool, require_positive
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    ToolExample,
+    run_in_thread,
+)
+from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace._files import MAX_TEXT_BYTES, lock_for, read_text_file
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._session import WorkspaceSession

@@ -7,9 +7,15 @@ from pathlib import Path
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, CancellationToken, ToolContext, ToolError
-from cyclops.toolkit._pack import PackParameters, PackTool
-from cyclops.toolkit._runtime.threads import run_in_thread
+from cyclops.toolkit import (
+    BaseTool,
+    CancellationToken,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    run_in_thread,
+)
 from cyclops.tools.workspace._files import MIB
 from cyclops.tools.workspace._jail import PathText, Root, existing_folder
 from cyclops.tools.workspace._skill import Skill, find_skills, read_document

@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclops.core._data.messages import AgentMessage, Json, ToolResultMessage
 from cyclops.core._models.request import ModelRequest
-from cyclops.toolkit._content import to_plain
+from cyclops.toolkit import to_plain
 
 _ABOUT_ACCESS = re.compile(
     r"key|secret|auth|header|passw|credential|cookie|token(?!s)|url|base|endpoint", re.IGNORECASE

@@ -18,7 +18,7 @@ from cyclops.core._models.history import Round, RoundCache
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import CallModel, ModelRequest
 from cyclops.toolkit import RunAborted
-from cyclops.toolkit._log import log
+from cyclops.toolkit._addons import log
 
 MakeCall = Callable[[Callable[[Usage], None]], CallModel]  # From who is to hear of its usage.
 

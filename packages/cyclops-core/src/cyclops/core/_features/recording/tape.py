@@ -19,9 +19,8 @@ from cyclops.core._features.recording.difference import first_difference
 from cyclops.core._features.recording.outcome import Outcome
 from cyclops.core._features.recording.parts import message_part
 from cyclops.core._models.failures import keys_in_env
-from cyclops.toolkit import CyclopsError
-from cyclops.toolkit._redaction import redact
-from cyclops.toolkit._runtime.disk import flush_to_disk
+from cyclops.toolkit import CyclopsError, redact
+from cyclops.toolkit._addons import flush_to_disk
 
 _VERSION, _VERSION_KEY = 1, "cyclops_recording"
 _MAX_BYTES = 512 * 2**20

@@ -14,9 +14,7 @@ from cyclops.core._data.messages import (
 from cyclops.core._features.taint.links import has_token, links_in
 from cyclops.core._loop.feature import ValidCall
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import Destinations, ToolContext
-from cyclops.toolkit._content import to_plain
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import Destinations, ToolContext, maybe_await, to_plain
 
 
 async def first_untrusted(run: Run, call: ValidCall, rule: Destinations) -> str | None:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from cyclops.core._data.approvals import REASON_DETAIL, REASON_SEPARATOR, Deny, denial_text
+from cyclops.core._data.approvals import REASON_DETAIL, REASON_SEPARATOR, denial_text
 from cyclops.core._loop.feature import Feature, Hold, Refuse, ValidCall
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, Destinations
+from cyclops.toolkit import BaseTool, Deny, Destinations
 
 TaintPolicy = Literal["track", "ask", "block"]  # From the most lenient to the strictest.
 

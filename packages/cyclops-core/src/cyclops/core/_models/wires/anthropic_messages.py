@@ -35,7 +35,7 @@ from cyclops.core._models.reply_builder import OpenCall, ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.strict_schema import for_claude
 from cyclops.core._models.thinking import claude_thinking
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 _NAME = "Anthropic Messages"
 _VERSION = "2023-06-01"  # The later one takes no temperature, which older models still want.

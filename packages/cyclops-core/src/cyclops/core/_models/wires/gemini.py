@@ -34,7 +34,7 @@ from cyclops.core._models.reply_builder import ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.thinking import gemini_thinking
 from cyclops.toolkit import TextContent
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 _NAME = "the Gemini API"
 # Gemini 3 wants a signature on a turn's first call. This one stands in for another model's.

@@ -143,7 +143,7 @@ async def _stream(
         if response is None and _NO_PROVIDER in str(error):
             raise ConfigurationError(
                 f"The provider of {arguments.get('model')!r} is not known."
-            )._with_remedy("provider", _NAME_THE_PROVIDER) from None
+            ).with_remedy("provider", _NAME_THE_PROVIDER) from None
         if not (tap and tap.saw_done and EARLY_END in str(error)):
             raise from_litellm_error(error, timeout) from None
     finally:

@@ -25,7 +25,7 @@ from cyclops.core._models.reply_builder import OpenCall, ReplyBuilder
 from cyclops.core._models.request import ModelRequest, Route
 from cyclops.core._models.strict_schema import is_strict_for_openai
 from cyclops.core._models.thinking import openai_effort
-from cyclops.toolkit._content import Content
+from cyclops.toolkit._addons import Content
 
 _NAME = "OpenAI Responses"
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")

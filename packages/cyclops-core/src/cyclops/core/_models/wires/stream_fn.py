@@ -12,9 +12,8 @@ from cyclops.core._models.history import valid_rounds
 from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import ModelRequest
 from cyclops.core._models.thinking import reasoning_effort
-from cyclops.toolkit import CancellationToken, RunAborted
-from cyclops.toolkit._cancellation import call_soon
-from cyclops.toolkit._runtime.threads import maybe_await
+from cyclops.toolkit import CancellationToken, RunAborted, maybe_await
+from cyclops.toolkit._addons import call_soon
 
 
 async def call_stream_fn(

@@ -1,6 +1,5 @@
 """Removing secrets from text, in every spelling in which a server may echo them."""
 
-import html
 import re
 from collections.abc import Mapping
 from urllib.parse import quote_plus
@@ -46,6 +45,8 @@ def _spellings(character: str) -> str:
     """Servers differ in which characters they escape for JSON, HTML or a URL, and in how."""
     if character.isascii() and character.isalnum():
         return character
+    import html  # Here, because its table of entities would slow every start-up.
+
     encoded = character.encode(errors="surrogatepass")  # An environment variable may hold one.
     code, in_url = ord(character), "".join(f"%{byte:02x}" for byte in encoded)
     named = [html.escape(character), quote_plus(encoded), character]

@@ -4,10 +4,10 @@ import base64
 import json
 import os
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
+from cyclops.toolkit._data.record import Record
 from cyclops.toolkit._errors import CyclopsError
-from cyclops.toolkit._record import Record
 
 _MAX_BYTES = 32 * 2**20
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "rfc822")
@@ -22,8 +22,6 @@ class FileContent(Record):
 
     `UserMessage(content=[TextContent(text="Sum this up."), FileContent.from_path("report.pdf")])`
     """
-
-    _added_in: ClassVar[int] = 2
 
     type: Literal["file"] = "file"
     data: str
@@ -48,7 +46,7 @@ class FileContent(Record):
             raise FileError(f"{label} is empty.")
         if "/" not in mime_type:
             raise FileError(f"{label} needs a mime_type, such as application/pdf.")
-        if self._kind == "text" and _decode(raw) is None:
+        if self.kind == "text" and _decode(raw) is None:
             raise FileError(f"{label} is not UTF-8 text. Save it as UTF-8.")
 
     @classmethod
@@ -73,13 +71,12 @@ class FileContent(Record):
         return cls(data, mime_type, path.name)
 
     @property
-    def _kind(self) -> str:
+    def kind(self) -> str:
         """`pdf`, `audio`, `text`, `image` or `other`."""
         return _kind_of(self.mime_type)
 
-    @property
-    def _text(self) -> str:
-        """What a text file says."""
+    def read_text(self) -> str:
+        """The contents of a file whose `kind` is `text`."""
         return (_decode(base64.b64decode(self.data)) or "").replace("\r\n", "\n")
 
     def __repr_args__(self) -> Any:

@@ -4,7 +4,7 @@ import ast
 import json
 from typing import Any
 
-from cyclops.toolkit._portable_schema import Schema, follow_reference
+from cyclops.toolkit._arguments.portable_schema import Schema, follow_reference
 
 _JSON_TYPES = {
     type(None): {"null"},

@@ -4,11 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PlainSerializer
 
-from cyclops.toolkit._file import FileContent
-from cyclops.toolkit._plain_data import clean_text as clean_text
-from cyclops.toolkit._plain_data import to_json_text as to_json_text
-from cyclops.toolkit._plain_data import to_plain as to_plain
-from cyclops.toolkit._record import Record, added_in
+from cyclops.toolkit._data.file import FileContent
+from cyclops.toolkit._data.plain_data import clean_text, to_json_text, to_plain
+from cyclops.toolkit._data.record import Record, optional_field
 
 MAX_RESULT_CHARS = 100_000
 MAX_IMAGE_CHARS = 28_000_000  # 20 MiB as base64, the most that providers take.
@@ -20,7 +18,7 @@ class TextContent(Record):
     type: Literal["text"] = "text"
     text: str
     text_signature: str | None = None
-    provider_data: dict[str, Any] | None = added_in(2, default=None)
+    provider_data: dict[str, Any] | None = optional_field(None)
 
 
 class ImageContent(Record):
@@ -73,8 +71,8 @@ def _capped(blocks: list[Content], max_chars: int) -> list[Content]:
     kept: list[Content] = []
     room = max_chars
     for block in blocks:
-        if isinstance(block, FileContent) and block._kind == "text":
-            if len(text := block._text) <= room:
+        if isinstance(block, FileContent) and block.kind == "text":
+            if len(text := block.read_text()) <= room:
                 kept.append(block)
                 room -= len(text)
                 continue

@@ -7,9 +7,13 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import AfterValidator, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from cyclops.toolkit._docstrings import attribute_docstrings, join_descriptions, notes_in_annotation
-from cyclops.toolkit._portable_schema import Schema, map_subschemas, portable
-from cyclops.toolkit._typed_dicts import allow_typed_dicts
+from cyclops.toolkit._arguments.docstrings import (
+    attribute_docstrings,
+    join_descriptions,
+    notes_in_annotation,
+)
+from cyclops.toolkit._arguments.portable_schema import Schema, map_subschemas, portable
+from cyclops.toolkit._arguments.typed_dicts import allow_typed_dicts
 
 _DEFINITIONS = "#/$defs/"
 

@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
+from cyclops.toolkit._arguments.portable_schema import as_parameters, portable
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError, describe_problems
-from cyclops.toolkit._portable_schema import as_parameters, portable
 
 _short_repr = reprlib.Repr()
 _short_repr.maxstring, _short_repr.maxother, _short_repr.maxdict, _short_repr.maxlevel = (
@@ -66,7 +66,7 @@ class ModelParameters(Parameters):
 
     @cached_property
     def schema(self) -> dict[str, Any]:
-        from cyclops.toolkit._json_schema import schema_of
+        from cyclops.toolkit._arguments.json_schema import schema_of
 
         schema = schema_of(self.model)
         schema.pop("description", None)  # It is in `self.description`.
@@ -75,7 +75,7 @@ class ModelParameters(Parameters):
     def parse(self, arguments: Mapping[str, Any]) -> BaseModel:
         with contextlib.suppress(ValidationError):
             return self._validate(arguments)
-        from cyclops.toolkit._conversion import convert_arguments
+        from cyclops.toolkit._arguments.conversion import convert_arguments
 
         try:
             return self._validate(convert_arguments(dict(arguments), self.schema, scalars=False))
@@ -110,7 +110,7 @@ class SchemaParameters(Parameters):
 
     @cached_property
     def _validator(self) -> Any:
-        from cyclops.toolkit._json_schema import validator_of
+        from cyclops.toolkit._arguments.json_schema import validator_of
 
         return validator_of(self._schema)
 
@@ -119,7 +119,7 @@ class SchemaParameters(Parameters):
         try:
             if self._validator.is_valid(checked):
                 return checked
-            from cyclops.toolkit._conversion import convert_arguments
+            from cyclops.toolkit._arguments.conversion import convert_arguments
 
             if self._converts:
                 checked = convert_arguments(checked, self.schema, scalars=True)

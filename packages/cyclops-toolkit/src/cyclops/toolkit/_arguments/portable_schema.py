@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from cyclops.toolkit._plain_data import to_plain
+from cyclops.toolkit._data.plain_data import to_plain
 
 Schema = dict[str, Any]
 

@@ -14,19 +14,19 @@ import typing_extensions
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
-from cyclops.toolkit._context import ToolContext
-from cyclops.toolkit._docstrings import (
+from cyclops.toolkit._arguments.docstrings import (
     attribute_docstrings,
     join_descriptions,
     notes_in_annotation,
     split_docstring,
 )
+from cyclops.toolkit._arguments.parameters import ModelParameters
+from cyclops.toolkit._arguments.portable_schema import portable
+from cyclops.toolkit._arguments.typed_dicts import allow_typed_dicts
+from cyclops.toolkit._context import ToolContext
+from cyclops.toolkit._data.plain_data import clean_text
 from cyclops.toolkit._errors import ToolDefinitionError
-from cyclops.toolkit._log import log
-from cyclops.toolkit._parameters import ModelParameters
-from cyclops.toolkit._plain_data import clean_text
-from cyclops.toolkit._portable_schema import portable
-from cyclops.toolkit._typed_dicts import allow_typed_dicts
+from cyclops.toolkit._runtime.log import log
 
 _OMITTED: Any = object()  # The default of an optional key of `**kwargs: Unpack[...]`.
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
@@ -76,7 +76,9 @@ class SignatureParameters(ModelParameters):
             default = self._defaults.get(name, ...)
             if default is _OMITTED:
                 default = Field(default_factory=lambda: _OMITTED)
-            fields[key] = Annotated[hint, Field(alias=name)], default
+            # Of several aliases the last counts, so the parameter's name goes before the user's.
+            kind, *notes = typing.get_args(hint) if typing.get_origin(hint) is Annotated else [hint]
+            fields[key] = Annotated[kind, Field(alias=name), *notes], default
         config = ConfigDict(extra="allow" if self._takes_any else "forbid")
         if self._keyword_hint is not Any:
             fields["__pydantic_extra__"] = types.GenericAlias(dict, (str, self._keyword_hint))
@@ -113,9 +115,10 @@ class SignatureParameters(ModelParameters):
     def _add_notes(self, properties: dict[str, Any]) -> None:
         self.function_description, notes = read_docstring(self._function)
         by_alias = {
-            default.validation_alias: name
-            for name, default in self._defaults.items()
-            if isinstance(default, FieldInfo) and isinstance(default.validation_alias, str)
+            field.validation_alias: name
+            for name, hint in self._hints.items()
+            for field in (*getattr(hint, "__metadata__", ()), self._defaults.get(name))
+            if isinstance(field, FieldInfo) and isinstance(field.validation_alias, str)
         }
         for key, shape in properties.items():
             name = by_alias.get(key, key)

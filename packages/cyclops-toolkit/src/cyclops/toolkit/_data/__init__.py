@@ -1,0 +1,1 @@
+"""Values that tools and agents exchange: content blocks, files and JSON data."""
