@@ -24,7 +24,7 @@ from cyclops.memory import (
     Relationship,
     open_store,
 )
-from cyclops.memory._words import query_words
+from cyclops.memory._records.words import query_words
 
 SIZES, DIMENSIONS, ENTITIES, TAGS, REPEATS = (10_000, 100_000), 384, 200, 50, 100
 

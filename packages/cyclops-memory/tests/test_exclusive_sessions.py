@@ -6,7 +6,8 @@ import time
 import pytest
 
 from cyclops.core import Agent, ApprovalRequired, ProviderError, SessionBusy, SessionConflict
-from cyclops.memory import _leases, open_store
+from cyclops.memory import open_store
+from cyclops.memory._sessions import leases
 from cyclops.toolkit import tool
 from support.model_server import calls, error
 from support.programs import start_python
@@ -14,9 +15,10 @@ from support.programs import start_python
 HOLDER = """
     import sys
     from cyclops import Agent, AgentConfig, CyclopsError, tool
-    from cyclops.memory import _leases, open_store
+    from cyclops.memory import open_store
+    from cyclops.memory._sessions import leases
 
-    _leases.LEASE_S, _leases.RENEW_EVERY_S = 1.5, 0.1
+    leases.LEASE_S, leases.RENEW_EVERY_S = 1.5, 0.1
 
     @tool
     async def wait() -> None:
@@ -126,7 +128,7 @@ async def test_deleting_a_held_session_stops_its_run_and_frees_its_id(server, st
 
 
 def test_a_lease_outlasts_a_blocked_loop_and_lapses_after_a_kill(server, store_url, new_agent):
-    assert _leases.LEASE_S < 15
+    assert leases.LEASE_S < 15
     server.script(calls(("wait", {})))
     with start_python(HOLDER, store_url, server.url, stdin=-1) as holder:
         try:

@@ -11,10 +11,11 @@ from support.serving import eventually
 SERVER = """
 import socket, sys, uvicorn
 from cyclops import Agent, AgentConfig, tool
-from cyclops.memory import _leases, open_store
+from cyclops.memory import open_store
+from cyclops.memory._sessions import leases
 from cyclops.server import create_app
 
-_leases.LEASE_S, _leases.RENEW_EVERY_S = 2, 0.2
+leases.LEASE_S, leases.RENEW_EVERY_S = 2, 0.2
 
 @tool(requires_approval=True)
 def refund(amount: int) -> str:

@@ -14,7 +14,7 @@ from cyclops.cli._options import Options
 from cyclops.cli._terminal import note, note_lines, shortened, write
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.tools import git
-from cyclops.tools.git._task_branch import TaskBranch, start_task
+from cyclops.tools.git._addons import TaskBranch, start_task
 
 _MAX_NAMES_CHARS = 200
 _LIMIT_NAMES = {"max_iterations": "--max-rounds", "length": "the model's token limit"}

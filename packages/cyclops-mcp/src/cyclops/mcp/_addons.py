@@ -1,4 +1,4 @@
-"""The private names that the command may use. It pins this package's version."""
+"""The private names that the CLI may use. It pins this package's version."""
 
 from cyclops.mcp._client.config import ConfiguredServer, servers_in
 from cyclops.mcp._client.group import Group

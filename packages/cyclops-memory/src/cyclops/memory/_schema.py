@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable
 
-from cyclops.memory._database import Database
-from cyclops.memory._driver import Driver, Sql, StoreError
-from cyclops.memory._rows import text_label
-from cyclops.memory._text_index import index_fact, text_index
+from cyclops.memory._database.database import Database
+from cyclops.memory._database.driver import Driver, Sql, StoreError
+from cyclops.memory._records.rows import text_label
+from cyclops.memory._records.text_index import index_fact, text_index
 
 
 def _index_existing_records(sql: Sql) -> None:

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from cyclops.core import PendingApproval
 from cyclops.core._addons import to_message
-from cyclops.memory._database import require_storable
-from cyclops.memory._driver import Sql
-from cyclops.memory._leases import HELD_BY_ANOTHER
-from cyclops.memory._sessions import Session
+from cyclops.memory._database.database import require_storable
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._sessions.leases import HELD_BY_ANOTHER
+from cyclops.memory._sessions.session import Session
 from cyclops.memory._store import Store
 from cyclops.toolkit import to_plain
 

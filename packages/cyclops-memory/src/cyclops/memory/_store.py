@@ -6,14 +6,14 @@ from typing import Any, Self
 from cyclops.core import ConfigurationError, SessionConflict
 from cyclops.core._addons import SessionLog, export_session, forked_entry
 from cyclops.core.memory import Memory
-from cyclops.memory._database import Database
-from cyclops.memory._driver import Driver, StoreError
-from cyclops.memory._graph import MemoryStore
-from cyclops.memory._leases import Leases
+from cyclops.memory._database.database import Database
+from cyclops.memory._database.driver import Driver, StoreError
+from cyclops.memory._database.sqlite import SqliteDriver
+from cyclops.memory._graph.memory_store import MemoryStore
+from cyclops.memory._key_value import StoredMemory
 from cyclops.memory._schema import open_database
-from cyclops.memory._sessions import ExclusiveSession, Session, SessionInfo, list_sessions
-from cyclops.memory._sqlite import SqliteDriver
-from cyclops.memory._values import StoredMemory
+from cyclops.memory._sessions.leases import Leases
+from cyclops.memory._sessions.session import ExclusiveSession, Session, SessionInfo, list_sessions
 from cyclops.toolkit import run_in_thread
 from cyclops.toolkit._addons import PerProcess
 
@@ -105,7 +105,7 @@ def _driver(url: str, timeout: float) -> Driver:
             "or postgresql://USER:PASSWORD@HOST/DATABASE."
         )
     try:
-        from cyclops.memory._postgres import PostgresDriver
+        from cyclops.memory._database.postgres import PostgresDriver
     except ImportError as error:
         raise ConfigurationError(
             f"PostgreSQL needs the extra cyclops-memory[postgres]: {error}."

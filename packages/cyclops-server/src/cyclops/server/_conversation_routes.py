@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from cyclops.core import TextContent
 from cyclops.core._addons import forked_entry
-from cyclops.memory._serving import ServedIndex, ServedSession
+from cyclops.memory._addons import ServedIndex, ServedSession
 from cyclops.server._failures import Refusal
 from cyclops.server._guard import user_of
 from cyclops.server._http import Body, EventStream, json_response, read_body

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cyclops.core._addons import replay
-from cyclops.memory._serving import HeldCall, ServedIndex
+from cyclops.memory._addons import HeldCall, ServedIndex
 from cyclops.server._failures import BUSY, Refusal
 from cyclops.server._guard import user_of
 from cyclops.server._http import Body, Json, json_response, read_body

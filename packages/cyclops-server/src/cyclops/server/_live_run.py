@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from cyclops.core import Agent, AgentEvent, AssistantMessage, ToolResultMessage
 from cyclops.core._addons import session_of
-from cyclops.memory._serving import ServedSession
+from cyclops.memory._addons import ServedSession
 from cyclops.server import _http, _notes
 from cyclops.server._failures import Refusal
 from cyclops.server._plan import note_prompt

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from cyclops.core import PendingApproval
 from cyclops.core._addons import replay
-from cyclops.memory._serving import ServedSession
+from cyclops.memory._addons import ServedSession
 from cyclops.server._ag_ui import AgUiWriter, RunInput
 from cyclops.server._ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
 from cyclops.server._guard import user_of

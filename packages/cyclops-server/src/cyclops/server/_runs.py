@@ -7,7 +7,7 @@ from functools import partial
 from cyclops.core import Agent, ApprovalRequired, GuardrailError, PendingApproval
 from cyclops.core._addons import Prompt, Resume, Retry, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import Store
-from cyclops.memory._serving import ServedSession
+from cyclops.memory._addons import ServedSession
 from cyclops.server import _notes as notes
 from cyclops.server._browser_tools import add_browser_tools
 from cyclops.server._failures import BUSY, Refusal, as_refusal

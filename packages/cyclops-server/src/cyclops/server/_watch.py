@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator
 
 from cyclops.core._addons import Conversation, replay
-from cyclops.memory._serving import ServedSession
+from cyclops.memory._addons import ServedSession
 from cyclops.server import _http
 from cyclops.server._http import KEEP_ALIVE, Json, as_events
 from cyclops.server._live_run import LiveRun

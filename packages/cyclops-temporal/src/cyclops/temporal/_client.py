@@ -24,7 +24,7 @@ from cyclops.core import (
     UserMessage,
 )
 from cyclops.core._addons import Decision, output_schema_of, problem_with_decision, to_message
-from cyclops.memory._database import require_name
+from cyclops.memory._addons import require_name
 from cyclops.temporal._connection import as_cyclops_errors, connect
 from cyclops.temporal._decisions import to_sent
 from cyclops.temporal._outcomes import approval_from, response_from

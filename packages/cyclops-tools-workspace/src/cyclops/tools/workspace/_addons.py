@@ -1,4 +1,4 @@
-"""All that the command may use of this package beyond its public names."""
+"""All that the CLI may use of this package beyond its public names."""
 
 import os
 from pathlib import Path

@@ -6,18 +6,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cyclops.core import AgentConfig, ConfigurationError
-from cyclops.memory import _rows as rows
-from cyclops.memory._driver import Sql, StoreError
-from cyclops.memory._duplicates import held_duplicate
-from cyclops.memory._embedders import Embed, embed_all, require_embedder
-from cyclops.memory._extraction import Extracted, extract
-from cyclops.memory._graph import MAX_QUERY_CHARS, MemoryStore, superseded
-from cyclops.memory._records import Entity, Fact, Provenance, now
-from cyclops.memory._retrieval import visible_entities
-from cyclops.memory._rows import UNTAGGED, Filter, labels
-from cyclops.memory._search_tool import checked_scope
-from cyclops.memory._transcript import Turn, parts, read_conversation
-from cyclops.memory._words import text_digest
+from cyclops.memory._database.driver import Sql, StoreError
+from cyclops.memory._graph.duplicates import held_duplicate
+from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
+from cyclops.memory._graph.memory_store import (
+    MAX_QUERY_CHARS,
+    MemoryStore,
+    checked_scope,
+    superseded,
+)
+from cyclops.memory._graph.retrieval import visible_entities
+from cyclops.memory._learning.extraction import Extracted, extract
+from cyclops.memory._learning.transcript import Turn, parts, read_conversation
+from cyclops.memory._records import rows
+from cyclops.memory._records.rows import UNTAGGED, Filter, labels
+from cyclops.memory._records.types import Entity, Fact, Provenance, now
+from cyclops.memory._records.words import text_digest
 
 _KNOWN_FACTS = 30
 _EARLIER_TURNS = 2

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from cyclops.core.memory import Memory, as_json_entry
-from cyclops.memory._database import Database, require_name, require_storable
+from cyclops.memory._database.database import Database, require_name, require_storable
 
 
 class StoredMemory(Memory):

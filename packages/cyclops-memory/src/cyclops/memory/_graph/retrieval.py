@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cyclops.memory._driver import Sql
-from cyclops.memory._records import Entity, Fact, MemoryResult, Names, Relationship, Time
-from cyclops.memory._rows import UNTAGGED, Filter, facts_by_seq, find, get, labels
-from cyclops.memory._text_search import FUSION_DEPTH, fuse, rank_by_words
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._graph.text_search import FUSION_DEPTH, fuse, rank_by_words
+from cyclops.memory._records.rows import UNTAGGED, Filter, facts_by_seq, find, get, labels
+from cyclops.memory._records.types import Entity, Fact, MemoryResult, Names, Relationship, Time
 
 if TYPE_CHECKING:
-    from cyclops.memory._vectors import Vectors
+    from cyclops.memory._graph.vectors import Vectors
 
 _MAX_ENTITIES = 500
 _MAX_RELATIONSHIPS = 2000

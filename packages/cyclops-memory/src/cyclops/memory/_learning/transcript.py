@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclops.core import ConfigurationError, ToolResultMessage, UserMessage
 from cyclops.core._addons import AgentMessage, to_message
-from cyclops.memory._records import now
+from cyclops.memory._records.types import now
 
 PART_CHARS = 8000  # With the known facts, a part fits a context of 8,000 tokens.
 _MAX_CHARS = 2_000_000

@@ -5,10 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from cyclops.memory._database import require_name
-from cyclops.memory._embedders import Embed, require_embedder
-from cyclops.memory._graph import InMemoryMemoryIndex, MemoryStore
-from cyclops.memory._records import Fact, GraphRecord, MemoryResult, Names, Time
+from cyclops.memory._graph.embedders import Embed, require_embedder
+from cyclops.memory._graph.memory_store import InMemoryMemoryIndex, MemoryStore, checked_scope
+from cyclops.memory._records.types import Fact, GraphRecord, MemoryResult, Names, Time
 from cyclops.toolkit import (
     BaseTool,
     PackParameters,
@@ -79,14 +78,6 @@ def memory_search_tool(
         taints=untrusted,
         idempotent=True,
     )
-
-
-def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str] | None:
-    if not isinstance(store, MemoryStore):
-        raise ToolDefinitionError("store= takes a graph: open_store(url).graph().")
-    if scope_tags is not None and (isinstance(scope_tags, str) or not scope_tags):
-        raise ToolDefinitionError("scope_tags is a list of tags, or None for the whole graph.")
-    return None if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
 
 
 def fact_for_model(fact: Fact) -> dict[str, Any]:

@@ -7,9 +7,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from cyclops.core import ConfigurationError, SessionBusy, SessionConflict
-from cyclops.memory._database import MAX_NAME_BYTES, Database, require_name, require_storable
-from cyclops.memory._driver import Sql
-from cyclops.memory._leases import HELD_BY_ANOTHER, Leases, delete_lease
+from cyclops.memory._database.database import (
+    MAX_NAME_BYTES,
+    Database,
+    require_name,
+    require_storable,
+)
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._sessions.leases import HELD_BY_ANOTHER, Leases, delete_lease
 from cyclops.toolkit._addons import PerProcess
 
 # One statement, so that a frozen process holds no lock. The digest of the entry before it keeps

@@ -13,9 +13,9 @@ import uuid
 from concurrent.futures import Future
 from functools import partial
 
-from cyclops.memory._database import Database
-from cyclops.memory._driver import Sql, StoreError
-from cyclops.memory._rows import placeholders
+from cyclops.memory._database.database import Database
+from cyclops.memory._database.driver import Sql, StoreError
+from cyclops.memory._records.rows import placeholders
 from cyclops.toolkit._addons import log
 
 LEASE_S, RENEW_EVERY_S = 14.0, 3.0

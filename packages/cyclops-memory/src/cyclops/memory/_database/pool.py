@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from cyclops.memory._driver import Driver, Sql, StoreError
+from cyclops.memory._database.driver import Driver, Sql, StoreError
 from cyclops.toolkit._addons import PerProcess, WeakRegistry, process_key
 
 T = TypeVar("T")

@@ -1,9 +1,9 @@
 """Ranking facts by their words, and fusing that with the ranking by embedding."""
 
-from cyclops.memory._driver import Sql
-from cyclops.memory._rows import Filter, sql_condition
-from cyclops.memory._text_index import text_index
-from cyclops.memory._words import query_characters, query_words
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._records.rows import Filter, sql_condition
+from cyclops.memory._records.text_index import text_index
+from cyclops.memory._records.words import query_characters, query_words
 
 FUSION_DEPTH = 40  # How many more facts than it returns a fused search takes from each half.
 _WORDS_SHARE = 0.4

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cyclops.core import Agent, AgentConfig
-from cyclops.memory._records import Fact
-from cyclops.memory._transcript import Turn
+from cyclops.memory._learning.transcript import Turn
+from cyclops.memory._records.types import Fact
 
 _EARLIER_CHARS = 1000
 _INSTRUCTIONS = """\

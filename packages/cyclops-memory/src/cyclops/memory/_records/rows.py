@@ -12,11 +12,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._database import require_storable
-from cyclops.memory._driver import Sql
-from cyclops.memory._records import Entity, Fact, GraphRecord, Relationship
-from cyclops.memory._text_index import index_fact, text_index
-from cyclops.memory._words import text_digest
+from cyclops.memory._database.database import require_storable
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._records.text_index import index_fact, text_index
+from cyclops.memory._records.types import Entity, Fact, GraphRecord, Relationship
+from cyclops.memory._records.words import text_digest
 
 R = TypeVar("R", bound=GraphRecord)
 

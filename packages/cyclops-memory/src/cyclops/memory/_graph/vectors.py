@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._driver import Sql
-from cyclops.memory._records import Fact
-from cyclops.memory._rows import Filter, labels_of, to_microseconds
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._records.rows import Filter, labels_of, to_microseconds
+from cyclops.memory._records.types import Fact
 
 _BATCH = 2000
 

@@ -6,19 +6,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from cyclops.core import ConfigurationError
-from cyclops.memory import _rows as rows
-from cyclops.memory._database import Database
-from cyclops.memory._driver import Sql
-from cyclops.memory._embedders import Embed, embed_all, require_embedder
-from cyclops.memory._erasure import erase_graph, erase_record, erase_scope
-from cyclops.memory._records import Entity, Fact, MemoryResult, Relationship, as_id, now
-from cyclops.memory._retrieval import Query, retrieve
-from cyclops.memory._rows import Filter, R, labels
+from cyclops.memory._database.database import Database, require_name
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._database.sqlite import SqliteDriver
+from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
+from cyclops.memory._graph.erasure import erase_graph, erase_record, erase_scope
+from cyclops.memory._graph.retrieval import Query, retrieve
+from cyclops.memory._records import rows
+from cyclops.memory._records.rows import Filter, R, labels
+from cyclops.memory._records.types import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._schema import open_database
-from cyclops.memory._sqlite import SqliteDriver
+from cyclops.toolkit import ToolDefinitionError
 
 if TYPE_CHECKING:
-    from cyclops.memory._vectors import Vectors
+    from cyclops.memory._graph.vectors import Vectors
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class InMemoryMemoryIndex:
 
     @cached_property
     def _vectors(self) -> "Vectors":
-        from cyclops.memory._vectors import Vectors  # numpy, which sessions never need
+        from cyclops.memory._graph.vectors import Vectors  # numpy, which sessions never need
 
         return Vectors()
 
@@ -254,6 +255,14 @@ class InMemoryMemoryStore(MemoryStore):
 
     def __init__(self) -> None:
         super().__init__(open_database(SqliteDriver(":memory:")))
+
+
+def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str] | None:
+    if not isinstance(store, MemoryStore):
+        raise ToolDefinitionError("store= takes a graph: open_store(url).graph().")
+    if scope_tags is not None and (isinstance(scope_tags, str) or not scope_tags):
+        raise ToolDefinitionError("scope_tags is a list of tags, or None for the whole graph.")
+    return None if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
 
 
 def _validated_copy(kind: type[R], record: R) -> R:

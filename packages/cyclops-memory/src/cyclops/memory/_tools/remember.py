@@ -7,14 +7,14 @@ from typing import Any
 from pydantic import Field
 
 from cyclops.core import ConfigurationError
-from cyclops.memory import _rows as rows
-from cyclops.memory._driver import Sql
-from cyclops.memory._duplicates import held_duplicate
-from cyclops.memory._embedders import Embed, embed_all, require_embedder
-from cyclops.memory._graph import MemoryStore, superseded
-from cyclops.memory._records import Fact, Name, Names, Provenance, Time, now
-from cyclops.memory._retrieval import visible_entities
-from cyclops.memory._search_tool import checked_scope, fact_for_model
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._graph.duplicates import held_duplicate
+from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
+from cyclops.memory._graph.memory_store import MemoryStore, checked_scope, superseded
+from cyclops.memory._graph.retrieval import visible_entities
+from cyclops.memory._records import rows
+from cyclops.memory._records.types import Fact, Name, Names, Provenance, Time, now
+from cyclops.memory._tools.search import fact_for_model
 from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError
 
 

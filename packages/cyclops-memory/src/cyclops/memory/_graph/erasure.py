@@ -2,11 +2,11 @@
 
 import json
 
-from cyclops.memory import _rows as rows
-from cyclops.memory._driver import Sql
-from cyclops.memory._records import Entity, Fact, Relationship
-from cyclops.memory._rows import WITH_CONTEXT, Filter, labels
-from cyclops.memory._text_index import text_index
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._records import rows
+from cyclops.memory._records.rows import WITH_CONTEXT, Filter, labels
+from cyclops.memory._records.text_index import text_index
+from cyclops.memory._records.types import Entity, Fact, Relationship
 
 _LABELLED = "seq IN (SELECT seq FROM cyclops_labels WHERE label = ?)"
 _PAGE = 500

@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._driver import LOCK_WAIT_S
+from cyclops.memory._database.driver import LOCK_WAIT_S
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from cyclops.memory._database import require_name
+from cyclops.memory._database.database import require_name
 
 MAX_CONTENT_CHARS = 100_000
 MAX_DIMENSIONS = 65_536

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Literal
 
-from cyclops.memory._driver import LOCK_WAIT_S, StoreError
+from cyclops.memory._database.driver import LOCK_WAIT_S, StoreError
 
 _OLDEST_VERSION = (3, 35)  # The first with RETURNING.
 

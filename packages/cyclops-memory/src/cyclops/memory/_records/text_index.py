@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cyclops.memory._driver import Sql
-from cyclops.memory._words import indexed_words
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._records.words import indexed_words
 
 _CONTEXT_WEIGHT = 0.5  # Of a word in a fact's context, where one in its content counts 1.
 

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from cyclops.core import ConfigurationError
-from cyclops.memory._driver import Driver, Sql, StoreError
-from cyclops.memory._pool import ConnectionPool
+from cyclops.memory._database.driver import Driver, Sql, StoreError
+from cyclops.memory._database.pool import ConnectionPool
 from cyclops.toolkit._addons import PerProcess
 
 T = TypeVar("T")

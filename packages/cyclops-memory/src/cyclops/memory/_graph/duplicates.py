@@ -1,10 +1,10 @@
 """Finding the fact that a scope already holds, where it would get the same one again."""
 
-from cyclops.memory import _rows as rows
-from cyclops.memory._driver import Sql
-from cyclops.memory._records import Fact, now
-from cyclops.memory._retrieval import facts_in
-from cyclops.memory._rows import labels
+from cyclops.memory._database.driver import Sql
+from cyclops.memory._graph.retrieval import facts_in
+from cyclops.memory._records import rows
+from cyclops.memory._records.rows import labels
+from cyclops.memory._records.types import Fact, now
 
 
 def held_duplicate(

@@ -1,0 +1,1 @@
+"""Connections to SQLite and PostgreSQL, and running SQL off the event loop."""

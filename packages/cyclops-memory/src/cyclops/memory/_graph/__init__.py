@@ -1,0 +1,1 @@
+"""Reading, searching and changing the knowledge graph."""

@@ -1,0 +1,1 @@
+"""`learn`, which turns a conversation into facts."""

@@ -1,0 +1,1 @@
+"""The knowledge graph's entities, relationships and facts, and how they are stored."""
