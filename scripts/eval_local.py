@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cyclops.cli._agents import config_from, tools_from
-from cyclops.cli._default_model import DEFAULT_MODEL
-from cyclops.cli._options import DEFAULT_TOOLS, Options
+from cyclops.cli._agent.setup import config_from, tools_from
+from cyclops.cli._config.default_model import DEFAULT_MODEL
+from cyclops.cli._config.options import DEFAULT_TOOLS, Options
 from cyclops.core import Agent, AgentResponse, CyclopsError
 
 Check = Callable[[AgentResponse], bool]

@@ -14,7 +14,14 @@ import sys
 PRELOADED = [
     *(
         f"cyclops.cli.{name}"
-        for name in ("_app", "_chat", "_fix", "_pause", "_replay", "_settings")
+        for name in (
+            "_app",
+            "_chat.chat",
+            "_config.settings_files",
+            "_fix.delivery",
+            "_sessions.pause",
+            "_sessions.replay",
+        )
     ),
     *(f"cyclops.tools.{name}" for name in ("data", "sandbox", "web")),
     *("cyclops.core._models.wires.chat_completions", "cyclops.mcp", "cyclops.memory"),

@@ -8,7 +8,6 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup
 
-from cyclops.cli import _terminal
 from cyclops.cli._commands import (
     chat,
     fix,
@@ -22,6 +21,7 @@ from cyclops.cli._commands import (
     tools,
 )
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
+from cyclops.cli._terminal import output
 
 _TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions", "memory")
 
@@ -52,12 +52,12 @@ def _cyclops(
     if version:
         from importlib.metadata import version as version_of
 
-        _terminal.write(f"cyclops {version_of('cyclops-cli')}\n")
+        output.write(f"cyclops {version_of('cyclops-cli')}\n")
         raise typer.Exit
     if context.invoked_subcommand is None:
-        _terminal.write(f"{context.get_help()}\n")
+        output.write(f"{context.get_help()}\n")
     elif context.invoked_subcommand in _TAKE_DEFAULTS and not _asks_for_help():
-        from cyclops.cli._settings import load_defaults
+        from cyclops.cli._config.settings_files import load_defaults
 
         defaults = load_defaults()
         command = cast("TyperGroup", context.command).commands[context.invoked_subcommand]
@@ -72,13 +72,13 @@ def _asks_for_help() -> bool:
 
 
 def main() -> None:
-    _terminal.set_up()
+    output.set_up()
     try:
         # Given its arguments, typer does not expand a prompt's * and ? on Windows.
         code = app(sys.argv[1:], prog_name="cyclops", standalone_mode=False)
     except KeyboardInterrupt:
         code = INTERRUPTED
-    except _terminal.OutputClosed:
+    except output.OutputClosed:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more at exit.
         code = BROKEN_PIPE
     except Exception as error:
@@ -86,7 +86,7 @@ def main() -> None:
             raise
         message, code = explain(error)
         if code != INTERRUPTED:
-            _terminal.note(f"error: {message}")
+            output.note(f"error: {message}")
     if code == INTERRUPTED:
-        _terminal.note("Interrupted.")
+        output.note("Interrupted.")
     sys.exit(code)

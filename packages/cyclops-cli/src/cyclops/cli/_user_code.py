@@ -7,8 +7,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from cyclops.cli import _terminal
 from cyclops.cli._failures import UsageError
+from cyclops.cli._terminal import output
 
 
 class TracebacksToStderr(logging.Handler):
@@ -16,7 +16,7 @@ class TracebacksToStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR and record.exc_info:
-            _terminal.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
+            output.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
 
 
 def import_attribute(name: str, what: str, example: str) -> Any:

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cyclops.cli._config.options import Options, Session, Store, agent_command, typed_options
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import Options, Session, Store, agent_command, typed_options
-from cyclops.cli._terminal import note
+from cyclops.cli._terminal.output import note
 
 _Continue = Annotated[
     bool, typer.Option("--continue", "-c", help="Open this folder's latest conversation.")
@@ -33,10 +33,10 @@ async def chat(
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("chat needs a terminal. In a script, use 'cyclops run --session ID'.")
 
-    from cyclops.cli._agents import Equipment, open_agent
-    from cyclops.cli._chat import Chat
-    from cyclops.cli._chat_state import ChatState
-    from cyclops.cli._sessions import Sessions, checked_id, new_id
+    from cyclops.cli._agent.setup import Equipment, open_agent
+    from cyclops.cli._chat.chat import Chat
+    from cyclops.cli._chat.state import ChatState
+    from cyclops.cli._sessions.store import Sessions, checked_id, new_id
 
     with ExitStack() as stack:
         sessions = None if no_save else stack.enter_context(Sessions(store, create=True))

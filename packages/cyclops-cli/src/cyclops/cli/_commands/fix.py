@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from cyclops.cli._options import Options, agent_command
+from cyclops.cli._config.options import Options, agent_command
 
 _Task = Annotated[list[str], typer.Argument(metavar="TASK", help="What to change.")]
 _Repo = Annotated[
@@ -40,7 +40,7 @@ async def fix(
 
     The agent works in a clone. Your checkout's files stay as they are.
     """
-    from cyclops.cli._fix import Fix, run_fix
+    from cyclops.cli._fix.delivery import Fix, run_fix
 
     with _cancel_on_termination_signals():
         await run_fix(Fix(" ".join(task).strip(), repo, branch, publish), options)

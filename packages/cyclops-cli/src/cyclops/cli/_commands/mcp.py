@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cyclops.cli._config.options import DEFAULT_TOOLS, Json, Tools, Workspace
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import DEFAULT_TOOLS, Json, Tools, Workspace
-from cyclops.cli._terminal import note
+from cyclops.cli._terminal.output import note
 
 if TYPE_CHECKING:
     from cyclops.mcp import MCPServer
@@ -57,7 +57,7 @@ def list_servers(files: _Files = None, json: Json = False) -> None:
     """Start each configured server, and show its state and its tools."""
     import asyncio
 
-    from cyclops.cli._mcp_accounts import show_servers
+    from cyclops.cli._mcp.accounts import show_servers
 
     asyncio.run(show_servers(files or [], json))
 
@@ -69,7 +69,7 @@ def login(
     """Sign in to a server, in the browser."""
     import asyncio
 
-    from cyclops.cli._mcp_accounts import log_in
+    from cyclops.cli._mcp.accounts import log_in
 
     asyncio.run(log_in(server, files or [], scopes or [], opens_browser=not no_browser))
 
@@ -79,7 +79,7 @@ def logout(server: _Server, files: _Files = None) -> None:
     """Delete a server's tokens, and have them revoked."""
     import asyncio
 
-    from cyclops.cli._mcp_accounts import log_out
+    from cyclops.cli._mcp.accounts import log_out
 
     asyncio.run(log_out(server, files or []))
 
@@ -126,14 +126,14 @@ def serve(
 def _server(names: str, workspace: Workspace, elicit_approval: bool) -> "MCPServer":
     from importlib.metadata import version
 
-    from cyclops.cli._agents import tools_from
+    from cyclops.cli._agent.setup import tools_from
     from cyclops.mcp import MCPServer
     from cyclops.mcp._addons import private_stdout
 
     with private_stdout():  # A plugin may print as it loads.
         tools = tools_from(names)
     if workspace:
-        from cyclops.cli._workspace import file_tools
+        from cyclops.cli._agent.workspace import file_tools
 
         tools += file_tools(workspace, disposable=False)
     if not tools:

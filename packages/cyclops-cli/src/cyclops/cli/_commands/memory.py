@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cyclops.cli._config.options import ApiBase, Json, Memory, Model, Options, Store
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import ApiBase, Json, Memory, Model, Options, Store
-from cyclops.cli._terminal import note, one_line, write, write_json
+from cyclops.cli._terminal.output import note, one_line, write, write_json
 
 if TYPE_CHECKING:
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._sessions.store import Sessions
     from cyclops.memory import Fact
 
 app = typer.Typer(help="Search, learn and forget facts in long-term memory.")
@@ -31,7 +31,7 @@ def search(
     memory: Memory = None,
 ) -> None:
     """Find facts by their words and meaning, the best first."""
-    from cyclops.cli._agents import memory_embedder
+    from cyclops.cli._agent.setup import memory_embedder
     from cyclops.toolkit._addons import run_sync
 
     with _open(memory) as opened:
@@ -63,8 +63,8 @@ def learn(
 ) -> None:
     """Have the model extract a conversation's lasting facts, and save them."""
     from cyclops import memory as library
-    from cyclops.cli._agents import config_from, memory_embedder
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._agent.setup import config_from, memory_embedder
+    from cyclops.cli._sessions.store import Sessions
     from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
@@ -115,7 +115,7 @@ def forget(
 
 
 def _open(url: str | None, *, create: bool = False) -> "Sessions":
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._sessions.store import Sessions
 
     if not url:
         raise UsageError("Name the database: --memory sqlite:///memory.db, or CYCLOPS_MEMORY.")

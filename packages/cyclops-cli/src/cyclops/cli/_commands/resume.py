@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cyclops.cli._failures import UsageError, exit_if_limit_reached
-from cyclops.cli._options import (
+from cyclops.cli._config.options import (
     FailOnLimit,
     Json,
     Options,
@@ -15,6 +14,7 @@ from cyclops.cli._options import (
     agent_command,
     typed_options,
 )
+from cyclops.cli._failures import UsageError, exit_if_limit_reached
 
 if TYPE_CHECKING:
     from cyclops.core._addons import Decision
@@ -61,10 +61,10 @@ async def resume(
 
     The run keeps the options that it had, except for those given here.
     """
-    from cyclops.cli._agents import Equipment, fail_if_check_fails, load_session, open_agent
-    from cyclops.cli._pause import pause
-    from cyclops.cli._sessions import Sessions
-    from cyclops.cli._view import resume_run, show_run
+    from cyclops.cli._agent.setup import Equipment, fail_if_check_fails, load_session, open_agent
+    from cyclops.cli._sessions.pause import pause
+    from cyclops.cli._sessions.store import Sessions
+    from cyclops.cli._terminal.run_view import resume_run, show_run
     from cyclops.core import ApprovalRequired
 
     decisions = _decisions(

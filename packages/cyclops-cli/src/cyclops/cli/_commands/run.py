@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from cyclops.cli._config.options import FailOnLimit, Json, Options, Session, Store, agent_command
 from cyclops.cli._failures import exit_if_limit_reached
-from cyclops.cli._options import FailOnLimit, Json, Options, Session, Store, agent_command
 
 _Prompt = Annotated[
     list[str] | None,
@@ -30,11 +30,11 @@ async def run(
     store: Store = None,
 ) -> None:
     """Answer one prompt, using tools."""
-    from cyclops.cli._agents import Equipment, fail_if_check_fails, open_agent
-    from cyclops.cli._pause import pause
-    from cyclops.cli._prompt import read_prompt
-    from cyclops.cli._sessions import InMemoryLog, Sessions, checked_id
-    from cyclops.cli._view import show_run
+    from cyclops.cli._agent.setup import Equipment, fail_if_check_fails, open_agent
+    from cyclops.cli._sessions.pause import pause
+    from cyclops.cli._sessions.store import InMemoryLog, Sessions, checked_id
+    from cyclops.cli._terminal.prompt import read_prompt
+    from cyclops.cli._terminal.run_view import show_run
     from cyclops.core import ApprovalRequired
 
     message, unsaved = await read_prompt(prompt or [], file or []), InMemoryLog()

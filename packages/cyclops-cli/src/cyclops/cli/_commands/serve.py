@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from cyclops.cli._config.options import Options, Store, agent_command, typed_options
 from cyclops.cli._failures import UsageError
-from cyclops.cli._options import Options, Store, agent_command, typed_options
 
 _Factory = Annotated[
     str | None,
@@ -39,10 +39,10 @@ async def serve(
     """Serve a chat page, an approvals inbox, AG-UI and the AI SDK's stream."""
     if importlib.util.find_spec("cyclops.server") is None:
         raise UsageError("This command needs the package cyclops-server. Install it first.")
-    from cyclops.cli._agents import Equipment, open_agent, system_prompt_from
-    from cyclops.cli._serving import listen, run_server
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._agent.setup import Equipment, open_agent, system_prompt_from
+    from cyclops.cli._sessions.store import Sessions
     from cyclops.cli._user_code import import_attribute
+    from cyclops.cli._web_server import listen, run_server
     from cyclops.core import Agent, AgentConfig
     from cyclops.core._addons import SessionLog
 

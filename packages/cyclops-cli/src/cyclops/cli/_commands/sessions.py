@@ -4,9 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
+from cyclops.cli._config.options import (
+    Json,
+    Options,
+    SessionId,
+    Store,
+    agent_command,
+    typed_options,
+)
 from cyclops.cli._failures import FAILED, UsageError
-from cyclops.cli._options import Json, Options, SessionId, Store, agent_command, typed_options
-from cyclops.cli._terminal import note, one_line, write, write_json
+from cyclops.cli._terminal.output import note, one_line, write, write_json
 
 app = typer.Typer(help="List, show, export, replay and delete saved conversations.")
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The saved conversations.")]
@@ -30,7 +37,7 @@ _Strict = Annotated[
 @app.command("list")
 def list_sessions(json: Json = False, store: Store = None) -> None:
     """List the saved conversations, the latest first."""
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._sessions.store import Sessions
     from cyclops.toolkit import to_plain
     from cyclops.toolkit._addons import run_sync
 
@@ -48,7 +55,7 @@ def list_sessions(json: Json = False, store: Store = None) -> None:
 @app.command()
 def show(id: SessionId, json: Json = False, store: Store = None) -> None:
     """Print a conversation. --json exports all of it."""
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._sessions.store import Sessions
     from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
@@ -63,7 +70,7 @@ def show(id: SessionId, json: Json = False, store: Store = None) -> None:
 @app.command()
 def delete(ids: _Ids, store: Store = None) -> None:
     """Delete conversations for good."""
-    from cyclops.cli._sessions import Sessions, no_session_error
+    from cyclops.cli._sessions.store import Sessions, no_session_error
     from cyclops.toolkit._addons import run_sync
 
     with Sessions(store) as sessions:
@@ -86,8 +93,8 @@ async def replay(
     store: Store = None,
 ) -> None:
     """Show what an agent would have done differently. No model or tool is called."""
-    from cyclops.cli._replay import agent_maker, replay_all, write_table
-    from cyclops.cli._sessions import Sessions
+    from cyclops.cli._sessions.replay import agent_maker, replay_all, write_table
+    from cyclops.cli._sessions.store import Sessions
 
     if factory and (typed := typed_options(context)):
         flag = "--" + typed[0].replace("_", "-")
@@ -105,8 +112,8 @@ async def replay(
 
 
 def _write_transcript(exported: dict[str, Any]) -> None:
-    from cyclops.cli._approval import description
-    from cyclops.cli._view import call_line, result_line
+    from cyclops.cli._terminal.approval import description
+    from cyclops.cli._terminal.run_view import call_line, result_line
     from cyclops.core import AssistantMessage, PendingApproval, ToolResultMessage
     from cyclops.core._addons import to_message
 

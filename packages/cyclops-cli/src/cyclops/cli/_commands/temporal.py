@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cyclops.cli import _terminal
 from cyclops.cli._failures import UsageError
+from cyclops.cli._terminal import output
 from cyclops.cli._user_code import TracebacksToStderr, import_attribute
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def worker(
             client = await _connect(address, namespace, task_queue)
             # It runs once the worker first waits, so after its signal handlers are in place.
             started = asyncio.get_running_loop().call_soon(
-                _terminal.write, f"Serving {agents} on task queue {task_queue}.\n"
+                output.write, f"Serving {agents} on task queue {task_queue}.\n"
             )
             try:
                 await run_worker(
@@ -80,16 +80,16 @@ def submit(
         raise UsageError("The prompt is empty.")
     import asyncio
 
-    from cyclops.cli._view import warn_unless_whole
+    from cyclops.cli._terminal.run_view import warn_unless_whole
 
     async def ask() -> None:
         client = await _connect(address, namespace, task_queue)
         id = await client.submit(conversation, prompt, agent=agent)
-        _terminal.note(f"Submitted run {id}. Waiting for a worker, and for any approvals.")
+        output.note(f"Submitted run {id}. Waiting for a worker, and for any approvals.")
         response: Any = await client.result(conversation, id, through_pauses=True)
-        _terminal.write(f"{response.content}\n")
+        output.write(f"{response.content}\n")
         if response.stop_reason == "max_iterations":
-            _terminal.note("warning: The agent reached its limit on tool rounds, and had to close.")
+            output.note("warning: The agent reached its limit on tool rounds, and had to close.")
         warn_unless_whole(response)
 
     asyncio.run(ask())

@@ -1,6 +1,6 @@
 """cyclops tools"""
 
-from cyclops.cli._terminal import shortened, write
+from cyclops.cli._terminal.output import shortened, write
 
 _DESCRIPTION_WIDTH = 100
 

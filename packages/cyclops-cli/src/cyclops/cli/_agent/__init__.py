@@ -1,0 +1,1 @@
+"""Building an agent from the options, with its tools, workspace and checks."""

@@ -1,0 +1,157 @@
+"""The one place where options become an agent."""
+
+import math
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from cyclops.cli._config.default_model import (
+    DEFAULT_MODEL,
+    DEFAULT_MODEL_PROMPT,
+    default_model_notice,
+)
+from cyclops.cli._config.options import Options
+from cyclops.cli._failures import UsageError
+from cyclops.cli._mcp.servers import McpServers
+from cyclops.cli._terminal.approval import with_inner_tools
+from cyclops.cli._terminal.output import note_lines
+from cyclops.cli._terminal.questions import ASK_USER
+from cyclops.core import Agent, AgentConfig, Budget, CyclopsError
+from cyclops.core._addons import SessionLog
+from cyclops.toolkit import BaseTool, Destinations
+from cyclops.toolkit._addons import find_tools
+
+if TYPE_CHECKING:
+    from cyclops.cli._agent.workspace import Workspace
+
+
+class Equipment:
+    """What an agent has besides its model. It serves one agent after another."""
+
+    def __init__(self, options: Options, workspace: "Workspace | None" = None) -> None:
+        self.servers, self.workspace = McpServers(), workspace
+        self._options = options
+        self._code_tool: BaseTool | None = None
+        self.tools = [_asking_less(tool) for tool in tools_from(options.tools)]
+        if workspace is None and (options.workspace or options.disposable or options.check):
+            from cyclops.cli._agent.workspace import Workspace
+
+            self.workspace = Workspace(options)
+        self.tools += self.workspace.tools if self.workspace else []
+
+    def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
+        assert not callable(config.system_prompt)
+        config.system_prompt = self.servers.with_instructions(config.system_prompt)
+        tools = [*self.tools, *self.servers.tools]
+        if self._options.mcp:
+            config.select_tools = self.servers.current_tools
+        if self._options.code_mode and tools:
+            from cyclops.tools.sandbox import code_tool
+
+            self._code_tool = self._code_tool or code_tool(tools)  # Its workers are shared.
+            tools = [self._code_tool]
+        agent = Agent(config, tools, session=session)
+        if self.workspace:
+            self.workspace.attach(agent)
+        return agent
+
+
+@asynccontextmanager
+async def open_agent(
+    options: Options, session: SessionLog | None = None, equipment: Equipment | None = None
+) -> AsyncIterator[Agent]:
+    """An agent whose MCP servers and memory store stay open until the block ends."""
+    async with AsyncExitStack() as stack:
+        equipment = equipment or Equipment(options)
+        config = config_from(options)
+        await equipment.servers.start(options.mcp or (), stack)
+        if options.memory:
+            equipment.tools += await _memory_tools(options.memory, stack)
+        yield equipment.new_agent(config, session)
+
+
+def fail_if_check_fails(equipment: Equipment) -> None:
+    if equipment.workspace and (failure := equipment.workspace.checks.failure):
+        note_lines([failure])
+        raise CyclopsError("The check still fails.")
+
+
+async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
+    """Load it. Fails if a pending call's tool is missing: the call would end as "unknown tool"."""
+    await agent.aload()
+    needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
+    if ASK_USER.name in needed and all(tool.name != ASK_USER.name for tool in agent.tools):
+        agent.tools = [*agent.tools, ASK_USER]  # A chat was left at the model's question.
+    if missing := needed - {tool.name for tool in with_inner_tools(agent.tools)}:
+        raise UsageError(
+            f"The run waits to call {', '.join(sorted(missing))}, which these options do not "
+            "give. Add the tool, or refuse the call with 'cyclops resume ID --deny CALL'."
+        )
+
+
+def system_prompt_from(options: Options) -> str | None:
+    is_default = options.system is None and options.model in (None, DEFAULT_MODEL)
+    return DEFAULT_MODEL_PROMPT if is_default else options.system
+
+
+def config_from(options: Options) -> AgentConfig:
+    model = DEFAULT_MODEL if options.model is None else options.model
+    is_local = model.strip().startswith("local/")
+    if options.api_base and is_local:
+        raise UsageError("--api-base needs the name of that server's model: --model openai/NAME.")
+    if options.max_cost is not None and not 0 < options.max_cost < math.inf:
+        raise UsageError("--max-cost takes US dollars above 0, such as 0.50.")
+    config = AgentConfig(
+        model=model,
+        api_base=options.api_base,
+        system_prompt=system_prompt_from(options),
+        taint_policy=options.taint,
+        max_iterations=options.max_rounds,
+        budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
+        compaction=True,
+        # A local model's context holds less than one page, and each tool costs it seconds.
+        long_results="cut" if is_local else "page",
+        steering_mode="all",
+    )
+    if is_local:
+        config.temperature = 0  # One unlucky token can send a small model into a loop for minutes.
+    if options.model is None:
+        note_lines(default_model_notice())
+    return config
+
+
+def tools_from(names: str) -> list[BaseTool]:
+    """A tool that is named twice, or by itself and by its pack, is given once."""
+    found = {
+        (tool.name, tool._owner): tool
+        for name in re.findall(r"[^,\s]+", names)
+        for tool in find_tools(name)
+    }
+    return list(found.values())
+
+
+def _asking_less(tool: BaseTool) -> BaseTool:
+    """Fetching an address that the user typed needs no approval."""
+    if (tool.name, tool._owner, tool.sensitive) == ("web_fetch", "cyclops.tools.web", True):
+        return tool.with_options(sensitive=Destinations("url"))
+    return tool
+
+
+async def memory_embedder() -> Callable[[str], Awaitable[list[float]]] | None:
+    """The local embedder, if its extra is installed. Without it, memory is searched by words."""
+    from cyclops.memory import local_embedder
+
+    if not find_spec("fastembed"):
+        return None
+    embed = local_embedder()
+    await embed("")  # The first use downloads the model, which would outlast a tool's timeout.
+    return embed
+
+
+async def _memory_tools(url: str, stack: AsyncExitStack) -> list[BaseTool]:
+    from cyclops.memory import memory_search_tool, open_store, remember_tool
+
+    graph, embed = stack.enter_context(open_store(url)).graph(), await memory_embedder()
+    return [memory_search_tool(store=graph, embed=embed), remember_tool(store=graph, embed=embed)]

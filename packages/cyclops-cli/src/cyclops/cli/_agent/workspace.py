@@ -1,0 +1,85 @@
+"""What --workspace and --check give an agent."""
+
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+from cyclops.cli._agent.checks import Check, Checks
+from cyclops.cli._agent.instructions import Instructions
+from cyclops.cli._config.options import Options
+from cyclops.cli._failures import UsageError
+from cyclops.cli._terminal.output import note
+from cyclops.core import Agent, AgentEvent
+from cyclops.toolkit import BaseTool, CancellationToken
+from cyclops.tools.workspace import coding_tools
+from cyclops.tools.workspace._addons import find_skills, tool_for_skills
+
+WRITING_TOOLS = ("edit_file", "create_file", "move_file", "delete_file")
+_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+
+
+def file_tools(root: Path | None, disposable: bool) -> list[BaseTool]:
+    if root is None:
+        raise UsageError("--disposable describes a workspace. Give --workspace DIR as well.")
+    if not root.is_dir():
+        raise UsageError(f"The workspace {root} is gone. Give another with --workspace DIR.")
+    return coding_tools(root, sensitive_writes=not disposable)
+
+
+class Workspace:
+    """With no --workspace there are no file tools, and a check runs in the current folder.
+
+    `source` is the checkout that `fix` cloned. It runs the checks itself when the agent is done.
+    """
+
+    def __init__(self, options: Options, source: Path | None = None) -> None:
+        self._root, self._checks_answers = options.workspace, source is None
+        files = (
+            file_tools(self._root, options.disposable) if self._root or options.disposable else []
+        )
+        folder = self._root or Path.cwd()
+        self.checks = Checks(Check.all_of(options), folder, source or Path.cwd())
+        self.tools = files
+        self._own_skill_names: list[str] = []
+        if self._root:
+            self._add_skills(self._root)
+        self.tools += self.checks.tools
+
+    def attach(self, agent: Agent) -> None:
+        if self._root:
+            Instructions(agent, self._root, self._own_skill_names)
+        if self.checks.tools and self._checks_answers:
+            self._check_after_writes(agent)
+
+    def _add_skills(self, root: Path) -> None:
+        folders = [root / name for name in _SKILL_FOLDERS]
+        users = user_config_path("cyclops", appauthor=False) / "skills"
+        own = find_skills(folder for folder in folders if folder.is_dir())
+        for name in [
+            name for name in own if not own[name].jail.root.is_relative_to(root.resolve())
+        ]:
+            note(f"warning: Skipped the skill {name}: it is a link that leaves the workspace.")
+            del own[name]
+        skills = own | find_skills([users] if users.is_dir() else [])
+        self._own_skill_names = [name for name in own if skills[name] is own[name]]
+        if skills:
+            self.tools.append(tool_for_skills(skills))
+
+    def _check_after_writes(self, agent: Agent) -> None:
+        """An answer that follows a change goes back to the model unless the checks pass."""
+        has_unchecked_writes = False
+
+        async def listen(event: AgentEvent, cancellation: CancellationToken) -> None:
+            nonlocal has_unchecked_writes
+            if event.type == "tool_execution_end":
+                has_unchecked_writes |= event.tool_name in WRITING_TOOLS and not event.is_error
+            elif event.type == "turn_end" and has_unchecked_writes:
+                if getattr(event.message, "stop_reason", None) not in ("stop", "length"):
+                    return
+                has_unchecked_writes = False
+                if complaint := await self.checks.run(cancellation):
+                    agent.steer(complaint)
+            elif event.type == "agent_end" and self.checks.failure:
+                agent.clear_steering_queue()  # At the round limit, nothing took it.
+
+        agent.subscribe(listen)

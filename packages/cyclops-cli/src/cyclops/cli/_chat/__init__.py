@@ -1,0 +1,1 @@
+"""`cyclops chat`: the conversation, its state and its slash commands."""

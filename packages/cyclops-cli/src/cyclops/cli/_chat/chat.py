@@ -1,0 +1,281 @@
+"""A conversation at the terminal."""
+
+import asyncio
+import functools
+import textwrap
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from rich.console import Console
+
+from cyclops.cli._chat.slash_commands import Commands, changes_agent, parse
+from cyclops.cli._chat.state import ChatState
+from cyclops.cli._failures import UsageError, explain
+from cyclops.cli._terminal import approval
+from cyclops.cli._terminal.diff import DiffLine, styled
+from cyclops.cli._terminal.keyboard import InputLine, history_of_lines
+from cyclops.cli._terminal.markdown import MarkdownStream
+from cyclops.cli._terminal.output import note, one_line
+from cyclops.cli._terminal.prompt import files_in, user_message
+from cyclops.cli._terminal.run_view import (
+    resume_run,
+    show_tool_event,
+    show_totals,
+    show_usage_so_far,
+    with_answers,
+)
+from cyclops.core import (
+    Agent,
+    AgentEvent,
+    AgentResponse,
+    CyclopsError,
+    RunAborted,
+    SessionConflict,
+    UserMessage,
+)
+
+_HINT = "Type during a run to steer it. Ctrl-C stops it, Ctrl-D leaves. See /help."
+_REDRAW_INTERVAL_S = 0.08
+_T = TypeVar("_T")
+
+
+class Chat:
+    def __init__(self, state: ChatState) -> None:
+        self._state, self._commands = state, Commands(state)
+        self._servers = state.equipment.servers
+        self._servers.read_line = self._read_line
+        self._console = Console(force_terminal=True)
+        self._markdown = MarkdownStream(self._console)
+        history = history_of_lines(is_saved=state.sessions is not None)
+        self._input = InputLine(
+            self._prompt_text, self._on_line, self._on_interrupt, self._commands, history
+        )
+        self._turn: asyncio.Task[None] | None = None
+        self._side_tasks: set[asyncio.Task[None]] = set()
+        self._stoppable: asyncio.Future[Any] | None = None
+        self._redraw_timer: asyncio.TimerHandle | None = None
+        self._one_question = asyncio.Lock()
+        self._question: tuple[str, asyncio.Future[str]] | None = None
+        self._unfinished = ""
+        self._pending_steering: list[UserMessage] = []
+        self._failure: Exception | None = None
+        state.on_new_agent = self._listen
+        self._listen()
+
+    @property
+    def _agent(self) -> Agent:
+        return self._state.agent
+
+    async def run(self) -> None:
+        """Chat until the user leaves."""
+        self._print(f"Model: {self._agent.state.model}\n{_HINT}", "dim")
+        if self._agent.state.pending_approvals:
+            self._start(self._answer(resume_run(self._agent, {})))
+        try:
+            await self._input.read_until_closed(lambda line: self._print(line, "dim"))
+        finally:
+            if self._turn:
+                self._turn.cancel()
+                await asyncio.wait([self._turn])
+        if self._failure:
+            raise self._failure
+
+    def _listen(self) -> None:
+        agent = self._agent
+        agent.config.approver = functools.partial(approval.ask, agent, self._read_line)
+        agent.subscribe(self._on_event)
+
+    def _prompt_text(self) -> str:
+        if self._question:
+            return f"\x1b[1m{self._question[0]}\x1b[0m"
+        status = f"\x1b[90m{self._commands.status_line(self._console.width)}\x1b[0m"
+        if not self._turn:
+            return f"{status}\n\x1b[1myou:\x1b[0m "
+        max_lines = max(self._console.height - 5, 1)
+        lines = self._unfinished.splitlines()[-max_lines:]
+        lines += [f"waiting: {one_line(each.text)}" for each in self._pending_steering]
+        return "\n".join([*lines, status, "\x1b[90mworking... steer:\x1b[0m "])
+
+    def _on_line(self, line: str) -> None:
+        if self._question and not self._question[1].done():
+            self._print(self._question[0] + line)
+            self._question[1].set_result(line)
+        elif command := parse(line):
+            self._on_command(*command)
+        elif self._servers.is_prompt_command(line) and self._turn:
+            note("A server's prompt cannot steer a run. Wait for it, or press Ctrl-C.")
+        elif self._servers.is_prompt_command(line):
+            self._start(self._answer(self._run_server_prompt(line)))
+        elif line.strip():
+            message = user_message(line, self._commands.attachments)
+            self._commands.attachments = []
+            if self._turn:
+                self._pending_steering.append(message)
+                self._agent.steer(message)
+            else:
+                self._start(self._answer(self._agent.arun_with_response(message)))
+
+    def _on_command(self, name: str, argument: str) -> None:
+        self._print(f"{name} {argument}".strip(), "bold")
+        if name == "/exit" and not argument:
+            self._input.close()
+        elif name == "/reset" and not argument:
+            self._start(self._reset(self._turn))
+        elif not changes_agent(name, argument):
+            self._side_tasks.add(task := asyncio.create_task(self._show(name, argument)))
+            task.add_done_callback(self._side_tasks.discard)
+        elif self._turn:
+            note(f"{name} cannot run now. Wait for the answer, or press Ctrl-C.")
+        else:
+            width = self._console.width
+            self._start(self._until_ctrl_c(self._commands.run(name, argument, width)))
+
+    def _on_interrupt(self) -> None:
+        if self._turn:
+            self._stop_turn()
+        elif self._input.draft:
+            self._input.draft = ""
+        else:
+            note("Ctrl-D leaves.")
+
+    def _stop_turn(self) -> None:
+        if self._stoppable:
+            self._stoppable.cancel()
+        if self._question and not self._question[1].done() and not self._agent.state.is_streaming:
+            self._question[1].set_exception(RunAborted())  # The run is paused at this question.
+        self._agent.abort()
+
+    def _start(self, work: Awaitable[AgentResponse | None]) -> None:
+        self._turn = asyncio.create_task(self._await_turn(work))
+
+    async def _answer(self, run: Awaitable[AgentResponse]) -> AgentResponse:
+        try:
+            return await with_answers(self._agent, run, self._read_line)
+        except CyclopsError:
+            show_usage_so_far(self._agent)
+            raise
+
+    async def _show(self, name: str, argument: str) -> None:
+        try:
+            await self._commands.run(name, argument, self._console.width)
+        except (CyclopsError, UsageError, OSError) as error:
+            self._print_error(error)
+        self._print("")
+
+    async def _until_ctrl_c(self, work: Awaitable[_T]) -> _T:
+        """For work that is no run, so that `abort` would not reach it."""
+        self._stoppable = task = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([task])
+        finally:
+            self._stoppable = None
+            task.cancel()
+        if task.cancelled():
+            raise RunAborted
+        return task.result()
+
+    async def _run_server_prompt(self, line: str) -> AgentResponse:
+        messages = await self._until_ctrl_c(self._servers.messages_for(line))
+        return await self._agent.arun_with_response(messages)
+
+    async def _reset(self, running_turn: "asyncio.Task[None] | None") -> None:
+        if running_turn:
+            self._stop_turn()
+            await asyncio.wait([running_turn])
+        self._agent.reset()
+        await self._agent.wait_for_idle()
+        self._state.context_tokens, self._commands.attachments = 0, []
+        note("The conversation starts afresh.")
+
+    async def _await_turn(self, work: Awaitable[AgentResponse | None]) -> None:
+        agent, has_finished = self._agent, False
+        try:
+            if response := await work:
+                show_totals(response)
+            has_finished = True
+        except RunAborted:
+            note("Stopped.")
+        except Exception as error:
+            if isinstance(error, SessionConflict) or not isinstance(
+                error, CyclopsError | UsageError
+            ):
+                self._failure = error
+                self._input.close()
+            else:
+                self._print_error(error)
+        self._state.end_run()
+        self._print("")
+        if self._turn is asyncio.current_task():
+            self._turn = None
+        # Steering that the run never read becomes the next prompt. If the run did not answer,
+        # it goes back into the input line.
+        undelivered, self._pending_steering = self._pending_steering, []
+        if undelivered:
+            agent.clear_steering_queue()
+            if has_finished and not self._turn:
+                self._start(self._answer(self._agent.arun_with_response(undelivered)))
+            else:
+                texts = [*(each.text for each in undelivered), self._input.draft]
+                self._input.draft = "\n".join(filter(None, texts))
+                self._commands.attachments += [f for each in undelivered for f in files_in(each)]
+
+    async def _read_line(self, lines: list[str], prompt_text: str) -> str:
+        async with self._one_question:
+            if lines:
+                self._print_lines(lines, "yellow")
+            answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+            self._question, self._input.keeps_history = (prompt_text, answer), False
+            # Set aside text typed before the question, so that it cannot answer it.
+            draft, self._input.draft = self._input.draft, ""
+            self._input.redraw()
+            try:
+                return await answer
+            finally:
+                self._question, self._input.draft, self._input.keeps_history = None, draft, True
+
+    def _on_event(self, event: AgentEvent, _: object) -> None:
+        if event.type == "message_update":
+            piece = event.assistant_message_event
+            if piece.type == "text_delta" and piece.delta:
+                self._markdown.add(piece.delta)
+                loop = asyncio.get_running_loop()
+                self._redraw_timer = self._redraw_timer or loop.call_later(
+                    _REDRAW_INTERVAL_S, self._draw_text
+                )
+        elif event.type == "message_end" and isinstance(event.message, UserMessage):
+            self._pending_steering = [
+                each for each in self._pending_steering if each is not event.message
+            ]
+            if not event.message.synthetic:
+                self._print(f"you: {event.message.text}", "bold")
+        elif event.type == "message_end":
+            self._unfinished = ""
+            self._input.print_above(self._markdown.take_all())
+        else:
+            show_tool_event(event, width=2 * self._console.width)
+
+    def _draw_text(self) -> None:
+        self._redraw_timer = None
+        if finished := self._markdown.take_finished():
+            self._input.print_above(finished)
+        self._unfinished = self._markdown.unfinished()
+        self._input.redraw()
+
+    def _print_error(self, error: Exception) -> None:
+        self._print(f"error: {' '.join(explain(error)[0].split())}", "red")
+
+    def _print(self, text: str, style: str = "") -> None:
+        self._print_lines(text.split("\n"), style)
+
+    def _print_lines(self, lines: list[str], style: str) -> None:
+        lines = [part for line in lines for part in _wrapped(line, self._console.width)]
+        with self._console.capture() as captured:
+            self._console.print(styled(lines, style), soft_wrap=True)
+        self._input.print_above(captured.get())
+
+
+def _wrapped(line: str, width: int) -> list[str]:
+    """Sentences break between words. A diff, an argument or a call is left as it is."""
+    if len(line) <= width or isinstance(line, DiffLine) or not line[0].isalpha():
+        return [line]
+    return textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False)

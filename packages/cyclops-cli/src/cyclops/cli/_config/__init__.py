@@ -1,0 +1,1 @@
+"""The options that make an agent, and where their defaults come from."""

@@ -1,0 +1,1 @@
+"""`cyclops fix`: editing a clone, and delivering the result."""

@@ -1,0 +1,104 @@
+"""The agent's part of `cyclops fix`: editing a clone until its check is clean."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cyclops.cli._agent.setup import Equipment, open_agent
+from cyclops.cli._agent.workspace import Workspace
+from cyclops.cli._config.options import Options
+from cyclops.cli._terminal.output import note
+from cyclops.cli._terminal.run_view import show_run
+from cyclops.core import AgentEvent, Budget, Deny, UserMessage
+from cyclops.toolkit import ToolError
+from cyclops.tools.workspace._addons import Jail
+
+_SYSTEM_PROMPT = (
+    "You change a repository to carry out the user's task. Find and read the files that matter, "
+    "then make the smallest change that does it, in their style. Nobody can answer questions. "
+    "End with a few sentences on what you changed and why: they become the commit's message."
+)
+_CHECK_INSTRUCTIONS = (
+    "Run diagnostics after your edits, and go on until it is clean. Mend the cause: never weaken "
+    "or remove a test to make it pass. If you cannot, say why."
+)
+
+
+class Outcome(NamedTuple):
+    summary: str
+    written: list[str]
+    """The files that the agent wrote, git-ignored ones too: the check ran with them."""
+    failure: str | None
+    """The output of the last check, unless it was clean."""
+    stop_reason: str
+
+
+async def edit(
+    task: str, root: Path, source: Path, tracked: list[str], options: Options
+) -> Outcome:
+    parts = [_SYSTEM_PROMPT, _CHECK_INSTRUCTIONS if options.check else "", options.system]
+    system = "\n\n".join(filter(None, parts))
+    options = replace(options, system=system, workspace=root, disposable=True)
+    workspace = Workspace(options, source)
+    checks, rounds, prompt = workspace.checks, 0, UserMessage(content=task)
+    written = _WrittenFiles(root, tracked)
+
+    def count(event: AgentEvent, _: object) -> None:
+        nonlocal rounds
+        rounds += event.type == "turn_end" and bool(event.tool_results)
+
+    async with open_agent(options, None, Equipment(options, workspace)) as agent:
+        # A fix cannot be resumed, so deny instead of pausing. At a terminal, show_run asks.
+        agent.config.approver = lambda _: Deny("Nobody is here to approve it.")
+        agent.subscribe(count)
+        agent.subscribe(written.on_event)
+        while True:
+            response = await show_run(agent, agent.arun_with_response(prompt), json=False)
+            gave_up = checks.failure is not None and not response.tool_calls
+            complaint = None if gave_up else await checks.run()
+            if complaint is None or rounds >= options.max_rounds:
+                break
+            note(f"Sending the agent back, after {rounds} of {options.max_rounds} rounds.")
+            agent.config.max_iterations = options.max_rounds - rounds
+            if (budget := agent.config.budget) and budget.cost:
+                agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
+            prompt = complaint
+    return Outcome(response.content, written.existing(), checks.failure, response.stop_reason)
+
+
+class _WrittenFiles:
+    """Follows a run's events, since its response leaves out the calls that a script made."""
+
+    def __init__(self, root: Path, tracked: list[str]) -> None:
+        self._jail, self._tracked = Jail(root), tracked
+        self._arguments: dict[str, Mapping[str, Any]] = {}  # Of the running calls, by id.
+        self._paths: list[str] = []
+
+    def on_event(self, event: AgentEvent, _: object) -> None:
+        if event.type == "tool_execution_start":
+            self._arguments[event.tool_call_id] = event.args
+        elif event.type == "tool_execution_end":
+            arguments = self._arguments.pop(event.tool_call_id, None)
+            if arguments and not event.is_error:
+                with suppress(ToolError):  # A check has put a link in the way.
+                    self._paths += self._written_by(event.tool_name, arguments)
+
+    def existing(self) -> list[str]:
+        files = {path: self._jail.root / path for path in self._paths}
+        return [path for path, file in files.items() if file.is_file() or file.is_symlink()]
+
+    def _written_by(self, tool: str, arguments: Mapping[str, Any]) -> list[str]:
+        if tool in ("create_file", "edit_file"):
+            return [self._inside(arguments["path"], keep_link=False)]
+        if tool != "move_file":
+            return []
+        old, new = (self._inside(arguments[name], keep_link=True) for name in ("path", "to"))
+        # Of a folder, only the files that are known count, and not what a check left in it.
+        known = [*self._tracked, *self._paths]
+        return [new, *(new + path[len(old) :] for path in known if path.startswith(f"{old}/"))]
+
+    def _inside(self, path: object, *, keep_link: bool) -> str:
+        resolved = self._jail.resolve(str(path), keep_link=keep_link)
+        return resolved.relative_to(self._jail.root).as_posix()

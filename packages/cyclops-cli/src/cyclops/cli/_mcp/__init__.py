@@ -1,0 +1,1 @@
+"""The MCP servers that an agent uses, and signing in to them."""

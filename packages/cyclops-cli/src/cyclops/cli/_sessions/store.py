@@ -1,0 +1,183 @@
+"""Saved conversations, each with the options and the folder of its last run."""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from cyclops.cli._config.default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
+from cyclops.cli._config.options import Options
+from cyclops.cli._config.passwords import options_with_passwords, password_hint
+from cyclops.cli._failures import UsageError
+from cyclops.cli._terminal.output import note
+from cyclops.core import Agent, AgentEvent, get_model
+from cyclops.core.memory import Memory
+
+
+def is_same_provider(model: str | None, other: str | None) -> bool:
+    """An --api-base carries over only then: one provider's key must not go to another's server."""
+    return _provider_of(model or DEFAULT_MODEL) == _provider_of(other or DEFAULT_MODEL)
+
+
+def _provider_of(model: str) -> str:
+    prefix, has_prefix, _ = model.strip().partition("/")
+    return prefix if has_prefix else get_model("", prefix).provider
+
+
+def absolute_sqlite_url(url: str) -> str:
+    """The same database from any working directory."""
+    scheme, found, path = url.strip().partition("sqlite:///")
+    if scheme or not found or path in ("", ":memory:"):
+        return url
+    return f"sqlite:///{Path(path).expanduser().absolute()}"
+
+
+class Sessions:
+    """The store that `--store` names. A SQLite file that is named but absent needs `create`."""
+
+    def __init__(self, url: str | None, *, create: bool = False, option: str = "--store") -> None:
+        from platformdirs import user_data_path
+
+        from cyclops.memory import open_store
+
+        self.url = absolute_sqlite_url(url) if url else None
+        named = re.fullmatch("sqlite:///(/.*)", self.url or "")
+        if named and not create and not Path(named[1]).exists():
+            raise UsageError(f"There is no store at {named[1]}. Check {option}.")
+        default = user_data_path("cyclops", appauthor=False) / "sessions.db"
+        self.store = open_store(self.url or f"sqlite:///{default}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.store.close()
+
+    async def require(self, id: str) -> None:
+        if not await self.store.session(id).read():
+            raise no_session_error(id)
+
+    async def delete(self, id: str) -> bool:
+        await self._options_store(id).clear()
+        return await self.store.delete_session(id)
+
+    async def save_log(self, log: "InMemoryLog") -> str:
+        """Save a conversation that began without a session, and return its id."""
+        session, previous_entry = self.store.session(log.id), ""
+        for position, entry in enumerate(log.entries):
+            await session.append(position, entry, previous_entry)
+            previous_entry = entry
+        return log.id
+
+    async def save_options(self, id: str, options: Options) -> None:
+        hidden = options_with_passwords(options)
+        if options.model is None:  # Saved by name, since a later release may have another default.
+            options = replace(options, model=DEFAULT_MODEL)
+        saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
+        record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
+        await self._options_store(id).store("last_run", record)
+
+    def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
+        """Waits until a run has claimed the session, so that a refused command saves nothing."""
+
+        async def listen(event: AgentEvent, _: object) -> None:
+            if event.type == "agent_start":
+                await self.save_options(id, options)
+
+        agent.subscribe(listen)
+
+    async def restore(self, id: str, given: Options, typed_names: Collection[str]) -> Options:
+        """Change to the last run's folder. Returns its options, overridden by those typed now."""
+        record: dict[str, Any] | None = await self._options_store(id).retrieve("last_run")
+        if record is None:
+            return given
+        saved, withheld = (
+            TypeAdapter(Options).validate_python(record["options"]),
+            record["withheld"],
+        )
+        if "model" in typed_names and not is_same_provider(given.model, saved.model):
+            typed_names = [*typed_names, "api_base"]
+            withheld = [name for name in withheld if name != "api_base"]
+        for name in withheld:
+            if not getattr(given, name):
+                raise UsageError(f"The run had {password_hint(name)}")
+        if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
+            typed_names = [*typed_names, "disposable"]
+        overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
+        overrides |= {name: getattr(given, name) for name in withheld}
+        try:
+            os.chdir(record["folder"])
+        except OSError as error:
+            note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
+        overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
+        return replace(saved, **overrides)
+
+    async def keep_model(self, id: str, given: Options) -> Options:
+        """If no model is named, a saved session stays on the one that it had, and on its server."""
+        record = None if given.model else await self._options_store(id).retrieve("last_run")
+        model = record and (record["options"].get("model") or FORMER_DEFAULT_MODEL)
+        if not record or not model or model == DEFAULT_MODEL:
+            return given
+        if "api_base" in record["withheld"] and not given.api_base:
+            raise UsageError(f"The run had {password_hint('api_base')}")
+        note(f"Using {model}, as this session did before. --model changes that.")
+        return replace(
+            given, model=model, api_base=given.api_base or record["options"].get("api_base")
+        )
+
+    async def latest_here(self) -> str | None:
+        """The latest conversation whose last run was in the current folder."""
+        for session in await self.store.list_sessions():
+            record = await self._options_store(session.id).retrieve("last_run")
+            if record and record["folder"] == str(Path.cwd()):
+                return session.id
+        return None
+
+    def _options_store(self, id: str) -> Memory:
+        # Hashed, since the prefix and a long id together would exceed the limit on a namespace.
+        digest = hashlib.sha256(id.encode(errors="replace")).hexdigest()
+        return self.store.memory(f"cyclops-cli/{digest}")
+
+
+class InMemoryLog:
+    """A session's log in memory, in case the run pauses and has to be saved after all."""
+
+    def __init__(self) -> None:
+        self.id = new_id()
+        self.entries: list[str] = []
+
+    async def read(self) -> Sequence[str]:
+        return self.entries
+
+    async def append(self, position: int, entry: str, after: str) -> None:
+        self.entries.append(entry)
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def checked_id(id: str) -> str:
+    if not id.strip() or not id.isprintable():
+        raise UsageError(f"--session takes a name of printable characters, not {id!r}.")
+    return id
+
+
+def no_session_error(*ids: str) -> UsageError:
+    return UsageError(
+        f"There is no session {', '.join(map(repr, ids))}. See 'cyclops sessions list'."
+    )
+
+
+def _with_absolute_paths(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_absolute_paths(each) for each in value]
+    if isinstance(value, Path):
+        return value.absolute()
+    return absolute_sqlite_url(value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""What the user sees and types: output, diffs, Markdown, approvals and forms."""

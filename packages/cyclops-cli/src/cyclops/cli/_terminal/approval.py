@@ -1,0 +1,77 @@
+"""Asking the person at the terminal whether a call may run."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from cyclops.cli._terminal.diff import diff_lines, note_styled
+from cyclops.cli._terminal.forms import ReadLine
+from cyclops.cli._terminal.output import escape_unprintable
+from cyclops.core import Agent, Approve, Deny, PendingApproval, RunAborted
+from cyclops.toolkit import BaseTool
+from cyclops.toolkit._addons import patch_of_call
+
+
+def can_ask() -> bool:
+    """Even if stdin is a pipe, POSIX lets us read keys from the terminal that stderr is on."""
+    return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")
+
+
+def with_inner_tools(tools: Iterable[BaseTool]) -> Iterator[BaseTool]:
+    """With those that a script may call."""
+    for tool in tools:
+        yield tool
+        yield from getattr(tool, "_inner_tools", ())
+
+
+def description(
+    call: PendingApproval, tools: Iterable[BaseTool] = (), with_id: bool = False
+) -> list[str]:
+    """A change to a file as a diff, or else every argument in full: what is shown is approved."""
+    label = f"{call.name} (call {call.id})" if with_id else call.name
+    need = "an answer" if call.kind == "external" else f"approval: {call.reason}"
+    lines = [f"{label} needs {need}."]
+    tool = next((each for each in with_inner_tools(tools) if each.name == call.name), None)
+    if tool and (patch := patch_of_call(tool, call.arguments)):
+        return [escape_unprintable(lines[0]), *diff_lines(patch)]
+    for name, value in call.arguments.items():
+        if isinstance(value, str) and "\n" in value:
+            lines += [f"  {name}:", *(f"    | {line}" for line in value.split("\n"))]
+        else:
+            lines.append(f"  {name}: {json.dumps(value, ensure_ascii=False)}")
+    return [escape_unprintable(line) for line in lines]
+
+
+async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool | Deny | Approve:
+    question = f"Run {escape_unprintable(call.name)}? [y/N/always, or say why not] "
+    try:
+        answer = (await read_line(description(call, agent.tools), question)).strip()
+    except EOFError:
+        return Deny()
+    if answer.lower() in ("y", "yes"):
+        return True
+    if answer.lower() in ("a", "always"):
+        return Approve(always=True)
+    return Deny("" if answer.lower() in ("n", "no") else answer)
+
+
+async def read_line(lines: list[str], prompt_text: str) -> str:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.input import create_input
+    from prompt_toolkit.input.typeahead import clear_typeahead
+
+    from cyclops.cli._terminal.keyboard import terminal_output
+
+    keys = create_input(sys.stdin if sys.stdin.isatty() else sys.stderr)
+    # Discard keys typed before the question, so that they cannot answer it.
+    clear_typeahead(keys)
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(keys.fileno(), termios.TCIFLUSH)
+    note_styled(lines)
+    prompt: PromptSession[str] = PromptSession(
+        input=keys, output=terminal_output(sys.stderr), interrupt_exception=RunAborted
+    )
+    return await prompt.prompt_async(prompt_text, handle_sigint=False)

@@ -1,0 +1,153 @@
+"""A run as the user sees it: the answer on stdout, everything else on stderr."""
+
+import functools
+import json
+import re
+from collections.abc import Awaitable, Mapping
+
+from cyclops.cli._terminal import approval, questions
+from cyclops.cli._terminal.forms import ReadLine
+from cyclops.cli._terminal.output import note, note_lines, one_line, shortened, write, write_json
+from cyclops.core import Agent, AgentEvent, AgentResponse, ApprovalRequired
+from cyclops.core._addons import Decision, Resume, drive
+from cyclops.toolkit import CancellationToken
+
+_DETAIL_WIDTH = 200
+_INNER_CALL_ID = re.compile(r"/\d+$")
+
+
+async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> AgentResponse:
+    """Await `run`, showing it as it goes, and asking for approvals if there is a terminal."""
+    if approval.can_ask():
+        agent.config.approver = functools.partial(approval.ask, agent, approval.read_line)
+        run = with_answers(agent, run, approval.read_line)
+    view = _View(streams_text=not json)
+    unsubscribe = agent.subscribe(view.on_event)
+    try:
+        try:
+            response = await run
+        finally:
+            unsubscribe()
+            view.end()
+    except BaseException:
+        show_usage_so_far(agent)
+        raise
+    if json:
+        write_json(response.model_dump(mode="json"))
+    elif not view.has_written and response.content:
+        write(f"{response.content}\n")
+    show_totals(response)
+    return response
+
+
+async def with_answers(
+    agent: Agent, run: Awaitable[AgentResponse], read_line: ReadLine
+) -> AgentResponse:
+    """A call that needs an answer pauses the run, even with an approver. This asks, and goes on."""
+    while True:
+        try:
+            return await run
+        except ApprovalRequired as paused:
+            calls = paused.calls
+        decisions: dict[str, Decision] = {}
+        for call in calls:
+            if call.kind == "external":
+                decisions[call.id] = await questions.answer(call, read_line)
+            else:
+                decisions[call.id] = await approval.ask(agent, read_line, call)
+        run = resume_run(agent, decisions)
+
+
+async def resume_run(agent: Agent, decisions: Mapping[str, Decision]) -> AgentResponse:
+    """`agent.aresume`, with the whole response."""
+    return await drive(agent, Resume(decisions))
+
+
+class _View:
+    """A listener. If the answer cannot be written, it stops the run and keeps the reason."""
+
+    def __init__(self, streams_text: bool) -> None:
+        self._streams_text = streams_text
+        self.has_written = self._line_is_open = False
+        self._failure: Exception | None = None
+
+    def on_event(self, event: AgentEvent, cancellation: CancellationToken) -> None:
+        try:
+            self._show(event)
+        except Exception as error:
+            self._failure = error
+            cancellation.cancel()
+
+    def end(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        self._end_line()
+
+    def _show(self, event: AgentEvent) -> None:
+        if event.type == "message_update":
+            piece = event.assistant_message_event
+            if piece.type == "text_delta" and piece.delta and self._streams_text:
+                self.has_written, self._line_is_open = True, not piece.delta.endswith("\n")
+                write(piece.delta)
+        elif event.type == "message_end":
+            self._end_line()
+        else:
+            show_tool_event(event)
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            self._line_is_open = False
+            write("\n")
+
+
+def show_tool_event(event: AgentEvent, width: int = _DETAIL_WIDTH) -> None:
+    if event.type == "tool_execution_start":
+        line = call_line(event.tool_name, event.args)
+    elif event.type == "tool_execution_end":
+        text = " ".join(block.text for block in event.result.content if block.type == "text")
+        line = result_line(event.tool_name, text, event.is_error)
+    else:
+        return
+    indent = "  " if _INNER_CALL_ID.search(event.tool_call_id) else ""
+    note_lines([shortened(indent + one_line(line), width)])
+
+
+def call_line(name: str, arguments: Mapping[str, object]) -> str:
+    return shortened(f"> {name} {json.dumps(arguments, ensure_ascii=False)}", _DETAIL_WIDTH)
+
+
+def result_line(name: str, text: str, is_error: bool) -> str:
+    outcome = " failed:" if is_error else ""
+    return shortened(f"< {name}{outcome} {text or '(no text)'}", _DETAIL_WIDTH)
+
+
+def warn_unless_whole(response: AgentResponse) -> None:
+    if response.stop_reason == "length":
+        note("warning: The answer was cut off at the model's token limit.")
+    elif not response.content.strip():
+        note("warning: The model's answer is empty.")
+
+
+def show_totals(response: AgentResponse) -> None:
+    warn_unless_whole(response)
+    tokens = "tokens unknown"
+    if response.tokens_used is not None:
+        tokens = tokens_text(response.tokens_used, response.completion_tokens or 0)
+    note(f"{tokens}, {cost_text(response.cost, response.model)}")
+
+
+def show_usage_so_far(agent: Agent) -> None:
+    """A run that was stopped, paused or failed has been paid for too."""
+    if usage := agent.state.usage:
+        cost = cost_text(usage.cost.total if usage.cost else None, str(agent.state.model))
+        note(f"So far: {tokens_text(usage.total_tokens, usage.output)}, {cost}")
+
+
+def tokens_text(total: int, output: int) -> str:
+    return f"{total:,} tokens ({total - output:,} in, {output:,} out)"
+
+
+def cost_text(dollars: float | None, model: str) -> str:
+    if dollars is not None:
+        return f"${dollars:.6f}"
+    return "no cost" if model.startswith("local/") else "cost unknown"
