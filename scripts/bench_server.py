@@ -21,7 +21,8 @@ import uvicorn
 from cyclops import Agent, AgentConfig, tool
 from cyclops.core import AssistantMessage, TextContent
 from cyclops.memory import open_store
-from cyclops.server import _http, create_app
+from cyclops.server import create_app
+from cyclops.server._http import bodies
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.serving import chromium, serving
@@ -75,7 +76,7 @@ def child(role: str, model_url: str = "", store_url: str = "") -> None:
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     app = model
     if role == "server":
-        _http.STALL_LIMIT_S = 3600  # Or the clients that stall are gone before they are measured.
+        bodies.STALL_LIMIT_S = 3600  # Or the clients that stall are gone before they are measured.
         app = create_app(lambda session, _: make_agent(model_url, session), open_store(store_url))
     print(listener.getsockname()[1], flush=True)
     config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_keep_alive=600)

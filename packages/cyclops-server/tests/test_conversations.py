@@ -6,7 +6,7 @@ import pytest
 from fastapi import FastAPI
 
 from cyclops.core import GuardrailError
-from cyclops.server import _http
+from cyclops.server._http import bodies
 from support.model_server import STALL, Reply, calls, chunk, error, say
 from support.serving import eventually
 
@@ -158,7 +158,7 @@ def test_the_list_has_pages_and_forks_and_loses_what_is_deleted(serve, store_url
 
 
 def test_a_silent_run_sends_keep_alives_until_it_is_stopped(ana, server, monkeypatch):
-    monkeypatch.setattr(_http, "KEEP_ALIVE_S", 0.05)
+    monkeypatch.setattr(bodies, "KEEP_ALIVE_S", 0.05)
     server.script(Reply([chunk(content="Wait"), STALL]))
     with ana.stream("POST", "/ag-ui", json=ana.body("Hi")) as reply:
         lines = reply.iter_lines()
@@ -170,7 +170,7 @@ def test_a_silent_run_sends_keep_alives_until_it_is_stopped(ana, server, monkeyp
 
 
 def test_a_client_that_stops_reading_holds_up_nothing_and_is_dropped(ana, server, monkeypatch):
-    monkeypatch.setattr(_http, "STALL_LIMIT_S", 0.2)
+    monkeypatch.setattr(bodies, "STALL_LIMIT_S", 0.2)
     server.script(say(*["x" * 100_000] * 120), "Next.")
     body = json.dumps(ana.body("Hi"))
     with socket.socket() as stalled:

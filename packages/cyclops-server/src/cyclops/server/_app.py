@@ -13,12 +13,12 @@ from starlette.routing import Route
 
 from cyclops.core import ConfigurationError
 from cyclops.memory import Store
-from cyclops.server._conversation_routes import conversation_routes
-from cyclops.server._guard import Guard, Identify
-from cyclops.server._http import json_response
-from cyclops.server._inbox_routes import inbox_routes
-from cyclops.server._protocol_routes import protocol_routes
-from cyclops.server._runs import MakeAgent, MayDecide, Runs
+from cyclops.server._http.bodies import json_response
+from cyclops.server._http.guard import Guard, Identify
+from cyclops.server._protocols.routes import protocol_routes
+from cyclops.server._runs.manager import MakeAgent, MayDecide, Runs
+from cyclops.server._web_ui.conversation_routes import conversation_routes
+from cyclops.server._web_ui.inbox_routes import inbox_routes
 
 # Not the system's table, which on Windows may call JavaScript text/plain.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from cyclops.core import AssistantMessage, PendingApproval, ToolCallContent, ToolResultMessage
-from cyclops.server import _notes as notes
-from cyclops.server._failures import UNEXPLAINED
+from cyclops.server._http.failures import UNEXPLAINED
+from cyclops.server._runs import notes
 
 
 class Delta(NamedTuple):

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from cyclops.server._failures import Refusal
+from cyclops.server._http.failures import Refusal
 from cyclops.toolkit import to_plain
 
 MAX_BODY_BYTES = 32 * 2**20

@@ -10,12 +10,12 @@ from starlette.routing import Route
 from cyclops.core import PendingApproval
 from cyclops.core._addons import replay
 from cyclops.memory._addons import ServedSession
-from cyclops.server._ag_ui import AgUiWriter, RunInput
-from cyclops.server._ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
-from cyclops.server._guard import user_of
-from cyclops.server._http import KEEP_ALIVE, EventStream, json_response, read_body
-from cyclops.server._live_run import LiveRun
-from cyclops.server._runs import Runs
+from cyclops.server._http.bodies import KEEP_ALIVE, EventStream, json_response, read_body
+from cyclops.server._http.guard import user_of
+from cyclops.server._protocols.ag_ui import AgUiWriter, RunInput
+from cyclops.server._protocols.ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
+from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.manager import Runs
 from cyclops.toolkit import run_in_thread
 
 

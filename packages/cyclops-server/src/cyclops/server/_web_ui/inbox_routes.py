@@ -10,12 +10,12 @@ from starlette.routing import Route
 
 from cyclops.core._addons import replay
 from cyclops.memory._addons import HeldCall, ServedIndex
-from cyclops.server._failures import BUSY, Refusal
-from cyclops.server._guard import user_of
-from cyclops.server._http import Body, Json, json_response, read_body
-from cyclops.server._runs import Runs
-from cyclops.server._submission import Reply, Submission
-from cyclops.server._views import untrusted_text
+from cyclops.server._http.bodies import Body, Json, json_response, read_body
+from cyclops.server._http.failures import BUSY, Refusal
+from cyclops.server._http.guard import user_of
+from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.submission import Reply, Submission
+from cyclops.server._web_ui.views import untrusted_text
 from cyclops.toolkit import run_in_thread
 
 _PAGE, _SCAN = 50, 500

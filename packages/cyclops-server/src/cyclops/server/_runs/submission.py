@@ -19,8 +19,8 @@ from cyclops.core import (
     TextContent,
     UserMessage,
 )
-from cyclops.server._failures import Refusal
-from cyclops.server._http import Body, Json, parsed
+from cyclops.server._http.bodies import Body, Json, parsed
+from cyclops.server._http.failures import Refusal
 
 MAX_ATTACHMENTS = 20
 SHOWN_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

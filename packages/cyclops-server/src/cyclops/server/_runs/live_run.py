@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator
 from cyclops.core import Agent, AgentEvent, AssistantMessage, ToolResultMessage
 from cyclops.core._addons import session_of
 from cyclops.memory._addons import ServedSession
-from cyclops.server import _http, _notes
-from cyclops.server._failures import Refusal
-from cyclops.server._plan import note_prompt
-from cyclops.server._steps import Delta, End, Step, calls_step, result_step
-from cyclops.server._submission import ClientPrompt, Submission
+from cyclops.server._http import bodies
+from cyclops.server._http.failures import Refusal
+from cyclops.server._runs import notes
+from cyclops.server._runs.plan import note_prompt
+from cyclops.server._runs.steps import Delta, End, Step, calls_step, result_step
+from cyclops.server._runs.submission import ClientPrompt, Submission
 from cyclops.toolkit import CancellationToken
 
 _JOINED_CHARS = 4096
@@ -47,7 +48,7 @@ class LiveRun:
         """False if the run is over."""
         if self.agent is None or (saved := session_of(self.agent)) is None:
             return False
-        if _notes.PROMPT + prompt.id not in saved.notes:
+        if notes.PROMPT + prompt.id not in saved.notes:
             self.agent.steer(prompt.message)
             note_prompt(saved, prompt, len(self.agent.state.messages))
             self.version += 1
@@ -66,7 +67,7 @@ class LiveRun:
             position = len(self.agent.state.messages) if self.agent else 0
             self.partial = position, event.message
             self.first_reply_at = self.first_reply_at or position
-            self._reply_id = _notes.saved_id(position, event.message)
+            self._reply_id = notes.saved_id(position, event.message)
         elif event.type == "message_end":
             if isinstance(event.message, AssistantMessage):
                 self.partial = None
@@ -99,7 +100,7 @@ class LiveRun:
             if position == len(self._steps):
                 self._grown.clear()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_http.KEEP_ALIVE_S):
+                    async with asyncio.timeout(bodies.KEEP_ALIVE_S):
                         await self._grown.wait()
             batch = self._steps[position : position + _STEPS_A_CHUNK]
             position += len(batch)

@@ -11,13 +11,13 @@ from starlette.routing import Route
 from cyclops.core import TextContent
 from cyclops.core._addons import forked_entry
 from cyclops.memory._addons import ServedIndex, ServedSession
-from cyclops.server._failures import Refusal
-from cyclops.server._guard import user_of
-from cyclops.server._http import Body, EventStream, json_response, read_body
-from cyclops.server._runs import Runs
-from cyclops.server._submission import ClientPrompt, Id, Submission, attachment, user_message
-from cyclops.server._timeline import timeline
-from cyclops.server._watch import watch
+from cyclops.server._http.bodies import Body, EventStream, json_response, read_body
+from cyclops.server._http.failures import Refusal
+from cyclops.server._http.guard import user_of
+from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.submission import ClientPrompt, Id, Submission, attachment, user_message
+from cyclops.server._web_ui.timeline import timeline
+from cyclops.server._web_ui.watch import watch
 from cyclops.toolkit import run_in_thread
 
 _PAGE = 50

@@ -5,11 +5,11 @@ from typing import Any
 
 from cyclops.core import AssistantMessage, ToolResultMessage, UserMessage
 from cyclops.core._addons import Conversation
-from cyclops.server._http import Json
-from cyclops.server._markdown import render
-from cyclops.server._notes import saved_id
-from cyclops.server._steps import calls_step, failure_of, thinking_of
-from cyclops.server._submission import SHOWN_IMAGE_TYPES
+from cyclops.server._http.bodies import Json
+from cyclops.server._runs.notes import saved_id
+from cyclops.server._runs.steps import calls_step, failure_of, thinking_of
+from cyclops.server._runs.submission import SHOWN_IMAGE_TYPES
+from cyclops.server._web_ui.markdown import render
 
 _MAX_PASSAGES = 50
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from cyclops.core import Agent, Answer, Approve, Deny, PendingApproval, TextContent, UserMessage
 from cyclops.core._addons import SessionHandle
-from cyclops.server import _notes as notes
-from cyclops.server._failures import Refusal
-from cyclops.server._submission import (
+from cyclops.server._http.failures import Refusal
+from cyclops.server._runs import notes
+from cyclops.server._runs.submission import (
     ClientPrompt,
     Reply,
     Submission,

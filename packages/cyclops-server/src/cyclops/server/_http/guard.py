@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cyclops.server._failures import Refusal, as_refusal
-from cyclops.server._http import json_response
+from cyclops.server._http.bodies import json_response
+from cyclops.server._http.failures import Refusal, as_refusal
 from cyclops.toolkit import maybe_await
 
 Identify = Callable[[Request], str | Awaitable[str | None] | None]

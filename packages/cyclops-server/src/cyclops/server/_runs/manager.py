@@ -8,13 +8,13 @@ from cyclops.core import Agent, ApprovalRequired, GuardrailError, PendingApprova
 from cyclops.core._addons import Prompt, Resume, Retry, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import Store
 from cyclops.memory._addons import ServedSession
-from cyclops.server import _notes as notes
-from cyclops.server._browser_tools import add_browser_tools
-from cyclops.server._failures import BUSY, Refusal, as_refusal
-from cyclops.server._live_run import LiveRun
-from cyclops.server._plan import Plan, outcome_of, plan_for, record
-from cyclops.server._signals import Signals
-from cyclops.server._steps import (
+from cyclops.server._http.failures import BUSY, Refusal, as_refusal
+from cyclops.server._runs import notes
+from cyclops.server._runs.browser_tools import add_browser_tools
+from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.plan import Plan, outcome_of, plan_for, record
+from cyclops.server._runs.signals import Signals
+from cyclops.server._runs.steps import (
     End,
     failure_of,
     has_failed,
@@ -22,7 +22,7 @@ from cyclops.server._steps import (
     saved_steps,
     was_cut_off,
 )
-from cyclops.server._submission import Submission, checked_thread
+from cyclops.server._runs.submission import Submission, checked_thread
 from cyclops.toolkit import RunAborted, maybe_await, run_in_thread
 from cyclops.toolkit._addons import log, patch_of_call
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from cyclops.server import _notes as notes
-from cyclops.server._http import Json
+from cyclops.server._http.bodies import Json
+from cyclops.server._runs import notes
 
 
 def timeline(entries: Sequence[tuple[int, str]]) -> list[Json]:

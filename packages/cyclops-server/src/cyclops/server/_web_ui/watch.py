@@ -7,13 +7,13 @@ from collections.abc import AsyncGenerator
 
 from cyclops.core._addons import Conversation, replay
 from cyclops.memory._addons import ServedSession
-from cyclops.server import _http
-from cyclops.server._http import KEEP_ALIVE, Json, as_events
-from cyclops.server._live_run import LiveRun
-from cyclops.server._notes import is_prompt
-from cyclops.server._runs import Runs
-from cyclops.server._steps import was_cut_off
-from cyclops.server._views import message_view
+from cyclops.server._http import bodies
+from cyclops.server._http.bodies import KEEP_ALIVE, Json, as_events
+from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.notes import is_prompt
+from cyclops.server._runs.steps import was_cut_off
+from cyclops.server._web_ui.views import message_view
 from cyclops.toolkit import run_in_thread
 
 _TICK_S = 0.06
@@ -80,7 +80,7 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
             state["count"] = new["start"] + len(new["messages"])
             if new["messages"] or state != last:
                 update, last = as_events([state | new]), state
-        if update is None and began - sent_at > _http.KEEP_ALIVE_S:
+        if update is None and began - sent_at > bodies.KEEP_ALIVE_S:
             update = KEEP_ALIVE
         spent, sent_at = time.monotonic() - began, began if update else sent_at
         yield update or ""

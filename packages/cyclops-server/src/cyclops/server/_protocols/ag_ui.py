@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from cyclops.core import AssistantMessage, PendingApproval, TextContent, ToolResultMessage
-from cyclops.server._failures import Refusal
-from cyclops.server._http import Body, Json, as_events
-from cyclops.server._notes import is_prompt, saved_id
-from cyclops.server._steps import Calls, Delta, End, Result, Step, calls_step
-from cyclops.server._submission import (
+from cyclops.server._http.bodies import Body, Json, as_events
+from cyclops.server._http.failures import Refusal
+from cyclops.server._runs.notes import is_prompt, saved_id
+from cyclops.server._runs.steps import Calls, Delta, End, Result, Step, calls_step
+from cyclops.server._runs.submission import (
     Block,
     ClientPrompt,
     Id,

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from cyclops.core import Agent, CyclopsError, UserMessage
 from cyclops.memory import Store
 from cyclops.memory._addons import ServedIndex, ServedSession
-from cyclops.server._live_run import LiveRun
-from cyclops.server._submission import ClientPrompt
+from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.submission import ClientPrompt
 from cyclops.toolkit._addons import log
 
 _POLL_S = 0.3

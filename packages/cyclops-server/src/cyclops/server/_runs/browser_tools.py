@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cyclops.core import Agent
-from cyclops.server._failures import Refusal
-from cyclops.server._http import Json
+from cyclops.server._http.bodies import Json
+from cyclops.server._http.failures import Refusal
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._addons import SchemaParameters
 

@@ -1,0 +1,1 @@
+"""AG-UI and the AI SDK's stream, which other front ends speak."""

@@ -1,0 +1,1 @@
+"""Starting, following, steering and stopping runs, whichever client asks."""

@@ -1,0 +1,1 @@
+"""The JSON routes behind the web UI, whose files are in `static/`."""
