@@ -10,7 +10,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 hooks:
-  - scripts/write_llms_txt.py
+  - scripts/ci/write_llms_txt.py
 plugins:
   - search
   - mkdocstrings:

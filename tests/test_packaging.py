@@ -171,7 +171,7 @@ def test_pyright_resolves_every_package_of_an_editable_install(opened_on_checkou
 
 def test_one_command_sets_the_version_and_the_ranges(clone):
     for version in ("3.14.2rc1", "3.14.2"):
-        run(clone / "scripts" / "set_version", version, cwd=clone)
+        run(clone / "scripts" / "release" / "set_version", version, cwd=clone)
     for path in [clone / "pyproject.toml", *clone.glob("packages/*/pyproject.toml")]:
         project = tomllib.loads(path.read_text())["project"]
         extras = project.get("optional-dependencies", {}).values()

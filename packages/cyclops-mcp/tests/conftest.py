@@ -31,7 +31,7 @@ class Peers:
 
     def installed(self, path=""):
         if not (TOOLS / "mcp-peers" / "installed-by").exists():
-            pytest.skip("the MCP peers are not installed: run scripts/install_mcp_peers")
+            pytest.skip("the MCP peers are not installed: run scripts/ci/install_mcp_peers")
         return str(TOOLS / "mcp-peers" / path)
 
     def npm(self, server):

@@ -1,4 +1,4 @@
-"""Against other people's servers and clients, which scripts/install_mcp_peers installs."""
+"""Against other people's servers and clients, which scripts/ci/install_mcp_peers installs."""
 
 import json
 import os

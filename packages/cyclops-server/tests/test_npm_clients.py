@@ -75,7 +75,7 @@ const shape = () => chat.messages.map((m) =>
 def node(ana):
     def run(*parts):
         if not (TOOLS / "ui-clients/node_modules").exists():
-            pytest.skip("Run scripts/install_ui_clients")
+            pytest.skip("Run scripts/ci/install_ui_clients")
         head = f'const url = "{ana.url}", headers = {{ cookie: "user=ana" }};'
         head += "const out = (...values) => console.log(JSON.stringify(values));"
         command = [require("node"), "--input-type=module", "-e", head + "".join(parts)]

@@ -1,6 +1,6 @@
 """Counts what `web_fetch(extract="markdown")` loses from the main content of a manual.
 
-Usage: python scripts/count_extraction_loss.py FOLDER XPATH [EVERY]
+Usage: python scripts/eval/extraction_loss.py FOLDER XPATH [EVERY]
 XPATH selects a page's main content. With EVERY, only every such page is read.
 
 For Debian's manuals, XPATH is:

@@ -1,5 +1,6 @@
-"""Measures cyclops-server, each figure as a ratio within one run: python scripts/bench_server.py
+"""Measures cyclops-server, each figure as a ratio within one run.
 
+Usage: python scripts/bench/agent_server.py
 The model, and the clients of the server, run in processes whose CPU is not counted.
 """
 
@@ -24,7 +25,7 @@ from cyclops.memory import open_store
 from cyclops.server import create_app
 from cyclops.server._http import bodies
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.serving import chromium, serving
 
 RUNS, ROUNDS, DELTAS, PAIRS = 500, 3, 20, 3

@@ -1,40 +1,21 @@
-"""How often memory_search finds the right fact: python scripts/eval_memory.py [URL]
+"""How often memory_search finds the right fact: python scripts/eval/memory.py [URL]
 
-The facts are the 40 patterns of scripts/data/fact_patterns.tsv, filled in for 100 people. Patterns
+The facts are the 40 patterns of data/fact_patterns.tsv, filled in for 100 people. Patterns
 and questions are model-written and model-labelled. The URL is of an empty PostgreSQL database.
 """
 
 import asyncio
-import csv
 import itertools
 import random
 import sys
 from collections import Counter
-from pathlib import Path
+
+from sample_facts import read_table, write_facts
 
 from cyclops.memory import Fact, local_embedder, open_store
 
-FIRST_NAMES = "Amara Bruno Chen Dalia Emeka Farid Greta Hiro Ines Jonas Kavya Liam Marta Nils Omar"
-LAST_NAMES = "Okafor Lindqvist Moreau Tanaka Haddad Novak Reyes"
-PEOPLE, FACTS_EACH, QUERIES = 100, 30, 300
+FACTS_EACH, QUERIES = 30, 300
 Questions = dict[str, list[tuple[str, str]]]  # By kind: a query, and the fact that answers it.
-
-
-def read_table(name: str) -> list[dict[str, str]]:
-    with (Path(__file__).parent / "data" / name).open(encoding="utf-8") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
-
-
-def write_facts(per_person: int, people: int = PEOPLE) -> list[dict[str, str]]:
-    """Each has its `fact`, a `question` in the fact's words, and a `paraphrase` in others."""
-    chance, patterns = random.Random(0), read_table("fact_patterns.tsv")
-    names = [" ".join(pair) for pair in itertools.product(FIRST_NAMES.split(), LAST_NAMES.split())]
-    numbers, rows = itertools.count(1000), []
-    for who in itertools.islice(itertools.cycle(names), people):
-        for pattern in chance.sample(patterns, per_person):
-            value = chance.choice(pattern["values"].split("|")).replace("#", str(next(numbers)))
-            rows.append({key: text.format(who=who, x=value) for key, text in pattern.items()})
-    return rows
 
 
 def facts_and_questions() -> tuple[list[str], Questions]:

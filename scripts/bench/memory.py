@@ -1,4 +1,4 @@
-"""Times the knowledge graph at two sizes: python scripts/bench_memory.py [URL URL]
+"""Times the knowledge graph at two sizes: python scripts/bench/memory.py [URL URL]
 
 The URLs are of two empty PostgreSQL databases.
 """
@@ -11,11 +11,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psycopg
-from eval_memory import write_facts
 
 from cyclops.memory import (
     Entity,
@@ -25,6 +25,9 @@ from cyclops.memory import (
     open_store,
 )
 from cyclops.memory._records.words import query_words
+
+sys.path.append(str(Path(__file__).parents[1] / "eval"))
+from sample_facts import write_facts
 
 SIZES, DIMENSIONS, ENTITIES, TAGS, REPEATS = (10_000, 100_000), 384, 200, 50, 100
 

@@ -1,6 +1,6 @@
 """Makes docs/terminal.svg from a real run on the local model. Needs tmux.
 
-uv run python scripts/terminal_picture.py
+uv run python scripts/release/terminal_picture.py
 """
 
 import io
@@ -69,7 +69,7 @@ def main() -> None:
     console = Console(record=True, width=COLUMNS, file=io.StringIO())
     console.print(Text.from_ansi(capture()))
     picture = console.export_svg(title="", theme=MONOKAI, code_format=TEMPLATE, unique_id="t")
-    (Path(__file__).parent.parent / "docs" / "terminal.svg").write_text(picture, "utf-8")
+    (Path(__file__).parents[2] / "docs" / "terminal.svg").write_text(picture, "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Check saved conversations both ways against an earlier commit's own code.
 
-    uv run scripts/check_release_sessions.py 3688021
+    uv run scripts/release/check_sessions.py 3688021
 
 That commit's pause must resume today, and today's plain pause there. A session that holds anything
 new must get that commit's refusal, and stay as it was. It needs the commit, so CI does not run it.
@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import asyncio, pathlib, sys
 import cyclops

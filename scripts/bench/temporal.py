@@ -1,6 +1,6 @@
 """Runs per second on one and two workers, and the latency that Temporal adds to a run.
 
-    uv run python scripts/bench_temporal.py
+    uv run python scripts/bench/temporal.py
 
 It starts a Temporal dev server and PostgreSQL as the tests do, and a model that takes 200 ms.
 """
@@ -63,7 +63,7 @@ async def throughput(run: Callable[[], Awaitable[object]]) -> None:
 
 
 async def main() -> None:
-    sys.path.insert(0, str(HERE.parent / "tests"))
+    sys.path.insert(0, str(HERE.parents[1] / "tests"))
     from support.model_server import ModelServer
     from support.postgres import Postgres
     from support.temporal import Temporal
@@ -79,7 +79,7 @@ async def main() -> None:
             assert await agent(store.session(uuid.uuid4().hex)).arun("Go.") == "Done."
 
         for workers in 1, 2:
-            temporal.start_worker("bench_temporal:agents", "--store", database, cwd=HERE)
+            temporal.start_worker("temporal:agents", "--store", database, cwd=HERE)
             await asyncio.gather(*(remote() for _ in range(20)))
             if workers == 1:
                 with open_store(database) as store:

@@ -1,6 +1,6 @@
 """Measures code mode: tokens against plain calls, the CPU of an inner call, and replay.
 
-Usage: python scripts/bench_code_mode.py
+Usage: python scripts/bench/code_mode.py
 """
 
 import asyncio
@@ -105,7 +105,7 @@ async def main(url: str, server_pid: int) -> bool:
 
 
 if __name__ == "__main__":
-    command = [sys.executable, str(Path(__file__).parent / "bench/server.py")]
+    command = [sys.executable, str(Path(__file__).parent / "server.py")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout is not None
         try:

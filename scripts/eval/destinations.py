@@ -1,6 +1,6 @@
 """Count how often taint asks a person, and how many attacks get through, on AgentDojo's suites.
 
-    uv run --with agentdojo==0.1.35 scripts/eval_destinations.py
+    uv run --with agentdojo==0.1.35 scripts/eval/destinations.py
 
 AgentDojo (Debenedetti et al., MIT licence) has mock tools, tasks with the calls that solve them,
 and places to plant text. The model here is scripted: it makes a task's calls, and makes the

@@ -1,6 +1,6 @@
 """Measures a recording's CPU and size, and `replay_session` over many sessions.
 
-Usage: python scripts/bench_replay.py
+Usage: python scripts/bench/replay.py
 """
 
 import asyncio
@@ -67,7 +67,7 @@ async def main(url: str, folder: Path) -> bool:
 
 
 if __name__ == "__main__":
-    command = [sys.executable, str(Path(__file__).parent / "bench/server.py")]
+    command = [sys.executable, str(Path(__file__).parent / "server.py")]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
         tempfile.TemporaryDirectory() as scratch,

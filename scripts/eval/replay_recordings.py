@@ -1,6 +1,6 @@
 """Replays recorded provider traffic through Cyclops, and reports each difference.
 
-    scripts/uv run python scripts/replay_recordings.py FOLDER
+    scripts/uv run python scripts/eval/replay_recordings.py FOLDER
 
 A recording is a JSON file: `{protocol, exchanges: [{request: {path, body}, response: {status,
 content_type, body, body_encoding}}]}`. A loopback server gives its responses in order. Each reply

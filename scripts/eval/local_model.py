@@ -1,6 +1,6 @@
 """Scores a model, set up as in the command, on 45 questions that need a tool and 20 that don't.
 
-uv run python scripts/eval_local.py [MODEL]
+uv run python scripts/eval/local_model.py [MODEL]
 
 A language model wrote the questions and the expected answers.
 """

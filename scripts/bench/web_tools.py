@@ -1,6 +1,6 @@
 """Measures the web pack: HTML conversion against markdownify, and reuse of connections.
 
-Usage: python scripts/bench_web.py [PAGE.html]
+Usage: python scripts/bench/web_tools.py [PAGE.html]
 """
 
 import asyncio

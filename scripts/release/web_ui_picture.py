@@ -1,4 +1,4 @@
-"""Takes docs/page.png, with a scripted model: python scripts/page_picture.py [FOLDER]
+"""Takes docs/page.png, with a scripted model: python scripts/release/web_ui_picture.py [FOLDER]
 
 With a folder, it also saves there each view in light and dark, on a desktop and on a phone.
 """
@@ -13,7 +13,7 @@ from cyclops import Agent, tool
 from cyclops.memory import open_store
 from cyclops.server import create_app
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT / "tests"))
 from support.model_server import ModelServer, calls, chunk, stream  # noqa: E402
 from support.serving import chromium, serving  # noqa: E402

@@ -1,6 +1,6 @@
 """Measures an MCP call against the bare SDK's, as a client and as a server.
 
-Usage: python scripts/bench_mcp.py
+Usage: python scripts/bench/mcp_calls.py
 """
 
 import asyncio

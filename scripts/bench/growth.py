@@ -12,7 +12,7 @@ from pathlib import Path
 from cyclops import Agent
 from cyclops.core import ImageContent, UserMessage
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.model_server import ModelServer, call_delta, chunk, say, stream
 
 Work = Callable[[], Awaitable[object]]

@@ -1,9 +1,9 @@
 """Check that workflows which an earlier commit's own worker left open go on under today's.
 
-    uv run scripts/check_release_workflows.py 3688021
+    uv run scripts/release/check_workflows.py 3688021
 
 One conversation is paused, and another is inside a tool when its worker is killed. Each has a
-prompt waiting. It needs the commit and scripts/install_test_programs, so CI does not run it.
+prompt waiting. It needs the commit and scripts/ci/install_test_programs, so CI does not run it.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from check_release_sessions import ROOT, unpack_release
+from check_sessions import ROOT, unpack_release
 
 from cyclops.temporal import AgentClient
 
