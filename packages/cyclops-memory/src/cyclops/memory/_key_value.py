@@ -9,7 +9,8 @@ from cyclops.memory._database.database import Database, require_name, require_st
 
 class StoredMemory(Memory):
     def __init__(self, database: Database, namespace: str) -> None:
-        self._database, self._namespace = database, require_name(namespace, "A namespace")
+        self._database = database
+        self._namespace = require_name(namespace, "A namespace")
 
     async def store(self, key: str, value: Any, metadata: dict[str, Any] | None = None) -> None:
         entry = json.dumps(as_json_entry(require_name(key, "A key"), value, metadata))

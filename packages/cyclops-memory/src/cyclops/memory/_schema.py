@@ -51,7 +51,7 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
         "CREATE INDEX cyclops_labelled ON cyclops_labels (seq, label)",
     ],
     [
-        # Waits for the graph's writers, so that none adds a fact behind the indexing.
+        # This takes the writers' lock, so that no fact is added while the index is being built.
         "UPDATE cyclops_schema SET version = version",
         _index_existing_records,
         # The conversations that `learn` has read, by a digest of their messages.
@@ -90,7 +90,7 @@ def open_database(driver: Driver) -> Database:
 
 
 def _migrate(sql: Sql, driver: Driver) -> None:
-    """Bring the database up to date, all or nothing. One that is not ours is only read."""
+    """Bring the database up to date, all or nothing. Another program's is never written to."""
     version = _version(sql, driver)
     driver.configure_database(sql.connection)
     if version < len(MIGRATIONS):

@@ -1,4 +1,4 @@
-"""All that cyclops-server keeps in a store: users' conversations, held calls and signals."""
+"""All that cyclops-server keeps in a store: users' conversations, pending calls and signals."""
 
 import contextlib
 import json
@@ -12,16 +12,16 @@ from cyclops.core import PendingApproval
 from cyclops.core._addons import to_message
 from cyclops.memory._database.database import require_storable
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._sessions.leases import HELD_BY_ANOTHER
+from cyclops.memory._sessions.leases import LEASED_BY_ANOTHER
 from cyclops.memory._sessions.session import Session
 from cyclops.memory._store import Store
 from cyclops.toolkit import to_plain
 
-_HELD_CALLS = (
+_SELECT_CALLS = (
     "SELECT seq, owner, thread, held_call, held_at, decided_at, decided_by, outcome "
     "FROM cyclops_held_calls"
 )
-_SIGNAL_LIFE_MS = 10_000
+_SIGNAL_LIFETIME_MS = 10_000
 _TITLE_CHARS = 80
 
 
@@ -32,12 +32,14 @@ class ThreadInfo(NamedTuple):
     waiting: int  # How many of its calls are pending.
 
 
-class HeldCall(NamedTuple):
+class InboxCall(NamedTuple):
+    """A call in the inbox, which waits for a decision or has had one."""
+
     seq: int
     owner: str
     thread: str
     call: PendingApproval
-    held_at: int
+    created_at: int
     decided_at: int  # 0 while it is pending.
     decided_by: str | None
     outcome: str | None
@@ -48,19 +50,20 @@ class ServedSession(Session):
 
     def __init__(self, store: Store, owner: str, thread: str) -> None:
         super().__init__(store._database, f"served/{quote(owner, safe='@')}/{thread}")
-        self.owner, self.thread, self._leases = owner, thread, store._leases
-        self.title = ""  # For a new conversation. By default, its first prompt.
+        self.owner, self.thread = owner, thread
+        self._leases = store._leases
+        self.title = ""  # If this stays empty, a new conversation is named after its first prompt.
         self.pending: Callable[[], Sequence[PendingApproval]] = tuple
-        self.verdicts: dict[str, tuple[str, str]] = {}  # By a call's id: who decided, and what.
+        self.decisions: dict[str, tuple[str, str]] = {}  # By a call's id: who decided, and what.
         self.appends = 0
-        self._indexed: list[str] | None = None
+        self._inbox_ids: list[str] | None = None
 
     @contextlib.asynccontextmanager
-    async def held(self) -> AsyncIterator[None]:
+    async def lease(self) -> AsyncIterator[None]:
         """Keep other writers out. Unlike an exclusive session's lease, this spans several runs."""
         leases = self._leases.get()
         if (holder := await leases.take(self.id)) is None:
-            raise self._busy()
+            raise self._busy_error()
         self._holder = holder
         try:
             yield
@@ -79,25 +82,26 @@ class ServedSession(Session):
                     "title = COALESCE(NULLIF(cyclops_threads.title, ''), excluded.title)",
                     *(self.id, self.owner, self.thread, self.title or _title_in(entry)),
                 )
-                self._index(sql, pending)
+                self._update_inbox(sql, pending)
 
-        if (ids := [call.id for call in pending]) == self._indexed:
+        if (ids := [call.id for call in pending]) == self._inbox_ids:
             await super().append(position, entry, after)
         else:
             await self._database.run(write)
-        self._indexed, self.appends = ids, self.appends + 1
+        self._inbox_ids, self.appends = ids, self.appends + 1
 
     async def read_from(self, position: int) -> tuple[list[tuple[int, str]], bool]:
-        """Entries with the times at which they were saved, and whether a run holds the session."""
+        """Entries with the times at which they were saved, and whether a run has the lease."""
         query = (
             "SELECT saved_at / 1000, entry FROM cyclops_entries "
             "WHERE session_id = ? AND position >= ? ORDER BY position"
         )
 
         def work(sql: Sql) -> tuple[list[tuple[int, str]], bool]:
-            # In this order, a run that ends in between is not taken for one that was cut off.
-            was_held = self._is_held(sql)
-            return sql.rows(query, self.id, position), was_held or self._is_held(sql)
+            # The lease is checked before and after the read, so that a run which starts or ends
+            # in between is not mistaken for one that was cut off.
+            was_leased = self._is_leased(sql)
+            return sql.rows(query, self.id, position), was_leased or self._is_leased(sql)
 
         return await self._database.run(work)
 
@@ -107,13 +111,13 @@ class ServedSession(Session):
         return str(rows[0][0]) if rows else ""
 
     async def close_call(self, id: str) -> None:
-        """For a call that was decided outside the server, as by `cyclops resume`."""
+        """Close a call that was decided outside the server, for example by `cyclops resume`."""
         await self._database.run(lambda sql: self._close(sql, id))
 
     async def send_signal(self, payload: str) -> str | None:
-        """Leave a message for the process that holds the session. `None` if none does."""
+        """Leave a message for the process that has the lease. Returns its id, or `None`."""
         id = uuid.uuid4().hex
-        insert = f"INSERT INTO cyclops_signals SELECT ?, ?, {{now_ms}}, ? WHERE {HELD_BY_ANOTHER}"
+        insert = f"INSERT INTO cyclops_signals SELECT ?, ?, {{now_ms}}, ? WHERE {LEASED_BY_ANOTHER}"
         values = id, self.id, payload, self.id, ""
         return id if await self._database.run(lambda sql: sql(insert, *values).rowcount) else None
 
@@ -125,10 +129,10 @@ class ServedSession(Session):
         )
         return bool(await self._database.run(lambda sql: sql.rows(query, id)))
 
-    def _is_held(self, sql: Sql) -> bool:
-        return bool(sql.rows(f"SELECT {HELD_BY_ANOTHER}", self.id, "")[0][0])
+    def _is_leased(self, sql: Sql) -> bool:
+        return bool(sql.rows(f"SELECT {LEASED_BY_ANOTHER}", self.id, "")[0][0])
 
-    def _index(self, sql: Sql, pending: list[PendingApproval]) -> None:
+    def _update_inbox(self, sql: Sql, pending: list[PendingApproval]) -> None:
         query = "SELECT id FROM cyclops_held_calls WHERE session_id = ? AND decided_at = 0"
         listed = {id for (id,) in sql.rows(query, self.id)}
         for id in listed - {call.id for call in pending}:
@@ -146,7 +150,7 @@ class ServedSession(Session):
         sql(
             "UPDATE cyclops_held_calls SET decided_at = {now_ms}, decided_by = ?, outcome = ? "
             "WHERE id = ? AND decided_at = 0",
-            *(*self.verdicts.get(id, (None, "closed")), id),
+            *(*self.decisions.get(id, (None, "closed")), id),
         )
 
 
@@ -166,24 +170,24 @@ class ServedIndex:
         )
         return [ThreadInfo(*row) for row in rows]
 
-    async def held_call(self, id: str) -> HeldCall | None:
+    async def call_by_id(self, id: str) -> InboxCall | None:
         return next(iter(await self._calls("id = ?", None, id)), None)
 
-    async def pending_calls(self, owner: str | None, after: int, limit: int) -> list[HeldCall]:
-        """The oldest first, of one owner or of all."""
+    async def pending_calls(self, owner: str | None, after: int, limit: int) -> list[InboxCall]:
+        """The pending calls of one owner or of all, the oldest first."""
         return await self._calls(
             "decided_at = 0 AND seq > ? ORDER BY decided_at, seq LIMIT ?", owner, after, limit
         )
 
-    async def decided_calls(self, owner: str | None, limit: int) -> list[HeldCall]:
-        """Those of the last day, the latest first."""
+    async def decided_calls(self, owner: str | None, limit: int) -> list[InboxCall]:
+        """The calls that were decided in the last day, the latest first."""
         since = int((time.time() - 24 * 3600) * 1000)
         return await self._calls(
             "decided_at > ? ORDER BY decided_at DESC LIMIT ?", owner, since, limit
         )
 
     async def take_signals(self, session_ids: Collection[str]) -> list[tuple[str, str]]:
-        """Each is a session's id and a payload. Taking one tells its sender that it arrived."""
+        """Remove and return (session id, payload) pairs. The removal tells a sender it arrived."""
 
         def work(sql: Sql) -> list[tuple[str, str]]:
             taken = []
@@ -191,7 +195,7 @@ class ServedIndex:
                 "SELECT id, session_id, {now_ms} - sent_at FROM cyclops_signals ORDER BY 3 DESC"
             )
             for id, session_id, age in sql.rows(waiting):
-                is_stale = age > _SIGNAL_LIFE_MS  # Its sender has died.
+                is_stale = age > _SIGNAL_LIFETIME_MS  # Its sender has died.
                 if is_stale or session_id in session_ids:
                     take = "DELETE FROM cyclops_signals WHERE id = ? RETURNING session_id, payload"
                     taken += [row for row in sql.rows(take, id) if not is_stale]
@@ -199,13 +203,13 @@ class ServedIndex:
 
         return await self._database.run(work)
 
-    async def _calls(self, condition: str, owner: str | None, *values: Any) -> list[HeldCall]:
+    async def _calls(self, condition: str, owner: str | None, *values: Any) -> list[InboxCall]:
         if owner is not None:
             condition, values = f"owner = ? AND {condition}", (owner, *values)
-        rows = await self._query(f"{_HELD_CALLS} WHERE {condition}", *values)
+        rows = await self._query(f"{_SELECT_CALLS} WHERE {condition}", *values)
         return [
-            HeldCall(seq, whose, thread, PendingApproval(**json.loads(call)), *rest)
-            for seq, whose, thread, call, *rest in rows
+            InboxCall(seq, call_owner, thread, PendingApproval(**json.loads(call)), *rest)
+            for seq, call_owner, thread, call, *rest in rows
         ]
 
     async def _query(self, query: str, *values: Any) -> list[Any]:
@@ -213,7 +217,7 @@ class ServedIndex:
 
 
 def _title_in(entry: str) -> str:
-    """From the prompt as it is saved, since a guardrail may have masked a part of it."""
+    """The title comes from the saved prompt, because a guardrail may have masked a part of it."""
     for change in json.loads(entry)["changes"]:
         if change["kind"] == "message" and change["message"]["role"] == "user":
             text = " ".join(to_message(change["message"]).text[: _TITLE_CHARS * 10].split())

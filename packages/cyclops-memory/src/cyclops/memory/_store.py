@@ -1,4 +1,4 @@
-"""Opening a database, and what it holds."""
+"""Opening a database, and reaching its sessions, key-value memory and graph."""
 
 import re
 from typing import Any, Self
@@ -22,7 +22,8 @@ class Store:
     """A database, from `open_store`. Share one among all of a process's agents and threads."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._graph = database, MemoryStore(database)
+        self._database = database
+        self._graph = MemoryStore(database)
         self._leases = PerProcess(lambda: Leases(database))
 
     def graph(self) -> MemoryStore:
@@ -96,7 +97,7 @@ def open_store(url: str, *, timeout: float = 30) -> Store:
 def _driver(url: str, timeout: float) -> Driver:
     scheme, _, rest = str(url).strip().partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest != "/":
-        if re.search(r"\?\w+=", rest):  # It would name a new, empty file.
+        if re.search(r"\?\w+=", rest):  # SQLite would take them for a part of the file's name.
             raise ConfigurationError("A SQLite URL takes no ?options. End it with the file's name.")
         return SqliteDriver(rest[1:])
     if scheme not in ("postgresql", "postgres"):

@@ -22,7 +22,8 @@ class Database:
     """A few connections on threads of their own, which every event loop shares."""
 
     def __init__(self, driver: Driver) -> None:
-        self.driver, self._pool = driver, ConnectionPool(driver)
+        self.driver = driver
+        self._pool = ConnectionPool(driver)
         self._threads = PerProcess(lambda: ThreadPoolExecutor(driver.connections, "cyclops-store"))
         self._close_idle = weakref.finalize(self, self._pool.close_idle)
 
@@ -43,12 +44,12 @@ class Database:
         self._close_idle()
 
     def _run(self, work: Callable[[Sql], T], queued_at: float) -> T:
-        """A method of this object, so that queued work keeps it from being finalised."""
+        """This is a method so that queued work refers to `self`, which keeps the pool open."""
         return self._pool.run(work, queued_at)
 
 
 def require_name(name: str, what: str = "A name") -> str:
-    """Refuse a key, id or tag that one of the databases could not hold."""
+    """Refuse a key, id or tag that one of the databases could not store."""
     if not isinstance(name, str) or not name:
         raise ConfigurationError(f"{what} must be text that is not empty, not {name!r}.")
     encoded = name[: MAX_NAME_BYTES + 1].encode(errors="replace")

@@ -15,27 +15,29 @@ class StoreError(CyclopsError):
 
 
 class Driver(Protocol):
-    name: str  # For messages, so without a password.
+    name: str  # It appears in error messages, so it has no password.
     engine: Literal["sqlite", "postgresql"]
     connections: int
-    timeout: float  # Seconds for which a server may be silent.
+    timeout: float  # How many seconds a server may be silent before a statement fails.
     is_in_memory: bool  # Closing the connection would lose the data.
     locks_per_process: bool  # Even a new connection shares its locks with inherited ones.
     errors: tuple[type[Exception], ...]
-    dialect: dict[str, str]  # The SQL that differs, by the {name} that stands for it.
+    dialect: dict[str, str]  # This database's SQL for each {placeholder} in a statement.
 
     def connect(self) -> Any: ...
     def is_usable(self, connection: Any) -> bool: ...
     def configure_database(self, connection: Any) -> None:
-        """Set up a database that is known to be ours, or empty."""
+        """Set up a database, once it is known to be a Cyclops store or empty."""
 
 
 class Sql:
     """One connection. Outside `transaction`, each statement commits by itself."""
 
     def __init__(self, driver: Driver) -> None:
-        self.connection, self._dialect = driver.connect(), driver.dialect
-        self.engine, self.process = driver.engine, process_key()
+        self.connection = driver.connect()
+        self.engine = driver.engine
+        self.process = process_key()
+        self._dialect = driver.dialect
 
     def __call__(self, statement: str, *values: Any) -> Any:
         text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])

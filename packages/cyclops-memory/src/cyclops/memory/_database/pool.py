@@ -1,4 +1,4 @@
-"""A pool of connections that outlasts outages and forks."""
+"""A pool of connections that keeps working after a database outage or a fork."""
 
 import contextlib
 import math
@@ -24,11 +24,12 @@ class ConnectionPool:
 
     def run(self, work: Callable[[Sql], T], queued_at: float) -> T:
         driver = self._driver
-        # Otherwise each call in a long queue would wait out a deadline of its own, in turn.
+        # Work that was queued before an outage fails at once. Otherwise each call in a long
+        # queue would wait for its own timeout, one after the other.
         if queued_at < min(self._last_outage, time.monotonic() - driver.timeout):
             raise StoreError(f"Cannot use the store {driver.name}: it does not answer.")
         try:
-            with _fork_guard.get().holding_off_forks(), self._connection() as sql:
+            with _fork_guard.get().delaying_forks(), self._connection() as sql:
                 return work(sql)
         except driver.errors as error:
             cause = " ".join(str(error).split())
@@ -39,13 +40,13 @@ class ConnectionPool:
             sql.connection.close()
 
     def release_idle(self) -> None:
-        """Close what can be opened again."""
+        """Close the idle connections, unless that would lose an in-memory database."""
         if not self._driver.is_in_memory:
             self.close_idle()
 
     def has_inherited_connections_to(self, name: str) -> bool:
-        held = [*self._idle, *self._inherited] if name == self._driver.name else []
-        return any(sql.process != process_key() for sql in held)
+        connections = [*self._idle, *self._inherited] if name == self._driver.name else []
+        return any(sql.process != process_key() for sql in connections)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[Sql]:
@@ -56,7 +57,8 @@ class ConnectionPool:
         except self._driver.errors:
             if sql is None or not self._driver.is_usable(sql.connection):
                 self._last_outage = time.monotonic()
-                self.release_idle()  # They lead the same way as the connection that failed.
+                # The idle connections go to the same server, so they are probably broken too.
+                self.release_idle()
             raise
         finally:
             if sql is not None:
@@ -100,7 +102,7 @@ class _ForkGuard:
         self._running = self._forks = 0
 
     @contextlib.contextmanager
-    def holding_off_forks(self) -> Iterator[None]:
+    def delaying_forks(self) -> Iterator[None]:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
             self._running += 1

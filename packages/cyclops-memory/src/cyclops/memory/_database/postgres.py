@@ -30,7 +30,10 @@ _SCHEMA_LOCK = 0x6379636C6F7073  # "cyclops"
 
 
 class _BinaryCursor(psycopg.Cursor[Any]):
-    """As text, an embedding is twice as long. A script of several statements cannot be binary."""
+    """Reads results in binary, because an embedding is twice as long as text.
+
+    A query with no parameters may have several statements, which binary mode does not allow.
+    """
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         return super().execute(query, params, **options | {"binary": bool(params)})
@@ -75,7 +78,9 @@ class PostgresDriver:
 
     def __init__(self, url: str, timeout: float) -> None:
         self._settings: dict[str, Any] = _TCP_DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
-        self.timeout, self.is_in_memory, self.locks_per_process = timeout, False, False
+        self.timeout = timeout
+        self.is_in_memory = False
+        self.locks_per_process = False
         if "PGCONNECT_TIMEOUT" not in os.environ:
             self._settings.setdefault("connect_timeout", _CONNECT_TIMEOUT_S)
         self.name = (
@@ -85,7 +90,7 @@ class PostgresDriver:
         self.errors: tuple[type[Exception], ...] = (psycopg.Error,)
         self.dialect = {
             "parameter": "%s",
-            # A writer that freezes in a transaction must not hold the others up for good.
+            # A writer that freezes in a transaction must not block the others forever.
             "begin": "BEGIN ISOLATION LEVEL READ COMMITTED; "
             f"SET LOCAL lock_timeout = '{LOCK_WAIT_S}s'; "
             f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_S}s'",
@@ -95,7 +100,7 @@ class PostgresDriver:
             "bytes": "BYTEA",
             "clustered": "",
             "lock_against_delete": "FOR KEY SHARE",
-            # Leaves out those of extensions such as PostGIS, which even a new database has.
+            # Extensions such as PostGIS add tables even to a new database, so theirs are left out.
             "tables": "SELECT relname FROM pg_class c WHERE relkind IN ('r', 'p', 'v') "
             "AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema()) "
             "AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE objid = c.oid AND deptype = 'e')",

@@ -22,7 +22,8 @@ class SqliteDriver:
                 " Use a newer build of Python, or PostgreSQL."
             )
         self.is_in_memory = path == ":memory:"
-        self.locks_per_process, self.timeout = not self.is_in_memory, math.inf
+        self.locks_per_process = not self.is_in_memory
+        self.timeout = math.inf
         self.name = path if self.is_in_memory else str(Path(path).expanduser().absolute())
         self.connections = 1 if self.is_in_memory else 4
         self.errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
@@ -54,7 +55,8 @@ class SqliteDriver:
             # Syncing a log that is being overwritten costs half as much as syncing one that grows,
             # so start it over after 128 pages, and not after the usual 1,000.
             connection.execute("PRAGMA wal_autocheckpoint = 128")
-            connection.execute("PRAGMA secure_delete = ON")  # What is erased leaves the file.
+            # Overwrite deleted rows, so that erased data cannot be recovered from the file.
+            connection.execute("PRAGMA secure_delete = ON")
         except sqlite3.Error:
             connection.close()
             raise

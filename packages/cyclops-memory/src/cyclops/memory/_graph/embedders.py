@@ -23,17 +23,17 @@ _model_load_lock = PerProcess(threading.Lock)
 class _BatchEmbedder:
     """An `Embed` that can also take many texts at once."""
 
-    def __init__(self, many: Callable[[list[str]], Awaitable[list[list[float]]]]) -> None:
-        self.many = many
+    def __init__(self, embed_batch: Callable[[list[str]], Awaitable[list[list[float]]]]) -> None:
+        self.embed_batch = embed_batch
 
     async def __call__(self, text: str) -> list[float]:
-        return (await self.many([text]))[0]
+        return (await self.embed_batch([text]))[0]
 
 
 def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[list[float]]]:
     """Any of LiteLLM's embedding models. `options`, such as `api_key`, go to its `aembedding`."""
 
-    async def many(texts: list[str]) -> list[list[float]]:
+    async def embed_batch(texts: list[str]) -> list[list[float]]:
         litellm, arguments = await load_litellm(), {"timeout": _TIMEOUT_S} | options
         try:
             response = await litellm.aembedding(model=model, input=texts, **arguments)
@@ -43,7 +43,7 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
         without_secrets(error, options.get("api_key"), *keys_in_env())
         raise error
 
-    return _BatchEmbedder(many)
+    return _BatchEmbedder(embed_batch)
 
 
 def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[float]]]:
@@ -65,7 +65,7 @@ def _load(model: str) -> Any:
     from fastembed.common.model_description import ModelSource, PoolingType
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    known = [each["model"] for each in TextEmbedding.list_supported_models()]
+    known = [entry["model"] for entry in TextEmbedding.list_supported_models()]
     if model == _MINI_LM and model not in known:
         TextEmbedding.add_custom_model(
             model, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=model), dim=384
@@ -87,12 +87,12 @@ def require_embedder(embed: Embed | None) -> None:
 async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:
     vectors: list[Any]
     if isinstance(embed, _BatchEmbedder):
-        vectors = await embed.many(texts)
+        vectors = await embed.embed_batch(texts)
     elif is_async(embed):
         vectors = [await maybe_await(embed(text)) for text in texts]
     else:
         vectors = [
-            await maybe_await(await run_in_thread(functools.partial(embed, t))) for t in texts
+            await maybe_await(await run_in_thread(functools.partial(embed, text))) for text in texts
         ]
     try:
         floats = [[float(value) for value in vector] for vector in vectors]

@@ -25,21 +25,21 @@ def erase_record(
 
 
 def erase_scope(sql: Sql, revision: int, tag: str) -> int:
-    """Returns the number of facts."""
-    count, named = 0, set[str]()
+    """Erase a scope's records, and return how many of them were facts."""
+    count, mentioned_entity_ids = 0, set[str]()
     while facts := rows.find(sql, Fact, Filter([labels(Fact, "scope", [tag])]), _PAGE):
         ids = [fact.id for fact in facts]
         count += rows.delete(
             sql, revision, f"kind = 'Fact' AND id IN ({rows.placeholders(ids)})", *ids
         )
         for fact in facts:
-            named.update(fact.entity_ids)
-            if others := [scope for scope in rows.scopes_of(fact) if scope != tag]:
-                _erase_from_contexts(sql, revision, fact.content, others)
+            mentioned_entity_ids.update(fact.entity_ids)
+            if other_scopes := [scope for scope in rows.scopes_of(fact) if scope != tag]:
+                _erase_from_contexts(sql, revision, fact.content, other_scopes)
     while entities := rows.find(sql, Entity, Filter([labels(Entity, "scope", [tag])]), _PAGE):
         for entity in entities:
             erase_record(sql, revision, Entity, entity.id)
-    for entity in rows.get(sql, Entity, named):
+    for entity in rows.get(sql, Entity, mentioned_entity_ids):
         about = Filter([labels(Fact, "entity", [entity.id])])
         if not entity.tags and not rows.find(sql, Fact, about, 1):
             erase_record(sql, revision, Entity, entity.id)
@@ -57,8 +57,8 @@ def erase_graph(sql: Sql, revision: int) -> None:
 
 def _erase_from_contexts(sql: Sql, revision: int, text: str, scopes: list[str]) -> None:
     matching = Filter([[WITH_CONTEXT], labels(Fact, "scope", scopes)])
-    rarest, *others = rows.rarest_first(sql, matching.groups)
-    condition, values = rows.sql_condition(Filter(others))
+    rarest, *other_groups = rows.rarest_first(sql, matching.groups)
+    condition, values = rows.sql_condition(Filter(other_groups))
     found = sql.rows(
         "SELECT id FROM cyclops_labels l CROSS JOIN cyclops_records r WHERE r.seq = l.seq "
         f"AND l.label IN ({rows.placeholders(rarest)}) {condition} "

@@ -30,7 +30,7 @@ _UNSET_SIMILARITY = float("0.5")
 
 
 class InMemoryMemoryIndex:
-    """A graph's embeddings in this process's memory. It catches up before each search.
+    """A graph's embeddings in this process's memory. It catches up before fact search.
 
     Every graph has one of its own, so passing one is never necessary.
     """
@@ -52,7 +52,8 @@ class InMemoryMemoryIndex:
 
     @cached_property
     def _vectors(self) -> "Vectors":
-        from cyclops.memory._graph.vectors import Vectors  # numpy, which sessions never need
+        # This imports numpy, which a program that only saves sessions should not wait for.
+        from cyclops.memory._graph.vectors import Vectors
 
         return Vectors()
 
@@ -61,7 +62,8 @@ class MemoryStore:
     """Entities, relationships and facts, from `Store.graph()`. A `put` replaces by id."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._index = database, InMemoryMemoryIndex()
+        self._database = database
+        self._index = InMemoryMemoryIndex()
 
     async def put_fact(self, fact: Fact) -> Fact:
         """Write a fact. To change what is true and keep what was, use `supersede_fact`."""
@@ -187,13 +189,13 @@ class MemoryStore:
         )
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
-        """Give each fact that has no embedding one, and return how many that was."""
+        """Give fact fact that has no embedding one, and return how many that was."""
         if isinstance(scope_tags, str) or not (scope_tags is None or scope_tags):
             raise ConfigurationError("scope_tags is a list of tags, or None for the whole graph.")
         matching = Filter([[rows.UNEMBEDDED]]).and_any_of(labels(Fact, "scope", scope_tags))
         count = 0
         while facts := await self._database.run(
-            lambda s: rows.find(s, Fact, matching, _EMBED_BATCH)
+            lambda sql: rows.find(sql, Fact, matching, _EMBED_BATCH)
         ):
             texts = [fact.content for fact in facts]
             vectors = dict(zip(texts, await embed_all(embed, texts), strict=True))
@@ -203,7 +205,7 @@ class MemoryStore:
     async def _add_embeddings(self, ids: list[str], by_content: dict[str, list[float]]) -> int:
         def change(sql: Sql, revision: int) -> int:
             # Read again: a fact may have been closed or rewritten while it was embedded.
-            facts = [each for each in rows.get(sql, Fact, ids) if each.content in by_content]
+            facts = [fact for fact in rows.get(sql, Fact, ids) if fact.content in by_content]
             for fact in facts:
                 fact.embedding = fact.embedding or by_content[fact.content]
             rows.put(sql, revision, facts)
@@ -266,13 +268,14 @@ def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[
 
 
 def _validated_copy(kind: type[R], record: R) -> R:
-    """A validated copy: `model_copy` and assignment check nothing."""
+    """A record is validated again, because `model_copy` and assignment check nothing."""
     if not isinstance(record, kind):
         raise ConfigurationError(f"Expected a {kind.__name__}, not a {type(record).__name__}.")
     return kind.model_validate(dict(record))
 
 
 def superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:
+    """The old fact, closed at the moment when `new` becomes valid. `found` is its look-up."""
     if not found:
         raise ConfigurationError(f"There is no fact {old_id!r} to supersede.")
     (old,) = found

@@ -57,9 +57,11 @@ def retrieve(
     if text is not None or embedding is not None:
         if result.entities:  # The entities choose the facts, and the search only orders them.
             ids = [entity.id for entity in result.entities]
-            matching, min_score = matching.and_any_of(labels(Fact, "entity", ids)), -2
+            matching = matching.and_any_of(labels(Fact, "entity", ids))
+            min_score = -2  # This is below every cosine, so no fact is dropped.
         depth = query.limit + (0 if text is None or embedding is None else FUSION_DEPTH)
-        by_words, cosines = rank_by_words(sql, text, matching, depth) if text else {}, {}
+        by_words = rank_by_words(sql, text, matching, depth) if text else {}
+        cosines = {}
         if embedding is not None:
             cosines = vectors().search(sql, embedding, matching, depth, min_score, by_words)
         best = fuse(by_words, cosines)[: query.limit]
@@ -75,7 +77,7 @@ def retrieve(
         result.facts = find(sql, Fact, matching, query.limit)
         return result
     facts = {fact.id: fact for fact in result.facts}
-    for entity in result.entities:  # The nearest first.
+    for entity in result.entities:  # Those nearest to the seeds come first.
         if len(facts) >= query.limit:
             break
         about = query.facts.and_any_of(labels(Fact, "entity", [entity.id]))
@@ -102,7 +104,7 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
     """Breadth first, in both directions, never through an entity that the scope cannot see."""
     scope, at = query.scope_tags, query.as_of
     frontier = visible_entities(sql, query.entity_ids, scope, at)[:_MAX_ENTITIES]
-    entities, seen = {each.id: each for each in frontier}, set(query.entity_ids)
+    entities, seen = {entity.id: entity for entity in frontier}, set(query.entity_ids)
     links: dict[str, Relationship] = {}
     usable = _scoped_or_untagged(Relationship, scope, at)
     for _ in range(query.max_hops):
@@ -115,9 +117,9 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
             ends = [id for link in found for id in (link.source_id, link.target_id)]
             new = visible_entities(sql, [id for id in ends if id not in seen], scope, at)
             seen.update(ends)
-            for each in new[: _MAX_ENTITIES - len(entities)]:
-                entities[each.id] = each
-                frontier.append(each)
+            for neighbour in new[: _MAX_ENTITIES - len(entities)]:
+                entities[neighbour.id] = neighbour
+                frontier.append(neighbour)
             links |= {r.id: r for r in found if r.source_id in entities and r.target_id in entities}
     return list(entities.values()), list(links.values())[:_MAX_RELATIONSHIPS]
 

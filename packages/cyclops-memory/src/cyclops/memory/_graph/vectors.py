@@ -19,7 +19,7 @@ _BATCH = 2000
 
 
 class Vectors:
-    """Rows are only appended. A fact that changes or goes leaves a dead row until the next load."""
+    """Rows are only appended, so a changed or deleted fact leaves a dead row until a reload."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

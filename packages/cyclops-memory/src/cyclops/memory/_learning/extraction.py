@@ -1,4 +1,4 @@
-"""Asking the model which lasting facts a part of a conversation holds."""
+"""Asking the model for the lasting facts in a part of a conversation."""
 
 import json
 import re
@@ -42,7 +42,8 @@ class Extracted(BaseModel):
     since: str | None = None
     replaces: int | None = None
 
-    # A small model leaves out whatever it may, and one that is not constrained is forgiven.
+    # The schema requires every field, because a small model leaves out the optional ones.
+    # Validation still accepts a reply without them, since not every server enforces a schema.
     model_config = ConfigDict(
         json_schema_extra=lambda schema: schema.update(required=[*schema["properties"]])
     )
@@ -96,7 +97,7 @@ async def extract(
 
 
 def _quoted(text: str) -> str:
-    """On one line, so that no text can pose as another speaker's."""
+    """Quote text on one line, so that it cannot pose as another speaker's message."""
     return json.dumps(" ".join(text.split()), ensure_ascii=False)
 
 

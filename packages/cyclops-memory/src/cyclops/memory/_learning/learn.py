@@ -7,7 +7,7 @@ from typing import Any
 
 from cyclops.core import AgentConfig, ConfigurationError
 from cyclops.memory._database.driver import Sql, StoreError
-from cyclops.memory._graph.duplicates import held_duplicate
+from cyclops.memory._graph.duplicates import find_duplicate
 from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.memory_store import (
     MAX_QUERY_CHARS,
@@ -63,14 +63,14 @@ async def learn(
         shown, earlier = turns[part.start : part.stop], turns[: part.start][-_EARLIER_TURNS:]
         known = await plan.related_facts(store, shown, embed)
         for extracted in await extract(config, known, earlier, shown):
-            plan.take(extracted, known, shown)
-    if embed and plan.steps:
-        vectors = await embed_all(embed, [step.fact.content for step in plan.steps])
-        for step, vector in zip(plan.steps, vectors, strict=True):
-            step.fact.embedding = vector
+            plan.add(extracted, known, shown)
+    if embed and plan.planned_facts:
+        vectors = await embed_all(embed, [planned.fact.content for planned in plan.planned_facts])
+        for planned, vector in zip(plan.planned_facts, vectors, strict=True):
+            planned.fact.embedding = vector
 
     def write(sql: Sql, revision: int) -> LearnResult:
-        if _count_learned(sql, scope, turns) == len(turns):  # Another call was first.
+        if _count_learned(sql, scope, turns) == len(turns):  # A concurrent call learned them.
             return LearnResult()
         for tag in scope or [UNTAGGED]:
             mark = "INSERT INTO cyclops_learned VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -82,7 +82,7 @@ async def learn(
 
 
 @dataclass
-class _Step:
+class _PlannedFact:
     fact: Fact
     entity_names: list[str]
     replaces: str | None
@@ -92,8 +92,9 @@ class _Plan:
     """The changes so far. Nothing is written until the model has read every part."""
 
     def __init__(self, scope: list[str] | None, taint: set[str]) -> None:
-        self.scope, self.taint = scope, taint
-        self.steps: list[_Step] = []
+        self.scope = scope
+        self.taint = taint
+        self.planned_facts: list[_PlannedFact] = []
         self.skipped: list[str] = []
 
     async def related_facts(
@@ -102,17 +103,21 @@ class _Plan:
         text = " ".join(t.text for t in turns if t.speaker != "assistant")[:MAX_QUERY_CHARS]
         found = await store.retrieve(query=text, embed=embed, scope_tags=self.scope)
         # "I moved to Rome" shares no word with "lives in Bern", so the latest facts fill the list.
-        # Only those that add no taint, which would pass to every new fact.
+        # Those that would add taint are left out, because it would pass to every new fact.
         latest = await store.retrieve(scope_tags=self.scope, limit=_KNOWN_FACTS)
-        fillers = [step.fact for step in reversed(self.steps) if not step.fact.invalidated_by]
+        fillers = [
+            planned.fact
+            for planned in reversed(self.planned_facts)
+            if not planned.fact.invalidated_by
+        ]
         fillers += [fact for fact in latest.facts if self.taint.issuperset(fact.provenance.taint)]
-        replaced = {step.replaces for step in self.steps}
+        replaced = {planned.replaces for planned in self.planned_facts}
         related = {fact.id: fact for fact in [*found.facts, *fillers] if fact.id not in replaced}
         known = list(related.values())[:_KNOWN_FACTS]
         self.taint.update(source for fact in known for source in fact.provenance.taint)
         return known
 
-    def take(self, extracted: Extracted, known: list[Fact], turns: list[Turn]) -> None:
+    def add(self, extracted: Extracted, known: list[Fact], turns: list[Turn]) -> None:
         turn = turns[extracted.message - 1]
         old = dict(enumerate(known, 1)).get(extracted.replaces or 0)
         is_repeat = old and text_digest(old.content) == text_digest(extracted.fact)
@@ -132,28 +137,31 @@ class _Plan:
         if old and self.scope is None:
             fact.tags, fact.scope_tags = old.tags, old.scope_tags
         if old and old.valid_from and fact.valid_from and fact.valid_from <= old.valid_from:
-            if turn.time < old.valid_from:  # An old conversation, learned after a newer one.
-                fact.valid_until, fact.invalidated_by, old = old.valid_from, old.id, None
+            if turn.time < old.valid_from:  # The known fact is newer, so this one is its history.
+                fact.valid_until, fact.invalidated_by = old.valid_from, old.id
+                old = None
             else:
                 fact.valid_from = turn.time
         names = [name.strip()[:_MAX_NAME_CHARS] for name in extracted.entities if name.strip()]
-        self.steps.append(_Step(fact, names[:_MAX_ENTITIES], old.id if old else None))
+        self.planned_facts.append(
+            _PlannedFact(fact, names[:_MAX_ENTITIES], old.id if old else None)
+        )
 
     def write(self, sql: Sql, revision: int) -> LearnResult:
         added, closed = dict[str, Fact](), dict[str, Fact]()
-        held_as: dict[str, str] = {}  # A planned fact's id, to that of its duplicate.
-        for step in self.steps:
-            fact = step.fact
-            if held := held_duplicate(sql, fact, self.scope, same_entities=False):
+        duplicate_ids: dict[str, str] = {}  # Maps a planned fact's id to its stored duplicate's.
+        for planned in self.planned_facts:
+            fact = planned.fact
+            if duplicate := find_duplicate(sql, fact, self.scope, same_entities=False):
                 self.skipped.append(fact.content)
-                held_as[fact.id] = held.id
-                fact = fact.model_copy(update={"id": held.id})
+                duplicate_ids[fact.id] = duplicate.id
+                fact = fact.model_copy(update={"id": duplicate.id})
             else:
-                ids = [self._entity_id(sql, revision, name, fact) for name in step.entity_names]
+                ids = [self._entity_id(sql, revision, name, fact) for name in planned.entity_names]
                 fact.entity_ids = list(dict.fromkeys(ids))
                 rows.put(sql, revision, [fact])
                 added[fact.id] = fact
-            old_id = step.replaces and held_as.get(step.replaces, step.replaces)
+            old_id = planned.replaces and duplicate_ids.get(planned.replaces, planned.replaces)
             if old_id and old_id != fact.id and old_id not in closed:
                 found = rows.get(sql, Fact, [old_id])
                 if not found or found[0].invalidated_by:
@@ -169,6 +177,7 @@ class _Plan:
         )
 
     def _may_supersede(self, old: Fact) -> bool:
+        """A fact is kept if another scope sees it, or if it is trusted and the new one is not."""
         is_shared = self.scope is not None and not {*old.scope_tags} <= {*self.scope}
         return not is_shared and bool(old.provenance.taint or not self.taint)
 

@@ -22,7 +22,7 @@ class Turn:
     speaker: str
     text: str
     time: datetime
-    digest: str  # Of the conversation up to and with this turn.
+    digest: str  # This covers the whole conversation up to and including this turn.
 
 
 def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
@@ -35,7 +35,7 @@ def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
             continue
         message = to_message(given)
         taint.update(getattr(message, "taint", ()))
-        if not isinstance(message, AgentMessage) or not _is_part_of_the_talk(message):
+        if not isinstance(message, AgentMessage) or not _is_learnable(message):
             continue
         speaker, text = message.role, message.text.strip()
         is_result = isinstance(message, ToolResultMessage)
@@ -51,18 +51,18 @@ def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
 
 
 def parts(turns: list[Turn], start: int) -> Iterator[range]:
-    """The turns from `start` on, in runs that each fit one request."""
+    """The turns from `start` on, in groups that each fit one request."""
     size = 0
     for position in range(start, len(turns)):
         if size and size + len(turns[position].text) > PART_CHARS:
             yield range(start, position)
             start, size = position, 0
-        size += len(turns[position].text) + 50  # For the number, the date and the speaker.
+        size += len(turns[position].text) + 50  # The number, date and speaker take room too.
     if size:
         yield range(start, len(turns))
 
 
-def _is_part_of_the_talk(message: AgentMessage) -> bool:
+def _is_learnable(message: AgentMessage) -> bool:
     if isinstance(message, ToolResultMessage):
         return not message.is_error and message.tool_name not in _MEMORY_TOOLS
     return not (isinstance(message, UserMessage) and message.synthetic)

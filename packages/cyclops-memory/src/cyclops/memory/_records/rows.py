@@ -58,7 +58,7 @@ def scopes_of(fact: Fact) -> list[str]:
 
 
 def text_label(kind: str, text: str) -> str:
-    """Shared by the facts with this content, or the entities with this name."""
+    """The label of all facts with this content, or of all entities with this name."""
     return f"{kind}:text:{text_digest(text)}"
 
 
@@ -98,7 +98,10 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
         if isinstance(record, Fact):
             index_fact(sql, seq, record.content, record.context)
             names.append(text_label("Fact", record.content))
-            names += [UNEMBEDDED] * (not vector) + [WITH_CONTEXT] * bool(record.context)
+            if not vector:
+                names.append(UNEMBEDDED)
+            if record.context:
+                names.append(WITH_CONTEXT)
         elif isinstance(record, Entity):
             names.append(text_label("Entity", record.name))
         sql("DELETE FROM cyclops_labels WHERE seq = ?", seq)
@@ -125,7 +128,7 @@ def delete(sql: Sql, revision: int, where: str, *values: Any) -> int:
 
 
 def facts_by_seq(sql: Sql, seqs: Sequence[int], matching: Filter) -> dict[int, Fact]:
-    """In the order given. The filter drops a fact that has left the scope since it was ranked."""
+    """The facts in the order of `seqs`, less any that have left the scope since the ranking."""
     if not seqs:
         return {}
     condition, values = sql_condition(matching)
@@ -183,10 +186,10 @@ def rarest_first(sql: Sql, groups: list[list[str]]) -> list[list[str]]:
 
 
 def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
-    made = kind.model_validate(json.loads(record))
-    if embedding is not None and isinstance(made, Fact):
-        made.embedding = list(struct.unpack(f"<{len(embedding) // 4}f", embedding))
-    return made
+    parsed = kind.model_validate(json.loads(record))
+    if embedding is not None and isinstance(parsed, Fact):
+        parsed.embedding = list(struct.unpack(f"<{len(embedding) // 4}f", embedding))
+    return parsed
 
 
 def sql_condition(matching: Filter, seq: str = "r.seq") -> tuple[str, list[Any]]:

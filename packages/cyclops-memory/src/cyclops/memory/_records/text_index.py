@@ -6,7 +6,7 @@ from typing import Any
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._records.words import indexed_words
 
-_CONTEXT_WEIGHT = 0.5  # Of a word in a fact's context, where one in its content counts 1.
+_CONTEXT_WEIGHT = 0.5  # A word in a fact's context counts half as much as one in its content.
 
 
 class Fts5Index:
@@ -46,7 +46,7 @@ class TsvectorIndex:
         "INSERT INTO cyclops_words VALUES (?, setweight(to_tsvector('cyclops_text', ?), 'A') "
         "|| to_tsvector('cyclops_text', ?)) ON CONFLICT (seq) DO UPDATE SET words = excluded.words"
     )
-    purge = "SELECT 1"  # Vacuuming does it.
+    purge = "SELECT 1"  # PostgreSQL's vacuum removes deleted words by itself.
 
     def ranking(self, words: Sequence[str], condition: str) -> tuple[str, list[Any]]:
         """BM25 from parts, since ts_rank knows how often a fact has a word but not how rare it is.
@@ -56,7 +56,7 @@ class TsvectorIndex:
         """
         word, numbers = "plainto_tsquery('cyclops_text', ?)", range(len(words))
         weights = f"'{{{{{_CONTEXT_WEIGHT}, 0, 0, 1}}}}'"
-        # The test is several times cheaper than the rank, and a match has few of the words.
+        # @@ is several times cheaper than ts_rank, and most facts have only a few of the words.
         rank = f"CASE WHEN words @@ {word} THEN ts_rank({weights}, words, {word}) ELSE 0 END"
         ranks = ", ".join(f"{rank} AS rank{n}" for n in numbers)
         rarities = ", ".join(
@@ -71,7 +71,7 @@ class TsvectorIndex:
                 WHERE words @@ ({" || ".join([word] * len(words))}) {condition}),
             overall AS MATERIALIZED (SELECT AVG(size)::float8 AS mean, {rarities} FROM matches)
             SELECT seq, ({total}) / (0.6 + 0.4 * size / mean) AS score FROM matches, overall""",
-            [*(each for each in words for _ in range(2)), *words],
+            [*(value for value in words for _ in range(2)), *words],
         )
 
 

@@ -1,4 +1,4 @@
-"""What the knowledge graph holds."""
+"""The knowledge graph's records: entities, relationships and facts."""
 
 import re
 import uuid

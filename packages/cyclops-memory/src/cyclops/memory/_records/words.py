@@ -32,8 +32,8 @@ _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
     | dict.fromkeys("\u2010\u2013", "-")
 )
-# Facts seldom have a question's words, so these would count as rare. Those that are also names,
-# such as Will, May, IT and US, are not listed.
+# These are left out of queries, because facts seldom have them and they would rank as rare words.
+# Those that are also names, such as Will, May, IT and US, are not listed.
 _FUNCTION_WORDS = frozenset(
     re.findall(
         r"\w+",

@@ -21,18 +21,19 @@ from cyclops.toolkit._addons import log
 LEASE_S, RENEW_EVERY_S = 14.0, 3.0
 _RELEASE_WAIT_S = 3
 _BATCH = 500
-# Compared as text, so that no plan can try to cast another namespace's entry to a number.
+# The expiry is compared as text, because the query planner may also apply a cast to the entries
+# of other namespaces, which are not numbers.
 _IS_LIVE = "substr(cyclops_values.entry, 1, 13) > CAST({now_ms} AS TEXT)"
 _HOLDER = "substr(cyclops_values.entry, 15)"
 _ENTRY = "CAST({now_ms} + ? AS TEXT) || ' ' || "
-HELD_BY_ANOTHER = (  # Takes the session's id and the asker's own holder.
+LEASED_BY_ANOTHER = (  # Its parameters are the session's id and the caller's holder name.
     "EXISTS (SELECT 1 FROM cyclops_values "
     f"WHERE namespace = '' AND key = ? AND {_IS_LIVE} AND {_HOLDER} <> ?)"
 )
 
 
 class Leases:
-    """The leases that this process holds in one database.
+    """The leases that this process has taken in one database.
 
     A thread renews them, so that a tool or hook which blocks the event loop does not lose one.
     """
@@ -44,13 +45,13 @@ class Leases:
         self._is_renewing = False
 
     async def take(self, session_id: str) -> str | None:
-        """The new holder's name, or `None` while the session has another."""
+        """Take the lease and return the holder's name, or `None` if another run has it."""
         holder = uuid.uuid4().hex
         taking = self._database.submit(lambda sql: _take(sql, session_id, holder))
         try:
             if not await asyncio.wrap_future(taking):
                 return None
-        except asyncio.CancelledError:  # The statement may be under way.
+        except asyncio.CancelledError:  # The statement may still take the lease.
             taking.add_done_callback(lambda _: self._start_release(session_id, holder))
             raise
         with self._lock:
@@ -79,13 +80,13 @@ class Leases:
         while True:
             time.sleep(RENEW_EVERY_S)
             with self._lock:
-                held = list(self._session_by_holder.items())
-                if not held:
+                leases = list(self._session_by_holder.items())
+                if not leases:
                     self._is_renewing = False
                     return
             try:
-                # Not waited for: one stalled connection must not hold up the next renewal.
-                self._database.submit(partial(_renew, held)).add_done_callback(_log_failure)
+                # This is not waited for, so that a stalled connection cannot delay the next one.
+                self._database.submit(partial(_renew, leases)).add_done_callback(_log_failure)
             except (StoreError, RuntimeError) as error:
                 log.debug("Leases were not renewed: %s", error)
 
@@ -102,9 +103,9 @@ def _take(sql: Sql, session_id: str, holder: str) -> bool:
     return bool(sql(statement, session_id, int(LEASE_S * 1000), holder).rowcount)
 
 
-def _renew(held: list[tuple[str, str]], sql: Sql) -> None:
-    for start in range(0, len(held), _BATCH):
-        holders, ids = zip(*held[start : start + _BATCH], strict=True)
+def _renew(leases: list[tuple[str, str]], sql: Sql) -> None:
+    for start in range(0, len(leases), _BATCH):
+        holders, ids = zip(*leases[start : start + _BATCH], strict=True)
         sql(
             f"UPDATE cyclops_values SET entry = {_ENTRY} {_HOLDER} WHERE namespace = '' "
             f"AND key IN ({placeholders(ids)}) AND {_HOLDER} IN ({placeholders(holders)})",

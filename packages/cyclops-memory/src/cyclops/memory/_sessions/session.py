@@ -14,14 +14,14 @@ from cyclops.memory._database.database import (
     require_storable,
 )
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._sessions.leases import HELD_BY_ANOTHER, Leases, delete_lease
+from cyclops.memory._sessions.leases import LEASED_BY_ANOTHER, Leases, delete_lease
 from cyclops.toolkit._addons import PerProcess
 
-# One statement, so that a frozen process holds no lock. The digest of the entry before it keeps
-# out a writer whose session was deleted and has been started again.
+# An append is one statement, so that a frozen process keeps no lock. Checking the previous entry's
+# digest stops a writer whose session was deleted and has been started again.
 _APPEND = f"""
     INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry)
-    SELECT ?, ?, ?, ?, ? WHERE NOT {HELD_BY_ANOTHER} AND (? OR EXISTS (
+    SELECT ?, ?, ?, ?, ? WHERE NOT {LEASED_BY_ANOTHER} AND (? OR EXISTS (
         SELECT 1 FROM cyclops_entries
         WHERE session_id = ? AND position = ? AND digest = ? {{lock_against_delete}}))
     ON CONFLICT DO NOTHING"""
@@ -43,7 +43,8 @@ class Session:
     """One conversation's entries. Implements core's `SessionLog`."""
 
     def __init__(self, database: Database, id: str) -> None:
-        self._database, self.id = database, require_name(id, "A session id")
+        self._database = database
+        self.id = require_name(id, "A session id")
         self._holder = ""  # The name on its lease, while it has one.
 
     async def read(self) -> list[str]:
@@ -62,8 +63,8 @@ class Session:
         before = position == 0, self.id, position - 1, _digest(after)
         if sql(_APPEND, *row, *lease, *before).rowcount:
             return
-        if sql.rows(f"SELECT {HELD_BY_ANOTHER}", *lease)[0][0]:
-            raise self._busy()
+        if sql.rows(f"SELECT {LEASED_BY_ANOTHER}", *lease)[0][0]:
+            raise self._busy_error()
         raise SessionConflict(
             f"Session {self.id!r} has been changed elsewhere since this agent read it."
         ).with_remedy("load", " Call load() to take up what was saved.")
@@ -73,7 +74,8 @@ class Session:
             statement = "DELETE FROM cyclops_entries WHERE session_id = ?"
             with sql.transaction():
                 existed = bool(sql(statement, self.id).rowcount)
-                sql(statement, self.id)  # Again, for a row appended while the first waited.
+                # A row may have been appended while the first DELETE waited for a lock.
+                sql(statement, self.id)
                 delete_lease(sql, self.id)
                 for table in "cyclops_threads", "cyclops_held_calls", "cyclops_signals":
                     sql(f"DELETE FROM {table} WHERE session_id = ?", self.id)
@@ -81,7 +83,7 @@ class Session:
 
         return await self._database.run(work)
 
-    def _busy(self) -> SessionBusy:
+    def _busy_error(self) -> SessionBusy:
         return SessionBusy(
             f"Another run holds session {self.id!r}. Nothing was saved. Try again when it has "
             "ended. If its process has died, that is within 15 seconds."
@@ -89,7 +91,7 @@ class Session:
 
 
 class ExclusiveSession(Session):
-    """A session that each run holds, from before it loads until it has ended."""
+    """A session on which each run takes a lease, from before it loads until it has ended."""
 
     def __init__(self, database: Database, id: str, leases: PerProcess[Leases]) -> None:
         super().__init__(database, id)
@@ -98,7 +100,7 @@ class ExclusiveSession(Session):
     async def acquire(self) -> Callable[[], Awaitable[None]]:
         leases = self._leases.get()
         if (holder := await leases.take(self.id)) is None:
-            raise self._busy()
+            raise self._busy_error()
         self._holder = holder
         return lambda: leases.release(self.id, holder)
 

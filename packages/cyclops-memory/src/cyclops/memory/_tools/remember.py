@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cyclops.core import ConfigurationError
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._graph.duplicates import held_duplicate
+from cyclops.memory._graph.duplicates import find_duplicate
 from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.memory_store import MemoryStore, checked_scope, superseded
 from cyclops.memory._graph.retrieval import visible_entities
@@ -73,7 +73,8 @@ def remember_tool(
             context.mark_tainted(source)
         if saved.id == fact.id:
             return fact_for_model(saved)
-        # Its tags may be an untrusted writer's words, and its content is the caller's own.
+        # A tainted duplicate's tags are hidden, because an attacker may have written them. Its
+        # content is safe to show, since the caller has just written the same.
         shown = saved.model_copy(update={"tags": []}) if saved.provenance.taint else saved
         return fact_for_model(shown) | {"note": "This was known already."}
 
@@ -87,13 +88,13 @@ def remember_tool(
 
 
 def _save(fact: Fact, old: Fact | None, scope: list[str] | None, sql: Sql, revision: int) -> Fact:
-    """Returns the fact that now says it: the new one, or one that the scope held already."""
-    held = held_duplicate(sql, fact, scope, same_entities=True)
-    if old and held and held.id == old.id:
-        return held
+    """Store `fact` and return it, or return its duplicate if the scope has one already."""
+    duplicate = find_duplicate(sql, fact, scope, same_entities=True)
+    if old and duplicate and duplicate.id == old.id:
+        return duplicate
     if old:
-        successor = fact.model_copy(update={"id": held.id}) if held else fact
+        successor = fact.model_copy(update={"id": duplicate.id}) if duplicate else fact
         rows.put(sql, revision, [superseded(old.id, rows.get(sql, Fact, [old.id]), successor)])
-    if not held:
+    if not duplicate:
         rows.put(sql, revision, [fact])
-    return held or fact
+    return duplicate or fact

@@ -81,13 +81,13 @@ def memory_search_tool(
 
 
 def fact_for_model(fact: Fact) -> dict[str, Any]:
-    """With the id, which tells the caller what the model used, and the model what to supersede."""
+    """The id is included, so that the model can supersede the fact and callers can trace it."""
     fields = fact.model_dump(mode="json", include={"id", "content", "valid_from", "tags"})
     return fields | fact.model_dump(mode="json", include={"valid_until"}, exclude_none=True)
 
 
 def _result_for_model(found: MemoryResult, context: ToolContext) -> dict[str, Any]:
-    entities = {each.id: each for each in found.entities[:_MAX_ENTITIES]}
+    entities = {entity.id: entity for entity in found.entities[:_MAX_ENTITIES]}
     links = [r for r in found.relationships if {r.source_id, r.target_id} <= entities.keys()]
     links = links[:_MAX_RELATIONSHIPS]
     records: list[GraphRecord] = [*found.facts, *entities.values(), *links]
@@ -95,7 +95,7 @@ def _result_for_model(found: MemoryResult, context: ToolContext) -> dict[str, An
         for source in record.provenance.taint:
             context.mark_tainted(source)
     left_out = len(found.entities) + len(found.relationships) - len(entities) - len(links)
-    return {
+    result: dict[str, Any] = {
         "facts": [fact_for_model(fact) for fact in found.facts],
         "entities": [
             {"id": e.id, "name": e.name, "type": e.entity_type} for e in entities.values()
@@ -104,4 +104,7 @@ def _result_for_model(found: MemoryResult, context: ToolContext) -> dict[str, An
             {"source_id": r.source_id, "target_id": r.target_id, "type": r.relation_type}
             for r in links
         ],
-    } | ({"note": f"{left_out} more entities and relationships are left out."} if left_out else {})
+    }
+    if left_out:
+        result["note"] = f"{left_out} more entities and relationships are left out."
+    return result

@@ -84,7 +84,7 @@ class Runs:
     async def _carry(self, run: LiveRun, user: str) -> None:
         end = End(was_stopped=True)
         try:
-            async with run.session.held():
+            async with run.session.lease():
                 end = await self._answer(run, user)
         except Exception as error:
             refusal = as_refusal(error)
@@ -116,7 +116,7 @@ class Runs:
                 error=failure_of(last, saved.notes), reached_length_limit=reached_length_limit(last)
             )
         _equip(agent, saved, submission)
-        session.verdicts = {id: (user, outcome_of(each[1])) for id, each in plan.decisions.items()}
+        session.decisions = {id: (user, outcome_of(each[1])) for id, each in plan.decisions.items()}
         agent.subscribe(run.hear)
         run.agent = agent
         try:

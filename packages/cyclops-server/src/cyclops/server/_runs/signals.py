@@ -56,7 +56,7 @@ class Signals:
     async def _queue_for_next_run(self, run: LiveRun, prompt: ClientPrompt) -> None:
         """The run ended while the signal was read, and its sender has been told that it arrived."""
         await run.ended.wait()
-        async with run.session.held():
+        async with run.session.lease():
             agent = Agent(session=run.session)
             await agent.aload()
             agent.steer(prompt.message)

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cyclops.core._addons import replay
-from cyclops.memory._addons import HeldCall, ServedIndex
+from cyclops.memory._addons import InboxCall, ServedIndex
 from cyclops.server._http.bodies import Body, Json, json_response, read_body
 from cyclops.server._http.failures import BUSY, Refusal
 from cyclops.server._http.guard import user_of
@@ -34,10 +34,10 @@ class _Decision(Body):
 def inbox_routes(runs: Runs) -> list[Route]:
     index = ServedIndex(runs.store)
 
-    async def visible_call(request: Request) -> HeldCall:
+    async def visible_call(request: Request) -> InboxCall:
         """A call that the user may not decide counts as missing, so that ids cannot be probed."""
         id = request.path_params["id"]
-        held = await index.held_call(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
+        held = await index.call_by_id(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
         if held is None or not await runs.may_decide(user_of(request), held.owner, held.call):
             raise Refusal(404, "There is no such call in your inbox.")
         return held
@@ -47,7 +47,7 @@ def inbox_routes(runs: Runs) -> list[Route]:
         if not re.fullmatch(r"[0-9]{1,18}", cursor):
             raise Refusal(400, "after takes the value of next from an earlier page.")
         owner = user if runs.only_owners_decide else None
-        pending, after, size = list[HeldCall](), int(cursor), _PAGE + 1
+        pending, after, size = list[InboxCall](), int(cursor), _PAGE + 1
         while len(pending) <= _PAGE and (batch := await index.pending_calls(owner, after, size)):
             pending += [h for h in batch if await runs.may_decide(user, h.owner, h.call)]
             if len(batch) < size:
@@ -107,12 +107,12 @@ def inbox_routes(runs: Runs) -> list[Route]:
     ]
 
 
-def _view(held: HeldCall, user: str) -> Json:
+def _view(held: InboxCall, user: str) -> Json:
     return {
         **{key: getattr(held.call, key) for key in ("id", "name", "arguments", "reason", "kind")},
         "owner": held.owner,
         "conversation": held.thread if held.owner == user else None,
-        "heldAt": held.held_at,
+        "heldAt": held.created_at,
         "decidedAt": held.decided_at or None,
         "decidedBy": held.decided_by,
         "outcome": held.outcome,
