@@ -23,7 +23,7 @@ from cyclops.cli._commands import (
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 from cyclops.cli._terminal import output
 
-_TAKE_DEFAULTS = ("run", "chat", "resume", "fix", "serve", "sessions", "memory")
+_COMMANDS_WITH_SETTINGS_FILES = ("run", "chat", "resume", "fix", "serve", "sessions", "memory")
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -56,7 +56,7 @@ def _cyclops(
         raise typer.Exit
     if context.invoked_subcommand is None:
         output.write(f"{context.get_help()}\n")
-    elif context.invoked_subcommand in _TAKE_DEFAULTS and not _asks_for_help():
+    elif context.invoked_subcommand in _COMMANDS_WITH_SETTINGS_FILES and not _asks_for_help():
         from cyclops.cli._config.settings_files import load_defaults
 
         defaults = load_defaults()
@@ -74,7 +74,7 @@ def _asks_for_help() -> bool:
 def main() -> None:
     output.set_up()
     try:
-        # Given its arguments, typer does not expand a prompt's * and ? on Windows.
+        # On Windows, typer would expand * and ? in a prompt if it read the arguments itself.
         code = app(sys.argv[1:], prog_name="cyclops", standalone_mode=False)
     except KeyboardInterrupt:
         code = INTERRUPTED

@@ -1,11 +1,11 @@
-"""Exit codes, and errors in the command's own terms."""
+"""Exit codes, and errors in the CLI's own terms."""
 
 import typer
 
 FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET, REACHED_LIMIT = 1, 2, 3, 4, 5
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
-# A library error can end in a remedy that names a Python setting. The command's user has options
+# A library error can end in a remedy that names a Python setting. A user of the CLI has options
 # and variables instead, so each remedy is reworded here, by the name that the error gives it.
 _REMEDIES = {
     "api_key": ".",
@@ -32,12 +32,12 @@ def exit_if_limit_reached(stop_reason: str | None) -> None:
         raise typer.Exit(REACHED_LIMIT)
 
 
-def in_command_terms(error: BaseException) -> str:
-    """The error's message, with its remedy in the command's wording."""
+def in_cli_terms(error: BaseException) -> str:
+    """The error's message, with its remedy in the CLI's wording."""
     message, remedy = str(error), getattr(error, "remedy", None)
     if not remedy or not message.endswith(remedy["text"]):
         return message
-    if remedy["name"] == "price":  # Here the cause names a setting too.
+    if remedy["name"] == "price":  # This error's cause names a Python setting too.
         return f"--max-cost needs prices, but {remedy['problem']}."
     wording: str = _REMEDIES.get(remedy["name"], remedy["text"])
     return message.removesuffix(remedy["text"]) + wording
@@ -56,7 +56,7 @@ def explain(error: Exception) -> tuple[str, int]:
 
     if not isinstance(error, CyclopsError):
         return f"{type(error).__name__}: {error}. Set CYCLOPS_DEBUG=1 for the traceback.", FAILED
-    message = in_command_terms(error)
+    message = in_cli_terms(error)
     if isinstance(error, RunAborted | BudgetExceeded):
         return message, INTERRUPTED if isinstance(error, RunAborted) else OVER_BUDGET
     is_usage = isinstance(error, ConfigurationError | ToolDefinitionError)

@@ -12,7 +12,7 @@ from cyclops.cli._terminal import output
 
 
 class TracebacksToStderr(logging.Handler):
-    """Prints the traceback of an unexpected error. A client is not told its text."""
+    """Prints the traceback of an unexpected error, whose text clients are never sent."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR and record.exc_info:
@@ -21,7 +21,7 @@ class TracebacksToStderr(logging.Handler):
 
 def import_attribute(name: str, what: str, example: str) -> Any:
     module, _, attribute = name.partition(":")
-    module = ".".join(Path(module.removesuffix(".py")).parts)  # As a shell completes it.
+    module = ".".join(Path(module.removesuffix(".py")).parts)  # A shell completes it as a path.
     if not (module and attribute) or module.startswith((".", "/")):
         raise UsageError(f"Name {what} as MODULE:ATTRIBUTE, such as {example}, not {name!r}.")
     sys.path.insert(0, str(Path.cwd()))

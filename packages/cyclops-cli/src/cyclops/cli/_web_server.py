@@ -46,10 +46,12 @@ async def run_server(
     app: ASGIApp = (
         create_app(make_agent, store) if token is None else _TokenApp(make_agent, store, token)
     )
-    # No access log, since an address may hold the token. An open page never ends its stream.
+    # There is no access log, because a URL may contain the token. Shutdown waits only briefly,
+    # because the web UI keeps its event stream open.
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
     logging.getLogger("cyclops").addHandler(TracebacksToStderr())
-    logging.getLogger("uvicorn").setLevel(logging.CRITICAL)  # It reports those streams as errors.
+    # uvicorn would log each stream that it cuts at shutdown as an error.
+    logging.getLogger("uvicorn").setLevel(logging.CRITICAL)
     host, port = listener.getsockname()[:2]
     write(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}/\n")
     if token is not None:
@@ -67,7 +69,7 @@ class _TokenApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["path"] == "/":
             request = Request(scope)
-            if self._fits(_digest(request.query_params.get("token", ""))):
+            if self._matches_token(_digest(request.query_params.get("token", ""))):
                 reply = RedirectResponse("./", 303)
                 is_https = request.url.scheme == "https"
                 reply.set_cookie(_COOKIE, self._digest, 30 * 86_400, httponly=True, secure=is_https)
@@ -76,10 +78,13 @@ class _TokenApp:
 
     def _identify(self, request: Request) -> str | None:
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        has_token = self._fits(_digest(bearer)) or self._fits(request.cookies.get(_COOKIE, ""))
-        return "local" if has_token else None  # As with no sign-in, so the conversations stay.
+        has_token = self._matches_token(_digest(bearer)) or self._matches_token(
+            request.cookies.get(_COOKIE, "")
+        )
+        # The user has the same name as without a token, so that setting one hides no conversation.
+        return "local" if has_token else None
 
-    def _fits(self, digest: str) -> bool:
+    def _matches_token(self, digest: str) -> bool:
         return secrets.compare_digest(digest.encode(), self._digest.encode())
 
 

@@ -31,7 +31,9 @@ class Check(NamedTuple):
     @staticmethod
     def all_of(options: Options) -> "list[Check]":
         names, seconds = options.check_env or (), options.check_timeout
-        return [Check.parse(each, names, seconds) for each in dict.fromkeys(options.check or ())]
+        return [
+            Check.parse(command, names, seconds) for command in dict.fromkeys(options.check or ())
+        ]
 
     @staticmethod
     def parse(command: str, names: Iterable[str], seconds: int) -> "Check":
@@ -81,13 +83,13 @@ class Check(NamedTuple):
 
 
 def _python_path(clone: Path) -> dict[str, str]:
-    """Otherwise an editable install has the check import the source's code, not the clone's."""
+    """Put the clone on PYTHONPATH, or an editable install would test the original checkout."""
     if not any((clone / name).is_file() for name in ("pyproject.toml", "setup.py")):
         return {}
     src = clone / "src"
     # Where src is itself a package, its types.py or logging.py would hide Python's own.
-    holds_packages = src.is_dir() and not (src / "__init__.py").exists()
-    places = [str(src) if holds_packages else None, str(clone), os.getenv("PYTHONPATH")]
+    has_src_layout = src.is_dir() and not (src / "__init__.py").exists()
+    places = [str(src) if has_src_layout else None, str(clone), os.getenv("PYTHONPATH")]
     return {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
@@ -95,14 +97,14 @@ class Checks:
     def __init__(self, checks: Sequence[Check], folder: Path, source: Path) -> None:
         self._checks = checks
         self.tools = [
-            check.as_tool("diagnostics" + f"_{number}" * (number > 1), folder, source)
+            check.as_tool(f"diagnostics_{number}" if number > 1 else "diagnostics", folder, source)
             for number, check in enumerate(checks, 1)
         ]
         self.failure: str | None = None
-        """The output of the checks that failed, the last time that the command ran them."""
+        """The output of the checks that failed, the last time that the CLI ran them."""
 
     async def run(self, cancellation: CancellationToken | None = None) -> UserMessage | None:
-        """Run every check, whole. Unless all are clean, returns what to tell the model."""
+        """Run every check in full. If any fails, return a message that tells the model so."""
         failures = []
         for number, (check, tool) in enumerate(zip(self._checks, self.tools, strict=True), 1):
             which = f"check {number} of {len(self.tools)}" if len(self.tools) > 1 else "the check"
@@ -110,7 +112,8 @@ class Checks:
             began = time.monotonic()
             output = await _output_unless_clean(tool, cancellation or CancellationToken())
             note(f"It {'failed' if output else 'passed'} in {time.monotonic() - began:.1f} s.")
-            failures += [f"$ {check}\n{output}"] if output else []
+            if output:
+                failures.append(f"$ {check}\n{output}")
         self.failure = "\n\n".join(failures) or None
         if self.failure is None:
             return None

@@ -1,4 +1,4 @@
-"""A workspace's own words to the model: its AGENTS.md files, and that it has skills.
+"""Telling the model about a workspace's AGENTS.md files and skills.
 
 They are messages and not part of the system prompt, because only a message carries taint.
 """
@@ -14,13 +14,15 @@ from cyclops.toolkit import ToolError
 from cyclops.tools.workspace._addons import Jail, instruction_files, read_document
 
 _MAX_BYTES = 128 * 1024
-_OPENING = "From the workspace, not from the user: "
+_PREFIX = "From the workspace, not from the user: "
 
 
 class Instructions:
     def __init__(self, agent: Agent, root: Path, skill_names: Sequence[str]) -> None:
-        self._agent, self._jail, self._skill_names = agent, Jail(root), skill_names
-        self._given: dict[tuple[str, ...], UserMessage] = {}
+        self._agent = agent
+        self._jail = Jail(root)
+        self._skill_names = skill_names
+        self._sent_by_source: dict[tuple[str, ...], UserMessage] = {}
         self._paths_being_read: dict[str, str] = {}
         self._warnings: set[str] = set()
         agent.config.transform_context = self._restore_summarised
@@ -28,19 +30,21 @@ class Instructions:
 
     def _on_event(self, event: AgentEvent, _: object) -> None:
         if event.type == "agent_start":
-            self._given = _latest_in([*self._agent.state.messages, *queued_messages(self._agent)])
-            self._give_files_for(".")
+            self._sent_by_source = _latest_in(
+                [*self._agent.state.messages, *queued_messages(self._agent)]
+            )
+            self._send_files_for(".")
             if self._skill_names:
                 text = f"it has the skills {', '.join(self._skill_names)}, for the skills tool."
-                self._give("the workspace's skills", text)
+                self._send("the workspace's skills", text)
         elif event.type == "tool_execution_start" and event.tool_name == "read_file":
             self._paths_being_read[event.tool_call_id] = str(event.args.get("path"))
         elif event.type == "tool_execution_end":
             path = self._paths_being_read.pop(event.tool_call_id, None)
             if path and not event.is_error:
-                self._give_files_for(path)
+                self._send_files_for(path)
 
-    def _give_files_for(self, path: str) -> None:
+    def _send_files_for(self, path: str) -> None:
         for file in instruction_files(self._jail, path):
             try:
                 text = read_document(self._jail, file, _MAX_BYTES).strip()
@@ -51,20 +55,20 @@ class Instructions:
                 continue
             folder = file.removesuffix("AGENTS.md")
             scope = f"under {folder}, where it wins over those above" if folder else "in it"
-            if text and self._give(file, f"{file} says how to work {scope}.\n\n{text}"):
+            if text and self._send(file, f"{file} says how to work {scope}.\n\n{text}"):
                 note(f"Read {file}")
 
-    def _give(self, source: str, text: str) -> bool:
-        """False if the model has this very text already."""
-        message = UserMessage(content=_OPENING + text, taint=(source,), synthetic=True)
-        if (given := self._given.get(message.taint)) and given.text == message.text:
+    def _send(self, source: str, text: str) -> bool:
+        """Queue the text for the model. Returns False if the model has it already."""
+        message = UserMessage(content=_PREFIX + text, taint=(source,), synthetic=True)
+        if (given := self._sent_by_source.get(message.taint)) and given.text == message.text:
             return False
-        self._given[message.taint] = message
+        self._sent_by_source[message.taint] = message
         self._agent.steer(message)
         return True
 
     def _restore_summarised(self, sent: list[Any], _: object) -> list[Any]:
-        """Compaction would leave only the gist of rules that must hold word for word."""
+        """Put back instructions that compaction summarised, since their exact words matter."""
         present = _latest_in(sent)
         missing = [
             message
@@ -81,5 +85,5 @@ def _latest_in(messages: Iterable[Any]) -> dict[tuple[str, ...], UserMessage]:
         for message in messages
         if isinstance(message, UserMessage)
         and message.synthetic
-        and message.text.startswith(_OPENING)
+        and message.text.startswith(_PREFIX)
     }

@@ -27,19 +27,21 @@ if TYPE_CHECKING:
     from cyclops.cli._agent.workspace import Workspace
 
 
-class Equipment:
-    """What an agent has besides its model. It serves one agent after another."""
+class AgentParts:
+    """An agent's tools, MCP servers and workspace. Several agents can be built from one set."""
 
     def __init__(self, options: Options, workspace: "Workspace | None" = None) -> None:
-        self.servers, self.workspace = McpServers(), workspace
+        self.servers = McpServers()
+        self.workspace = workspace
         self._options = options
         self._code_tool: BaseTool | None = None
-        self.tools = [_asking_less(tool) for tool in tools_from(options.tools)]
+        self.tools = [_allow_typed_urls(tool) for tool in tools_from(options.tools)]
         if workspace is None and (options.workspace or options.disposable or options.check):
             from cyclops.cli._agent.workspace import Workspace
 
             self.workspace = Workspace(options)
-        self.tools += self.workspace.tools if self.workspace else []
+        if self.workspace:
+            self.tools += self.workspace.tools
 
     def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
         assert not callable(config.system_prompt)
@@ -50,7 +52,8 @@ class Equipment:
         if self._options.code_mode and tools:
             from cyclops.tools.sandbox import code_tool
 
-            self._code_tool = self._code_tool or code_tool(tools)  # Its workers are shared.
+            if self._code_tool is None:  # It is made once, so that agents share its workers.
+                self._code_tool = code_tool(tools)
             tools = [self._code_tool]
         agent = Agent(config, tools, session=session)
         if self.workspace:
@@ -60,30 +63,34 @@ class Equipment:
 
 @asynccontextmanager
 async def open_agent(
-    options: Options, session: SessionLog | None = None, equipment: Equipment | None = None
+    options: Options, session: SessionLog | None = None, parts: AgentParts | None = None
 ) -> AsyncIterator[Agent]:
     """An agent whose MCP servers and memory store stay open until the block ends."""
     async with AsyncExitStack() as stack:
-        equipment = equipment or Equipment(options)
+        parts = parts or AgentParts(options)
         config = config_from(options)
-        await equipment.servers.start(options.mcp or (), stack)
+        await parts.servers.start(options.mcp or (), stack)
         if options.memory:
-            equipment.tools += await _memory_tools(options.memory, stack)
-        yield equipment.new_agent(config, session)
+            parts.tools += await _memory_tools(options.memory, stack)
+        yield parts.new_agent(config, session)
 
 
-def fail_if_check_fails(equipment: Equipment) -> None:
-    if equipment.workspace and (failure := equipment.workspace.checks.failure):
+def fail_if_check_fails(parts: AgentParts) -> None:
+    if parts.workspace and (failure := parts.workspace.checks.failure):
         note_lines([failure])
         raise CyclopsError("The check still fails.")
 
 
 async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
-    """Load it. Fails if a pending call's tool is missing: the call would end as "unknown tool"."""
+    """Load the agent's session, and fail if a pending call's tool is missing.
+
+    Otherwise an approved call would be used up, and end as "unknown tool".
+    """
     await agent.aload()
     needed = {call.name for call in agent.state.pending_approvals if call.id not in denied}
     if ASK_USER.name in needed and all(tool.name != ASK_USER.name for tool in agent.tools):
-        agent.tools = [*agent.tools, ASK_USER]  # A chat was left at the model's question.
+        # The user left a chat while the model's question was open.
+        agent.tools = [*agent.tools, ASK_USER]
     if missing := needed - {tool.name for tool in with_inner_tools(agent.tools)}:
         raise UsageError(
             f"The run waits to call {', '.join(sorted(missing))}, which these options do not "
@@ -111,7 +118,7 @@ def config_from(options: Options) -> AgentConfig:
         max_iterations=options.max_rounds,
         budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
         compaction=True,
-        # A local model's context holds less than one page, and each tool costs it seconds.
+        # One page would not fit a local model's context, and a paging tool would slow it down.
         long_results="cut" if is_local else "page",
         steering_mode="all",
     )
@@ -132,7 +139,7 @@ def tools_from(names: str) -> list[BaseTool]:
     return list(found.values())
 
 
-def _asking_less(tool: BaseTool) -> BaseTool:
+def _allow_typed_urls(tool: BaseTool) -> BaseTool:
     """Fetching an address that the user typed needs no approval."""
     if (tool.name, tool._owner, tool.sensitive) == ("web_fetch", "cyclops.tools.web", True):
         return tool.with_options(sensitive=Destinations("url"))

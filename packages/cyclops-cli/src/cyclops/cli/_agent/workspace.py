@@ -29,39 +29,43 @@ def file_tools(root: Path | None, disposable: bool) -> list[BaseTool]:
 class Workspace:
     """With no --workspace there are no file tools, and a check runs in the current folder.
 
-    `source` is the checkout that `fix` cloned. It runs the checks itself when the agent is done.
+    `source` is the checkout that `fix` cloned. `fix` runs the checks itself, at the end.
     """
 
     def __init__(self, options: Options, source: Path | None = None) -> None:
-        self._root, self._checks_answers = options.workspace, source is None
-        files = (
-            file_tools(self._root, options.disposable) if self._root or options.disposable else []
-        )
+        self._root = options.workspace
+        self._runs_checks = source is None
+        self.tools: list[BaseTool] = []
+        if self._root or options.disposable:
+            self.tools = file_tools(self._root, options.disposable)
         folder = self._root or Path.cwd()
         self.checks = Checks(Check.all_of(options), folder, source or Path.cwd())
-        self.tools = files
-        self._own_skill_names: list[str] = []
+        self._workspace_skill_names: list[str] = []
         if self._root:
             self._add_skills(self._root)
         self.tools += self.checks.tools
 
     def attach(self, agent: Agent) -> None:
         if self._root:
-            Instructions(agent, self._root, self._own_skill_names)
-        if self.checks.tools and self._checks_answers:
+            Instructions(agent, self._root, self._workspace_skill_names)
+        if self.checks.tools and self._runs_checks:
             self._check_after_writes(agent)
 
     def _add_skills(self, root: Path) -> None:
         folders = [root / name for name in _SKILL_FOLDERS]
-        users = user_config_path("cyclops", appauthor=False) / "skills"
-        own = find_skills(folder for folder in folders if folder.is_dir())
+        user_folder = user_config_path("cyclops", appauthor=False) / "skills"
+        in_workspace = find_skills(folder for folder in folders if folder.is_dir())
         for name in [
-            name for name in own if not own[name].jail.root.is_relative_to(root.resolve())
+            name
+            for name in in_workspace
+            if not in_workspace[name].jail.root.is_relative_to(root.resolve())
         ]:
             note(f"warning: Skipped the skill {name}: it is a link that leaves the workspace.")
-            del own[name]
-        skills = own | find_skills([users] if users.is_dir() else [])
-        self._own_skill_names = [name for name in own if skills[name] is own[name]]
+            del in_workspace[name]
+        skills = in_workspace | find_skills([user_folder] if user_folder.is_dir() else [])
+        self._workspace_skill_names = [
+            name for name in in_workspace if skills[name] is in_workspace[name]
+        ]
         if skills:
             self.tools.append(tool_for_skills(skills))
 
@@ -77,9 +81,10 @@ class Workspace:
                 if getattr(event.message, "stop_reason", None) not in ("stop", "length"):
                     return
                 has_unchecked_writes = False
-                if complaint := await self.checks.run(cancellation):
-                    agent.steer(complaint)
+                if failure_message := await self.checks.run(cancellation):
+                    agent.steer(failure_message)
             elif event.type == "agent_end" and self.checks.failure:
-                agent.clear_steering_queue()  # At the round limit, nothing took it.
+                # A run that ends at the round limit never reads the failure message.
+                agent.clear_steering_queue()
 
         agent.subscribe(listen)

@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 
 from rich.console import Console
 
-from cyclops.cli._chat.slash_commands import Commands, changes_agent, parse
+from cyclops.cli._chat.slash_commands import SlashCommands, changes_agent, parse
 from cyclops.cli._chat.state import ChatState
 from cyclops.cli._failures import UsageError, explain
 from cyclops.cli._terminal import approval
 from cyclops.cli._terminal.diff import DiffLine, styled
-from cyclops.cli._terminal.keyboard import InputLine, history_of_lines
+from cyclops.cli._terminal.keyboard import InputLine, input_history
 from cyclops.cli._terminal.markdown import MarkdownStream
 from cyclops.cli._terminal.output import note, one_line
 from cyclops.cli._terminal.prompt import files_in, user_message
 from cyclops.cli._terminal.run_view import (
+    answer_pauses,
     resume_run,
     show_tool_event,
     show_totals,
     show_usage_so_far,
-    with_answers,
 )
 from cyclops.core import (
     Agent,
@@ -41,22 +41,23 @@ _T = TypeVar("_T")
 
 class Chat:
     def __init__(self, state: ChatState) -> None:
-        self._state, self._commands = state, Commands(state)
-        self._servers = state.equipment.servers
+        self._state = state
+        self._commands = SlashCommands(state)
+        self._servers = state.parts.servers
         self._servers.read_line = self._read_line
         self._console = Console(force_terminal=True)
         self._markdown = MarkdownStream(self._console)
-        history = history_of_lines(is_saved=state.sessions is not None)
+        history = input_history(is_saved=state.sessions is not None)
         self._input = InputLine(
             self._prompt_text, self._on_line, self._on_interrupt, self._commands, history
         )
         self._turn: asyncio.Task[None] | None = None
-        self._side_tasks: set[asyncio.Task[None]] = set()
-        self._stoppable: asyncio.Future[Any] | None = None
+        self._command_tasks: set[asyncio.Task[None]] = set()
+        self._cancellable_work: asyncio.Future[Any] | None = None
         self._redraw_timer: asyncio.TimerHandle | None = None
-        self._one_question = asyncio.Lock()
+        self._question_lock = asyncio.Lock()
         self._question: tuple[str, asyncio.Future[str]] | None = None
-        self._unfinished = ""
+        self._unfinished_text = ""
         self._pending_steering: list[UserMessage] = []
         self._failure: Exception | None = None
         state.on_new_agent = self._listen
@@ -92,8 +93,8 @@ class Chat:
         if not self._turn:
             return f"{status}\n\x1b[1myou:\x1b[0m "
         max_lines = max(self._console.height - 5, 1)
-        lines = self._unfinished.splitlines()[-max_lines:]
-        lines += [f"waiting: {one_line(each.text)}" for each in self._pending_steering]
+        lines = self._unfinished_text.splitlines()[-max_lines:]
+        lines += [f"waiting: {one_line(message.text)}" for message in self._pending_steering]
         return "\n".join([*lines, status, "\x1b[90mworking... steer:\x1b[0m "])
 
     def _on_line(self, line: str) -> None:
@@ -122,13 +123,15 @@ class Chat:
         elif name == "/reset" and not argument:
             self._start(self._reset(self._turn))
         elif not changes_agent(name, argument):
-            self._side_tasks.add(task := asyncio.create_task(self._show(name, argument)))
-            task.add_done_callback(self._side_tasks.discard)
+            self._command_tasks.add(
+                task := asyncio.create_task(self._run_read_only_command(name, argument))
+            )
+            task.add_done_callback(self._command_tasks.discard)
         elif self._turn:
             note(f"{name} cannot run now. Wait for the answer, or press Ctrl-C.")
         else:
             width = self._console.width
-            self._start(self._until_ctrl_c(self._commands.run(name, argument, width)))
+            self._start(self._cancellable(self._commands.run(name, argument, width)))
 
     def _on_interrupt(self) -> None:
         if self._turn:
@@ -139,8 +142,8 @@ class Chat:
             note("Ctrl-D leaves.")
 
     def _stop_turn(self) -> None:
-        if self._stoppable:
-            self._stoppable.cancel()
+        if self._cancellable_work:
+            self._cancellable_work.cancel()
         if self._question and not self._question[1].done() and not self._agent.state.is_streaming:
             self._question[1].set_exception(RunAborted())  # The run is paused at this question.
         self._agent.abort()
@@ -150,32 +153,32 @@ class Chat:
 
     async def _answer(self, run: Awaitable[AgentResponse]) -> AgentResponse:
         try:
-            return await with_answers(self._agent, run, self._read_line)
+            return await answer_pauses(self._agent, run, self._read_line)
         except CyclopsError:
             show_usage_so_far(self._agent)
             raise
 
-    async def _show(self, name: str, argument: str) -> None:
+    async def _run_read_only_command(self, name: str, argument: str) -> None:
         try:
             await self._commands.run(name, argument, self._console.width)
         except (CyclopsError, UsageError, OSError) as error:
             self._print_error(error)
         self._print("")
 
-    async def _until_ctrl_c(self, work: Awaitable[_T]) -> _T:
-        """For work that is no run, so that `abort` would not reach it."""
-        self._stoppable = task = asyncio.ensure_future(work)
+    async def _cancellable(self, work: Awaitable[_T]) -> _T:
+        """Let Ctrl-C cancel work that is not a run, which `agent.abort()` would not reach."""
+        self._cancellable_work = task = asyncio.ensure_future(work)
         try:
             await asyncio.wait([task])
         finally:
-            self._stoppable = None
+            self._cancellable_work = None
             task.cancel()
         if task.cancelled():
             raise RunAborted
         return task.result()
 
     async def _run_server_prompt(self, line: str) -> AgentResponse:
-        messages = await self._until_ctrl_c(self._servers.messages_for(line))
+        messages = await self._cancellable(self._servers.messages_for(line))
         return await self._agent.arun_with_response(messages)
 
     async def _reset(self, running_turn: "asyncio.Task[None] | None") -> None:
@@ -215,12 +218,14 @@ class Chat:
             if has_finished and not self._turn:
                 self._start(self._answer(self._agent.arun_with_response(undelivered)))
             else:
-                texts = [*(each.text for each in undelivered), self._input.draft]
+                texts = [*(message.text for message in undelivered), self._input.draft]
                 self._input.draft = "\n".join(filter(None, texts))
-                self._commands.attachments += [f for each in undelivered for f in files_in(each)]
+                self._commands.attachments += [
+                    file for message in undelivered for file in files_in(message)
+                ]
 
     async def _read_line(self, lines: list[str], prompt_text: str) -> str:
-        async with self._one_question:
+        async with self._question_lock:
             if lines:
                 self._print_lines(lines, "yellow")
             answer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -239,17 +244,16 @@ class Chat:
             if piece.type == "text_delta" and piece.delta:
                 self._markdown.add(piece.delta)
                 loop = asyncio.get_running_loop()
-                self._redraw_timer = self._redraw_timer or loop.call_later(
-                    _REDRAW_INTERVAL_S, self._draw_text
-                )
+                if self._redraw_timer is None:
+                    self._redraw_timer = loop.call_later(_REDRAW_INTERVAL_S, self._draw_text)
         elif event.type == "message_end" and isinstance(event.message, UserMessage):
             self._pending_steering = [
-                each for each in self._pending_steering if each is not event.message
+                message for message in self._pending_steering if message is not event.message
             ]
             if not event.message.synthetic:
                 self._print(f"you: {event.message.text}", "bold")
         elif event.type == "message_end":
-            self._unfinished = ""
+            self._unfinished_text = ""
             self._input.print_above(self._markdown.take_all())
         else:
             show_tool_event(event, width=2 * self._console.width)
@@ -258,7 +262,7 @@ class Chat:
         self._redraw_timer = None
         if finished := self._markdown.take_finished():
             self._input.print_above(finished)
-        self._unfinished = self._markdown.unfinished()
+        self._unfinished_text = self._markdown.unfinished()
         self._input.redraw()
 
     def _print_error(self, error: Exception) -> None:

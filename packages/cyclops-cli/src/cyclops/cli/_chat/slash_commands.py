@@ -47,7 +47,7 @@ def changes_agent(name: str, argument: str) -> bool:
     return name in ("/compact", "/fork") or (name == "/model" and bool(argument))
 
 
-class Commands(Completer):
+class SlashCommands(Completer):
     def __init__(self, state: ChatState) -> None:
         self._state = state
         self.attachments: list[FileContent] = []
@@ -60,9 +60,12 @@ class Commands(Completer):
         if argument and not _COMMANDS[name][0]:
             raise UsageError(f"{name} takes nothing after it.")
         if name == "/help":
-            rows = [f"{f'{each} {takes}':<14}{does}" for each, (takes, does) in _COMMANDS.items()]
+            rows = [
+                f"{f'{command} {usage}':<14}{summary}"
+                for command, (usage, summary) in _COMMANDS.items()
+            ]
             note_lines([*rows, *_KEYS])
-            await state.equipment.servers.show_prompts()
+            await state.parts.servers.show_prompts()
         elif name == "/model":
             if argument:
                 if argument.startswith("local/"):
@@ -103,15 +106,15 @@ class Commands(Completer):
     ) -> Iterator[Completion]:
         name, has_argument, argument = document.text_before_cursor.partition(" ")
         if name.startswith("/") and not has_argument:
-            for each, (_, does) in _COMMANDS.items():
-                if each.startswith(name):
-                    yield Completion(each, -len(name), display_meta=does)
+            for command, (_, summary) in _COMMANDS.items():
+                if command.startswith(name):
+                    yield Completion(command, -len(name), display_meta=summary)
         elif name == "/file":
             paths = PathCompleter(expanduser=True)
             yield from paths.get_completions(Document(argument), complete_event)
         elif name == "/model":
-            models = (each for each in suggested_models() if each.startswith(argument))
-            yield from (Completion(each, -len(argument)) for each in models)
+            models = (model for model in suggested_models() if model.startswith(argument))
+            yield from (Completion(model, -len(argument)) for model in models)
 
     def _attach(self, argument: str) -> None:
         if not argument:
@@ -126,7 +129,8 @@ class Commands(Completer):
         costs = [usage.cost.total for usage in usages if usage.cost]
         if not costs and (usages or model.startswith("local/")):
             return cost_text(None, model)
-        return "over " * (len(costs) < len(usages)) + f"${sum(costs):.{decimals}f}"
+        total = f"${sum(costs):.{decimals}f}"
+        return f"over {total}" if len(costs) < len(usages) else total
 
 
 def _path_from(text: str) -> Path:

@@ -1,9 +1,9 @@
-"""What a chat is talking to: its agent, where that is saved, and what it has used."""
+"""A chat's agent, its session, and the tokens that it has used."""
 
 import dataclasses
 from collections.abc import Callable
 
-from cyclops.cli._agent.setup import Equipment, config_from, load_session
+from cyclops.cli._agent.setup import AgentParts, config_from, load_session
 from cyclops.cli._config.default_model import DEFAULT_MODEL
 from cyclops.cli._config.options import Options
 from cyclops.cli._failures import UsageError
@@ -14,14 +14,17 @@ from cyclops.core._addons import SessionLog, compact, start_model
 
 
 class ChatState:
-    """A change of model or a fork makes a new agent, which `on_new_agent` is told of."""
+    """A change of model or a fork makes a new agent, and then calls `on_new_agent`."""
 
     agent: Agent
 
     def __init__(
-        self, options: Options, equipment: Equipment, sessions: Sessions | None, id: str
+        self, options: Options, parts: AgentParts, sessions: Sessions | None, id: str
     ) -> None:
-        self.options, self.equipment, self.sessions, self.id = options, equipment, sessions, id
+        self.options = options
+        self.parts = parts
+        self.sessions = sessions
+        self.id = id
         self.log: SessionLog = sessions.store.session(id) if sessions else InMemoryLog()
         self.on_new_agent: Callable[[], None] = lambda: None
         self.context_tokens = self.context_window = 0
@@ -29,7 +32,7 @@ class ChatState:
         self._latest_run: Usage | None = None
 
     async def open(self, agent: Agent) -> None:
-        await self._adopt(agent, self.options, self.id)
+        await self._use_agent(agent, self.options, self.id)
         is_paused = bool(agent.state.pending_approvals)
         this_run: list[Usage] = []
         for message in agent.state.messages:
@@ -38,7 +41,7 @@ class ChatState:
             elif isinstance(message, AssistantMessage) and message.usage:
                 this_run.append(message.usage)
                 self.context_tokens = message.usage.total_tokens or self.context_tokens
-        if not is_paused:  # A run that goes on reports all that it has used, from its start.
+        if not is_paused:  # A resumed run reports its whole usage, so it must not count twice.
             self._earlier_runs += this_run
 
     @property
@@ -51,10 +54,10 @@ class ChatState:
     async def switch_model(self, model: str) -> None:
         api_base = self.options.api_base if is_same_provider(model, self.options.model) else None
         options = dataclasses.replace(self.options, model=model, api_base=api_base)
-        agent = self.equipment.new_agent(config_from(options), self.log)
+        agent = self.parts.new_agent(config_from(options), self.log)
         if not agent.state.model.provider:
             raise UsageError("Write /model PROVIDER/NAME, such as openai/gpt-5.4-mini.")
-        await self._adopt(agent, options, self.id)
+        await self._use_agent(agent, options, self.id)
         if self.sessions and self.agent.state.messages:
             await self.sessions.save_options(self.id, options)
 
@@ -66,12 +69,12 @@ class ChatState:
         id = checked_id(name or new_id())
         try:
             await self.sessions.store.fork_session(self.id, id)
-        except SessionConflict as error:  # That of the chat's own session would end the chat.
+        except SessionConflict as error:  # Passed on as it is, it would end the chat.
             raise UsageError(str(error)) from None
         await self.sessions.save_options(id, self.options)
         options = dataclasses.replace(self.options, model=self.options.model or DEFAULT_MODEL)
         log = self.sessions.store.session(id)
-        await self._adopt(self.equipment.new_agent(config_from(options), log), options, id)
+        await self._use_agent(self.parts.new_agent(config_from(options), log), options, id)
         self.log = log
 
     async def compact(self) -> bool:
@@ -84,21 +87,21 @@ class ChatState:
         self.context_tokens = tokens or self.context_tokens
         return tokens is not None
 
-    async def _adopt(self, agent: Agent, options: Options, id: str) -> None:
-        """If this fails, the chat stays as it was."""
+    async def _use_agent(self, agent: Agent, options: Options, id: str) -> None:
+        """Switch to this agent. If that fails, the chat stays as it was."""
         window = await start_model(agent)
-        # The smallest models would ask in place of answering.
+        # The default model is so small that it would ask questions instead of answering.
         can_ask = (options.model or DEFAULT_MODEL) != DEFAULT_MODEL
         if can_ask and all(tool.name != ASK_USER.name for tool in agent.tools):
             agent.tools = [*agent.tools, ASK_USER]
         await load_session(agent)
         if self.sessions:
             self.sessions.save_options_on_run_start(id, options, agent)
-        agent.subscribe(self._count)
+        agent.subscribe(self._track_usage)
         self.agent, self.options, self.id, self.context_window = agent, options, id, window
         self.on_new_agent()
 
-    def _count(self, event: AgentEvent, _: object) -> None:
+    def _track_usage(self, event: AgentEvent, _: object) -> None:
         if event.type == "message_end" and isinstance(event.message, AssistantMessage):
             usage = event.message.usage
             self.context_tokens = (usage and usage.total_tokens) or self.context_tokens

@@ -33,7 +33,7 @@ async def chat(
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("chat needs a terminal. In a script, use 'cyclops run --session ID'.")
 
-    from cyclops.cli._agent.setup import Equipment, open_agent
+    from cyclops.cli._agent.setup import AgentParts, open_agent
     from cyclops.cli._chat.chat import Chat
     from cyclops.cli._chat.state import ChatState
     from cyclops.cli._sessions.store import Sessions, checked_id, new_id
@@ -47,8 +47,8 @@ async def chat(
                 note("This folder has no saved conversation, so this is a new one.")
         elif sessions and session is not None:
             options = await sessions.keep_model(checked_id(session), options)
-        state = ChatState(options, Equipment(options), sessions, session or new_id())
-        async with open_agent(options, state.log, state.equipment) as agent:
+        state = ChatState(options, AgentParts(options), sessions, session or new_id())
+        async with open_agent(options, state.log, state.parts) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
             await state.open(agent)
             if session:

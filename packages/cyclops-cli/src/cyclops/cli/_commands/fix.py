@@ -48,7 +48,7 @@ async def fix(
 
 @contextlib.contextmanager
 def _cancel_on_termination_signals() -> Iterator[None]:
-    """Cancelling stops the check. In its own process group, it would outlive this process."""
+    """Cancelling stops a running check, which has its own process group and would outlive us."""
     import asyncio
 
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -61,7 +61,7 @@ def _cancel_on_termination_signals() -> Iterator[None]:
 
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
+            if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP: keep that.
                 loop.add_signal_handler(number, stop, number)
     try:
         yield

@@ -61,8 +61,8 @@ async def resume(
 
     The run keeps the options that it had, except for those given here.
     """
-    from cyclops.cli._agent.setup import Equipment, fail_if_check_fails, load_session, open_agent
-    from cyclops.cli._sessions.pause import pause
+    from cyclops.cli._agent.setup import AgentParts, fail_if_check_fails, load_session, open_agent
+    from cyclops.cli._sessions.pause import exit_paused
     from cyclops.cli._sessions.store import Sessions
     from cyclops.cli._terminal.run_view import resume_run, show_run
     from cyclops.core import ApprovalRequired
@@ -73,15 +73,15 @@ async def resume(
     with Sessions(store) as sessions:
         await sessions.require(id)
         options = await sessions.restore(id, options, typed_options(context))
-        equipment = Equipment(options)
+        parts = AgentParts(options)
         try:
-            async with open_agent(options, sessions.store.session(id), equipment) as agent:
+            async with open_agent(options, sessions.store.session(id), parts) as agent:
                 await load_session(agent, deny or ())
                 sessions.save_options_on_run_start(id, options, agent)
                 response = await show_run(agent, resume_run(agent, decisions), json)
         except ApprovalRequired:
-            pause(agent, sessions, id, options, json, fail_on_limit)
-    fail_if_check_fails(equipment)
+            exit_paused(agent, sessions, id, options, json, fail_on_limit)
+    fail_if_check_fails(parts)
     if fail_on_limit:
         exit_if_limit_reached(response.stop_reason)
 

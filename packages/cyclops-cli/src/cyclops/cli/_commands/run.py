@@ -30,22 +30,23 @@ async def run(
     store: Store = None,
 ) -> None:
     """Answer one prompt, using tools."""
-    from cyclops.cli._agent.setup import Equipment, fail_if_check_fails, open_agent
-    from cyclops.cli._sessions.pause import pause
+    from cyclops.cli._agent.setup import AgentParts, fail_if_check_fails, open_agent
+    from cyclops.cli._sessions.pause import exit_paused
     from cyclops.cli._sessions.store import InMemoryLog, Sessions, checked_id
     from cyclops.cli._terminal.prompt import read_prompt
     from cyclops.cli._terminal.run_view import show_run
     from cyclops.core import ApprovalRequired
 
-    message, unsaved = await read_prompt(prompt or [], file or []), InMemoryLog()
+    message = await read_prompt(prompt or [], file or [])
+    unsaved = InMemoryLog()
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
         if sessions and session:
             options = await sessions.keep_model(session, options)
-        equipment = Equipment(options)
+        parts = AgentParts(options)
         try:
-            async with open_agent(options, log, equipment) as agent:
+            async with open_agent(options, log, parts) as agent:
                 if sessions and session:
                     sessions.save_options_on_run_start(session, options, agent)
                 response = await show_run(agent, agent.arun_with_response(message), json)
@@ -54,7 +55,7 @@ async def run(
             if session is None:
                 session = await sessions.save_log(unsaved)
                 await sessions.save_options(session, options)
-            pause(agent, sessions, session, options, json, fail_on_limit)
-    fail_if_check_fails(equipment)
+            exit_paused(agent, sessions, session, options, json, fail_on_limit)
+    fail_if_check_fails(parts)
     if fail_on_limit:
         exit_if_limit_reached(response.stop_reason)

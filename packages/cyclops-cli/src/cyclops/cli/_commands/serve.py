@@ -39,14 +39,14 @@ async def serve(
     """Serve a chat page, an approvals inbox, AG-UI and the AI SDK's stream."""
     if importlib.util.find_spec("cyclops.server") is None:
         raise UsageError("This command needs the package cyclops-server. Install it first.")
-    from cyclops.cli._agent.setup import Equipment, open_agent, system_prompt_from
+    from cyclops.cli._agent.setup import AgentParts, open_agent, system_prompt_from
     from cyclops.cli._sessions.store import Sessions
     from cyclops.cli._user_code import import_attribute
     from cyclops.cli._web_server import listen, run_server
     from cyclops.core import Agent, AgentConfig
     from cyclops.core._addons import SessionLog
 
-    # Options that come from a variable or a settings file are no mistake.
+    # Only typed options are refused, because variables and settings files apply to every command.
     if factory and typed_options(context):
         raise UsageError("A factory makes the agent itself. Leave out the agent's options.")
     token = os.environ.get("CYCLOPS_SERVE_TOKEN", "").strip() or None
@@ -55,16 +55,16 @@ async def serve(
         if factory:
             make_agent = import_attribute(factory, "the factory", "app:make_agent")
         else:
-            equipment = Equipment(options)
-            equipment.servers.uses_terminal = False
-            first = await stack.enter_async_context(open_agent(options, equipment=equipment))
+            parts = AgentParts(options)
+            parts.servers.uses_terminal = False
+            first = await stack.enter_async_context(open_agent(options, parts=parts))
 
             def make_agent(session: SessionLog, user: str) -> Agent:
                 config = first.config.model_copy(
                     update={"system_prompt": system_prompt_from(options)}
                 )
                 assert isinstance(config, AgentConfig)
-                return equipment.new_agent(config, session)
+                return parts.new_agent(config, session)
 
         sessions = stack.enter_context(Sessions(store, create=True))
         await run_server(make_agent, sessions.store, listener, token)

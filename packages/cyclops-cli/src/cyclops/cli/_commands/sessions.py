@@ -46,8 +46,8 @@ def list_sessions(json: Json = False, store: Store = None) -> None:
     if json:
         write_json(to_plain(found))
         return
-    for each in found:
-        write(f"{each.updated_at.astimezone():%Y-%m-%d %H:%M}  {one_line(each.id)}\n")
+    for session in found:
+        write(f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}  {one_line(session.id)}\n")
     if not found:
         note("There are no sessions. 'cyclops run --session ID' saves one.")
 
@@ -112,29 +112,29 @@ async def replay(
 
 
 def _write_transcript(exported: dict[str, Any]) -> None:
-    from cyclops.cli._terminal.approval import description
+    from cyclops.cli._terminal.approval import describe_call
     from cyclops.cli._terminal.run_view import call_line, result_line
     from cyclops.core import AssistantMessage, PendingApproval, ToolResultMessage
     from cyclops.core._addons import to_message
 
     def labelled(speaker: str, text: str) -> str:
-        return f"{speaker}: {text}".replace("\n", "\n  ")  # So that no text can pose as a turn.
+        # Later lines are indented, so that no text can pose as another speaker's turn.
+        return f"{speaker}: {text}".replace("\n", "\n  ")
 
     lines = []
     for message in map(to_message, exported["messages"]):
         if isinstance(message, ToolResultMessage):
             lines.append(one_line(result_line(message.tool_name, message.text, message.is_error)))
         elif message.text:
-            is_ours = getattr(message, "synthetic", False)
-            lines.append(labelled("cyclops" if is_ours else message.role, message.text))
+            is_synthetic = getattr(message, "synthetic", False)
+            lines.append(labelled("cyclops" if is_synthetic else message.role, message.text))
         if isinstance(message, AssistantMessage):
             lines += [one_line(call_line(c.name, c.arguments)) for c in message.tool_calls]
-            lines += [
-                labelled(message.stop_reason, text) for text in [message.error_message] if text
-            ]
-    lines += [labelled("queued", to_message(each["message"]).text) for each in exported["queued"]]
+            if message.error_message:
+                lines.append(labelled(message.stop_reason, message.error_message))
+    lines += [labelled("queued", to_message(item["message"]).text) for item in exported["queued"]]
     if exported["taint"]:
         lines.append(labelled("untrusted text from", ", ".join(exported["taint"])))
     for pending in exported["pending_approvals"]:
-        lines += description(PendingApproval(**pending), with_id=True)
+        lines += describe_call(PendingApproval(**pending), with_id=True)
     write("".join(f"{line}\n" for line in lines))

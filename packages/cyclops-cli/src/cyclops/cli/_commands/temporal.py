@@ -80,7 +80,7 @@ def submit(
         raise UsageError("The prompt is empty.")
     import asyncio
 
-    from cyclops.cli._terminal.run_view import warn_unless_whole
+    from cyclops.cli._terminal.run_view import warn_if_incomplete
 
     async def ask() -> None:
         client = await _connect(address, namespace, task_queue)
@@ -90,7 +90,7 @@ def submit(
         output.write(f"{response.content}\n")
         if response.stop_reason == "max_iterations":
             output.note("warning: The agent reached its limit on tool rounds, and had to close.")
-        warn_unless_whole(response)
+        warn_if_incomplete(response)
 
     asyncio.run(ask())
 

@@ -36,7 +36,7 @@ def suggested_models() -> list[str]:
 
 
 def default_model_notice() -> list[str]:
-    """A key that is set is only mentioned: using it would spend money unasked."""
+    """A key that is set is only mentioned: using it unasked would cost the user money."""
     offers = [
         f"{variable} is set: --model {model} would use it, at the provider's prices."
         for variable, model in _MODEL_FOR_KEY.items()

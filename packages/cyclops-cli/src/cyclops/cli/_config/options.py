@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-# A small model leans to the first tool that could fit, so the narrower one comes first.
+# A small model tends to pick the first tool that could fit, so the narrower one comes first.
 DEFAULT_TOOLS = "stats,calculator,current_time"
 
 Model = Annotated[
@@ -120,7 +120,7 @@ Store = Annotated[
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """What makes the agent. A session saves these as JSON, so none may hold a key."""
+    """What makes the agent. A session saves these as JSON, so none may be an API key."""
 
     model: Model = None
     api_base: ApiBase = None
@@ -152,14 +152,14 @@ def agent_command(
     fields = inspect.signature(Options).parameters
     shared = {name: field for name, field in fields.items() if name not in without}
     _, *own = inspect.signature(command).parameters.values()
-    wants_context = any(each.name == "context" for each in own)
+    wants_context = any(parameter.name == "context" for parameter in own)
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def wrapper(context: typer.Context, **given: Any) -> None:
         import asyncio
 
         options = Options(**{name: given.pop(name) for name in shared})
-        # A file's checks are for work on files, not for every question.
+        # Checks from a settings file apply only with a workspace, or every question would run them.
         if (
             "workspace" in shared
             and not options.workspace
@@ -171,5 +171,5 @@ def agent_command(
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
     parameters = [*own, *shared.values(), *([] if wants_context else [context])]
     vars(wrapper)["__signature__"] = inspect.Signature(parameters)
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

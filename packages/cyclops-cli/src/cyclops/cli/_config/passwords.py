@@ -1,4 +1,4 @@
-"""The options that hold a password, and so are never saved or printed."""
+"""The options that contain a password, and so are never saved or printed."""
 
 import re
 
@@ -16,7 +16,10 @@ def contains_password(url: str | None) -> bool:
 def options_with_passwords(options: Options) -> list[str]:
     """The options that are neither saved nor printed."""
     names = [name for name in _URL_OPTIONS if contains_password(getattr(options, name))]
-    if any(contains_password(each) or _SECRET_WORD.search(each) for each in options.check or ()):
+    if any(
+        contains_password(command) or _SECRET_WORD.search(command)
+        for command in options.check or ()
+    ):
         names.append("check")
     return names
 

@@ -17,30 +17,32 @@ _TAINT_POLICIES = ("ask", "block", "track")
 _TEXTS = ("model", "api_base", "system", "memory", "store", "workspace", "taint")
 _LISTS = ("tools", "mcp", "check", "check_env")
 _SMALLEST_WHOLE_NUMBERS = {"max_rounds": 0, "check_timeout": 1}
-# Not `disposable`, which would lift the approvals in whatever folder is opened.
+# `disposable` is left out, because it would turn approvals off in whatever folder is opened.
 _NAMES = (*_TEXTS, *_LISTS, *_SMALLEST_WHOLE_NUMBERS, "max_cost")
 
 
 def load_defaults() -> dict[str, Any]:
-    """By the names of the commands' parameters. The project's file wins over the user's."""
+    """The defaults by parameter name. The project's file wins over the user's."""
     defaults: dict[str, Any] = {}
-    users = user_config_path("cyclops", appauthor=False) / "config.toml"
-    if users.is_file():
-        defaults |= _parse(users, _read(users), workspace_base=Path.cwd())
+    user_file = user_config_path("cyclops", appauthor=False) / "config.toml"
+    if user_file.is_file():
+        defaults |= _parse(user_file, _read(user_file), workspace_base=Path.cwd())
     if project := _find_project_file():
         from cyclops.cli._config.trust import is_accepted
 
-        # Read once, so that what was accepted is what is used.
+        # The file is read once, so that it cannot change between being accepted and being used.
         if is_accepted(project, data := _read(project)):
             defaults |= _parse(project, data, workspace_base=project.parent)
     return defaults
 
 
 def _find_project_file() -> Path | None:
-    """In this folder or, inside a repository, in one above it up to the top."""
+    """Look in the current folder and, inside a repository, in its parents up to the root."""
     folders = [Path.cwd(), *Path.cwd().parents]
     depth = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-    return next(filter(Path.is_file, (each / _PROJECT_FILE for each in folders[: depth + 1])), None)
+    return next(
+        filter(Path.is_file, (folder / _PROJECT_FILE for folder in folders[: depth + 1])), None
+    )
 
 
 def _read(path: Path) -> bytes:
@@ -69,7 +71,7 @@ def _parse(path: Path, data: bytes, workspace_base: Path) -> dict[str, Any]:
             if name in defaults:
                 raise ValueError("is given twice.")
             base = workspace_base if name == "workspace" else path.parent
-            defaults[name] = _anchored(name, _checked(name, value), base)
+            defaults[name] = _with_absolute_paths(name, _checked(name, value), base)
         except ValueError as error:
             raise UsageError(f"In {path}, {key!r} {error}") from None
     return defaults
@@ -89,7 +91,7 @@ def _advice_on_unknown(name: str, value: object) -> str:
 def _checked(name: str, value: Any) -> Any:
     if name in _LISTS:
         texts = [value] if isinstance(value, str) else value
-        if not isinstance(texts, list) or not all(isinstance(each, str) for each in texts):
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise ValueError('takes a text or a list of texts, such as ["a", "b"].')
         return ",".join(texts) if name == "tools" else texts
     if name in _TEXTS and not isinstance(value, str):
@@ -105,10 +107,10 @@ def _checked(name: str, value: Any) -> Any:
     return value
 
 
-def _anchored(name: str, value: Any, base: Path) -> Any:
-    """With its paths absolute, so that they mean the same from any folder."""
+def _with_absolute_paths(name: str, value: Any, base: Path) -> Any:
+    """Make a setting's paths absolute, so that they mean the same from any folder."""
     if name == "mcp":
-        return [str(base / Path(each).expanduser()) for each in value]
+        return [str(base / Path(file).expanduser()) for file in value]
     if name == "workspace":
         if not (folder := base / Path(value).expanduser()).is_dir():
             raise ValueError(f"names {folder}, which is not a folder.")

@@ -1,4 +1,4 @@
-"""Whether the user has accepted a project's settings, which came with a cloned repository."""
+"""Whether the user has accepted a project's settings file, which a stranger may have written."""
 
 import asyncio
 import hashlib
@@ -16,8 +16,8 @@ _WARNING = "Settings can run programs, and send your prompts and keys to any ser
 def is_accepted(path: Path, data: bytes) -> bool:
     """Asks, unless these very bytes were accepted at this path before."""
     digest = hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()
-    mark = user_data_path("cyclops", appauthor=False) / "accepted" / digest
-    if mark.exists():
+    marker_file = user_data_path("cyclops", appauthor=False) / "accepted" / digest
+    if marker_file.exists():
         return True
 
     from cyclops.cli._terminal.approval import can_ask, read_line
@@ -36,6 +36,6 @@ def is_accepted(path: Path, data: bytes) -> bool:
     if answer.strip().lower() not in ("y", "yes"):
         note(f"Skipped {path}.")
         return False
-    mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    mark.touch()
+    marker_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    marker_file.touch()
     return True

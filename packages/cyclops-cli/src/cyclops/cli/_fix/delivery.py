@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cyclops.cli._agent.checks import Check
 from cyclops.cli._config.default_model import DEFAULT_MODEL
 from cyclops.cli._config.options import Options
-from cyclops.cli._failures import UsageError, in_command_terms
+from cyclops.cli._failures import UsageError, in_cli_terms
 from cyclops.cli._fix.editing import Outcome, edit
 from cyclops.cli._terminal.diff import show_diff
 from cyclops.cli._terminal.output import note, note_lines, shortened, write
@@ -32,8 +32,10 @@ async def run_fix(fix: Fix, options: Options) -> None:
     try:
         work = await start_task(fix.task, fix.repo, branch=fix.branch, will_publish=fix.publish)
     except git.DeliveryError as error:
-        raise UsageError(in_command_terms(error)) from None
-    (root, branch), source_root, keeps_clone = work.workspace, work.source.root, True
+        raise UsageError(in_cli_terms(error)) from None
+    root, branch = work.workspace
+    source_root = work.source.root
+    keeps_clone = True
     try:
         note(f"Working on the branch {branch}, in the clone {root}")
         await _warn_of_differences(work, fix.publish)
@@ -82,7 +84,7 @@ async def _commit(fix: Fix, checks: list[Check], outcome: Outcome, work: TaskBra
     elif (limit := _LIMIT_NAMES.get(outcome.stop_reason)) and not checks:
         problem = f"The agent met {limit}, and no check says that it had finished."
     if problem:
-        raise git.DeliveryError(problem + " Nothing was pushed." * fix.publish)
+        raise git.DeliveryError(f"{problem} Nothing was pushed." if fix.publish else problem)
     if checks:
         note("The checks are clean." if len(checks) > 1 else "The check is clean.")
 
@@ -110,5 +112,5 @@ async def _publish(
 def _code_span(text: str) -> str:
     """A Markdown code span that `text` cannot end."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    pad = " " * ("`" in text)
+    pad = " " if "`" in text else ""
     return f"{fence}{pad}{' '.join(text.split())}{pad}{fence}"

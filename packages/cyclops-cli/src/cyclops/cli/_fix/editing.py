@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cyclops.cli._agent.setup import Equipment, open_agent
+from cyclops.cli._agent.setup import AgentParts, open_agent
 from cyclops.cli._agent.workspace import Workspace
 from cyclops.cli._config.options import Options
 from cyclops.cli._terminal.output import note
@@ -38,33 +38,36 @@ class Outcome(NamedTuple):
 async def edit(
     task: str, root: Path, source: Path, tracked: list[str], options: Options
 ) -> Outcome:
-    parts = [_SYSTEM_PROMPT, _CHECK_INSTRUCTIONS if options.check else "", options.system]
-    system = "\n\n".join(filter(None, parts))
+    prompts = [_SYSTEM_PROMPT, _CHECK_INSTRUCTIONS if options.check else "", options.system]
+    system = "\n\n".join(filter(None, prompts))
     options = replace(options, system=system, workspace=root, disposable=True)
     workspace = Workspace(options, source)
-    checks, rounds, prompt = workspace.checks, 0, UserMessage(content=task)
+    checks = workspace.checks
+    prompt = UserMessage(content=task)
+    rounds = 0
     written = _WrittenFiles(root, tracked)
 
-    def count(event: AgentEvent, _: object) -> None:
+    def count_rounds(event: AgentEvent, _: object) -> None:
         nonlocal rounds
-        rounds += event.type == "turn_end" and bool(event.tool_results)
+        if event.type == "turn_end" and event.tool_results:
+            rounds += 1
 
-    async with open_agent(options, None, Equipment(options, workspace)) as agent:
+    async with open_agent(options, None, AgentParts(options, workspace)) as agent:
         # A fix cannot be resumed, so deny instead of pausing. At a terminal, show_run asks.
         agent.config.approver = lambda _: Deny("Nobody is here to approve it.")
-        agent.subscribe(count)
+        agent.subscribe(count_rounds)
         agent.subscribe(written.on_event)
         while True:
             response = await show_run(agent, agent.arun_with_response(prompt), json=False)
             gave_up = checks.failure is not None and not response.tool_calls
-            complaint = None if gave_up else await checks.run()
-            if complaint is None or rounds >= options.max_rounds:
+            failure_message = None if gave_up else await checks.run()
+            if failure_message is None or rounds >= options.max_rounds:
                 break
             note(f"Sending the agent back, after {rounds} of {options.max_rounds} rounds.")
             agent.config.max_iterations = options.max_rounds - rounds
             if (budget := agent.config.budget) and budget.cost:
                 agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
-            prompt = complaint
+            prompt = failure_message
     return Outcome(response.content, written.existing(), checks.failure, response.stop_reason)
 
 
@@ -73,16 +76,16 @@ class _WrittenFiles:
 
     def __init__(self, root: Path, tracked: list[str]) -> None:
         self._jail, self._tracked = Jail(root), tracked
-        self._arguments: dict[str, Mapping[str, Any]] = {}  # Of the running calls, by id.
+        self._arguments_by_call_id: dict[str, Mapping[str, Any]] = {}
         self._paths: list[str] = []
 
     def on_event(self, event: AgentEvent, _: object) -> None:
         if event.type == "tool_execution_start":
-            self._arguments[event.tool_call_id] = event.args
+            self._arguments_by_call_id[event.tool_call_id] = event.args
         elif event.type == "tool_execution_end":
-            arguments = self._arguments.pop(event.tool_call_id, None)
+            arguments = self._arguments_by_call_id.pop(event.tool_call_id, None)
             if arguments and not event.is_error:
-                with suppress(ToolError):  # A check has put a link in the way.
+                with suppress(ToolError):  # A check may have made the path a link.
                     self._paths += self._written_by(event.tool_name, arguments)
 
     def existing(self) -> list[str]:
@@ -91,14 +94,14 @@ class _WrittenFiles:
 
     def _written_by(self, tool: str, arguments: Mapping[str, Any]) -> list[str]:
         if tool in ("create_file", "edit_file"):
-            return [self._inside(arguments["path"], keep_link=False)]
+            return [self._relative_path(arguments["path"], keep_link=False)]
         if tool != "move_file":
             return []
-        old, new = (self._inside(arguments[name], keep_link=True) for name in ("path", "to"))
-        # Of a folder, only the files that are known count, and not what a check left in it.
+        old, new = (self._relative_path(arguments[name], keep_link=True) for name in ("path", "to"))
+        # In a moved folder only known files count, so that a check's leftovers are not committed.
         known = [*self._tracked, *self._paths]
         return [new, *(new + path[len(old) :] for path in known if path.startswith(f"{old}/"))]
 
-    def _inside(self, path: object, *, keep_link: bool) -> str:
+    def _relative_path(self, path: object, *, keep_link: bool) -> str:
         resolved = self._jail.resolve(str(path), keep_link=keep_link)
         return resolved.relative_to(self._jail.root).as_posix()

@@ -19,7 +19,8 @@ _USUAL_FILES = (Path(".mcp.json"), Path("mcp.json"))
 
 
 async def show_servers(files: list[Path], json: bool) -> None:
-    if not files:  # A file runs the commands in it, so one that is merely here is not started.
+    # Listing runs the file's commands, so a file that the user has not named is never used.
+    if not files:
         example = next(filter(Path.exists, _USUAL_FILES), "FILE")
         raise UsageError(f"Name the file whose servers to start: cyclops mcp list --mcp {example}")
     unstarted: list[dict[str, Any]] = []
@@ -36,8 +37,10 @@ async def show_servers(files: list[Path], json: bool) -> None:
         lines = [f"  {one_line(row['error'])}"] if row["error"] else []
         for tool in row["tools"]:
             lines.append("  " + shortened(one_line(f"{tool['name']} - {tool['description']}"), 98))
-        count = f", {len(row['tools'])} tool{'s' * (len(row['tools']) != 1)}"
-        heading = f"{one_line(row['name'])}: {row['state']}{count * (row['state'] == 'connected')}"
+        heading = f"{one_line(row['name'])}: {row['state']}"
+        if row["state"] == "connected":
+            count = len(row["tools"])
+            heading += f", {count} {'tool' if count == 1 else 'tools'}"
         write("".join(f"{line}\n" for line in [heading, *lines]))
     if not rows:
         note("No servers are configured.")
@@ -50,14 +53,14 @@ async def log_in(name: str, files: list[Path], scopes: list[str], opens_browser:
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
     server, login = _find_login(name, files)
-    with _explained(server):
+    with _explain_oauth_errors(server):
         await login.log_in(open_url, scopes)
     note(f"Signed in to {server.peer.name}.")
 
 
 async def log_out(name: str, files: list[Path]) -> None:
     server, login = _find_login(name, files)
-    with _explained(server):
+    with _explain_oauth_errors(server):
         if not await login.has_tokens():
             note(f"You are not signed in to {server.peer.name}.")
         elif await login.log_out():
@@ -81,8 +84,8 @@ def _row(name: str, state: str, error: Exception | None = None) -> dict[str, Any
 
 
 def _find_login(name: str, files: list[Path]) -> tuple[ConfiguredServer, SavedLogin]:
-    def raise_if_wanted(each: str, error: Exception) -> None:
-        if each == name:
+    def raise_if_wanted(server_name: str, error: Exception) -> None:
+        if server_name == name:
             raise error
 
     if name.lower().startswith(("http://", "https://")):
@@ -104,7 +107,7 @@ def _find_login(name: str, files: list[Path]) -> tuple[ConfiguredServer, SavedLo
 
 
 @contextlib.contextmanager
-def _explained(server: ConfiguredServer) -> Iterator[None]:
+def _explain_oauth_errors(server: ConfiguredServer) -> Iterator[None]:
     try:
         yield
     except OAuthError as error:

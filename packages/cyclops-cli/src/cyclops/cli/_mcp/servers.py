@@ -23,10 +23,10 @@ _COMMAND = re.compile(r"/([^\s:/]+):(\S+)\s*(.*)", re.DOTALL)
 class McpServers:
     def __init__(self) -> None:
         self.read_line: forms.ReadLine = approval.read_line
-        self.uses_terminal = True  # Not for `serve`, whose users are elsewhere.
-        self._one_form = asyncio.Lock()
-        self._lists: list[ToolList[MCPClient]] = []
-        self._given: list[BaseTool] = []
+        self.uses_terminal = True  # `serve` turns this off, since its users are in a browser.
+        self._form_lock = asyncio.Lock()
+        self._tool_lists: list[ToolList[MCPClient]] = []
+        self._initial_tools: list[BaseTool] = []
 
     async def start(self, files: Iterable[Path], stack: AsyncExitStack) -> None:
         for file in dict.fromkeys(files):
@@ -36,16 +36,16 @@ class McpServers:
             group = tools_from_config(
                 file, skip_failed=True, resources=True, on_elicitation=ask, can_pause=True
             )
-            self._lists.append(await stack.enter_async_context(group))
-        self._given = [tool for tools in self._lists for tool in tools]
+            self._tool_lists.append(await stack.enter_async_context(group))
+        self._initial_tools = [tool for tools in self._tool_lists for tool in tools]
 
     @property
     def tools(self) -> list[BaseTool]:
-        """As they were at the start."""
-        return self._given
+        """The servers' tools as they were at start-up."""
+        return self._initial_tools
 
     async def ask(self, question: dict[str, Any]) -> dict[str, Any] | None:
-        async with self._one_form:  # Two servers may ask at once.
+        async with self._form_lock:  # Two servers may ask at once.
             return await forms.fill_in(question, self.read_line)
 
     def with_instructions(self, system_prompt: str | None) -> str | None:
@@ -59,10 +59,15 @@ class McpServers:
 
     def current_tools(self, offered: list[Any], context: object) -> list[Any]:
         """For `select_tools`: the agent's own, and those that the servers have now."""
-        given = set(map(id, self._given))
+        given = set(map(id, self._initial_tools))
         own = [tool for tool in offered if id(tool) not in given]
         taken = {tool.name for tool in own}
-        now = {tool.name: tool for tools in self._lists for tool in tools if tool.name not in taken}
+        now = {
+            tool.name: tool
+            for tools in self._tool_lists
+            for tool in tools
+            if tool.name not in taken
+        }
         return [*own, *now.values()]
 
     def is_prompt_command(self, line: str) -> bool:
@@ -83,24 +88,29 @@ class McpServers:
         assert found is not None
         server, name, rest = found.groups()
         client = self._command_names[server]
-        prompts = {_as_word(each["name"]): each for each in await client.list_prompts()}
+        prompts = {_as_word(prompt["name"]): prompt for prompt in await client.list_prompts()}
         if name not in prompts:
             raise CyclopsError(f"{server} has no prompt {name}. /help lists them.")
         prompt = prompts[name]
-        arguments = _arguments(rest, [each["name"] for each in prompt["arguments"]])
+        arguments = _arguments(rest, [argument["name"] for argument in prompt["arguments"]])
         if arguments is None or any(
-            each["required"] and each["name"] not in arguments for each in prompt["arguments"]
+            argument["required"] and argument["name"] not in arguments
+            for argument in prompt["arguments"]
         ):
             raise CyclopsError(f"Write {_usage(server, prompt)}")
         return await client.get_prompt(prompt["name"], arguments)
 
     @property
     def _clients(self) -> "dict[str, MCPClient]":
-        return {name: client for tools in self._lists for name, client in tools.clients.items()}
+        return {
+            name: client for tools in self._tool_lists for name, client in tools.clients.items()
+        }
 
     @property
     def _command_names(self) -> "dict[str, MCPClient]":
-        return {re.sub("[:/]", "-", _as_word(name)): each for name, each in self._clients.items()}
+        return {
+            re.sub("[:/]", "-", _as_word(name)): client for name, client in self._clients.items()
+        }
 
 
 def _as_word(name: str) -> str:
@@ -113,7 +123,7 @@ def _usage(server: str, prompt: dict[str, Any]) -> str:
 
 
 def _arguments(text: str, names: list[str]) -> dict[str, str] | None:
-    """In order or as NAME=VALUE. The last in order takes the remaining words."""
+    """Parse positional and NAME=VALUE arguments. The last positional takes the remaining words."""
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters, words.quotes, words.escape = True, "", '"', ""
     try:

@@ -1,4 +1,4 @@
-"""What a run that cannot ask for approval leaves behind: the command that resumes it."""
+"""Ending a run that cannot ask for approval, by printing the command that resumes it."""
 
 import os
 import shlex
@@ -13,13 +13,13 @@ from cyclops.cli._config.options import Options
 from cyclops.cli._config.passwords import contains_password, options_with_passwords, password_hint
 from cyclops.cli._failures import NEEDS_APPROVAL
 from cyclops.cli._sessions.store import Sessions
-from cyclops.cli._terminal.approval import description
+from cyclops.cli._terminal.approval import describe_call
 from cyclops.cli._terminal.output import note, note_lines, write_json
-from cyclops.cli._terminal.questions import is_form
+from cyclops.cli._terminal.questions import is_mcp_form
 from cyclops.core import Agent, PendingApproval
 
 
-def pause(
+def exit_paused(
     agent: Agent,
     sessions: Sessions,
     id: str,
@@ -27,18 +27,21 @@ def pause(
     json: bool,
     fail_on_limit: bool,
 ) -> NoReturn:
-    words, hidden = [*_program_words(), "resume"], options_with_passwords(options)
+    words = [*_program_words(), "resume"]
+    hidden = options_with_passwords(options)
     calls = agent.state.pending_approvals
     flags = [word for call in calls for word in _answering_flag(call)]
     if contains_password(sessions.url):
         hidden.append("store")
     elif sessions.url:
         flags += ["--store", sessions.url]
-    flags += ["--json"] if json else []
-    flags += ["--fail-on-limit"] if fail_on_limit else []
+    if json:
+        flags.append("--json")
+    if fail_on_limit:
+        flags.append("--fail-on-limit")
     command = shlex.join([*words, *flags, "--", id] if id[0] == "-" else [*words, id, *flags])
     for call in calls:
-        note_lines(description(call, agent.tools, with_id=True))
+        note_lines(describe_call(call, agent.tools, with_id=True))
     for name in hidden:
         if not os.environ.get(f"CYCLOPS_{name.upper()}"):
             note(f"The run has {password_hint(name)}")
@@ -53,7 +56,7 @@ def pause(
 def _answering_flag(call: PendingApproval) -> tuple[str, str]:
     if call.kind != "external":
         return "--approve", call.id
-    if not is_form(call):
+    if not is_mcp_form(call):
         return "--answer", f"{call.id}=TEXT"
     has_fields = call.arguments.get("requested_schema", {}).get("properties")
     return "--answer", f"{call.id}={'JSON' if has_fields else 'yes'}"

@@ -38,7 +38,7 @@ _PLAIN_PROGRESS_EVERY = 1000
 @asynccontextmanager
 async def agent_maker(options: Options, factory: str | None) -> AsyncIterator[MakeAgent]:
     if factory is None:
-        # No model is called. A hosted one has every tool that a conversation may have used.
+        # No model is called. A hosted one is named because a local one is given fewer tools.
         async with open_agent(dataclasses.replace(options, model="openai/unused")) as agent:
             if all(tool.name != ASK_USER.name for tool in agent.tools):
                 agent.tools = [*agent.tools, ASK_USER]
@@ -50,8 +50,8 @@ async def agent_maker(options: Options, factory: str | None) -> AsyncIterator[Ma
         return
     # A factory takes nothing, a session as for Temporal, or a session and a user as for `serve`.
     count = sum(
-        each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-        for each in inspect.signature(found).parameters.values()
+        parameter.default is parameter.empty and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        for parameter in inspect.signature(found).parameters.values()
     )
     yield lambda session: found(*(_ReadOnly(session), None)[:count])
 
@@ -65,7 +65,8 @@ class _ReadOnly:
 
 
 async def replay_all(store: Store, ids: Sequence[str], make_agent: MakeAgent) -> dict[str, Any]:
-    differing, unreadable, has_terminal = [], [], sys.stderr.isatty()
+    differing, unreadable = [], []
+    has_terminal = sys.stderr.isatty()
     shown = track(
         ids, "Replaying", console=Console(stderr=True), transient=True, disable=not has_terminal
     )
@@ -80,7 +81,8 @@ async def replay_all(store: Store, ids: Sequence[str], make_agent: MakeAgent) ->
         except CyclopsError as error:
             unreadable.append({"session": id, "error": str(error)})
         else:
-            differing += [{"session": id} | report.model_dump()] if report.differences else []
+            if report.differences:
+                differing.append({"session": id} | report.model_dump())
     return {
         "replayed": len(ids) - len(unreadable),
         "differing": differing,
@@ -89,12 +91,12 @@ async def replay_all(store: Store, ids: Sequence[str], make_agent: MakeAgent) ->
 
 
 def write_table(report: dict[str, Any]) -> None:
-    # For each kind and tool: each session, with its first reason.
+    # found[kind][tool][session] is the first reason why that session differs.
     found: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
-    for each in report["differing"]:
-        for difference in each["differences"]:
+    for result in report["differing"]:
+        for difference in result["differences"]:
             sessions = found[difference["kind"]][difference["tool_name"] or "a guardrail"]
-            sessions.setdefault(each["session"], difference["reason"])
+            sessions.setdefault(result["session"], difference["reason"])
     total, lines = report["replayed"], []
     for kind in filter(found.__contains__, _OUTCOMES):
         counts = Counter({place: len(ids) for place, ids in found[kind].items()}).most_common()
@@ -109,7 +111,7 @@ def write_table(report: dict[str, Any]) -> None:
     if not lines:
         lines.append(f"No difference in {total:,} conversation{'s' * (total != 1)}.")
     lines += [
-        one_line(f"Could not replay {each['session']}: {each['error']}")
-        for each in report["unreadable"]
+        one_line(f"Could not replay {result['session']}: {result['error']}")
+        for result in report["unreadable"]
     ]
     write("".join(f"{line}\n" for line in lines))

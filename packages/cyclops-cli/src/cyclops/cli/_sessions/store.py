@@ -21,7 +21,7 @@ from cyclops.core.memory import Memory
 
 
 def is_same_provider(model: str | None, other: str | None) -> bool:
-    """An --api-base carries over only then: one provider's key must not go to another's server."""
+    """An --api-base is kept only within a provider, so that no key goes to another's server."""
     return _provider_of(model or DEFAULT_MODEL) == _provider_of(other or DEFAULT_MODEL)
 
 
@@ -31,7 +31,7 @@ def _provider_of(model: str) -> str:
 
 
 def absolute_sqlite_url(url: str) -> str:
-    """The same database from any working directory."""
+    """A URL that names the same database from any working directory."""
     scheme, found, path = url.strip().partition("sqlite:///")
     if scheme or not found or path in ("", ":memory:"):
         return url
@@ -84,7 +84,7 @@ class Sessions:
         await self._options_store(id).store("last_run", record)
 
     def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
-        """Waits until a run has claimed the session, so that a refused command saves nothing."""
+        """The options are saved only once a run starts, so that a refused command saves nothing."""
 
         async def listen(event: AgentEvent, _: object) -> None:
             if event.type == "agent_start":
@@ -140,7 +140,7 @@ class Sessions:
         return None
 
     def _options_store(self, id: str) -> Memory:
-        # Hashed, since the prefix and a long id together would exceed the limit on a namespace.
+        # The id is hashed, because a long one with the prefix would exceed a namespace's limit.
         digest = hashlib.sha256(id.encode(errors="replace")).hexdigest()
         return self.store.memory(f"cyclops-cli/{digest}")
 
@@ -177,7 +177,7 @@ def no_session_error(*ids: str) -> UsageError:
 
 def _with_absolute_paths(value: Any) -> Any:
     if isinstance(value, list):
-        return [_with_absolute_paths(each) for each in value]
+        return [_with_absolute_paths(item) for item in value]
     if isinstance(value, Path):
         return value.absolute()
     return absolute_sqlite_url(value) if isinstance(value, str) else value

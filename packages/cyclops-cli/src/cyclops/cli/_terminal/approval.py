@@ -19,20 +19,20 @@ def can_ask() -> bool:
 
 
 def with_inner_tools(tools: Iterable[BaseTool]) -> Iterator[BaseTool]:
-    """With those that a script may call."""
+    """The tools, and those that a script may call through them."""
     for tool in tools:
         yield tool
         yield from getattr(tool, "_inner_tools", ())
 
 
-def description(
+def describe_call(
     call: PendingApproval, tools: Iterable[BaseTool] = (), with_id: bool = False
 ) -> list[str]:
-    """A change to a file as a diff, or else every argument in full: what is shown is approved."""
+    """Show a file's change as a diff, or else every argument in full, so nothing runs unseen."""
     label = f"{call.name} (call {call.id})" if with_id else call.name
     need = "an answer" if call.kind == "external" else f"approval: {call.reason}"
     lines = [f"{label} needs {need}."]
-    tool = next((each for each in with_inner_tools(tools) if each.name == call.name), None)
+    tool = next((tool for tool in with_inner_tools(tools) if tool.name == call.name), None)
     if tool and (patch := patch_of_call(tool, call.arguments)):
         return [escape_unprintable(lines[0]), *diff_lines(patch)]
     for name, value in call.arguments.items():
@@ -46,7 +46,7 @@ def description(
 async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool | Deny | Approve:
     question = f"Run {escape_unprintable(call.name)}? [y/N/always, or say why not] "
     try:
-        answer = (await read_line(description(call, agent.tools), question)).strip()
+        answer = (await read_line(describe_call(call, agent.tools), question)).strip()
     except EOFError:
         return Deny()
     if answer.lower() in ("y", "yes"):

@@ -18,7 +18,7 @@ class DiffLine(str):
 
 
 def diff_lines(patch: str) -> list[DiffLine]:
-    """What would not show is spelled out, so that the patch reads as it will run."""
+    """Invisible characters are escaped, so that the user sees all that the patch will write."""
     lines, in_header = [], True
     for text in patch.replace("\r\n", "\n").removesuffix("\n").split("\n"):
         in_header = text.startswith("diff ") or (in_header and not text.startswith("@@"))
@@ -28,7 +28,7 @@ def diff_lines(patch: str) -> list[DiffLine]:
 
 
 def styled(lines: Iterable[str], style: str = "") -> "Text":
-    """`style` is for the lines that are not of a diff."""
+    """`style` applies to the lines that are not part of a diff."""
     from rich.text import Text
 
     parts = (Text(escape_controls(line), getattr(line, "style", style)) for line in lines)

@@ -14,12 +14,12 @@ ReadLine = Callable[[list[str], str], Awaitable[str]]
 _YES, _NO = ("y", "yes", "true"), ("n", "no", "false")
 
 
-def description(question: Mapping[str, Any]) -> list[str]:
+def describe_question(question: Mapping[str, Any]) -> list[str]:
     lines = [f"The MCP server {question['server']} asks:"]
     lines += [f"  | {line}" for line in question["message"].split("\n")]
     if "url" in question:
         lines.append(f"  It wants you to open {question['url']}")
-    lines += [f"  {_label(*each)}" for each in _fields(question).items()]
+    lines += [f"  {_label(name, field)}" for name, field in _fields(question).items()]
     return [escape_unprintable(line) for line in lines]
 
 
@@ -29,7 +29,7 @@ async def fill_in(question: Mapping[str, Any], read_line: ReadLine) -> dict[str,
     required = question.get("requested_schema", {}).get("required") or ()
     try:
         opening = "Answer it? [y/N] " if fields else "Agree? [y/N] "
-        if (await read_line(description(question), opening)).strip().lower() not in _YES:
+        if (await read_line(describe_question(question), opening)).strip().lower() not in _YES:
             return None
         for name, field in fields.items():
             answer |= await _read_field(name, field, name in required, read_line)
@@ -61,7 +61,7 @@ async def _read_field(
 
 def _value(typed: str, field: dict[str, Any]) -> Any:
     if field.get("type") == "array":
-        return [_value(each.strip(), field.get("items") or {}) for each in typed.split(",")]
+        return [_value(item.strip(), field.get("items") or {}) for item in typed.split(",")]
     if field.get("type") == "boolean" and typed.lower() in _YES + _NO:
         return typed.lower() in _YES
     choices = _choices(field)

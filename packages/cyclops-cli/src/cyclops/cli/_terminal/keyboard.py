@@ -21,11 +21,11 @@ from cyclops.cli._terminal.output import note
 def terminal_output(stream: TextIO) -> Output:
     output = create_output(stream)
     if isinstance(output, Vt100_Output):
-        output.enable_cpr = False  # Nothing here needs the cursor's row, or the wait for it.
+        output.enable_cpr = False  # Asking for the cursor's row takes time, and is not needed.
     return output
 
 
-def history_of_lines(is_saved: bool) -> History:
+def input_history(is_saved: bool) -> History:
     if not is_saved:
         return InMemoryHistory()
     path = user_data_path("cyclops", appauthor=False) / "history"
@@ -49,7 +49,8 @@ class InputLine:
         completer: Completer,
         history: History,
     ) -> None:
-        keys, self.keeps_history = KeyBindings(), True
+        self.keeps_history = True
+        keys = KeyBindings()
 
         @keys.add("enter")
         def send(event: KeyPressEvent) -> None:
@@ -83,7 +84,7 @@ class InputLine:
         buffer.text, buffer.cursor_position = text, len(text)
 
     async def read_until_closed(self, on_note: Callable[[str], None]) -> None:
-        """Until then, stderr's lines go to `on_note`, since the prompt would draw over them."""
+        """Meanwhile, stderr's lines go to `on_note`, because the prompt would draw over them."""
         with redirect_stderr(_LineForwarder(on_note)):
             try:
                 await self._session.prompt_async(set_exception_handler=False)
@@ -98,7 +99,7 @@ class InputLine:
         self._session.app.invalidate()
 
     def print_above(self, styled: str) -> None:
-        # Not patch_stdout, which leaves raw mode for each write, and so garbles what is typed then.
+        # patch_stdout would leave raw mode for each write, which garbles what is typed meanwhile.
         if self._session.app.is_running:
             self._session.app.renderer.erase()
         self._output.write_raw(styled)
@@ -111,7 +112,9 @@ class _LineForwarder(io.StringIO):
 
     def __init__(self, on_line: Callable[[str], None]) -> None:
         super().__init__()
-        self._on_line, self._loop, self._partial_line = on_line, asyncio.get_running_loop(), ""
+        self._on_line = on_line
+        self._loop = asyncio.get_running_loop()
+        self._partial_line = ""
 
     def write(self, text: str) -> int:
         *lines, self._partial_line = (self._partial_line + text).split("\n")

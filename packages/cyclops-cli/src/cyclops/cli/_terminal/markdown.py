@@ -13,7 +13,7 @@ from rich.text import Text
 
 from cyclops.cli._terminal.output import escape_controls
 
-_NARROWEST_COLUMN = 4  # With its padding.
+_NARROWEST_COLUMN = 4  # This includes its padding.
 
 
 def _table_that_fits(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -31,7 +31,7 @@ _PARSER = (
 )
 _PARSER.block.ruler.at("table", _table_that_fits, {"alt": ["paragraph"]})
 _OPERAND = re.compile(r"[A-Za-z0-9)\]/]")
-_CODE_MARK = "\x01"  # A control character, so no text of the model's holds one.
+_CODE_MARK = "\x01"  # The model's text cannot contain this, since control characters are escaped.
 
 
 class _FoldedTable(TableElement):
@@ -95,11 +95,11 @@ class MarkdownStream:
         for inline in (block.children for block in markdown.parsed if block.children):
             _keep_literal_marks(inline)
             for token in inline:
-                # Again, since an entity such as &#27; has become a control character by now.
+                # Escape again, because parsing turns an entity like &#27; into a control character.
                 token.content = escape_controls(token.content)
                 if token.type == "softbreak":
                     token.type = "hardbreak"
-        code = [each for each in markdown.parsed if each.type in ("fence", "code_block")]
+        code = [token for token in markdown.parsed if token.type in ("fence", "code_block")]
         return _to_ansi(self._console, markdown, code).strip("\n") + "\n\n"
 
 
@@ -143,6 +143,6 @@ def _to_ansi(console: Console, content: RenderableType, code: list[Token]) -> st
                 console.print(line, soft_wrap=True)
             if is_code:
                 console.print(next(blocks), soft_wrap=True)
-        for block in blocks:  # Nested so deep that no room was left for its mark.
+        for block in blocks:  # These were nested so deep that their mark did not fit.
             console.print(block, soft_wrap=True)
     return captured.get()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, cast
 
-from cyclops.cli._failures import in_command_terms
+from cyclops.cli._failures import in_cli_terms
 
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_CONTROLS}]")
@@ -38,7 +38,7 @@ def _warning_for(record: logging.LogRecord) -> str | None:
     if event == "retry" and args[0] < _NOTICEABLE_WAIT_S:  # Only a long wait looks like a hang.
         return None
     if event in ("retry", "run_retry"):  # The last argument is the error.
-        return str(record.msg) % (*args[:-1], in_command_terms(args[-1]))
+        return str(record.msg) % (*args[:-1], in_cli_terms(args[-1]))
     return record.getMessage() if record.levelno >= logging.WARNING else None
 
 
@@ -50,7 +50,7 @@ def set_up() -> None:
 
 
 def write(text: str) -> None:
-    """To stdout, at once."""
+    """Write to stdout, and flush it."""
     try:
         sys.stdout.write(escape_controls(text))
         sys.stdout.flush()
@@ -59,17 +59,17 @@ def write(text: str) -> None:
 
 
 def write_json(value: object) -> None:
-    # ASCII only: every control character is escaped, and a parser gets each one back.
+    # json.dumps escapes every control character, so the terminal is safe and no data is lost.
     write(json.dumps(value) + "\n")
 
 
 def note(text: str) -> None:
-    """One line on stderr, whatever `text` holds."""
+    """Write `text` to stderr as a single line."""
     note_lines([one_line(text)])
 
 
 def note_lines(lines: Iterable[str]) -> None:
-    """To stderr, with their spacing kept."""
+    """Write lines to stderr, keeping their spacing."""
     with contextlib.suppress(BrokenPipeError):
         sys.stderr.write("".join(f"{escape_controls(line)}\n" for line in lines))
         sys.stderr.flush()
@@ -85,7 +85,7 @@ def one_line(text: str) -> str:
 
 
 def escape_unprintable(text: str) -> str:
-    """With every character that would not show spelled out, the zero-width ones too."""
+    """Escape every character that would not show, the zero-width ones too."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 

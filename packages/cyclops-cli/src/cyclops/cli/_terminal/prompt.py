@@ -67,7 +67,7 @@ async def _read_piped_text() -> str:
 
 
 def _read_stdin() -> bytes:
-    # Not sys.stdin: after Ctrl-C, this thread would still hold its lock when Python exits.
+    # With sys.stdin, this thread would still have its lock when Python exits after Ctrl-C.
     with open(0, "rb", closefd=False) as stdin:
         return stdin.read(_MAX_PIPED_BYTES + 1)
 

@@ -1,6 +1,6 @@
 """The model's questions to the user, and other calls that take an answer from outside."""
 
-from cyclops.cli._terminal.approval import description
+from cyclops.cli._terminal.approval import describe_call
 from cyclops.cli._terminal.forms import ReadLine, fill_in
 from cyclops.cli._terminal.output import escape_unprintable
 from cyclops.core import Answer, Deny, PendingApproval
@@ -17,16 +17,16 @@ def ASK_USER(question: str, choices: list[str] | None = None) -> None:
     """
 
 
-def is_form(call: PendingApproval) -> bool:
+def is_mcp_form(call: PendingApproval) -> bool:
     """Whether it is an MCP server's question."""
     return {"server", "message"} <= call.arguments.keys()
 
 
 async def answer(call: PendingApproval, read_line: ReadLine) -> Answer | Deny:
-    if is_form(call):
+    if is_mcp_form(call):
         fields = await fill_in(call.arguments, read_line)
         return Deny() if fields is None else Answer(fields)
-    lines, choices = description(call), list[str]()
+    lines, choices = describe_call(call), list[str]()
     if call.name == ASK_USER.name:
         choices = call.arguments.get("choices") or []
         lines = ["The model asks:"]

@@ -20,7 +20,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     """Await `run`, showing it as it goes, and asking for approvals if there is a terminal."""
     if approval.can_ask():
         agent.config.approver = functools.partial(approval.ask, agent, approval.read_line)
-        run = with_answers(agent, run, approval.read_line)
+        run = answer_pauses(agent, run, approval.read_line)
     view = _View(streams_text=not json)
     unsubscribe = agent.subscribe(view.on_event)
     try:
@@ -40,10 +40,10 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     return response
 
 
-async def with_answers(
+async def answer_pauses(
     agent: Agent, run: Awaitable[AgentResponse], read_line: ReadLine
 ) -> AgentResponse:
-    """A call that needs an answer pauses the run, even with an approver. This asks, and goes on."""
+    """A call that needs an answer pauses the run, even with an approver. This asks and resumes."""
     while True:
         try:
             return await run
@@ -121,7 +121,7 @@ def result_line(name: str, text: str, is_error: bool) -> str:
     return shortened(f"< {name}{outcome} {text or '(no text)'}", _DETAIL_WIDTH)
 
 
-def warn_unless_whole(response: AgentResponse) -> None:
+def warn_if_incomplete(response: AgentResponse) -> None:
     if response.stop_reason == "length":
         note("warning: The answer was cut off at the model's token limit.")
     elif not response.content.strip():
@@ -129,7 +129,7 @@ def warn_unless_whole(response: AgentResponse) -> None:
 
 
 def show_totals(response: AgentResponse) -> None:
-    warn_unless_whole(response)
+    warn_if_incomplete(response)
     tokens = "tokens unknown"
     if response.tokens_used is not None:
         tokens = tokens_text(response.tokens_used, response.completion_tokens or 0)
