@@ -1,4 +1,4 @@
-"""Agents over HTTP: AG-UI, the AI SDK's stream, and a page with an inbox for approvals."""
+"""Agents over HTTP: AG-UI, the AI SDK's stream, and a web UI with an inbox for approvals."""
 
 from cyclops.server._app import create_app
 

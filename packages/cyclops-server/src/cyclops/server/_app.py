@@ -20,7 +20,7 @@ from cyclops.server._runs.manager import MakeAgent, MayDecide, Runs
 from cyclops.server._web_ui.conversation_routes import conversation_routes
 from cyclops.server._web_ui.inbox_routes import inbox_routes
 
-# Not the system's table, which on Windows may call JavaScript text/plain.
+# The system's own table is not used, because on Windows it may call JavaScript text/plain.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
@@ -31,7 +31,7 @@ def create_app(
     identify: Identify | None = None,
     may_decide: MayDecide | None = None,
 ) -> Starlette:
-    """An ASGI app with `POST /ag-ui`, `POST /ai-sdk`, the page at `/` and its JSON under `/api`.
+    """An ASGI app with `POST /ag-ui`, `POST /ai-sdk`, the web UI at `/` and its JSON at `/api`.
 
     `make_agent(session, user)` builds the agent of that user's conversation. `identify(request)`
     gives the user's id, or `None` for a 401; without it, only this machine is served.
@@ -49,14 +49,19 @@ def create_app(
         await runs.close()
 
     return Starlette(
-        routes=[*protocol_routes(runs), *conversation_routes(runs), *inbox_routes(runs), *_page()],
+        routes=[
+            *protocol_routes(runs),
+            *conversation_routes(runs),
+            *inbox_routes(runs),
+            *_static_routes(),
+        ],
         middleware=[Middleware(Guard, identify=identify)],
         exception_handlers={HTTPException: _no_such_route},
         lifespan=lifespan,
     )
 
 
-def _page() -> list[Route]:
+def _static_routes() -> list[Route]:
     def route(name: str, content: bytes) -> Route:
         async def serve(_: Request) -> Response:
             return Response(content, media_type=_TYPES[name.rpartition(".")[2]])

@@ -1,4 +1,4 @@
-"""What a client is told of a failure: the cause and the remedy, and nothing of the server's own."""
+"""What a client is told of a failure: its cause and remedy, but none of the server's secrets."""
 
 from cyclops.core import (
     AuthenticationError,
@@ -31,7 +31,7 @@ class Refusal(Exception):
 
 
 def as_refusal(error: BaseException) -> Refusal:
-    """Only Cyclops's own errors are quoted, since only they are known to hold no secret."""
+    """Only Cyclops's own errors are quoted, since only they are known to have no secret."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, SessionBusy):

@@ -69,7 +69,7 @@ def user_of(request: Request) -> str:
 
 
 def _require_own_origin(request: Request) -> None:
-    """Another site's page cannot set X-Forwarded-Host, so a proxy's word for the host counts."""
+    """X-Forwarded-Host is trusted, because a page on another site cannot set it."""
     headers = request.headers
     if (origin := headers.get("origin")) is not None:
         hosts = headers.get("host", ""), headers.get("x-forwarded-host", "").partition(",")[0]
@@ -85,10 +85,10 @@ def _require_json(request: Request) -> None:
 
 
 def _require_loopback(request: Request) -> None:
-    """The Host shows a name that was rebound to this machine, and the peer a forged Host."""
+    """Checking Host stops DNS rebinding, and checking the peer's address stops a forged Host."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    peer = request.client.host if request.client else ""  # A Unix socket's has no address.
+    peer = request.client.host if request.client else ""  # A Unix socket has no address.
     if not (name == "localhost" or _is_loopback(name)) or _is_loopback(peer) is False:
         raise Refusal(
             403,
@@ -98,7 +98,7 @@ def _require_loopback(request: Request) -> None:
 
 
 def _is_loopback(text: str) -> bool | None:
-    """`None` for what is no IP address."""
+    """Returns `None` if `text` is not an IP address."""
     try:
         return ipaddress.ip_address(text.removeprefix("::ffff:")).is_loopback
     except ValueError:

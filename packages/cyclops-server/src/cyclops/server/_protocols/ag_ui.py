@@ -93,10 +93,10 @@ class RunInput(Body):
                 m.tool_call_id: m.result() for m in latest if m.role == "tool" and m.tool_call_id
             },
             replies={
-                each.interrupt_id: Reply(each.payload)
-                if each.status == "resolved"
+                entry.interrupt_id: Reply(entry.payload)
+                if entry.status == "resolved"
                 else Reply(False, is_result=False)
-                for each in self.resume or ()
+                for entry in self.resume or ()
             },
             tools=self.tools or [],
             from_protocol=True,
@@ -126,12 +126,12 @@ class AgUiWriter:
 
     def _events(self, step: Step) -> Iterator[Json]:
         if self._open and not (isinstance(step, Delta) and step[:2] == self._open[:2]):
-            yield from _edges(self._open, is_start=False)
+            yield from _boundary_events(self._open, is_start=False)
             self._open = None
         if isinstance(step, Delta):
             if self._open is None:
                 self._open = step
-                yield from _edges(step, is_start=True)
+                yield from _boundary_events(step, is_start=True)
             kind = "TEXT_MESSAGE_CONTENT" if step.kind == "text" else "REASONING_MESSAGE_CONTENT"
             yield {"type": kind, "messageId": _message_id(step), "delta": step.text}
         elif isinstance(step, Calls):
@@ -152,8 +152,13 @@ class AgUiWriter:
         if end.error is not None:
             yield {"type": "RUN_ERROR", "message": end.error}
             return
-        if end.for_others:  # As an interrupt, it would keep the client from sending anything else.
-            yield {"type": "CUSTOM", "name": "waiting", "value": [c.name for c in end.for_others]}
+        # An interrupt would keep the client from sending anything else, so this is a custom event.
+        if end.awaiting_others:
+            yield {
+                "type": "CUSTOM",
+                "name": "waiting",
+                "value": [c.name for c in end.awaiting_others],
+            }
         in_browser = [
             call for call in end.decidable
             if call.kind == "external" and call.name in self._browser_tools
@@ -199,7 +204,7 @@ def _message_id(delta: Delta) -> str:
     return delta.reply_id if delta.kind == "text" else f"{delta.reply_id}-thinking"
 
 
-def _edges(delta: Delta, *, is_start: bool) -> list[Json]:
+def _boundary_events(delta: Delta, *, is_start: bool) -> list[Json]:
     id = {"messageId": _message_id(delta)}
     if delta.kind == "text":
         start = {"type": "TEXT_MESSAGE_START", **id, "role": "assistant"}

@@ -70,9 +70,9 @@ class ChatRequest(Body):
         last_step = takewhile(lambda part: part.type != "step-start", reversed(reply))
         return Submission(
             prompts=[
-                ClientPrompt(each.id, user_message([part.block() for part in each.parts]))
-                for each in latest
-                if each.role == "user"
+                ClientPrompt(message.id, user_message([part.block() for part in message.parts]))
+                for message in latest
+                if message.role == "user"
             ],
             replies={
                 part.approval.id: Reply(part.approval.model_dump(exclude={"id"}), is_result=False)
@@ -94,7 +94,7 @@ class ChatRequest(Body):
 
 
 class AiSdkWriter:
-    """The client runs any call that is not marked as executed, so only its own lack the mark."""
+    """The client runs any call that lacks `providerExecuted`, so only its own tools' calls do."""
 
     def __init__(self, request: ChatRequest | None) -> None:
         last = request.messages[-1] if request and request.messages else None
@@ -162,12 +162,12 @@ class AiSdkWriter:
     def _ending(self, end: End) -> Iterator[Json]:
         if end.error is not None:
             yield {"type": "error", "errorText": end.error}
-        for call in sorted(end.decidable, key=lambda each: each.tool_call_id not in self._calls):
+        for call in sorted(end.decidable, key=lambda call: call.tool_call_id not in self._calls):
             yield from self._request(call)
-        if end.for_others:
+        if end.awaiting_others:
             yield {
                 "type": "data-waiting",
-                "data": [c.name for c in end.for_others],
+                "data": [c.name for c in end.awaiting_others],
                 "transient": True,
             }
         yield from self._in_step(None)
@@ -177,8 +177,8 @@ class AiSdkWriter:
     def _request(self, call: PendingApproval) -> Iterator[Json]:
         id, is_external = call.tool_call_id, call.kind == "external"
         if (part := self._calls.get(id)) is None:
-            # A sub-agent's. The client sends answers once a whole step has them, and the call of
-            # the sub-agent itself has none.
+            # This is a sub-agent's call, and gets a step of its own. The client sends answers only
+            # once every call of a step has one, which the call that started the sub-agent lacks.
             yield from self._in_step("pause")
         if part is None or (is_external and part.provider_executed):
             yield self._input(id, call.name, call.arguments, in_browser=is_external)

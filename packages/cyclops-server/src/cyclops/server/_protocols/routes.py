@@ -1,4 +1,4 @@
-"""The routes that other people's front ends speak to."""
+"""The routes for AG-UI and the AI SDK."""
 
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -23,7 +23,7 @@ def protocol_routes(runs: Runs) -> list[Route]:
     async def saved_state(
         session: ServedSession,
     ) -> tuple[list[Any], list[PendingApproval], LiveRun | None]:
-        """Without the messages of a run in this process, whose stream gives them from the start."""
+        """A live run's messages are left out, because its stream sends them from the start."""
         run, entries = runs.live.get(session.id), await session.read()
         saved = await run_in_thread(lambda: replay(entries))
         if run is None or run.is_repeat:

@@ -35,16 +35,18 @@ class BrowserTool(BaseTool):
 def add_browser_tools(agent: Agent, declared: list[Json], *, taints_answers: bool) -> None:
     """With `taints_answers`, the server's own external tools taint too."""
     names = {tool.name for tool in agent.tools}
-    for each in declared:
-        if each["name"] in names:
-            raise Refusal(400, f"There is a tool named {each['name']} already. Rename yours.")
-        names.add(each["name"])
+    for declaration in declared:
+        if declaration["name"] in names:
+            raise Refusal(
+                400, f"There is a tool named {declaration['name']} already. Rename yours."
+            )
+        names.add(declaration["name"])
     own = [
         tool.with_options(taints=True) if taints_answers and _is_external(tool) else tool
         for tool in agent.tools
     ]
     if declared or own != agent.tools:
-        agent.tools = [*own, *(BrowserTool(**each) for each in declared)]
+        agent.tools = [*own, *(BrowserTool(**declaration) for declaration in declared)]
 
 
 def _is_external(tool: object) -> bool:

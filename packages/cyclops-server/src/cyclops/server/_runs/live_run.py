@@ -16,12 +16,12 @@ from cyclops.server._runs.submission import ClientPrompt, Submission
 from cyclops.toolkit import CancellationToken
 
 _JOINED_CHARS = 4096
-_STEPS_A_CHUNK = 32
+_STEPS_PER_CHUNK = 32
 _PROGRESS_CHARS = 300
 
 
 class LiveRun:
-    """The run never waits for a reader. Readers share its steps, and each holds only a position."""
+    """The run never waits for a reader. Readers share its steps, and each keeps only a position."""
 
     def __init__(self, session: ServedSession, submission: Submission) -> None:
         self.session, self.submission = session, submission
@@ -30,22 +30,22 @@ class LiveRun:
         self.refusal: Refusal | None = None  # Why it did not start.
         self.started, self.ended = asyncio.Event(), asyncio.Event()
         self.first_reply_at: int | None = None  # Its first reply's place in the history.
-        self.version = 0  # Goes up with every change that the page shows.
+        self.version = 0  # This goes up with every change that the web UI shows.
         self.partial: tuple[int, AssistantMessage] | None = None  # With its place in the history.
         self.progress: dict[str, str] = {}  # The calls that are running, by id.
         self._steps: list[Step] = []
         self._unread_from, self._reply_id = 0, ""
-        self._grown = asyncio.Event()
+        self._step_added = asyncio.Event()
         self._token: CancellationToken | None = None
 
     def stop(self) -> None:
-        """Not `agent.abort()`, which would deny the pending calls if the run had just paused."""
+        """`agent.abort()` is not used, since it would deny the calls of a run that just paused."""
         self.is_stopped = True
         if self._token is not None:
             self._token.cancel()
 
     def steer(self, prompt: ClientPrompt) -> bool:
-        """False if the run is over."""
+        """Steer the run with `prompt`. Returns False if the run is over."""
         if self.agent is None or (saved := session_of(self.agent)) is None:
             return False
         if notes.PROMPT + prompt.id not in saved.notes:
@@ -54,7 +54,7 @@ class LiveRun:
             self.version += 1
         return True
 
-    def hear(self, event: AgentEvent, token: CancellationToken) -> None:
+    def on_event(self, event: AgentEvent, token: CancellationToken) -> None:
         self.version += 1
         if event.type == "message_update":
             inner = event.assistant_message_event
@@ -76,8 +76,9 @@ class LiveRun:
                 self.add(result_step(event.message))
         elif event.type == "tool_execution_start":
             self.progress[event.tool_call_id] = ""
+            # An inner call, such as a script's, is shown as the progress of its outer call.
             if (outer_id := event.tool_call_id.rpartition("/")[0]) in self.progress:
-                self.progress[outer_id] = f"Calling {event.tool_name}"  # As a script does.
+                self.progress[outer_id] = f"Calling {event.tool_name}"
         elif event.type == "tool_execution_update":
             if text := "".join(b.text for b in event.partial_result.content if b.type == "text"):
                 self.progress[event.tool_call_id] = text[-_PROGRESS_CHARS:]
@@ -91,18 +92,18 @@ class LiveRun:
 
     def add(self, step: Step) -> None:
         self._steps.append(step)
-        self._grown.set()
+        self._step_added.set()
 
     async def follow(self) -> AsyncIterator[list[Step]]:
         """Every step from the first, in batches. An empty one means that time has passed."""
         position = 0
         while not (position and isinstance(self._steps[position - 1], End)):
             if position == len(self._steps):
-                self._grown.clear()
+                self._step_added.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(bodies.KEEP_ALIVE_S):
-                        await self._grown.wait()
-            batch = self._steps[position : position + _STEPS_A_CHUNK]
+                        await self._step_added.wait()
+            batch = self._steps[position : position + _STEPS_PER_CHUNK]
             position += len(batch)
             self._unread_from = max(self._unread_from, position)
             yield batch

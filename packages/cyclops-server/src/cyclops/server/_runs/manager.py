@@ -1,4 +1,4 @@
-"""Starting runs, and carrying each to its end whatever becomes of the request."""
+"""Starting runs, which continue to their end even if the client disconnects."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -55,14 +55,14 @@ class Runs:
 
     async def paused_at(self, owner: str, pending: Sequence[PendingApproval]) -> End:
         own = [call for call in pending if await self.may_decide(owner, owner, call)]
-        return End(decidable=own, for_others=[call for call in pending if call not in own])
+        return End(decidable=own, awaiting_others=[call for call in pending if call not in own])
 
     async def start(self, session: ServedSession, user: str, submission: Submission) -> LiveRun:
         """The run, once its start is saved. The same request again gets the same run."""
         run = self.live.get(session.id)
         if run is None:
             run = self.live[session.id] = LiveRun(session, submission)
-            task = asyncio.create_task(self._carry(run, user))
+            task = asyncio.create_task(self._run_under_lease(run, user))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
             self.signals.listen()
@@ -81,7 +81,7 @@ class Runs:
             for run in self.live.values():
                 run.stop()
 
-    async def _carry(self, run: LiveRun, user: str) -> None:
+    async def _run_under_lease(self, run: LiveRun, user: str) -> None:
         end = End(was_stopped=True)
         try:
             async with run.session.lease():
@@ -90,7 +90,7 @@ class Runs:
             refusal = as_refusal(error)
             end, run.refusal = End(str(refusal)), None if run.started.is_set() else refusal
         finally:
-            # Only now: a client answers a pause as soon as it has read the end.
+            # The end is sent after the lease is released, because a client may answer it at once.
             del self.live[run.session.id]
             run.agent = None
             run.add(end)
@@ -103,10 +103,10 @@ class Runs:
         may_decide = partial(self.may_decide, user, session.owner)
         plan = await plan_for(submission, agent, saved, user, may_decide)
         messages = agent.state.messages
-        goes_on = submission.retry or plan.repeats_from is not None
+        wants_resume = submission.retry or plan.repeats_from is not None
         if plan.prompts or plan.decisions:
             record(plan, submission, agent, saved, user)
-        elif not (goes_on and _can_go_on(agent, after_failure=submission.retry)):
+        elif not (wants_resume and _can_resume(agent, after_failure=submission.retry)):
             run.is_repeat, start = True, plan.repeats_from
             for step in () if start is None else saved_steps(messages, start):
                 run.add(step)
@@ -115,9 +115,11 @@ class Runs:
             return end._replace(
                 error=failure_of(last, saved.notes), reached_length_limit=reached_length_limit(last)
             )
-        _equip(agent, saved, submission)
-        session.decisions = {id: (user, outcome_of(each[1])) for id, each in plan.decisions.items()}
-        agent.subscribe(run.hear)
+        _set_browser_tools(agent, saved, submission)
+        session.decisions = {
+            id: (user, outcome_of(decision)) for id, (_, decision) in plan.decisions.items()
+        }
+        agent.subscribe(run.on_event)
         run.agent = agent
         try:
             error = await _drive(run, agent, plan)
@@ -128,7 +130,7 @@ class Runs:
             run.agent = None
         if error is not None and has_failed(reply := agent.state.messages[-1]):
             saved.set_note(notes.FAILURE + str(reply.timestamp), error)
-        await agent.wait_for_idle()  # Saves that, and steering that came too late for the run.
+        await agent.wait_for_idle()  # This saves the note, and steering that came too late.
         end = await self.paused_at(session.owner, pending := agent.state.pending_approvals)
         return end._replace(
             error=error,
@@ -137,13 +139,13 @@ class Runs:
         )
 
     async def patch_of(self, session: ServedSession, call: PendingApproval) -> str | None:
-        """What a held call of a file tool would change, as the command shows it."""
+        """What a pending call of a file tool would change, as the CLI shows it."""
         # Only such a call is worth making an agent for. An inner call, whose id has a slash, may
         # belong to a sub-agent with another folder.
         if call.kind != "approval" or "path" not in call.arguments or "/" in call.tool_call_id:
             return None
         agent = await maybe_await(self._make_agent(session, session.owner))
-        tool = next((each for each in agent.tools if each.name == call.name), None)
+        tool = next((tool for tool in agent.tools if tool.name == call.name), None)
         return await run_in_thread(lambda: patch_of_call(tool, call.arguments)) if tool else None
 
     async def _loaded_agent(self, session: ServedSession) -> tuple[Agent, SessionHandle]:
@@ -160,7 +162,7 @@ class Runs:
 
 
 async def _drive(run: LiveRun, agent: Agent, plan: Plan) -> str | None:
-    """The failure, if any. One that comes before the run has started is raised."""
+    """Run the agent, and return the error for the client. An error before the start is raised."""
     start: Prompt | Resume | Retry = Retry()
     if plan.decisions:
         start = Resume({id: decision for id, (_, decision) in plan.decisions.items()})
@@ -170,7 +172,8 @@ async def _drive(run: LiveRun, agent: Agent, plan: Plan) -> str | None:
         start = agent._prompt_from([prompt.message for prompt in plan.prompts])
     try:
         await drive(agent, start)
-        while agent.has_queued_messages() and not run.is_stopped:  # Steering, as the run ended.
+        # Steering may have arrived just as the run ended.
+        while agent.has_queued_messages() and not run.is_stopped:
             await drive(agent, Retry())
     except (ApprovalRequired, RunAborted):
         pass
@@ -181,18 +184,18 @@ async def _drive(run: LiveRun, agent: Agent, plan: Plan) -> str | None:
     return None
 
 
-def _can_go_on(agent: Agent, *, after_failure: bool) -> bool:
+def _can_resume(agent: Agent, *, after_failure: bool) -> bool:
     messages, pending = agent.state.messages, agent.state.pending_approvals
     if after_failure and messages and not pending:
         return has_failed(messages[-1]) or agent.has_queued_messages() or was_cut_off(messages, ())
     return was_cut_off(messages, pending)
 
 
-def _equip(agent: Agent, saved: SessionHandle, submission: Submission) -> None:
+def _set_browser_tools(agent: Agent, saved: SessionHandle, submission: Submission) -> None:
     declared = earlier = saved.notes.get(notes.TOOLS, [])
     if submission.tools is not None:
         declared = [tool.model_dump() for tool in submission.tools]
-        # A call's result still has to be taken up when the client no longer offers its tool.
+        # A pending call needs its tool to take a result, even if the client has dropped the tool.
         needed = {call.name for call in agent.state.pending_approvals}
         needed -= {tool.name for tool in submission.tools}
         declared += [tool for tool in earlier if tool["name"] in needed]
@@ -202,7 +205,7 @@ def _equip(agent: Agent, saved: SessionHandle, submission: Submission) -> None:
 
 
 async def _note_refusal(session: ServedSession, plan: Plan) -> None:
-    """Through another agent, so that nothing else of the refused request is saved."""
+    """Record a guardrail's refusal through a new agent, so that nothing else is saved."""
     agent = Agent(session=session)
     if saved := session_of(agent):
         await saved.read()

@@ -10,7 +10,7 @@ PROMPT = "served.prompt:"  # By the client's id: its `digest`, `timestamp` and `
 DECISION = "served.decision:"  # By a pending call's id: `by`, `outcome`, `call_id` and `at`.
 REGENERATED = "served.regenerated:"  # By the request's id.
 FAILURE = "served.failure:"  # By a failed reply's timestamp: what a client may be told.
-TOOLS = "served.tools"  # The browser's, which a resume from the inbox needs too.
+TOOLS = "served.tools"  # The browser's tools, which a resume from the inbox needs too.
 # `at` is how many messages the history had then.
 
 

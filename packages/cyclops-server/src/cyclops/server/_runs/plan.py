@@ -26,15 +26,15 @@ class Plan:
     prompts: list[ClientPrompt] = field(default_factory=list)
     decisions: dict[str, tuple[PendingApproval, Decision]] = field(default_factory=dict)
     rewind_to: int | None = None
-    repeats_from: int | None = None  # With nothing new: where the first request's answer begins.
+    repeats_from: int | None = None  # For a repeated request, where its saved answer begins.
 
 
 async def plan_for(
     submission: Submission, agent: Agent, saved: SessionHandle, user: str, may_decide: MayDecide
 ) -> Plan:
     plan = Plan()
-    _take_prompts(plan, submission, agent, saved)
-    if plan.rewind_to is not None:  # What is pending goes with the messages that are dropped.
+    _plan_prompts(plan, submission, agent, saved)
+    if plan.rewind_to is not None:  # Rewinding drops the pending calls too.
         return plan
     pending = {call.id: call for call in agent.state.pending_approvals}
     replies = dict(submission.replies)
@@ -59,13 +59,14 @@ async def plan_for(
 def record(
     plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle, user: str
 ) -> None:
-    """Note what is taken up. It is saved with the run's first entry, or not at all."""
+    """Note the plan's prompts and decisions, to be saved with the run's first entry."""
     if (cut := plan.rewind_to) is not None:
         messages, known = agent.state.messages, dict(saved.notes)
         for key in known:
             if key.startswith(notes.PROMPT):
                 position = notes.position_of(key.removeprefix(notes.PROMPT), messages, known)
-                if position is None or position >= cut:  # The digest still tells a late repeat.
+                if position is None or position >= cut:
+                    # The digest is kept, so that a repeated request is still recognised.
                     saved.set_note(key, {"digest": known[key].get("digest")})
         saved.rewind(cut)
         if submission.regenerate and submission.request_id:
@@ -99,20 +100,20 @@ async def _permitted(
         raise Refusal(403, f"You may not decide this call of {call.name}. It is still pending.")
     decision = reply.decision(call, user)
     if isinstance(decision, Approve) and decision.arguments is not None:
-        # A rule such as "refunds up to 100" must hold for what is going to run.
+        # A rule such as "refunds up to 100" must also apply to the edited arguments.
         edited = call.model_copy(update={"arguments": decision.arguments})
         if not await may_decide(edited):
             raise Refusal(403, f"You may not approve {call.name} with those arguments.")
     return decision
 
 
-def _take_prompts(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
+def _plan_prompts(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
     messages, known = agent.state.messages, saved.notes
     regenerates = (
         submission.regenerate and notes.REGENERATED + str(submission.request_id) not in known
     )
     if submission.revises is not None:
-        _take_revision(plan, submission, agent, saved)
+        _plan_revision(plan, submission, agent, saved)
         return
     for prompt in submission.prompts:
         is_last = prompt is submission.prompts[-1]
@@ -131,8 +132,8 @@ def _take_prompts(plan: Plan, submission: Submission, agent: Agent, saved: Sessi
             _repeat_from(plan, position + 1)
 
 
-def _take_revision(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
-    """The page has not the attachments of the message that it edits, so they are kept here."""
+def _plan_revision(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
+    """The web UI does not send an edited message's attachments again, so they are copied here."""
     id, messages = str(submission.request_id), agent.state.messages
     if notes.PROMPT + id in saved.notes and not saved.notes[notes.PROMPT + id].get("refused"):
         return

@@ -23,7 +23,7 @@ class Signals:
         self._listening: asyncio.Task[None] | None = None
 
     async def send(self, session: ServedSession, prompt: ClientPrompt | None) -> bool:
-        """Whether a run took it."""
+        """Send the signal, and return whether a run received it."""
         if run := self._live.get(session.id):
             return _deliver(run, prompt)
         payload = prompt and {"id": prompt.id, "message": prompt.message.model_dump()}

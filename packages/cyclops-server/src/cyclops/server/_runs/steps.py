@@ -1,4 +1,4 @@
-"""A run as its clients hear of it, before a protocol spells it."""
+"""The steps of a run, which each protocol turns into its own events."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -31,7 +31,7 @@ class End(NamedTuple):
     error: str | None = None
     was_stopped: bool = False
     decidable: Sequence[PendingApproval] = ()  # The pending calls that the owner may decide.
-    for_others: Sequence[PendingApproval] = ()
+    awaiting_others: Sequence[PendingApproval] = ()
     reached_length_limit: bool = False
 
 
@@ -85,7 +85,7 @@ def failure_of(message: object, known: Mapping[str, Any]) -> str | None:
 
 
 def was_cut_off(messages: Sequence[Any], pending: Sequence[PendingApproval]) -> bool:
-    """Whether the last run has no end. If no run holds the session, its process has died."""
+    """Whether the last run has no end. If no run has the lease, its process has died."""
     if pending or not messages:
         return False
     last = messages[-1]

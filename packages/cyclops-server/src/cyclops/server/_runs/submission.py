@@ -39,7 +39,7 @@ Tools = Annotated[list[ToolDeclaration], Field(max_length=128)]
 
 
 class Verdict(Body):
-    """A person's word on a held call. Who gave it is never taken from here."""
+    """A person's decision on a pending call. Who decided comes from the sign-in, not from here."""
 
     approved: bool
     arguments: Json | None = None
@@ -49,10 +49,10 @@ class Verdict(Body):
 
 @dataclass(frozen=True)
 class Reply:
-    """To a pending call. `value` is a `Verdict`'s fields, or an external call's result."""
+    """A reply to a pending call. `value` is a `Verdict`'s fields, or an external call's result."""
 
     value: Any = None
-    is_result: bool | None = None  # `None` where the call's kind tells which.
+    is_result: bool | None = None  # With `None`, the call's kind decides.
 
     def decision(self, call: PendingApproval, user: str) -> Approve | Deny | Answer:
         if self.is_result or (self.is_result is None and call.kind == "external"):
@@ -78,19 +78,24 @@ class ClientPrompt:
 class Submission:
     prompts: list[ClientPrompt] = field(default_factory=list)  # Those that end the request.
     replies: dict[str, Reply] = field(default_factory=dict)  # By the id of a pending call.
-    results: dict[str, Any] = field(default_factory=dict)  # A browser's, by the model's call id.
+    results: dict[str, Any] = field(default_factory=dict)  # Browser tools' results, by call id.
     tools: list[ToolDeclaration] | None = None  # `None` keeps those that were declared last.
     from_protocol: bool = False  # Then a program in the browser may have written the answers.
     regenerate: bool = False  # Answer the last prompt again.
     request_id: str | None = None  # Tells a second regeneration from the same one sent twice.
-    revises: str | None = None  # The page names the message that it edits or regenerates.
+    revises: str | None = None  # The id of the message that the web UI edits or regenerates.
     retry: bool = False
 
     def is_repeat_of(self, other: "Submission") -> bool:
-        def key(each: Submission) -> object:
-            prompts = [(prompt.id, prompt.digest) for prompt in each.prompts]
-            redone = each.regenerate, each.regenerate and each.request_id, each.revises, each.retry
-            return prompts, each.replies, each.results, redone
+        def key(submission: Submission) -> object:
+            prompts = [(prompt.id, prompt.digest) for prompt in submission.prompts]
+            redone = (
+                submission.regenerate,
+                submission.regenerate and submission.request_id,
+                submission.revises,
+                submission.retry,
+            )
+            return prompts, submission.replies, submission.results, redone
 
         # Two people who press Approve in the inbox are two requests, however alike.
         return bool(self.from_protocol or self.prompts) and key(self) == key(other)

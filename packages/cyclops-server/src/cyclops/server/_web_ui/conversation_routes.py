@@ -1,4 +1,4 @@
-"""The page's routes for the caller's own conversations."""
+"""The web UI's routes for the caller's own conversations."""
 
 import re
 import uuid
@@ -20,7 +20,7 @@ from cyclops.server._web_ui.timeline import timeline
 from cyclops.server._web_ui.watch import watch
 from cyclops.toolkit import run_in_thread
 
-_PAGE = 50
+_PAGE_SIZE = 50
 _MISSING = "You have no conversation with this id."
 
 
@@ -57,13 +57,13 @@ def conversation_routes(runs: Runs) -> list[Route]:
         )
         if cursor is None:
             raise Refusal(400, "after takes the value of next from an earlier page.")
-        found = await index.threads(user_of(request), (int(cursor[1]), cursor[2]), _PAGE + 1)
+        found = await index.threads(user_of(request), (int(cursor[1]), cursor[2]), _PAGE_SIZE + 1)
         page = [
             {"id": t.id, "title": t.title, "updatedAt": t.updated_at, "waiting": t.waiting}
-            for t in found[:_PAGE]
-            if t.title  # One has none if all that was sent to it was refused.
+            for t in found[:_PAGE_SIZE]
+            if t.title  # A conversation has no title if all of its prompts were refused.
         ]
-        after = f"{found[-2].updated_at}:{found[-2].id}" if len(found) > _PAGE else None
+        after = f"{found[-2].updated_at}:{found[-2].id}" if len(found) > _PAGE_SIZE else None
         return json_response({"user": user_of(request), "conversations": page, "next": after})
 
     async def events(request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""The inbox: held calls across conversations. Of another's, it shows only what deciding needs."""
+"""The inbox of pending calls. Of another user's conversation it shows only what deciding needs."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ from cyclops.server._runs.submission import Reply, Submission
 from cyclops.server._web_ui.views import untrusted_text
 from cyclops.toolkit import run_in_thread
 
-_PAGE, _SCAN = 50, 500
+_PAGE_SIZE, _SCAN = 50, 500
 _DECIDED, _DECIDED_SCAN = 10, 50
 _BUSY_TRIES, _BUSY_WAIT_S = 20, 0.25
 
@@ -37,46 +37,52 @@ def inbox_routes(runs: Runs) -> list[Route]:
     async def visible_call(request: Request) -> InboxCall:
         """A call that the user may not decide counts as missing, so that ids cannot be probed."""
         id = request.path_params["id"]
-        held = await index.call_by_id(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
-        if held is None or not await runs.may_decide(user_of(request), held.owner, held.call):
+        entry = await index.call_by_id(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
+        if entry is None or not await runs.may_decide(user_of(request), entry.owner, entry.call):
             raise Refusal(404, "There is no such call in your inbox.")
-        return held
+        return entry
 
     async def list_calls(request: Request) -> Response:
         user, cursor = user_of(request), request.query_params.get("after", "0")
         if not re.fullmatch(r"[0-9]{1,18}", cursor):
             raise Refusal(400, "after takes the value of next from an earlier page.")
         owner = user if runs.only_owners_decide else None
-        pending, after, size = list[InboxCall](), int(cursor), _PAGE + 1
-        while len(pending) <= _PAGE and (batch := await index.pending_calls(owner, after, size)):
-            pending += [h for h in batch if await runs.may_decide(user, h.owner, h.call)]
+        pending, after, size = list[InboxCall](), int(cursor), _PAGE_SIZE + 1
+        while len(pending) <= _PAGE_SIZE and (
+            batch := await index.pending_calls(owner, after, size)
+        ):
+            pending += [
+                entry for entry in batch if await runs.may_decide(user, entry.owner, entry.call)
+            ]
             if len(batch) < size:
                 break
             after, size = batch[-1].seq, _SCAN
         latest = await index.decided_calls(owner, _DECIDED_SCAN)
-        decided = [h for h in latest if await runs.may_decide(user, h.owner, h.call)]
+        decided = [
+            entry for entry in latest if await runs.may_decide(user, entry.owner, entry.call)
+        ]
         return json_response(
             {
-                "pending": [_view(held, user) for held in pending[:_PAGE]],
-                "next": str(pending[_PAGE - 1].seq) if len(pending) > _PAGE else None,
-                "decided": [_view(held, user) for held in decided[:_DECIDED]],
+                "pending": [_view(entry, user) for entry in pending[:_PAGE_SIZE]],
+                "next": str(pending[_PAGE_SIZE - 1].seq) if len(pending) > _PAGE_SIZE else None,
+                "decided": [_view(entry, user) for entry in decided[:_DECIDED]],
             }
         )
 
     async def show_call(request: Request) -> Response:
-        held, evidence = await visible_call(request), Json()
-        if not held.decided_at:
-            session = runs.session(held.owner, held.thread)
+        entry, evidence = await visible_call(request), Json()
+        if not entry.decided_at:
+            session = runs.session(entry.owner, entry.thread)
             entries = await session.read()
             saved = await run_in_thread(lambda: replay(entries))
-            if any(call.id == held.call.id for call in saved.pending_approvals):
-                evidence = untrusted_text(saved, held.call.tool_call_id)
-                if patch := await runs.patch_of(session, held.call):
+            if any(call.id == entry.call.id for call in saved.pending_approvals):
+                evidence = untrusted_text(saved, entry.call.tool_call_id)
+                if patch := await runs.patch_of(session, entry.call):
                     evidence["patch"] = patch
             else:
-                await session.close_call(held.call.id)
-                held = await visible_call(request)
-        return json_response(_view(held, user_of(request)) | evidence)
+                await session.close_call(entry.call.id)
+                entry = await visible_call(request)
+        return json_response(_view(entry, user_of(request)) | evidence)
 
     async def decide(request: Request) -> Response:
         body, user = await read_body(request, _Decision), user_of(request)
@@ -84,13 +90,13 @@ def inbox_routes(runs: Runs) -> list[Route]:
         reply = Reply(body.answer if is_answer else body.model_extra, is_result=is_answer)
         # The run that paused, or one that another call of it resumed, may be about to end.
         for _ in range(_BUSY_TRIES):
-            if (held := await visible_call(request)).decided_at:
-                by = f" by {held.decided_by}" if held.decided_by else ""
-                error = f"This call was already {held.outcome}{by}."
-                return json_response({"error": error, "call": _view(held, user)}, 409)
-            session = runs.session(held.owner, held.thread)
+            if (entry := await visible_call(request)).decided_at:
+                by = f" by {entry.decided_by}" if entry.decided_by else ""
+                error = f"This call was already {entry.outcome}{by}."
+                return json_response({"error": error, "call": _view(entry, user)}, 409)
+            session = runs.session(entry.owner, entry.thread)
             try:
-                run = await runs.start(session, user, Submission(replies={held.call.id: reply}))
+                run = await runs.start(session, user, Submission(replies={entry.call.id: reply}))
             except Refusal as refusal:
                 if str(refusal) != BUSY:
                     raise
@@ -107,13 +113,13 @@ def inbox_routes(runs: Runs) -> list[Route]:
     ]
 
 
-def _view(held: InboxCall, user: str) -> Json:
+def _view(entry: InboxCall, user: str) -> Json:
     return {
-        **{key: getattr(held.call, key) for key in ("id", "name", "arguments", "reason", "kind")},
-        "owner": held.owner,
-        "conversation": held.thread if held.owner == user else None,
-        "heldAt": held.created_at,
-        "decidedAt": held.decided_at or None,
-        "decidedBy": held.decided_by,
-        "outcome": held.outcome,
+        **{key: getattr(entry.call, key) for key in ("id", "name", "arguments", "reason", "kind")},
+        "owner": entry.owner,
+        "conversation": entry.thread if entry.owner == user else None,
+        "heldAt": entry.created_at,
+        "decidedAt": entry.decided_at or None,
+        "decidedBy": entry.decided_by,
+        "outcome": entry.outcome,
     }

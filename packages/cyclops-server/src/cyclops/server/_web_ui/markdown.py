@@ -1,4 +1,4 @@
-"""A model's Markdown as HTML that is safe to put in the page."""
+"""A model's Markdown as HTML that is safe to put in the web UI."""
 
 import html
 import re
@@ -25,7 +25,7 @@ def render(text: str) -> str:
 
 
 def _most_cells(text: str) -> int:
-    """How many its tables can have at most. A blank line ends a table."""
+    """The most cells that the text's tables can have. A blank line ends a table."""
     total = width = 0
     for line in re.split(r"\r\n?|\n", text):
         width = max(width, line.count("|")) if line.strip(" \t") else 0
@@ -61,7 +61,7 @@ def _link(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str
 
 
 def _cell(renderer: Any, tokens: Sequence[Token], index: int, *rest: Any) -> str:
-    """The page's policy allows no style attribute."""
+    """Alignment becomes a class, because the content security policy allows no style attribute."""
     if style := tokens[index].attrs.pop("style", None):
         tokens[index].attrs["class"] = str(style).removeprefix("text-align:")
     return str(renderer.renderToken(tokens, index, *rest))

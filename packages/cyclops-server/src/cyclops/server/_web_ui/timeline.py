@@ -12,7 +12,7 @@ def timeline(entries: Sequence[tuple[int, str]]) -> list[Json]:
     reader = _Reader()
     for time, entry in entries:
         for change in json.loads(entry)["changes"]:
-            reader.take(change, time, ())
+            reader.apply(change, time, ())
     return [run for run in reader.runs if run["spans"]]
 
 
@@ -24,10 +24,10 @@ class _Reader:
         self._decisions: dict[str, Json] = {}
         self._names: dict[tuple[str, ...], str] = {}
         self._calls: dict[tuple[str, ...], Json] = {}
-        self._holds: dict[tuple[str, ...], Json] = {}
+        self._approvals: dict[tuple[str, ...], Json] = {}
         self._idle_since: dict[tuple[str, ...], int] = {}
 
-    def take(self, change: Json, time: int, path: tuple[str, ...]) -> None:
+    def apply(self, change: Json, time: int, path: tuple[str, ...]) -> None:
         match change["kind"]:
             case "note" if change["key"].startswith(notes.DECISION):
                 self._decisions[change["key"].removeprefix(notes.DECISION)] = change["value"]
@@ -39,7 +39,7 @@ class _Reader:
                 pass
             case "sub_agent":
                 self._calls.get((*path, change["call_id"]), {})["kind"] = "agent"
-                self.take(change["change"], time, (*path, change["call_id"]))
+                self.apply(change["change"], time, (*path, change["call_id"]))
             case "message":
                 self._message(change["message"], time, path)
                 self._idle_since[path] = time
@@ -53,11 +53,11 @@ class _Reader:
             case "held" | "asked":
                 call = change.get("approval") or change["question"]
                 key = (*path, call["tool_call_id"])
-                self._holds[key] = self._span("hold", call["name"], time, key)
-                self._holds[key] |= {"id": call["id"], "reason": call["reason"]}
-            case "decided" if hold := self._holds.pop((*path, change["call_id"]), None):
-                noted = self._decisions.get(hold["id"]) or _verdict(change["decision"])
-                self._end(hold, time, by=noted["by"], outcome=noted["outcome"])
+                self._approvals[key] = self._span("hold", call["name"], time, key)
+                self._approvals[key] |= {"id": call["id"], "reason": call["reason"]}
+            case "decided" if span := self._approvals.pop((*path, change["call_id"]), None):
+                noted = self._decisions.get(span["id"]) or _verdict(change["decision"])
+                self._end(span, time, by=noted["by"], outcome=noted["outcome"])
 
     def _message(self, message: Json, time: int, path: tuple[str, ...]) -> None:
         run = self.runs[-1]
@@ -80,8 +80,8 @@ class _Reader:
 
     def _end_call(self, result: Json, time: int, path: tuple[str, ...]) -> None:
         key = (*path, result["tool_call_id"])
-        for held in [each for each in self._holds if each[: len(key)] == key]:
-            self._end(self._holds.pop(held), time, by=None, outcome="closed")
+        for approval_key in [other for other in self._approvals if other[: len(key)] == key]:
+            self._end(self._approvals.pop(approval_key), time, by=None, outcome="closed")
         if span := self._calls.get(key):
             self._end(span, span["end"] or time, failed=result["is_error"])
             span["kind"] = "handoff" if result.get("handoff") else span["kind"]

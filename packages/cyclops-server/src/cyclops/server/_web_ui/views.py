@@ -1,4 +1,4 @@
-"""Messages as the page shows them. Only `html` is markup; all else is text."""
+"""Messages as the web UI shows them. Only `html` is markup; all else is text."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
             "html": render(message.text),
             "thinking": thinking_of(message),
             "calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
-            "sources": [{"url": each.url, "title": each.title} for each in message.citations],
+            "sources": [{"url": source.url, "title": source.title} for source in message.citations],
             "stopReason": message.stop_reason,
             "error": failure_of(message, notes),
         }
@@ -45,7 +45,9 @@ def _passages(conversation: Conversation, call_id: str, start: int = 0) -> Itera
     """`call_id` is a path: a sub-agent's call, or one that code made, follows a slash."""
     messages: Sequence[Any] = conversation.messages
     if batch := conversation.open_batch():  # The results of the same reply came after the call.
-        messages = messages[: next(n for n, each in enumerate(messages) if each is batch[0]) + 1]
+        messages = messages[
+            : next(n for n, message in enumerate(messages) if message is batch[0]) + 1
+        ]
     arguments: dict[str, Json] = {}
     for message in messages[start:]:
         if isinstance(message, AssistantMessage):
@@ -58,7 +60,7 @@ def _passages(conversation: Conversation, call_id: str, start: int = 0) -> Itera
             yield _passage(state.result, {id: state.call.arguments})
     for id, child in conversation.children.items():
         if call_id.startswith(f"{id}/"):
-            # Its task only carries on the taint that is listed above.
+            # The sub-agent's first message is skipped, because its taint is listed above.
             yield from _passages(child, call_id.removeprefix(f"{id}/"), start=1)
 
 
@@ -70,7 +72,7 @@ def _passage(message: Any, arguments: Mapping[str, Json]) -> Json:
     if isinstance(message, ToolResultMessage):
         given = message.edited_arguments or arguments.get(message.tool_call_id)
         return passage | {"tool": message.tool_name, "arguments": given}
-    # What the user typed beside an attachment is not untrusted, and stays their own.
+    # What the user typed beside an attachment is trusted, so it is not shown to a reviewer.
     return passage | {"text": ""} if message.taint == ("attachment",) else passage
 
 

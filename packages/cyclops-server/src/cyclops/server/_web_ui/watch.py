@@ -1,4 +1,4 @@
-"""Keeping an open page in step with its conversation, whichever process runs it."""
+"""Keeping the web UI in step with its conversation, whichever process runs it."""
 
 import asyncio
 import functools
@@ -24,12 +24,12 @@ class _Tail:
     """The saved conversation, read as it grows."""
 
     def __init__(self, session: ServedSession) -> None:
-        self._session, self.conversation, self.is_held = session, Conversation(), False
+        self._session, self.conversation, self.is_leased = session, Conversation(), False
         self._count, self._last = 0, (0, "")
         self._shown, self._revision = 0, -1
 
     async def read(self) -> None:
-        entries, self.is_held = await self._session.read_from(max(0, self._count - 1))
+        entries, self.is_leased = await self._session.read_from(max(0, self._count - 1))
         if self._count and (not entries or entries.pop(0) != self._last):  # It was deleted.
             self.conversation, self._count, self._revision = Conversation(), 0, -1
             await self.read()
@@ -38,7 +38,7 @@ class _Tail:
             self._count, self._last = self._count + len(entries), entries[-1]
 
     async def unshown(self, *, is_running: bool) -> Json:
-        """The messages from `start` on, which replace those that the page has there."""
+        """The messages from `start` on, which replace those that the browser has there."""
         saved = self.conversation
         if saved.revision != self._revision:
             self._shown, self._revision = 0, saved.revision
@@ -55,7 +55,7 @@ class _Tail:
 
 
 async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]:
-    """An event is made only when the last was sent, so a slow page just skips states."""
+    """An event is made only when the last was sent, so a slow browser just skips states."""
     tail, last = _Tail(session), Json()
     seen: tuple[LiveRun | None, int, int] | None = None
     read_at = sent_at = 0.0
@@ -72,7 +72,7 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
             seen, state = now, await _state(runs, session, tail, run)
             state["partial"] = None
             if partial and partial[0] >= len(tail.conversation.messages):
-                reply = partial[1].model_copy(deep=True)  # The run goes on writing to it.
+                reply = partial[1].model_copy(deep=True)  # The run is still writing to it.
                 state["partial"] = await run_in_thread(
                     functools.partial(message_view, partial[0], reply, {})
                 )
@@ -89,14 +89,16 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
 
 
 async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun | None) -> Json:
-    saved, owner, is_running = tail.conversation, session.owner, tail.is_held or run is not None
+    saved, owner, is_running = tail.conversation, session.owner, tail.is_leased or run is not None
     pending = saved.pending_approvals
     source = run.agent.state._conversation if run and run.agent else saved
     return {
         "isRunning": is_running,
         "wasCutOff": not is_running and was_cut_off(saved.messages, pending),
         "progress": dict(run.progress) if run else {},
-        "queued": [each.message.text for each in source.queued.values() if is_prompt(each.message)],
+        "queued": [
+            queued.message.text for queued in source.queued.values() if is_prompt(queued.message)
+        ],
         "pending": [
             {
                 "id": call.id,

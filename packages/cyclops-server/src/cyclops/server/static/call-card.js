@@ -1,4 +1,4 @@
-// A held call: what it would do, why it waits, what the model had read, and the decision.
+// A pending call: what it would do, why it waits, what the model had read, and the decision.
 
 import { ago, announceChange, api, argumentList, asText, button, el, fileChips, fold, present, visible } from "./dom.js";
 import { answerForm } from "./answer-form.js";
