@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from cyclops.mcp import MCPClientTool, MCPConnectionError
-from cyclops.mcp.tools import MCPTool
+from cyclops.mcp import MCPClientTool, MCPConnectionError, MCPTool
 from cyclops.toolkit import ImageContent, ToolDefinitionError, ToolError
 
 PNG = {"type": "image", "data": "ZG90", "mimeType": "image/png"}
