@@ -7,7 +7,9 @@ import psycopg
 import pytest
 
 from cyclops.core import Agent, ConfigurationError
-from cyclops.memory import Fact, StoreError, _postgres, _schema, _sqlite, open_store
+from cyclops.memory import Fact, StoreError, _schema, open_store
+from cyclops.memory._database import postgres as postgres_driver
+from cyclops.memory._database import sqlite as sqlite_driver
 from cyclops.toolkit import ToolContext
 from support.model_server import calls
 from support.programs import free_port, start_python
@@ -186,7 +188,7 @@ async def test_a_database_in_another_encoding_keeps_text_or_says_why_not(postgre
 
 
 async def test_a_writer_stops_waiting_for_a_lock(store_url, monkeypatch):
-    for driver in (_postgres, _sqlite):
+    for driver in (postgres_driver, sqlite_driver):
         monkeypatch.setattr(driver, "LOCK_WAIT_S", 1)
     with open_store(store_url) as store, raw(store_url) as other:
         other.execute("BEGIN")
