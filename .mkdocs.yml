@@ -35,7 +35,9 @@ nav:
       - agents.md
       - models.md
       - local-models.md
+      - custom-models.md
       - tools.md
+      - middleware.md
       - pauses.md
       - handoffs.md
       - guardrails.md

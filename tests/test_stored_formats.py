@@ -5,6 +5,7 @@ Each folder in stored/ is what one format version wrote. Never regenerate one: a
 
 import contextlib
 import json
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -14,9 +15,9 @@ import pytest
 
 from cyclops import Agent, FileStorage, tool
 from cyclops.core import Compaction
-from cyclops.core.testing import replay_session, tool_call
+from cyclops.core.testing import Recording, ScriptedModel, replay_session, tool_call
 from cyclops.memory import Fact, open_store
-from support import every_new_change
+from support import every_new_change, standing_approvals
 from support.every_change import hold_conversation, without_times_and_ids
 
 EVERY_CHANGE = (Path(__file__).parent / "stored/1/entries.jsonl").read_text("utf-8").splitlines()
@@ -107,9 +108,9 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
 
 
 def changes_in(entries):
-    """The changes, less those that say that nothing is spent yet."""
+    """The changes, less those that say that nothing is spent yet, and the fields of version 3."""
     return [
-        change
+        re.sub(r', "denied": true|, "code": "\w+", "reasons": \[.*?}\]', "", change)
         for _, changes in map(without_times_and_ids, entries)
         for change in changes
         if json.loads(change).get("spent", {}).get("tokens", {}).get("total_tokens") != 0
@@ -176,3 +177,29 @@ async def test_a_rewound_conversation_opens_without_what_was_dropped(store):
     agent = Agent(session=session)
     await agent.aload()
     assert [each.text for each in agent.state.messages] == ["Earlier.", "Noted.", "Pay the bills."]
+
+
+@pytest.mark.parametrize(
+    ("steps", "paid"),
+    [
+        ([tool_call("pay", to="ann@x.com")], ["ann@x.com"]),
+        ([tool_call("pay", to="eve@x.com")], []),
+        ([tool_call("web"), tool_call("pay", to="bo@x.com")], []),
+    ],
+    ids=["covered", "denied before", "new source"],
+)
+async def test_a_standing_approval_that_was_stored_in_english_covers_what_it_did(
+    store, steps, paid
+):
+    entries = (STORED / "2/standing_approvals.jsonl").read_text("utf-8").splitlines()
+    session = store.session("s")
+    for position, entry in enumerate(entries):
+        await session.append(position, entry, entries[position - 1] if position else "")
+    agent, ran = standing_approvals.clerk(session, *steps, "Done.")
+    await agent.prompt("And the next one.")
+    assert (ran, len(agent.state.pending_approvals)) == (paid, 1 - len(paid))
+
+
+def test_a_recording_of_version_1_replays():
+    recording = Recording(STORED / "2/recording.jsonl", "replay")
+    assert standing_approvals.talk_until_summarised(recording, ScriptedModel()) == ["Read."] * 3

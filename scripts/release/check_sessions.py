@@ -2,8 +2,8 @@
 
     uv run scripts/release/check_sessions.py 3688021
 
-That commit's pause must resume today, and today's plain pause there. A session that holds anything
-new must get that commit's refusal, and stay as it was. It needs the commit, so CI does not run it.
+That commit's pause must resume today. Today's must get that commit's refusal, and stay as it was.
+It needs the commit, so CI does not run it.
 """
 
 import os
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import asyncio, pathlib, sys
 import cyclops
-from cyclops.core import Agent, AgentConfig, ApprovalRequired, CyclopsError, UserMessage
+from cyclops.core import Agent, AgentConfig, ApprovalRequired, CyclopsError
 from cyclops.core.testing import ScriptedModel, tool_call
 
 folder, name, step = sys.argv[1:]
@@ -38,8 +38,7 @@ async def main():
     before = await Session().read()
     try:
         if step == "pause":
-            content = [cyclops.FileContent(b"Hi.", "text/plain")] if name == "file" else "Pay."
-            await agent.arun(UserMessage(content=content), int)
+            await agent.arun("Pay.", int)
         await agent.aload()
         print(await agent.aresume({agent.state.pending_approvals[0].id: True}))
     except ApprovalRequired:
@@ -70,8 +69,7 @@ def main(commit: str) -> None:
         refusal = "A newer Cyclops saved this session. Upgrade to open it. True"
         for id, writer, reader, expected in (
             ("saved then", then, {}, "1"),
-            ("saved now", {}, then, "1"),
-            ("file", {}, then, refusal),
+            ("saved now", {}, then, refusal),
         ):
             run(writer, id, "pause")
             if (result := run(reader, id, "resume")) != expected:

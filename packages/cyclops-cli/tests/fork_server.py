@@ -24,7 +24,7 @@ PRELOADED = [
         )
     ),
     *(f"cyclops.tools.{name}" for name in ("data", "sandbox", "web")),
-    *("cyclops.core._models.wires.chat_completions", "cyclops.mcp", "cyclops.memory"),
+    *("cyclops.core._models.adapters.chat.direct", "cyclops.mcp", "cyclops.memory"),
 ]
 
 

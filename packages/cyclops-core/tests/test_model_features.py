@@ -1,9 +1,7 @@
 """Prompt caching, provider tools, fallback models, the limiter, and the choice of transport."""
 
 import asyncio
-import functools
 import json
-import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,7 +17,6 @@ from cyclops.core import (
     ProviderError,
     get_model,
 )
-from cyclops.core._models import litellm_library
 from support.model_server import Reply, calls, chunk, error, say, stream
 from support.strict_servers import ChatServer, GeminiServer, MessagesServer, ResponsesServer, Turn
 
@@ -73,7 +70,7 @@ async def test_marks_are_set_only_where_they_pay_and_never_pass_four(claude, add
     await Agent(claude.config(prompt_cache="1h"), [add]).arun("Hi.")
     assert marks(claude.requests[0]) == 0 and '"ttl": "1h"' in json.dumps(claude.requests[1])
     model = get_model("anthropic", "claude-sonnet-5-5")
-    for settings, count in (({}, 3), ({"prompt_cache": True}, 4)):
+    for settings, count in (({"prompt_cache": False}, 3), ({}, 4)):
         config = claude.config(
             model=model, system_prompt="Hi.", on_payload=own_marks, transport="direct", **settings
         )
@@ -196,20 +193,16 @@ async def test_a_spare_does_not_begin_to_think_in_the_middle_of_a_turn(
 @pytest.mark.parametrize(
     ("model", "variable", "sent"),
     [
-        ("fireworks_ai/kimi-k2", "FIREWORKS_API_BASE", "accounts/fireworks/models/kimi-k2"),
-        ("fireworks_ai/routers/r", "FIREWORKS_API_BASE", "accounts/fireworks/routers/r"),
+        ("fireworks_ai/accounts/me/models/m", "FIREWORKS_API_BASE", "accounts/me/models/m"),
         ("fireworks_ai/accounts/me/models/m", "FIREWORKS_AI_API_BASE", "accounts/me/models/m"),
         ("mistral/large", "MISTRAL_AZURE_API_BASE", "large"),
-        ("azure/o_series/mine", "AZURE_API_BASE", "mine"),
-        ("azure/gpt5_series/mine", "AZURE_API_BASE", "mine"),
+        ("azure/mine", "AZURE_API_BASE", "mine"),
     ],
 )
-async def test_litellms_names_and_variables_hold_on_the_direct_wires(
-    monkeypatch, model, variable, sent
-):
+async def test_litellms_variables_work_with_the_direct_adapters(monkeypatch, model, variable, sent):
     with (ResponsesServer if "azure/" in model else ChatServer)() as server:
         monkeypatch.setenv("https_proxy", server.url)  # So that nothing reaches the real host.
-        monkeypatch.setenv(variable, server.url.removesuffix("/v1"))
+        monkeypatch.setenv(variable, server.url)
         server.script("Hello.")
         await Agent(AgentConfig(model=model, api_key="x", max_retries=0)).arun("Hi.")
     assert server.requests[0]["model"] == sent and "aiohttp" in server.headers[0]["user-agent"]
@@ -292,27 +285,38 @@ def test_one_limiter_serves_sync_runs_in_many_threads(server):
     assert (limiter.most, limiter.entered) == (1, 4)
 
 
+@pytest.mark.parametrize("kind", [MessagesServer, GeminiServer, ChatServer])
 @pytest.mark.parametrize(
-    "spelling", [{"model_params": {"user": "u"}}, {"on_payload": lambda *_: None}]
+    "setting",
+    [{"model_params": {"top_p": 0.9}}, {"on_payload": lambda sent, _: sent | {"top_p": 0.9}}],
 )
-async def test_a_program_in_litellms_spelling_stays_there_and_is_told_once(
-    claude, caplog, spelling
-):
-    claude.otherwise = "ok"
-    with caplog.at_level(logging.WARNING, "cyclops"):
-        for settings in (spelling, spelling, {}):
-            await Agent(claude.config(**settings)).arun("Hi.")
-    assert ["aiohttp" in each["user-agent"] for each in claude.headers] == [False, False, True]
-    assert caplog.text.count('transport="direct"') == 1
-
-
-async def test_a_program_with_litellms_certificate_variable_stays_there(claude, monkeypatch):
-    fresh = functools.cache(litellm_library._variable_in_use.__wrapped__)  # It is read only once.
-    monkeypatch.setattr(litellm_library, "_variable_in_use", fresh)
+async def test_no_other_setting_changes_the_protocol(kind, setting, monkeypatch):
     monkeypatch.setenv("SSL_VERIFY", "False")
-    claude.script("Hello.")
-    await Agent(claude.config()).arun("Hi.")
-    assert "aiohttp" not in claude.headers[0]["user-agent"]
+    with kind() as server:
+        server.script(lambda request: "ok")
+        named = {"model": "groq/m"} if kind is ChatServer else {}
+        await Agent(server.config(**setting, **named)).prompt("Hi.")
+    assert "aiohttp" in server.headers[0]["user-agent"] and server.requests[0]["top_p"] == 0.9
+
+
+async def test_gemini_keeps_its_protocol_at_any_address():
+    with GeminiServer() as server:
+        address = server.url.removesuffix("/v1beta") + "/gateway"
+        await Agent(server.config(api_base=address, transport="direct", max_retries=0)).prompt(
+            "Hi."
+        )
+    assert server.paths[0].endswith(":streamGenerateContent?alt=sse")
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-5", "openai/gpt-4o", "openai/gpt-5.4-mini"])
+@pytest.mark.parametrize("settings", [{}, {"temperature": 0.7}, {"thinking_level": "off"}])
+async def test_equal_configs_send_equal_requests(server, model, settings):
+    server.default, config = "ok", server.config(model=model, **settings)
+    for equal in (config, AgentConfig(**config.model_dump(), api_key="x")):
+        await Agent(equal).arun("Hi.")
+    assert server.requests[0] == server.requests[1]
+    default = 0.1 if model == "openai/gpt-4o" else None
+    assert server.requests[0].get("temperature") == settings.get("temperature", default)
 
 
 async def test_no_agent_changes_anothers_transport(claude):
@@ -377,6 +381,6 @@ def test_a_file_that_cannot_be_sent_says_why(tmp_path, name, size, words):
         FileContent.from_path(tmp_path / name)
 
 
-def test_a_provider_tool_that_the_wire_lacks_is_named(server):
+def test_a_provider_tool_that_the_protocol_lacks_is_named(server):
     with pytest.raises(ConfigurationError, match="no provider tool named 'web_search'"):
         Agent(server.config(model="groq/m", provider_tools=["web_search"])).run("Hi.")

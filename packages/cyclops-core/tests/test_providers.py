@@ -184,14 +184,14 @@ def test_a_router_balances(server):
     assert {request["model"] for request in server.requests} == {"a", "b"}
 
 
-def test_a_litellm_callback_turns_the_direct_transport_off(server, monkeypatch):
+def test_a_litellm_callback_changes_no_transport(server, monkeypatch):
     import litellm
 
     server.default = "ok"
     Agent(server.config()).run("go")
     monkeypatch.setattr(litellm, "failure_callback", [lambda *_: None])
     Agent(server.config()).run("go")
-    assert ["aiohttp" in headers["user-agent"] for headers in server.headers] == [True, False]
+    assert ["aiohttp" in headers["user-agent"] for headers in server.headers] == [True, True]
 
 
 def test_a_mistyped_provider_says_how_to_name_a_model():

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cyclops import Agent, AgentConfig, AgentHooks, AgentOptions, Budget, tool
-from cyclops.core import AgentTool, BudgetExceeded, Compaction, RunAborted
+from cyclops.core import AgentTool, BudgetExceeded, Compaction, ConfigurationError, RunAborted
 from cyclops.core.testing import ScriptedModel, tool_call
 from support.model_server import STALL, Reply, calls
 
@@ -37,13 +37,33 @@ async def test_a_setting_assigned_on_an_agent_reaches_its_next_request_and_no_ot
         agent.timeout = -1
 
 
-def test_a_subclass_keeps_attributes_of_its_own():
-    class Buyer(Agent):
-        def __init__(self):
-            super().__init__()
-            self.budget = 500
+def test_a_subclass_takes_settings_as_agent_does(fetch):
+    class Mine(Agent):
+        pass
 
-    assert (Buyer().budget, Buyer().config.budget) == (500, None)
+    send = tool(lambda: "Sent.", name="send", sensitive=True)
+    model = ScriptedModel(tool_call("fetch"), tool_call("send"), "Done.")
+    agent = Mine(AgentOptions(stream_fn=model), [fetch, send])
+    agent.taint_policy = "block"
+    assert agent.run_with_response("Go.").tool_calls[1].is_error
+    agent.budget = Budget(total_tokens=0)
+    with pytest.raises(BudgetExceeded):
+        agent.run("Again.")
+
+
+def test_a_subclass_cannot_set_a_setting_where_it_has_no_effect():
+    with pytest.raises(ConfigurationError, match="Strict.taint_policy"):
+
+        class Strict(Agent):
+            taint_policy = "block"
+
+    class Early(Agent):
+        def __init__(self):
+            self.budget = Budget(cost=1)
+            super().__init__()
+
+    with pytest.raises(ConfigurationError, match="self.budget"):
+        Early()
 
 
 async def test_a_second_prompt_says_that_one_is_being_processed():

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 import runpy
@@ -169,4 +170,5 @@ def test_a_crash_lets_no_result_past_the_hook_that_redacts(server, store, store_
     answer = agent.resume({held.id: False}) if "resume" in way else agent.run("Go on.")
     assert answer == "done"
     told = json.dumps(server.requests[-1]["messages"])
-    assert "hunter2" not in told and "never passed after_tool_call" in told
+    assert "hunter2" not in told and "The tool ran to its end" in told
+    assert "hunter2" not in str(asyncio.run(store.session("s").read()))

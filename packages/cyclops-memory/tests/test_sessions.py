@@ -209,7 +209,7 @@ async def test_a_save_that_fails_after_its_run_was_cancelled_logs_nothing(server
     writing, cancelled = asyncio.Event(), asyncio.Event()
 
     class Failing:
-        read = store.session("s").read
+        id, read = "s", store.session("s").read
 
         async def append(self, *_):
             writing.set()

@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from cyclops.toolkit import ImageContent, ToolDefinitionError, ToolError, tool
-from cyclops.toolkit._addons import to_result, workers
+from cyclops.toolkit._addons import to_result
+from cyclops.toolkit._runtime import workers
 from cyclops.tools.sandbox import code_tool
 
 

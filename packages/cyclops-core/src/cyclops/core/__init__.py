@@ -1,9 +1,6 @@
 """The agent, its loop, events and queues, and model calls."""
 
-from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentState
-from cyclops.core._agent.response import AgentResponse, ToolCall
-from cyclops.core._agent.state import AgentState
-from cyclops.core._agent.tools import AgentTool
+from cyclops.core._conversation.session import SessionLog
 from cyclops.core._data.callbacks import (
     AfterToolCallContext,
     AfterToolCallResult,
@@ -12,8 +9,8 @@ from cyclops.core._data.callbacks import (
     BeforeToolCallContext,
     BeforeToolCallResult,
     Context,
-    RunContext,
     StreamOptions,
+    ToolSchema,
 )
 from cyclops.core._data.chat_dicts import Message
 from cyclops.core._data.errors import (
@@ -48,6 +45,8 @@ from cyclops.core._data.events import (
 )
 from cyclops.core._data.messages import (
     AssistantMessage,
+    Citation,
+    ProviderContent,
     ThinkingContent,
     ToolCallContent,
     ToolResultMessage,
@@ -71,12 +70,20 @@ from cyclops.core._data.stream_events import (
     ToolCallStartEvent,
 )
 from cyclops.core._data.usage import Cost, Usage
-from cyclops.core._features.budget import Budget
-from cyclops.core._features.compaction import Compaction
-from cyclops.core._features.telemetry import TelemetryHooks
+from cyclops.core._loop.context import RunContext
+from cyclops.core._loop.middleware import (
+    CallModel,
+    CallTool,
+    ChangeArguments,
+    Continue,
+    Middleware,
+    Stop,
+    ToolCallRequest,
+    Turn,
+)
 from cyclops.core._models.catalog import get_model
-from cyclops.core._models.request import Endpoint
-from cyclops.core.agent import Agent
+from cyclops.core._models.reply_writer import ReplyWriter
+from cyclops.core._models.request import Endpoint, ModelAdapter, ModelRequest
 from cyclops.core.memory import FileStorage, InMemoryStorage, Memory
 from cyclops.toolkit import (
     AgentToolResult,
@@ -89,11 +96,23 @@ from cyclops.toolkit import (
     FileContent,
     ImageContent,
     PendingApproval,
+    RequireApproval,
     RunAborted,
     TextContent,
     ToolContext,
     ToolError,
 )
+
+# isort: split
+# These rest on built-in middleware and adapters, which import the names above from here.
+from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentState
+from cyclops.core._agent.response import AgentResponse, ToolCall
+from cyclops.core._agent.state import AgentState
+from cyclops.core._agent.tools import AgentTool
+from cyclops.core._middleware.budget import Budget
+from cyclops.core._middleware.compaction import Compaction
+from cyclops.core._middleware.telemetry import TelemetryHooks
+from cyclops.core.agent import Agent
 
 __all__ = [
     "AfterToolCallContext",
@@ -126,11 +145,16 @@ __all__ = [
     "BeforeToolCallResult",
     "Budget",
     "BudgetExceeded",
+    "CallModel",
+    "CallTool",
     "CancellationToken",
+    "ChangeArguments",
+    "Citation",
     "Compaction",
     "ConfigurationError",
     "Context",
     "ContextOverflowError",
+    "Continue",
     "Cost",
     "CyclopsError",
     "Deny",
@@ -146,19 +170,27 @@ __all__ = [
     "InitialAgentState",
     "Memory",
     "Message",
+    "Middleware",
     "Model",
+    "ModelAdapter",
     "ModelCost",
+    "ModelRequest",
     "ModelRetry",
     "OutputError",
     "PendingApproval",
+    "ProviderContent",
     "ProviderError",
     "RateLimitError",
     "RefusalError",
+    "ReplyWriter",
+    "RequireApproval",
     "RunAborted",
     "RunContext",
     "SessionBusy",
     "SessionConflict",
+    "SessionLog",
     "StartEvent",
+    "Stop",
     "StreamOptions",
     "TelemetryHooks",
     "TextContent",
@@ -173,6 +205,7 @@ __all__ = [
     "ToolCallContent",
     "ToolCallDeltaEvent",
     "ToolCallEndEvent",
+    "ToolCallRequest",
     "ToolCallStartEvent",
     "ToolContext",
     "ToolError",
@@ -180,6 +213,8 @@ __all__ = [
     "ToolExecutionStartEvent",
     "ToolExecutionUpdateEvent",
     "ToolResultMessage",
+    "ToolSchema",
+    "Turn",
     "TurnEndEvent",
     "TurnStartEvent",
     "Usage",

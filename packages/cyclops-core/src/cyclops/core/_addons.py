@@ -1,5 +1,6 @@
 """All that the other Cyclops packages may use of core beyond its public names."""
 
+# ruff: noqa: F401 (these are re-exports)
 from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
 
 from collections.abc import Collection, Mapping
@@ -7,52 +8,21 @@ from typing import Any
 
 from cyclops.core._agent.compacting import compact
 from cyclops.core._agent.response import AgentResponse
-from cyclops.core._agent.setup import model_options_for, window_of
 from cyclops.core._conversation.changes import Noted, Queued, QueueName, Rewound
 from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._conversation.decisions import decision_from_json, decision_to_json
 from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in, replay
-from cyclops.core._data.approvals import decision_from_json, decision_to_json
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
-from cyclops.core._features.typed_output import output_schema_of
 from cyclops.core._loop.start import Prompt, Resume, Retry
-from cyclops.core._models.failures import keys_in_env, without_secrets
-from cyclops.core._models.litellm_library import from_litellm_error, load_litellm
+from cyclops.core._loop.structured_output import output_schema_of
+from cyclops.core._models.adapters.chat.litellm_library import from_litellm_error, load_litellm
+from cyclops.core._models.adapters.common.failures import keys_in_env
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
 from cyclops.toolkit import CancellationToken, FileContent
 from cyclops.toolkit._addons import Decision, problem_with_decision
-
-__all__ = [
-    "AgentMessage",
-    "Conversation",
-    "Decision",
-    "Prompt",
-    "Resume",
-    "Retry",
-    "SessionHandle",
-    "SessionLog",
-    "compact",
-    "decision_from_json",
-    "decision_to_json",
-    "drive",
-    "export_session",
-    "forked_entry",
-    "from_litellm_error",
-    "keys_in_env",
-    "load_litellm",
-    "notes_in",
-    "output_schema_of",
-    "problem_with_decision",
-    "queued_messages",
-    "replay",
-    "require_readable_by",
-    "session_of",
-    "start_model",
-    "to_message",
-    "without_secrets",
-]  # fmt: skip
 
 
 async def drive(
@@ -67,8 +37,8 @@ async def drive(
 
 async def start_model(agent: Agent) -> int:
     """Start the agent's model now, if it is a local one. Returns the size of its context."""
-    options = model_options_for(agent.config, None)
-    return await window_of(agent.config, ModelRequest(agent.state.model, "", [], [], options))
+    answering = agent._idle_run().agent
+    return await answering.client.context_window(answering.request)
 
 
 def require_readable_by(agent: Agent, file: FileContent) -> None:
@@ -102,9 +72,7 @@ class SessionHandle:
 
     def check(self, decisions: Mapping[str, Decision]) -> None:
         """Raise `ConfigurationError` if they do not fit the pending calls."""
-        run = self._agent._new_run(CancellationToken(), None)
-        self._agent._equip(run, takes_up_batch=True)
-        Resume(decisions).check(run)
+        Resume(decisions).check(self._agent._idle_run())
 
     def withdraw(self, ids: Collection[str]) -> list[str]:
         """Take messages out of their queues. Returns the ids of those that were still there."""
@@ -119,7 +87,7 @@ class SessionHandle:
         return withdrawn
 
     def rewind(self, count: int) -> None:
-        """Keep the first `count` messages. A call that repeats a dropped one will be held."""
+        """Keep the first `count` messages. A call that repeats a dropped one needs approval."""
         self._conversation.record(Rewound(count))
 
     def run_has_prompt(self) -> bool:

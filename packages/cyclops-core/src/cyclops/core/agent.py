@@ -9,20 +9,20 @@ from typing import Any, TypeVar, Unpack, overload
 
 from cyclops.core._agent.base import BaseAgent
 from cyclops.core._agent.config import AgentConfig
+from cyclops.core._agent.configure import hooks_of
 from cyclops.core._agent.forwarding import ForwardsSettings
 from cyclops.core._agent.response import AgentResponse, text_or_output
-from cyclops.core._agent.setup import hooks_of, tool_rules_for
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.streams import EventStream, OutputStream, TextStream
+from cyclops.core._agent.sub_agents import SubAgentTool
 from cyclops.core._conversation.changes import MessageAdded, QueueCleared, Queued, Reset
-from cyclops.core._data.callbacks import Deps, Listener
+from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.chat_dicts import to_marked_chat
 from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
 from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AgentMessage, UserMessage, has_failed
-from cyclops.core._features.handoff import HandoffTool
-from cyclops.core._features.hooks import AnswerHooks
-from cyclops.core._features.sub_agents import SubAgentTool
+from cyclops.core._loop.context import Deps
+from cyclops.core._loop.handoffs import HandoffTool
 from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import current_run
 from cyclops.core._loop.start import Resume, Retry
@@ -37,6 +37,7 @@ T = TypeVar("T")
 class Agent(ForwardsSettings, BaseAgent[Deps]):
     """One conversation with a model that can call tools. It does one run at a time.
 
+    `config` may be just a model: `Agent("openai/gpt-5.4-mini", tools)`.
     `tools` takes tools, functions, toolkits and names. `memory` and `deps` reach tools through
     their `ToolContext`. `session`, from a store's `.session(id)`, saves the conversation.
     """
@@ -111,8 +112,8 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         prompt, stream = self._prompt_from(input_message), TextStream()
 
         async def run() -> None:
-            hooks = AnswerHooks(hooks_of(self.config))
-            self._answered(await self._drive(prompt, hooks, stream, token=stream.token))
+            hooks = hooks_of(self.config)
+            self._answered(await self._drive(prompt, [stream.on_event], hooks, token=stream.token))
 
         return stream.read(run)
 
@@ -125,7 +126,9 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         start, stream = self._prompt_from(prompt), OutputStream(response_model)
 
         async def run() -> None:
-            answered = await self._answer(start, response_model, stream, token=stream.token)
+            answered = await self._answer(
+                start, response_model, stream.on_event, token=stream.token
+            )
             stream.push(text_or_output(answered))
 
         return stream.read(run)
@@ -148,7 +151,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
 
         async def run() -> None:
             try:
-                await self._answer(start, response_model, stream, token=stream.token)
+                await self._answer(start, response_model, stream.on_event, token=stream.token)
             except ApprovalRequired:
                 if not self._state.pending_approvals:  # Then a callback raised it.
                     raise
@@ -164,7 +167,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         await self._drive(self._prompt_from(message))
 
     async def continue_(self) -> None:
-        """Go on with no new prompt: retry a failed turn, or take up queued messages."""
+        """Continue with no new prompt: retry a failed turn, or answer queued messages."""
         await self._drive(Retry())
 
     @overload
@@ -178,7 +181,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
     def resume(
         self, decisions: Mapping[str, Decision] | None = None, response_model: Any = None
     ) -> Any:
-        """Go on after a pause or a crash. `decisions` answers pending approvals by id."""
+        """Continue after a pause or a crash. `decisions` answers pending approvals by id."""
         return run_sync(self.aresume(decisions, response_model))
 
     @overload
@@ -203,7 +206,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
                 run.token.cancel()
             elif conversation.pending_approvals:
                 self._denied = {each.id for each in conversation.pending_approvals}
-                rules = tool_rules_for([each.config for each in self._team().members])
+                rules = self._idle_run().agent.tool_rules
                 for result in list(results_for_open_calls(conversation, rules)):
                     conversation.record(MessageAdded(result))
 
@@ -288,7 +291,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
     ) -> BaseTool:
         """This agent as a tool for another. Each call is a fresh conversation.
 
-        With `can_pause`, a call that this agent holds pauses the other agent's run.
+        With `can_pause`, a call of this agent that waits for approval pauses the other agent's run.
         """
         return SubAgentTool(self, name, description, can_pause, options)
 

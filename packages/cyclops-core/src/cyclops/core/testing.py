@@ -9,11 +9,13 @@ from cyclops.core._agent.session_replay import replay_session
 from cyclops.core._data import stream_events as events
 from cyclops.core._data.callbacks import Context, StreamOptions
 from cyclops.core._data.errors import ReplayMismatch
-from cyclops.core._data.messages import AssistantMessage, ThinkingContent, ToolCallContent
+from cyclops.core._data.messages import AssistantMessage, ToolCallContent
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
-from cyclops.core._features.recording.recording import Recording
-from cyclops.core._models.catalog import cost_of
+from cyclops.core._models.adapters.stream_fn import StreamFnAdapter
+from cyclops.core._models.reply_writer import ReplyWriter
+from cyclops.core._models.request import ModelRequest
+from cyclops.core._recording.recording import Recording
 from cyclops.toolkit import CyclopsError, TextContent, maybe_await
 
 __all__ = ["Recording", "ReplayMismatch", "ScriptedModel", "replay_session", "tool_call"]
@@ -33,8 +35,9 @@ class _Request(Context):
 
 
 class ScriptedModel:
-    """Pass it as `stream_fn`. It gives one reply per request, and keeps each in `requests`.
+    """Pass it as `stream_fn`, or as a model's `adapter`. It keeps what it gets in `requests`.
 
+    It gives one reply for each request.
     A reply is text, a `tool_call`, a list of those, an `AssistantMessage`, an exception to raise,
     or a function of the request that returns any of these.
     """
@@ -66,7 +69,14 @@ class ScriptedModel:
                 stop_reason="toolUse" if has_calls else "stop",
                 usage=_estimated_usage(request, blocks),
             )
-        return _streamed(reply)
+        stream = events.AssistantMessageEventStream()
+        for event in (*events.events_of(reply), events.DoneEvent(reply.stop_reason, reply)):
+            stream.push(event)
+        return stream
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        """Makes it a `ModelAdapter` too."""
+        await StreamFnAdapter(self).send(request, reply)
 
 
 def _estimated_usage(request: _Request, reply: list[Any]) -> Usage:
@@ -74,36 +84,10 @@ def _estimated_usage(request: _Request, reply: list[Any]) -> Usage:
     sent = [request.system_prompt, *(f"{t.description}{t.parameters}" for t in request.tools)]
     sent += [_as_text(getattr(message, "content", "")) for message in request.messages]
     read, written = sum(map(len, sent)) // 4 + 1, len(_as_text(reply)) // 4 + 1
-    tokens = {"input": read, "output": written, "cache_read": 0, "cache_write": 0}
-    return Usage(
-        input=read,
-        output=written,
-        total_tokens=read + written,
-        cost=cost_of(request.model, tokens, 0, 0),
-    )
+    return Usage(input=read, output=written, total_tokens=read + written)
 
 
 def _as_text(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "".join(str(getattr(b, "arguments", None) or getattr(b, "text", "")) for b in content)
-
-
-def _streamed(reply: AssistantMessage) -> events.AssistantMessageEventStream:
-    stream = events.AssistantMessageEventStream()
-    stream.push(events.StartEvent(reply.model_copy(update={"content": []})))
-    for index, block in enumerate(reply.content):
-        partial = reply.model_copy(update={"content": reply.content[: index + 1]})
-        if isinstance(block, TextContent):
-            stream.push(events.TextStartEvent(index, partial))
-            stream.push(events.TextDeltaEvent(index, block.text, partial))
-            stream.push(events.TextEndEvent(index, block.text, partial))
-        elif isinstance(block, ThinkingContent):
-            stream.push(events.ThinkingStartEvent(index, partial))
-            stream.push(events.ThinkingDeltaEvent(index, block.thinking, partial))
-            stream.push(events.ThinkingEndEvent(index, block.thinking, partial))
-        elif isinstance(block, ToolCallContent):
-            stream.push(events.ToolCallStartEvent(index, partial))
-            stream.push(events.ToolCallEndEvent(index, block, partial))
-    stream.push(events.DoneEvent(reply.stop_reason, reply))
-    return stream

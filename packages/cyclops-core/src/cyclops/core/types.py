@@ -1,4 +1,4 @@
-"""The data types of `cyclops.core`, under the path that existing programs import."""
+"""The data types of `cyclops.core`, under the path that the specification gives."""
 
 from cyclops.core import AgentConfig, AgentHooks, AgentResponse, Message, ToolCall
 

@@ -10,6 +10,7 @@ from cyclops.toolkit._approval import (
     Decision,
     is_approval,
     is_denial,
+    join_reasons,
     new_approval,
     problem_with_decision,
     require_approved,

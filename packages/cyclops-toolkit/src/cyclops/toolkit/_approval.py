@@ -94,15 +94,17 @@ class CallDenied(ToolError):
 def new_approval(
     name: str, arguments: dict[str, Any], reasons: Sequence[RequireApproval], tool_call_id: str
 ) -> PendingApproval:
-    return PendingApproval(
-        id=uuid.uuid4().hex[:16],
-        name=name,
-        arguments=arguments,
-        reason="; ".join(cause.reason for cause in reasons),
-        tool_call_id=tool_call_id,
-        code=next((cause.code for cause in reasons if cause.code), None),
-        reasons=tuple(reasons),
-    )
+    id, why = uuid.uuid4().hex[:16], join_reasons(reasons)
+    return PendingApproval(id=id, name=name, arguments=arguments, tool_call_id=tool_call_id, **why)
+
+
+def join_reasons(reasons: Sequence[RequireApproval]) -> dict[str, Any]:
+    """The fields of a `PendingApproval` that say why it waits."""
+    return {
+        "reason": "; ".join(cause.reason for cause in reasons),
+        "code": next((cause.code for cause in reasons if cause.code), None),
+        "reasons": tuple(reasons),
+    }
 
 
 def is_approval(decision: object) -> bool:

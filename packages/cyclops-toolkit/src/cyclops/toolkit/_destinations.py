@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
-from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._errors import ToolDefinitionError
 
 
@@ -11,13 +10,13 @@ class Destinations:
     """For `sensitive=`: after taint, a call passes unasked if it goes where the user said.
 
     `names` are the arguments that hold addresses. `allow(value, context)` accepts others, such as
-    the user's contacts. It guards where a call goes, not what it says.
+    the user's contacts, and gets the `RunContext`. It guards where a call goes, not what it says.
     """
 
     def __init__(
         self,
         *names: str,
-        allow: Callable[[str, ToolContext[Any]], bool | Awaitable[bool]] | None = None,
+        allow: Callable[[str, Any], bool | Awaitable[bool]] | None = None,
     ) -> None:
         if not names or not all(isinstance(name, str) for name in names):
             raise ToolDefinitionError('Name one argument or more: Destinations("to", "cc").')

@@ -4,47 +4,46 @@ from __future__ import annotations  # Evaluating `AgentResponse[T]` would build 
 
 import asyncio
 import contextlib
-import functools
 import threading
-import weakref
-from collections.abc import Iterable
-from typing import Any, Generic
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any, Generic, cast
 
-from cyclops.core._agent import setup
-from cyclops.core._agent.config import AgentConfig, AgentOptions
-from cyclops.core._agent.response import AgentResponse, ToolValues, answer_text, response_of
+from cyclops.core._agent.config import AgentConfig, AgentOptions, QueueMode
+from cyclops.core._agent.configure import hooks_of
+from cyclops.core._agent.response import AgentResponse, answer_text, response_of
 from cyclops.core._agent.state import AgentState
-from cyclops.core._agent.team import Team
+from cyclops.core._agent.sub_agents import Delegation
+from cyclops.core._agent.team import Snapshot, Team, checks_input, handoff_targets
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import Change, Queued, QueueName
 from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE, Conversation
 from cyclops.core._conversation.session import SessionLog, SessionWriter
-from cyclops.core._data.callbacks import Deps, Listener
+from cyclops.core._data.callbacks import AgentHooks, Listener
 from cyclops.core._data.errors import (
     AgentStateError,
     ApprovalRequired,
     ConfigurationError,
     ReplayMismatch,
 )
+from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import Json, UserMessage
 from cyclops.core._data.model import Model
-from cyclops.core._features.fallback import Fallback
-from cyclops.core._features.handoff import Handoffs
-from cyclops.core._features.hooks import AnswerHooks
-from cyclops.core._features.input_guardrails import InputGuardrails
-from cyclops.core._features.queues import QueueMode, Queues
-from cyclops.core._features.sub_agents import Delegation
-from cyclops.core._features.typed_output import TypedOutput, output_schema_of
-from cyclops.core._loop.feature import Feature, Features, TurnSetup
-from cyclops.core._loop.loop import run_loop
+from cyclops.core._loop.context import Deps
+from cyclops.core._loop.inputs import check_queued
+from cyclops.core._loop.layers import by_method
+from cyclops.core._loop.loop import inside_wrappers, run_loop
 from cyclops.core._loop.run import Caller, Run, current_run
 from cyclops.core._loop.start import Prompt, Resume, Start, WaitingPrompt
-from cyclops.core._models.attachments import attachments_in
+from cyclops.core._loop.structured_output import StructuredOutput, output_schema_of
+from cyclops.core._middleware.hooks import notify
+from cyclops.core._models.adapters.common.attachments import attachments_in
 from cyclops.core._models.catalog import as_model
-from cyclops.core._models.client import ModelClient
+from cyclops.core._models.client import AdapterCache
 from cyclops.core.memory import Memory
 from cyclops.toolkit import BaseTool, CancellationToken, FileContent, ToolRegistry
 from cyclops.toolkit._addons import describe_error
+
+Observer = Callable[[AgentEvent], Awaitable[None] | None]
 
 _ENDING_WAIT_S = 5
 
@@ -52,7 +51,7 @@ _ENDING_WAIT_S = 5
 class BaseAgent(Generic[Deps]):
     def __init__(
         self,
-        config: AgentConfig[Deps] | AgentOptions[Deps] | None = None,
+        config: AgentConfig[Deps] | AgentOptions[Deps] | Model | str | None = None,
         tools: Iterable[Any] | None = None,
         memory: Memory | None = None,
         *,
@@ -60,15 +59,18 @@ class BaseAgent(Generic[Deps]):
         session: SessionLog | None = None,
         deps: Deps | None = None,
     ) -> None:
+        if isinstance(config, str | Model):
+            config = AgentConfig(model=config)
         config = AgentOptions() if config is None else config
         if not isinstance(config, AgentConfig | AgentOptions):
-            raise ConfigurationError("config must be an AgentConfig(model=...) or an AgentOptions.")
-        self.config, self.memory = config, memory
+            raise ConfigurationError("config must be a model, an AgentConfig or an AgentOptions.")
+        self.config: AgentConfig[Deps] | AgentOptions[Deps] = config
+        self.memory = memory
         self.deps: Deps = deps  # type: ignore[assignment]
         self.steering_mode: QueueMode = config.steering_mode
         self.follow_up_mode: QueueMode = config.follow_up_mode
         self._state = state = AgentState(registry)
-        self._client, self._client_config = ModelClient(), config
+        self._adapters: AdapterCache = {}
         self._configured: dict[str, Any] = {
             name: getattr(config, name) for name in ("steering_mode", "follow_up_mode")
         }
@@ -76,8 +78,7 @@ class BaseAgent(Generic[Deps]):
         state.tools = () if tools is None else tools
         if isinstance(config, AgentOptions) and (start := config.initial_state):
             state.system_prompt = start.system_prompt
-            if "thinking_level" in start.model_fields_set:
-                state.thinking_level = start.thinking_level
+            state.thinking_level = start.thinking_level
             if start.model is not None:
                 state.model = start.model
             state.tools, state.messages = [*(start.tools or ()), *state.tools], start.messages or ()
@@ -88,20 +89,17 @@ class BaseAgent(Generic[Deps]):
         self._lock = threading.Lock()
 
     def _adopt_config(self) -> None:
-        """Take up what was changed in `agent.config`. What was set in `state` stays until then."""
+        """Apply what was changed in `agent.config`. What was set in `state` stays until then."""
         config = self.config
-        if self._client_config is not config:
-            self._client, self._client_config = ModelClient(), config
         for field in ("steering_mode", "follow_up_mode"):
             if (mode := getattr(config, field)) != self._configured[field]:
                 vars(self)[field] = self._configured[field] = mode
         if isinstance(config, AgentConfig):
             for field in ("model", "system_prompt", "thinking_level"):
-                is_unset = field == "thinking_level" and field not in config.model_fields_set
-                value = None if is_unset else getattr(config, field) or ""
-                if value != self._configured.get(field):
-                    setattr(self._state, "_thinking_level" if is_unset else field, value)
+                if (value := getattr(config, field)) != self._configured.get(field):
+                    setattr(self._state, field, value)
                     self._configured[field] = value
+            self._state._first_model = as_model(config.model)
 
     def _prompt_from(self, given: Any) -> Prompt:
         items = given if isinstance(given, list) else [given]
@@ -128,36 +126,37 @@ class BaseAgent(Generic[Deps]):
         if files := [each for each in attachments_in(message) if isinstance(each, FileContent)]:
             is_known = self._session is None or self._session.is_loaded
             history = self._state._conversation.messages if is_known else None
-            self._team().require_readable(files, history)
+            self._team(None).require_readable(files, history)
 
     def _enqueue(self, queued: Queued, *along: Change) -> None:
         """`along` is saved in the same entry as the message."""
-        holds_back = isinstance(queued.message, UserMessage) and self._team().checks_input
+        agents = [self, *handoff_targets(self._tools_by_name()).values()]
+        is_checked = any(checks_input(agent.config) for agent in agents)
+        holds_back = is_checked and isinstance(queued.message, UserMessage)
         self._state._conversation.enqueue(queued, holds_back, along)
 
     async def _check_queued(self) -> None:
-        """While idle: have the input guardrails pass what is queued, so that it can be saved."""
+        """While idle: pass what is queued through the input checks, so that it can be saved."""
         if self._state._conversation.held_back:
-            run = self._new_run(CancellationToken(), None)
-            self._equip(run, takes_up_batch=True)
-            if guardrails := run.features.find(InputGuardrails):
-                await guardrails.check_held_back(raises=True)
+            run = self._idle_run()
+            await check_queued(run, raises=True)
+            run.record_states()
 
     async def _answer(
         self,
         start: Start,
         response_model: Any = None,
-        *extra: Feature,
+        *observers: Observer,
         schema: Json | None = None,
         token: CancellationToken | None = None,
         caller: Caller | None = None,
     ) -> Run:
         """A run that has reached its answer. A failure or a pause is raised."""
-        hooks, output = AnswerHooks(setup.hooks_of(self.config)), None
+        hooks, output = hooks_of(self.config), None
         if response_model is not None:
             output = response_model, schema or output_schema_of(response_model)
-        run = await self._drive(start, hooks, *extra, output=output, token=token, caller=caller)
-        await hooks.on_answer(answer_text(self._answered(run)))
+        run = await self._drive(start, observers, hooks, output, token, caller)
+        await notify(hooks, "on_run_end", answer_text(self._answered(run)))
         return run
 
     def _answered(self, run: Run) -> Run:
@@ -168,16 +167,18 @@ class BaseAgent(Generic[Deps]):
         return run
 
     def _response(self, run: Run) -> AgentResponse[Any]:
-        if (fallback := run.features.find(Fallback)) and fallback.answered_by:
-            return response_of(run, str(fallback.answered_by))
-        model, given = run.setup.model, getattr(self.config, "model", None)
-        as_configured = given if isinstance(given, str) and as_model(given) == model else str(model)
-        return response_of(run, None if self.config.router else as_configured)
+        model, given = (
+            run.answered_by or run.agent.request.model,
+            getattr(self.config, "model", None),
+        )
+        is_as_given = isinstance(given, str) and str(as_model(given)) == str(model)
+        return response_of(run, None if model.router else given if is_as_given else str(model))
 
     async def _drive(
         self,
         start: Start,
-        *extra: Feature,
+        observers: Sequence[Observer] = (),
+        start_hooks: Sequence[AgentHooks] = (),
         output: tuple[Any, Json] | None = None,
         token: CancellationToken | None = None,
         caller: Caller | None = None,
@@ -189,7 +190,7 @@ class BaseAgent(Generic[Deps]):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
         run, status = self._new_run(token or CancellationToken(), caller), self._state._status
-        speaker = self._speaker()
+        run.observers = observers
         with self._lock:
             if self._run is not None:
                 raise AgentStateError(
@@ -206,22 +207,7 @@ class BaseAgent(Generic[Deps]):
                     await self._session.load()
                     for message in start.messages if isinstance(start, Prompt) else ():
                         self._require_readable(message)  # Only now is it known who answers.
-            conversation, queues_prompts = run.conversation, self.config.while_paused == "queue"
-            if isinstance(start, Prompt) and queues_prompts and conversation.pending_approvals:
-                start = WaitingPrompt(start.messages)
-            takes_up_batch = not isinstance(start, Prompt)
-            resumes = isinstance(start, Resume) or (takes_up_batch and conversation.open_batch())
-            if output is None and resumes and conversation.notes.get(OUTPUT_SCHEMA_NOTE):
-                output = None, conversation.notes[OUTPUT_SCHEMA_NOTE]
-            self._equip(run, takes_up_batch, speaker, extra, output)
-            incoming, resumes_batch, saved_with_claim = await start.begin(run)
-            status.error_message = None
-            for feature in run.features.overriding["before_run"]:
-                await feature.before_run(incoming or ())
-            await run.save_claim(saved_with_claim)
-            await run_loop(run, incoming, resumes_batch)
-            if run.failure is not None:
-                status.error_message = status.error_message or describe_error(run.failure)
+            await self._run_to_end(run, start, start_hooks, output)
         finally:
             try:
                 if self._session is not None:
@@ -230,61 +216,93 @@ class BaseAgent(Generic[Deps]):
                 self._run, status.is_running, status.streaming_message = None, False, None
                 run.ended.set()
                 current_run.reset(outer)
+                run.layers = by_method(())  # They refer to the run, and a cycle is freed late.
         if isinstance(run.failure, asyncio.CancelledError | ReplayMismatch):
             raise run.failure
         return run
 
+    async def _run_to_end(
+        self, run: Run, start: Start, hooks: Sequence[AgentHooks], output: tuple[Any, Json] | None
+    ) -> None:
+        """An error from before the first event is raised. A later one is the run's `failure`."""
+        conversation, status, team = run.conversation, run.status, cast(Team, run.team)
+        is_paused = self.config.while_paused == "queue" and conversation.pending_approvals
+        if isinstance(start, Prompt) and is_paused:
+            start = WaitingPrompt(start.messages)
+        has_batch = not isinstance(start, Prompt) and conversation.open_batch() is not None
+        resumes = isinstance(start, Resume) or has_batch
+        if output is None and resumes and conversation.notes.get(OUTPUT_SCHEMA_NOTE):
+            output = None, conversation.notes[OUTPUT_SCHEMA_NOTE]
+        team.start_recording(run)
+        self._prepare(run, resumes, output)
+
+        async def work() -> None:
+            incoming, resumes_batch, saved_with_claim = await start.begin(run)
+            status.error_message = None
+            if hooks and incoming and isinstance(incoming[-1], UserMessage):
+                await notify(hooks, "on_run_start", incoming[-1].text)
+            if conversation.held_back:
+                await check_queued(run)
+            if run.output is not None:
+                run.output.record_schema()
+            await run.save_claim(saved_with_claim)
+            await run_loop(run, incoming, resumes_batch)
+
+        try:
+            await inside_wrappers(run, work)
+        except (Exception, asyncio.CancelledError) as error:
+            if not run.has_started:
+                raise
+            run.failure = error
+        if run.record_states():  # A `wrap_run` or `on_event` has changed its state at the very end.
+            await run.save()
+        if team.recorder is not None:
+            await team.recorder.end_run(run)
+        if run.failure is not None:
+            status.error_message = status.error_message or describe_error(run.failure)
+
     def _new_run(self, token: CancellationToken, caller: Caller | None) -> Run:
-        state = self._state
-        return Run(
-            conversation=state._conversation,
+        run = Run(
+            conversation=self._state._conversation,
             session=self._session,
             listeners=self._listeners,
-            status=state._status,
+            status=self._state._status,
             token=token,
             caller=caller,
             deps=self.deps,
             memory=self.memory,
         )
+        run.team = self._team(caller and cast(Team, caller.run.team))
+        return run
 
-    def _equip(
-        self,
-        run: Run,
-        takes_up_batch: bool,
-        speaker: setup.Speaker | None = None,
-        extra: Iterable[Feature] = (),
-        output: tuple[Any, Json] | None = None,
-    ) -> None:
-        """Give the run its features, for the conversation as it now stands."""
-        # The run holds its features. A cycle would wait for the collector.
-        run = weakref.proxy(run)
-        config, speaker = self.config, speaker or self._speaker()
-        team, queues = Team(self, speaker.setup.tools), Queues(run.conversation, self._queue_mode)
-        typed = TypedOutput(run, *output, config.output_retries) if output else None
-        hand_over = functools.partial(team.hand_over, run, speaker, self._client, typed)
-        handoffs = [Handoffs(run, team.by_handoff, hand_over)] if team.by_handoff else []
-        recorder = setup.recorder_for([each.config for each in team.members], run)
-        outer = setup.outer_features(config, run, queues, typed, recorder)
-        run.features = Features(
-            [*extra, ToolValues(), *handoffs, *outer],
-            setup.inner_features(config, run),
-        )
-        hand_over(team.handoffs_so_far(run, takes_up_batch))
+    def _idle_run(self) -> Run:
+        """One that takes no turn, for a look at what applies to the conversation."""
+        run = self._new_run(CancellationToken(), None)
+        self._prepare(run, resumes=True)
+        return run
 
-    def _speaker(self) -> setup.Speaker:
+    def _prepare(self, run: Run, resumes: bool, output: tuple[Any, Json] | None = None) -> None:
+        """Give the run its agent and middleware, for the conversation as it now stands."""
+        run.copy_conversation(resumes)
+        history, conversation = run.messages, run.conversation
+        # A handoff takes effect only once all the calls of its reply have their results.
+        if resumes and conversation.has_handoff and (batch := conversation.open_batch()):
+            history = history[: max(i for i, message in enumerate(history) if message is batch[0])]
+        run.output = output and StructuredOutput(conversation, *output, self.config.output_retries)
+        run.team.activate(run, history)
+
+    def _snapshot(self) -> Snapshot:
         self._adopt_config()
         config, state = self.config, self._state
-        options = setup.model_options_for(config, state._thinking_level)
         model = _no_model() if config.stream_fn and state._model is None else state.model
-        turn = TurnSetup(model, state.system_prompt, self._tools_by_name(), options)
-        prompt = state._system_prompt
-        return setup.Speaker(config, turn, prompt if callable(prompt) else None)
+        first, prompt = state._first_model or model, state._system_prompt
+        return Snapshot(config, model, first, prompt, state._thinking_level, self._tools_by_name())
 
     def _tools_by_name(self) -> dict[str, BaseTool]:
         return tools_by_name(resolve_tools(self._state.tools, self._state._registry))
 
-    def _team(self) -> Team:
-        return Team(self, self._tools_by_name())
+    def _team(self, caller: Team | None) -> Team:
+        return Team(self._snapshot(), self._adapters, self._queue_mode, caller)
 
     def _queue_mode(self, queue: QueueName) -> QueueMode:
         return self.steering_mode if queue == "steering" else self.follow_up_mode
@@ -297,7 +315,7 @@ class BaseAgent(Generic[Deps]):
             memory=memory if self.memory is None else self.memory,
             deps=deps if self.deps is None else self.deps,
         )
-        for field in ("_model", "_system_prompt", "_thinking_level", "tools"):
+        for field in ("_model", "_first_model", "_system_prompt", "_thinking_level", "tools"):
             setattr(copy._state, field, getattr(self._state, field))
         copy._state._conversation = conversation
         return copy

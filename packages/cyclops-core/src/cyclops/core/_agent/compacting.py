@@ -1,30 +1,26 @@
-"""Compaction on the user's word, between runs."""
+"""Compaction that the user asks for, between runs."""
 
 from cyclops.core._agent.base import BaseAgent
-from cyclops.core._data.events import AgentEvent
-from cyclops.core._features.compaction import Compactor
-from cyclops.core._loop.feature import Feature
-from cyclops.core._loop.run import current_run
+from cyclops.core._loop.context import RunContext
+from cyclops.core._loop.model_call import ModelCall
+from cyclops.core._loop.run import Run
 from cyclops.core._loop.start import NoTurn
-from cyclops.core._models.request import ModelRequest
+from cyclops.core._middleware.compaction import estimate_tokens
+from cyclops.toolkit._addons import Interruptible
 
 
 async def compact(agent: BaseAgent) -> int | None:
     """Returns about how many tokens a turn now sends, or None if nothing could be summarised."""
-    feature = _CompactAtStart()
-    if (failure := (await agent._drive(NoTurn(), feature)).failure) is not None:
+    tokens = None
+
+    async def summarise(run: Run) -> None:
+        nonlocal tokens
+        call, earlier = ModelCall(run), run.summary
+        with Interruptible(run.token):
+            await call.through_middleware(0, False, call.request.replace(purpose="summary"))
+        if run.summary is not earlier:
+            tokens = estimate_tokens(call.request, RunContext._of(run))
+
+    if agent.config.compaction and (failure := (await agent._drive(NoTurn(summarise))).failure):
         raise failure
-    return feature.tokens
-
-
-class _CompactAtStart(Feature):
-    tokens: int | None = None
-
-    async def on_event(self, event: AgentEvent) -> None:
-        run = current_run.get()
-        if run and event.type == "agent_start" and (compactor := run.features.find(Compactor)):
-            setup = run.setup
-            tools = list(setup.tools.values())
-            request = ModelRequest(setup.model, setup.system_prompt, [], tools, setup.options)
-            if await compactor.compact_all(request):
-                self.tokens = compactor.estimate(request)
+    return tokens

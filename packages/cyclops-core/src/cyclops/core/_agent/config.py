@@ -1,19 +1,29 @@
 """An agent's settings."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Generic, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
 
 from cyclops.core._data import callbacks
-from cyclops.core._data.callbacks import AgentHooks, Deps
-from cyclops.core._data.model import Model, ThinkingLevel
-from cyclops.core._features.budget import Budget
-from cyclops.core._features.compaction import Compaction
-from cyclops.core._features.queues import QueueMode
-from cyclops.core._features.recording.recording import Recording
-from cyclops.core._features.taint.gate import TaintPolicy
+from cyclops.core._data.callbacks import AgentHooks, MaybeAwaitable
+from cyclops.core._data.messages import UserMessage
+from cyclops.core._data.model import Model, ThinkingLevel, Transport
+from cyclops.core._loop.context import Deps, RunContext
+from cyclops.core._loop.middleware import Middleware
+from cyclops.core._middleware.budget import Budget
+from cyclops.core._middleware.compaction import Compaction
+from cyclops.core._recording.recording import Recording
 from cyclops.toolkit._addons import MAX_RESULT_CHARS, Approver
+
+QueueMode = Literal["one-at-a-time", "all"]
+SystemPrompt: TypeAlias = Callable[[RunContext[Deps]], MaybeAwaitable[str]]
+SelectTools: TypeAlias = Callable[[list[Any], RunContext[Deps]], MaybeAwaitable[Sequence[Any]]]
+InputGuardrail: TypeAlias = Callable[
+    [UserMessage, RunContext[Deps]], MaybeAwaitable[str | UserMessage | None]
+]
+OutputGuardrail: TypeAlias = Callable[[Any, RunContext[Deps]], object]
 
 if TYPE_CHECKING:
 
@@ -39,13 +49,18 @@ class Settings(_GenericInDeps[Deps]):
 
     name: str | None = None
     """Shown in spans, and to callbacks as `context.agent_name`."""
+    middleware: list[InstanceOf[Middleware]] = Field(default=[])
+    """Wraps the run, its model calls and its tool calls. The first is outermost."""
     api_base: str | None = Field(default=None, repr=False)  # A URL may hold a password or a key.
     """The server's URL, where it is not the provider's usual one."""
     api_key: str | None = Field(default=None, repr=False, exclude=True)
-    """By default, the provider's usual environment variable."""
+    """By default, the provider's usual environment variable.
+
+    Like `api_base` and `model_params`, it is only for the first model's provider and address.
+    """
     get_api_key: callbacks.GetApiKey | None = None
-    """Gets the provider's name before each model call, and returns a key or `None`."""
-    transport: Literal["auto", "direct", "litellm"] = "auto"
+    """Gets the provider's name before each attempt at a model call, and returns a key or `None`."""
+    transport: Transport = "auto"
     router: Any = Field(default=None, repr=False, exclude=True)
     """A LiteLLM `Router`. The model's name is then the name of a group."""
     fallback_models: list[str | Model] = Field(default=[])
@@ -53,7 +68,7 @@ class Settings(_GenericInDeps[Deps]):
     limiter: InstanceOf[AbstractAsyncContextManager[Any]] | None = Field(
         default=None, repr=False, exclude=True
     )
-    """Held around each attempt at a model call: an `asyncio.Semaphore`, for example."""
+    """Entered around each attempt at a model call: an `asyncio.Semaphore`, for example."""
     prompt_cache: bool | Literal["1h"] = True
     """Asks providers that cache only on request, such as Anthropic, to cache the conversation."""
     provider_tools: list[Literal["web_search", "code_execution"] | dict[str, Any]] = Field(
@@ -80,21 +95,22 @@ class Settings(_GenericInDeps[Deps]):
     on_payload: callbacks.OnPayload | None = None
     """Gets each request and the model, and may return another request."""
     stream_fn: callbacks.StreamFn | None = None
-    """Replaces the model call: `(model, context, options)` to a stream of events."""
+    """An adapter as a function: `(model, context, options)` to a stream of events."""
     recording: InstanceOf[Recording] | None = None
     """Saves the model's replies, those of sub-agents too, or replays them."""
     transform_context: callbacks.TransformContext | None = None
     """`(messages, cancellation)` to the messages for this one request."""
     convert_to_llm: callbacks.ConvertToLlm | None = None
     """Turns an app's own messages into ones that a model can read."""
-    compaction: bool | Compaction = False
+    compaction: bool | Compaction | None = None
+    """`None` is off, unless this agent works for one that has it on."""
 
     tool_mode: Literal["auto", "native", "naive"] = "auto"
     tool_execution: Literal["parallel", "sequential"] = "parallel"
     max_result_chars: int = Field(default=MAX_RESULT_CHARS, gt=0)
     long_results: Literal["cut", "page"] = "cut"
     """With `page`, the model reads past `max_result_chars` through a `read_result` tool."""
-    select_tools: callbacks.SelectTools[Deps] | None = None
+    select_tools: SelectTools[Deps] | None = None
     """`(tools, context)` to the tools that are offered in this turn."""
     before_tool_call: callbacks.BeforeToolCall | None = None
     after_tool_call: callbacks.AfterToolCall | None = None
@@ -102,10 +118,11 @@ class Settings(_GenericInDeps[Deps]):
     """Answers approvals inline. Without one, the run pauses."""
     while_paused: Literal["deny", "queue"] = "deny"
     """Whether a new prompt denies the pending calls, or waits behind them."""
-    taint_policy: TaintPolicy = "track"
-    input_guardrails: list[callbacks.InputGuardrail[Deps]] = Field(default=[])
+    taint_policy: Literal["track", "ask", "block"] | None = None
+    """The strictest among the agents of a run applies. If none has one, that is `"track"`."""
+    input_guardrails: list[InputGuardrail[Deps]] = Field(default=[])
     """Each gets `(message, context)`, and returns `None` or a replacement, or raises."""
-    output_guardrails: list[callbacks.OutputGuardrail[Deps]] = Field(default=[])
+    output_guardrails: list[OutputGuardrail[Deps]] = Field(default=[])
     """Each gets `(answer, context)`, and may raise `ModelRetry` or `GuardrailError`."""
 
     max_iterations: int | None = Field(default=None, ge=0)
@@ -122,9 +139,10 @@ class AgentConfig(Settings[Deps]):
     """Settings, with the starting state as flat fields: `AgentConfig(model="openai/...")`."""
 
     model: str | Model
-    system_prompt: str | callbacks.SystemPrompt[Deps] | None = None
+    system_prompt: str | SystemPrompt[Deps] | None = None
     """Text, or a function of the context that is called when a run starts."""
-    thinking_level: ThinkingLevel = "off"
+    thinking_level: ThinkingLevel | None = None
+    """`None` leaves it to the provider."""
     temperature: float | None = Field(default=0.1, ge=0)
     max_iterations: int | None = Field(default=10, ge=0)
 
@@ -134,9 +152,10 @@ class InitialAgentState(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
-    system_prompt: str | callbacks.SystemPrompt[Any] = ""
+    system_prompt: str | SystemPrompt[Any] = ""
     model: Model | str | None = None
-    thinking_level: ThinkingLevel = "off"
+    thinking_level: ThinkingLevel | None = None
+    """`None` leaves it to the provider."""
     tools: SkipValidation[list[Any] | None] = None
     messages: SkipValidation[list[Any] | None] = None
 

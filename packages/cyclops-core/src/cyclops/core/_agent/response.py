@@ -5,15 +5,12 @@ from typing import Any, Generic
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 from typing_extensions import TypeVar
 
-from cyclops.core._data.chat_dicts import result_text
 from cyclops.core._data.messages import (
     AssistantMessage,
     ToolCallContent,
     ToolResultMessage,
     has_failed,
 )
-from cyclops.core._features.typed_output import TypedOutput
-from cyclops.core._loop.feature import Feature, TurnResult
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import to_plain
 
@@ -39,7 +36,8 @@ class ToolCall(BaseModel):
 class AgentResponse(BaseModel, Generic[T]):
     """A run's answer. Tokens and cost sum all of its model calls, and are `None` where unknown.
 
-    `stop_reason` is `stop`, `length` or `max_iterations`. `output` is the parsed `response_model`.
+    `stop_reason` is `stop`, `length`, `max_iterations`, or the reason in a middleware's `Stop`.
+    `output` is the parsed `response_model`.
     """
 
     model_config = ConfigDict(defer_build=True)
@@ -55,32 +53,17 @@ class AgentResponse(BaseModel, Generic[T]):
     output: T = None  # type: ignore[assignment]
 
 
-class ToolValues(Feature):
-    """Keeps what each tool returned, of which the history has only the text."""
-
-    def __init__(self) -> None:
-        self.by_result: dict[int, Any] = {}  # By the `id()` of the result's message.
-
-    async def after_turn(self, turn: TurnResult) -> None:
-        for result, value in zip(turn.results, turn.values, strict=True):
-            if not result.is_error:
-                self.by_result[id(result)] = value
-
-
 def answer_text(run: Run) -> str:
     at_limit = run.stop_reason == "max_iterations"
     return _last_reply(run).text or ("Reached maximum tool call iterations." if at_limit else "")
 
 
 def text_or_output(run: Run) -> Any:
-    output = run.features.find(TypedOutput)
-    return output.value if output and output.has_type else answer_text(run)
+    return run.output.value if run.output and run.output.has_type else answer_text(run)
 
 
 def response_of(run: Run, model_name: str | None) -> AgentResponse:
     """With no `model_name`, the response names the model that gave the last reply."""
-    output, values = run.features.find(TypedOutput), run.features.find(ToolValues)
-    assert values is not None
     asked: list[tuple[ToolCallContent, dict[str, ToolResultMessage]]] = []
     results: dict[str, ToolResultMessage] = {}
     for message in run.messages[run.start :]:
@@ -96,7 +79,7 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
             arguments=call.arguments
             if result.edited_arguments is None
             else result.edited_arguments,
-            result=values.by_result.get(id(result), result_text(result)),
+            result=run.tool_values.get(id(result), result.labelled_text),
             is_error=result.is_error,
         )
         for call, answers in asked
@@ -112,7 +95,7 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
         completion_tokens=usage.output if usage else None,
         cost=usage.cost.total if usage and usage.cost else None,
         stop_reason=run.stop_reason,
-        output=output.value if output else None,
+        output=run.output.value if run.output else None,
     )
 
 

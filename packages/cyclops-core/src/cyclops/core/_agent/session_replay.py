@@ -1,11 +1,14 @@
 """`replay_session`: a saved conversation, put through another agent's gates and guardrails."""
 
 from collections import defaultdict
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import ValidationError
 
 from cyclops.core._agent.base import BaseAgent
+from cyclops.core._agent.configure import output_guardrails_of
+from cyclops.core._agent.sub_agents import SubAgentTool
+from cyclops.core._agent.team import Team
 from cyclops.core._conversation import changes
 from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE, Conversation
 from cyclops.core._conversation.session import SessionLog, changes_in
@@ -17,11 +20,11 @@ from cyclops.core._data.messages import (
     UserMessage,
     has_failed,
 )
-from cyclops.core._features.output_guardrails import OutputGuardrails
-from cyclops.core._features.sub_agents import SubAgentTool
-from cyclops.core._features.typed_output import TypedOutput, output_schema_of
-from cyclops.core._loop.gates import Gates
+from cyclops.core._loop.context import RunContext
+from cyclops.core._loop.gates import EXTERNAL, Gates
+from cyclops.core._loop.inputs import checked
 from cyclops.core._loop.run import Caller, Run
+from cyclops.core._loop.structured_output import output_schema_of
 from cyclops.toolkit import BaseTool, CancellationToken, CyclopsError
 from cyclops.toolkit._addons import InvalidArguments, Record, describe_error, describe_problems
 
@@ -87,11 +90,10 @@ class _Walk:
         self._conversation, self._above, self._found = conversation, above, found
         parent = above[0]._run if above else None
         self._agent = agent._copy(conversation, parent and parent.memory, parent and parent.deps)
-        self._agent.config = agent.config.model_copy(update={"recording": None})
         caller = Caller(parent, False, True) if parent else None
         self._run: Run = self._agent._new_run(CancellationToken(), caller)
         self._response_model = response_model
-        self._equipped_for: object = None
+        self._prepared_for: object = None
         self._handoffs, self._is_lost = 0, False
         self._reply, self._position, self._taint = AssistantMessage(), 0, frozenset[str]()
         self._tools: dict[str, BaseTool | None] = {}  # Each of these four is by call id.
@@ -143,21 +145,21 @@ class _Walk:
                 await self._check_input(message)
         elif isinstance(message, AssistantMessage) and not has_failed(message):
             self.end()
-            if self._equip():
+            if self._prepare():
                 await self._check_reply(message)
                 return
         self._conversation.apply(changes.MessageAdded(message))
 
-    def _equip(self) -> bool:
+    def _prepare(self) -> bool:
         """False once the conversation has gone to an agent that this one cannot hand off to."""
         run, conversation, model = self._run, self._conversation, self._response_model
         schema = conversation.notes.get(OUTPUT_SCHEMA_NOTE)
-        if self._equipped_for != (state := (conversation.revision, self._handoffs, schema)):
+        if self._prepared_for != (state := (conversation.revision, self._handoffs, schema)):
             output = (model, output_schema_of(model)) if model else schema and (None, schema)
-            self._equipped_for, self._is_lost = state, False
+            self._prepared_for, self._is_lost = state, False
             run.claim(resumes=True)
             try:
-                self._agent._equip(run, takes_up_batch=False, output=output or None)
+                self._agent._prepare(run, resumes=False, output=output or None)
             except AgentStateError:  # The handoff's own call has been reported as missing.
                 self._is_lost = True
         run.messages, run.taint = conversation.messages, conversation.taint
@@ -165,10 +167,10 @@ class _Walk:
         return not self._is_lost
 
     async def _check_input(self, message: UserMessage) -> None:
-        if not self._equip():
+        if not self._prepare():
             return
         try:
-            await self._run.edit_incoming(message, None)
+            await checked(self._run, message, None)
         except Exception as error:
             reason = f"An input guardrail refuses the message: {describe_error(error)}"
             position = len(self._conversation.messages)
@@ -177,23 +179,20 @@ class _Walk:
     async def _check_reply(self, reply: AssistantMessage) -> None:
         run, conversation = self._run, self._conversation
         self._reply, self._position = reply, len(conversation.messages)
-        run.setup = run.initial_setup
-        for feature in run.features.overriding["before_turn"]:
-            run.setup = await feature.before_turn(run.setup)
+        await run.prepare_turn()
         if not reply.tool_calls and (problem := await self._problem_with_answer(reply)):
             self._about_answer = self._difference("output", None, problem, self._position)
         conversation.apply(changes.MessageAdded(reply))
         run.taint = self._taint = conversation.taint
         for call in reply.tool_calls:
-            await self._check_call(call, run.setup.tools.get(call.name))
+            await self._check_call(call, run.tools.get(call.name))
 
     async def _problem_with_answer(self, reply: AssistantMessage) -> str | None:
-        features = self._run.features
+        context, members = RunContext._of(self._run), cast(Team, self._run.team).members
         try:
-            typed = features.find(TypedOutput)
-            answer = typed.parse(reply) if typed else reply.text
-            if guardrails := features.find(OutputGuardrails):
-                await guardrails.ask_all(answer)
+            answer = context.answer_in(reply)
+            if guardrails := output_guardrails_of([m for m in members if m.depth == context.depth]):
+                await guardrails.ask_all(answer, context)
         except ValidationError as error:
             return f"The answer does not match its type: {describe_problems(error)}."
         except Exception as error:
@@ -205,9 +204,12 @@ class _Walk:
         kind: Kind = "missing_tool"
         reason = "The agent has no such tool."
         if tool is not None:
-            gates = Gates(self._run, self._reply, call, self._taint_at(call.id), None)
+            gates = Gates(
+                self._run, self._reply, call, self._taint_at(call.id), None, "/" in call.id
+            )
             try:
-                kind, reason = "held", "; ".join(h.reason for h in await gates.holds_for(tool))
+                reasons = (await gates.check(tool))[1] + ([EXTERNAL] if tool.external else [])
+                kind, reason = "held", "; ".join(cause.reason for cause in reasons)
             except Exception as error:
                 kind = "invalid" if isinstance(error, InvalidArguments) else "blocked"
                 reason = describe_error(error)
@@ -234,7 +236,7 @@ class _Walk:
         outer = self._tools.get(id.rpartition("/")[0])
         if id in self._tools or not (state and state.call and outer):
             return
-        known = outer._inner_tools if outer._is_replayable else self._run.setup.tools.values()
+        known = outer._inner_tools if outer._is_replayable else self._run.tools.values()
         tool = next((each for each in known if each.name == state.call.name), None)
         if tool or outer._is_replayable:  # Any other tool may call one that only it knows.
             await self._check_call(state.call, tool)

@@ -4,11 +4,11 @@ import typing
 from collections.abc import Iterable
 from typing import Any
 
+from cyclops.core._agent.config import SystemPrompt
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import HistoryAppended, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
-from cyclops.core._data.callbacks import SystemPrompt
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.model import Model, ThinkingLevel
@@ -28,6 +28,7 @@ class AgentState:
         self._registry = registry
         self._conversation = Conversation()
         self._model: Model | None = None
+        self._first_model: Model | None = None  # The one that the config's key is for.
         self._thinking_level: ThinkingLevel | None = None  # Until the user sets one.
         self._tools: list[Any] = []
         self._status = Status()
@@ -38,8 +39,8 @@ class AgentState:
         return "" if callable(self._system_prompt) else self._system_prompt
 
     @system_prompt.setter
-    def system_prompt(self, prompt: str | SystemPrompt[Any]) -> None:
-        self._system_prompt = prompt
+    def system_prompt(self, prompt: str | SystemPrompt[Any] | None) -> None:
+        self._system_prompt = prompt or ""
 
     @property
     def model(self) -> Model:
@@ -53,6 +54,7 @@ class AgentState:
     @model.setter
     def model(self, model: Model | str) -> None:
         self._model = as_model(model)
+        self._first_model = self._first_model or self._model
 
     @property
     def thinking_level(self) -> ThinkingLevel:
@@ -60,8 +62,8 @@ class AgentState:
         return self._thinking_level or "off"
 
     @thinking_level.setter
-    def thinking_level(self, level: ThinkingLevel) -> None:
-        if level not in _LEVELS:
+    def thinking_level(self, level: ThinkingLevel | None) -> None:
+        if level is not None and level not in _LEVELS:
             raise ConfigurationError(
                 f"thinking_level must be one of {', '.join(_LEVELS)}, not {level!r}."
             )

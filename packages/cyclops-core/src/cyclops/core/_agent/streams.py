@@ -8,15 +8,14 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from cyclops.core._data.events import AgentEvent
-from cyclops.core._data.messages import AssistantMessage, has_failed
-from cyclops.core._loop.feature import Feature
+from cyclops.core._data.messages import AssistantMessage
 from cyclops.toolkit import CancellationToken, RunAborted
 from cyclops.toolkit._addons import Interruptible
 
 T = TypeVar("T")
 
 
-class Stream(Feature, Generic[T]):
+class Stream(Generic[T]):
     """Closing or dropping the generator cancels `token`, which aborts the run."""
 
     def __init__(self) -> None:
@@ -65,17 +64,11 @@ class Stream(Feature, Generic[T]):
 class TextStream(Stream[str]):
     """The run goes past a reply only once its text has been read, so no tool runs unseen."""
 
-    _had_deltas = False
-
     def on_event(self, event: AgentEvent) -> Awaitable[None] | None:
         if event.type == "message_update":
             if event.assistant_message_event.type == "text_delta":
-                self._had_deltas = True
                 self.push(event.assistant_message_event.delta)
         elif event.type == "message_end" and isinstance(event.message, AssistantMessage):
-            if not self._had_deltas and event.message.text and not has_failed(event.message):
-                self.push(event.message.text)  # A `stream_fn` need not send deltas.
-            self._had_deltas = False
             return self._wait_for_reader()
         return None
 
@@ -91,7 +84,7 @@ class EventStream(Stream[AgentEvent]):
 
 class OutputStream(Stream[Any]):
     def __init__(self, response_model: Any) -> None:
-        from cyclops.core._features.partial_output import PartialOutput
+        from cyclops.core._agent.partial_output import PartialOutput
 
         super().__init__()
         self._partial = PartialOutput(response_model)

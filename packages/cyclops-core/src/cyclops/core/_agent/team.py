@@ -1,121 +1,258 @@
 """The agents that can answer in one conversation: the first, and those that it can hand off to."""
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
-from cyclops.core._agent import setup
-from cyclops.core._agent.config import Settings
+from cyclops.core._agent.config import Settings, SystemPrompt
+from cyclops.core._agent.configure import Configuration, Member, configure
+from cyclops.core._agent.dynamic import Choices
+from cyclops.core._agent.tools import resolve_tools, tools_by_name
+from cyclops.core._conversation.changes import QueueName
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
 from cyclops.core._data.messages import HistoryMessage
-from cyclops.core._features.handoff import HandoffTool, handoffs_in
-from cyclops.core._features.input_guardrails import Recipients
-from cyclops.core._features.typed_output import TypedOutput
-from cyclops.core._loop.run import Run
-from cyclops.core._models.attachments import require_readable
-from cyclops.core._models.client import ModelClient
-from cyclops.core._models.providers import choose_wire, wire_class
+from cyclops.core._data.model import Model, ThinkingLevel
+from cyclops.core._loop.context import RunContext
+from cyclops.core._loop.handoffs import HandoffTool, handoffs_in
+from cyclops.core._loop.layers import Layer, by_method
+from cyclops.core._loop.middleware import CALL_METHODS, Middleware
+from cyclops.core._loop.results import ToolRules
+from cyclops.core._loop.run import AnsweringAgent, Run
+from cyclops.core._models.adapters.common.attachments import require_readable
+from cyclops.core._models.client import AdapterCache, ModelCaller, ModelClient
+from cyclops.core._models.request import ModelRequest
+from cyclops.core._models.routes import adapter_class, choose_protocol
 from cyclops.toolkit import BaseTool, FileContent, ToolDefinitionError
 
+if TYPE_CHECKING:
+    from cyclops.core._recording.recorder import Recorder
 
-class Member(Protocol):
+_REQUEST_SETTINGS = ModelRequest.__annotations__.keys() & Settings.model_fields.keys()
+
+
+class Snapshot(NamedTuple):
+    """An agent's settings and state, as they were when a run took them."""
+
+    config: Settings
+    model: Model
+    first_model: Model  # The one that the config's key and address were given for.
+    system_prompt: str | SystemPrompt
+    thinking_level: ThinkingLevel | None
+    tools: Mapping[str, BaseTool]
+
+
+class Teammate(Protocol):
     @property
     def config(self) -> Settings: ...
 
     def _tools_by_name(self) -> Mapping[str, BaseTool]: ...
 
-    def _speaker(self) -> setup.Speaker: ...
+    def _snapshot(self) -> Snapshot: ...
 
 
 class Team:
-    """Agents are known by the names of their handoffs, which is what a session saves."""
+    """It serves one run. Agents are known by the names of their handoffs, which a session saves."""
 
-    def __init__(self, first: Member, tools: Mapping[str, BaseTool]) -> None:
-        self._first = first
-        self.by_handoff: dict[str, Member] = {}
-        unvisited = list(tools.values())
-        while unvisited:
-            if not isinstance(tool := unvisited.pop(), HandoffTool):
-                continue
-            if tool.name not in self.by_handoff:
-                self.by_handoff[tool.name] = tool._agent
-                unvisited += tool._agent._tools_by_name().values()
-            elif self.by_handoff[tool.name] is not tool._agent:
-                raise ToolDefinitionError(
-                    f"Two handoffs are named {tool.name!r}, and lead to different agents. "
-                    "A session saves only the name, so give each agent's handoff its own."
+    def __init__(
+        self,
+        first: Snapshot,
+        adapters: AdapterCache,
+        queue_mode: Callable[[QueueName], str],
+        caller: "Team | None" = None,
+    ) -> None:
+        self._first, self._adapters, self.queue_mode, self._caller = (
+            first,
+            adapters,
+            queue_mode,
+            caller,
+        )
+        self.by_handoff = handoff_targets(first.tools)
+        self.configs = [first.config, *(agent.config for agent in self.by_handoff.values())]
+        self.checks_input = any(map(checks_input, self.configs))
+        self.members: list[Member] = []  # With those of the agents above.
+        self.recorder: Recorder | None = None
+        self._handoffs: list[str] = []
+        self._made_for_run: dict[tuple[str, str], Middleware] = {}
+        self._entered: set[int] = set()  # The `id()` of each middleware whose `wrap_run` was due.
+
+    def start_recording(self, run: Run) -> None:
+        """One recording serves a whole run: that of the agent above, or else the team's first."""
+        above = self._caller and self._caller.recorder
+        recordings = [above and above.recording, *(config.recording for config in self.configs)]
+        if recording := next(filter(None, recordings), None):
+            from cyclops.core._recording.recorder import Recorder
+
+            self.recorder = Recorder(recording, is_outermost=above is None)
+
+    def activate(self, run: Run, history: Sequence[HistoryMessage]) -> None:
+        self._handoffs = handoffs_in(history) if run.conversation.has_handoff else []
+        answering, self.members, configured = self._configure(run.depth, self._handoffs)
+        layers = self._layers(run, self.members, configured)
+        run.layers = by_method(layers)
+        for layer in run.layers["wrap_run"]:
+            if id(layer.middleware) not in self._entered:
+                self._entered.add(id(layer.middleware))
+                run.unentered.append(layer)
+
+        config, prompt = answering.config, answering.system_prompt
+        client: ModelCaller = ModelClient(self._adapters, configured.bind, configured.limiters)
+        if self.recorder is not None:
+            client = self.recorder.around(cast(ModelClient, client), run, config.provider_tools)
+        choose = None
+        if callable(prompt) or config.select_tools:
+            choose = Choices(prompt, config.select_tools, answering.tools).for_turn
+        own = [m.config for m in self.members if m.depth == run.depth]
+        is_sequential = any(config.tool_execution == "sequential" for config in own)
+        has_wrappers = bool(run.layers["wrap_tool_call"])
+        added = _added_tools(layers, answering.tools)
+        tools = {**answering.tools, **added}
+        run.agent = AnsweringAgent(
+            name=config.name,
+            request=_request_of(answering, configured.model, tools),
+            client=client,
+            tools=tools,
+            choose=choose,
+            added_tools=added,
+            approvers=configured.approvers,
+            tool_rules=ToolRules(is_sequential, configured.max_result_chars, has_wrappers),
+        )
+        run.system_prompt, run.tools = run.agent.request.system_prompt, tools
+
+    def input_checks(self, run: Run) -> tuple[list[str], Sequence[Layer]]:
+        """The latest reply may hold a handoff that is still to take effect. A message that is
+        saved now is for that agent to read."""
+        members, layers = self.members, run.layers
+        if run.conversation.has_handoff:
+            handoffs = [
+                name for name in handoffs_in(run.conversation.messages) if name in self.by_handoff
+            ]
+            if handoffs != self._handoffs:
+                answering, members, configured = self._configure(
+                    run.depth, self._handoffs + handoffs
                 )
-
-    @property
-    def members(self) -> list[Member]:
-        return [self._first, *self.by_handoff.values()]
-
-    @property
-    def checks_input(self) -> bool:
-        return any(each.config.input_guardrails for each in self.members)
+                name = answering.config.name
+                layers = by_method(self._layers(run, members, configured, agent_name=name))
+        return [m.key for m in members if m.depth == run.depth], layers["check_input"]
 
     def require_readable(
         self, files: Sequence[FileContent], history: Sequence[HistoryMessage] | None
     ) -> None:
         """By the agent that answers after `history`, or by any one if that is not known yet."""
-        members, errors = self.members, []
+        keys, errors = ["", *self.by_handoff], []
         if history is not None:
-            latest = ["", *handoffs_in(history)][-1]
-            members = [self.by_handoff.get(latest, self._first)]
-        for member in members:
-            if member.config.stream_fn is not None:
+            keys = [key for key in ["", *handoffs_in(history)] if key in keys][-1:]
+        for key in keys:
+            answering, _, configured = self._configure(0, [key] if key else [])
+            if configured.model.adapter is not None:
                 return None
-            model, _, tools, options = member._speaker().setup
-            wire = wire_class(choose_wire(model, options, bool(tools))[0])
+            request = _request_of(answering, configured.model, answering.tools)
+            kinds = adapter_class(choose_protocol(request)[0]).file_kinds
             try:
-                return require_readable(files, model, wire.accepts)
+                return require_readable(files, configured.model, kinds)
             except ConfigurationError as error:
                 errors.append(error)
         raise errors[0]
 
-    def handoffs_so_far(self, run: Run, takes_up_batch: bool) -> list[str]:
-        """A handoff takes effect only once all the calls of its reply have their results."""
-        conversation = run.conversation
-        if not conversation.has_handoff:
-            return []
-        batch, messages = conversation.open_batch(), conversation.messages
-        if batch and takes_up_batch:
-            messages = messages[: max(i for i, each in enumerate(messages) if each is batch[0])]
-        return handoffs_in(messages)
-
-    def hand_over(
-        self,
-        run: Run,
-        first: setup.Speaker,
-        client: ModelClient,
-        output: TypedOutput | None,
-        handoffs: Sequence[str],
-    ) -> None:
-        """Have the agent that was last handed the conversation answer, under every guard so far."""
+    def _configure(
+        self, depth: int, handoffs: list[str]
+    ) -> tuple[Snapshot, list[Member], Configuration]:
         if handoffs and handoffs[-1] not in self.by_handoff:
             raise AgentStateError(
                 f"The conversation was handed over by {handoffs[-1]!r}, and this agent has no "
                 "such handoff. Give it one of that name, or reset() the conversation."
             )
-        speaker = self.by_handoff[handoffs[-1]]._speaker() if handoffs else first
-        guards = self._configs(first, handoffs)
-        recipients = None
-        if self.checks_input:
-            recipients = functools.partial(self._recipients, run, first, handoffs)
-        run.initial_setup = run.setup = speaker.setup
-        run.agent_name = speaker.config.name
-        run.tool_rules = setup.tool_rules_for(list(guards.values()))
-        run.call_provider = setup.model_call_for(speaker.config, run, client)
-        run.features.replace(setup.agent_features(speaker, guards, run, output, recipients))
+        answering, in_charge, configs = self._first, [""], {"": self._first.config}
+        for key in handoffs:
+            if key in self.by_handoff:
+                configs[key] = config = self.by_handoff[key].config
+                # Handing back ends the charge of every agent that came in between.
+                earlier = [i for i, other in enumerate(in_charge) if configs[other] is config]
+                in_charge = [*in_charge[: earlier[0] + 1 if earlier else None], key]
+        if handoffs:
+            answering = self.by_handoff[handoffs[-1]]._snapshot()
+        here = {
+            key: Member(config, depth, key, key in in_charge) for key, config in configs.items()
+        }
+        members = [*(self._caller.members if self._caller else ()), *here.values()]
+        configured = configure(members, here[in_charge[-1]], answering.model, answering.first_model)
+        return answering, members, configured
 
-    def _recipients(self, run: Run, first: setup.Speaker, handoffs: Sequence[str]) -> Recipients:
-        """The latest reply may hold a handoff that is still to take effect. What is saved now is
-        for that agent to read."""
-        handoffs = [*handoffs, *self.handoffs_so_far(run, takes_up_batch=False)]
-        configs = self._configs(first, handoffs)
-        answering = configs.get(handoffs[-1] if handoffs else "", first.config)
-        return setup.recipients_among(configs, answering)
+    def _layers(
+        self, run: Run, members: list[Member], configured: Configuration, **fixed: object
+    ) -> list[Layer]:
+        layers, names = [], Counter[tuple[int, str, str]]()
+        listed_here = {
+            id(m) for mem in members if mem.depth == run.depth for m in mem.config.middleware
+        }
+        for member, given in configured.middleware:
+            owner = run.at_depth(member.depth)
+            names[place := (member.depth, member.key, given.name)] += 1
+            key = member.key, given.name + (f"#{names[place]}" if names[place] > 1 else "")
+            middleware = cast(Team, owner.team)._for_run(given, key)
+            is_own = owner is run or id(given) in listed_here
+            methods = middleware._overridden if is_own else middleware._overridden & CALL_METHODS
+            context = RunContext._of(run, (member.depth, key), **fixed)
+            layers.append(Layer(middleware, context, methods, member.depth, member.key, is_own))
+        return layers
 
-    def _configs(self, first: setup.Speaker, handoffs: Sequence[str]) -> dict[str, Settings]:
-        known = (name for name in handoffs if name in self.by_handoff)
-        return {"": first.config} | {name: self.by_handoff[name].config for name in known}
+    def _for_run(self, given: Middleware, key: tuple[str, str]) -> Middleware:
+        """One that spans the run is made once, and then serves handoff targets and sub-agents."""
+        if given._overridden.isdisjoint(("for_run", "wrap_run")):
+            return given
+        if key not in self._made_for_run:
+            if not isinstance(made := given.for_run(), Middleware):
+                raise ConfigurationError(
+                    f"{type(given).__name__}.for_run returned {type(made).__name__}, but must "
+                    "return a Middleware. It is not async."
+                )
+            self._made_for_run[key] = made
+        return self._made_for_run[key]
+
+
+def handoff_targets(tools: Mapping[str, BaseTool]) -> dict[str, Teammate]:
+    """The agents that these tools hand off to, and those that they hand off to in turn."""
+    targets: dict[str, Teammate] = {}
+    unvisited = list(tools.values())
+    while unvisited:
+        if not isinstance(tool := unvisited.pop(), HandoffTool):
+            continue
+        if tool.name not in targets:
+            targets[tool.name] = tool._agent
+            unvisited += tool._agent._tools_by_name().values()
+        elif targets[tool.name] is not tool._agent:
+            raise ToolDefinitionError(
+                f"Two handoffs are named {tool.name!r}, and lead to different agents. "
+                "A session saves only the name, so give each agent's handoff its own."
+            )
+    return targets
+
+
+def checks_input(config: Settings) -> bool:
+    return bool(config.input_guardrails) or any(
+        "check_input" in middleware._overridden for middleware in config.middleware
+    )
+
+
+def _request_of(agent: Snapshot, model: Model, tools: Mapping[str, BaseTool]) -> ModelRequest:
+    settings = vars(agent.config)
+    return ModelRequest(
+        model=model,
+        system_prompt="" if callable(agent.system_prompt) else agent.system_prompt,
+        tools=tuple(tools.values()),
+        thinking_level=agent.thinking_level,
+        **{name: settings[name] for name in _REQUEST_SETTINGS},
+    )
+
+
+def _added_tools(layers: list[Layer], own: Mapping[str, BaseTool]) -> dict[str, BaseTool]:
+    added: dict[str, BaseTool] = {}
+    for layer in layers:
+        if layer.is_own and layer.middleware.tools:
+            for name, tool in tools_by_name(resolve_tools(layer.middleware.tools, None)).items():
+                if name in own or name in added:
+                    raise ToolDefinitionError(
+                        f"{type(layer.middleware).__name__} adds a tool named {name!r}, and the "
+                        "agent has one already. Rename yours with .with_options(name=...)."
+                    )
+                added[name] = tool
+    return added

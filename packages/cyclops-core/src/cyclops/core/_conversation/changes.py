@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
-from cyclops.core._data.approvals import decision_from_json, decision_to_json
+from cyclops.core._conversation.decisions import decision_from_json, decision_to_json
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import HistoryMessage, Json, ToolCallContent, ToolResultMessage
 from cyclops.core._data.usage import Spending
@@ -91,7 +91,7 @@ class Queued(Change):
 
 
 class QueuedChecked(Change):
-    """A queued message has passed the input guardrails of these agents."""
+    """A queued message has passed the input checks of these agents."""
 
     kind = "checked"
     id: str
@@ -195,6 +195,25 @@ class CallEnded(Change):
     result: ToolResultMessage = _read_with(to_message)
 
 
+class CallRan(Change):
+    """The tool has ended. Its result is not saved until the middleware around it has seen it."""
+
+    kind = "ran"
+    call_id: str
+    taint: list[str]
+    is_error: bool
+
+
+class StateChanged(Change):
+    """The keys that a middleware has set in, or removed from, its `context.state`."""
+
+    kind = "state"
+    agent: str  # The name of its handoff. The first agent's is empty.
+    middleware: str
+    values: Json
+    removed: list[str]
+
+
 class Summarised(Change):
     kind = "summary"
     covers: int  # How many messages, from the first on, the text stands for.
@@ -202,6 +221,6 @@ class Summarised(Change):
 
 
 class Noted(Change):
-    kind = "note"  # Only for what an older reader may safely ignore.
+    kind = "note"  # A record that a Cyclops package keeps with the conversation.
     key: str
     value: Any

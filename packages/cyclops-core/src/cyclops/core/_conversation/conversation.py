@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cyclops.core._conversation import changes
 from cyclops.core._conversation.changes import Change, Queued
 from cyclops.core._conversation.journal import CallState, Journal
+from cyclops.core._conversation.migrations import with_reasons
 from cyclops.core._data.messages import (
     AssistantMessage,
     HistoryMessage,
@@ -38,10 +39,11 @@ class Conversation:
         self.revision = 0  # Goes up whenever the user edits the history.
         self.queued: dict[str, Queued] = {}
         self.checked_by: dict[str, list[str]] = {}  # By queued id: see `QueuedChecked`.
-        # The queued messages that are not to be saved until input guardrails have passed them,
+        # The queued messages that are not to be saved until the input checks have passed them,
         # each with the changes that belong in the same entry.
         self.held_back: dict[str, Sequence[Change]] = {}
         self.spent = NOTHING_SPENT
+        self.states: dict[tuple[str, str], dict[str, Any]] = {}  # By agent and middleware.
         self._parent: tuple[Conversation, str] | None = None
         self._clear_history()
 
@@ -139,10 +141,17 @@ class Conversation:
             case changes.Rewound():
                 self._rewind(change.count)
             case changes.Reset():
-                self.queued, self.spent = {}, NOTHING_SPENT
+                self.queued, self.spent, self.states = {}, NOTHING_SPENT, {}
                 self._clear_history()
             case changes.Summarised():
                 self.summary = change
+            case changes.StateChanged():
+                state = self.states.setdefault((change.agent, change.middleware), {})
+                state.update(change.values)
+                for key in change.removed:
+                    state.pop(key, None)
+            case changes.CallHeld(approval=approval) if not approval.reasons:
+                self.journal.apply(changes.CallHeld(with_reasons(approval, self.taint)))
             case changes.Noted():
                 self.notes[change.key] = change.value
             case changes.InSubAgent():

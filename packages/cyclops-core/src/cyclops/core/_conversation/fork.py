@@ -2,19 +2,26 @@
 
 from collections.abc import Sequence
 
-from cyclops.core._conversation.changes import Change, Claimed, HistoryAppended, Summarised
+from cyclops.core._conversation.changes import (
+    Change,
+    Claimed,
+    HistoryAppended,
+    StateChanged,
+    Summarised,
+)
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import entry_of, replay
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import HistoryMessage
 
 
-class _ConversationWithSummaries(Conversation):
-    """Keeps every summary of the present history, since an early fork needs an early one."""
+class _ConversationWithPast(Conversation):
+    """Keeps earlier summaries and middleware state, since an early fork needs the early ones."""
 
     def __init__(self) -> None:
         super().__init__()
         self.summaries: list[Summarised] = []
+        self.state_changes: list[tuple[int, StateChanged]] = []  # With the history's length then.
 
     def record(self, change: Change) -> None:
         super().record(change)
@@ -22,14 +29,18 @@ class _ConversationWithSummaries(Conversation):
             self.summaries.clear()
         elif change is self.summary:
             self.summaries.append(self.summary)
+        if isinstance(change, StateChanged):
+            self.state_changes.append((len(self.messages), change))
+        elif not self.states:
+            self.state_changes.clear()
 
 
 def forked_entry(entries: Sequence[str], at: int | None) -> str:
     """The one entry of a session with the first `at` messages of `entries`, in whole rounds.
 
-    Only messages and their summary are copied: no approval, queue, spending or note.
+    Messages, their summary and middleware state are copied: no approval, queue, spending or note.
     """
-    parent = _ConversationWithSummaries()
+    parent = _ConversationWithPast()
     replay(entries, parent)
     count = len(parent.messages)
     if at is not None and (type(at) is not int or not 0 <= at <= count):
@@ -42,6 +53,8 @@ def forked_entry(entries: Sequence[str], at: int | None) -> str:
         Claimed(resumes=False),
         HistoryAppended(messages[start:]),
     ]
+    is_whole = len(messages) == count
+    changes += [c for length, c in parent.state_changes if is_whole or length <= len(messages)]
     return entry_of(changes + [s for s in parent.summaries if s.covers <= len(messages)][-1:])
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cyclops.core._conversation import changes
-from cyclops.core._data.approvals import causes_in
 from cyclops.core._data.messages import Json, ToolCallContent, ToolResultMessage
 from cyclops.toolkit import Approve, PendingApproval
 from cyclops.toolkit._addons import Decision, is_approval
@@ -20,6 +19,7 @@ class CallState:
     asked: changes.CallAsked | None = None
     answer: Decision | None = None  # To `asked`.
     started: bool = False
+    ran: changes.CallRan | None = None
     result: ToolResultMessage | None = None
     # Only for an inner call:
     call: ToolCallContent | None = None
@@ -53,12 +53,14 @@ class Journal:
         self.interrupted: list[ToolCallContent] = []  # Calls whose outcome is unknown.
         self.undone: list[ToolCallContent] = []  # Calls that had ended, and were rewound.
         self.approved: list[tuple[str, Json]] = []  # The tool and arguments of each approved call.
-        self.standing: set[tuple[str, str]] = set()  # The tool and reason of each `always`.
+        self._standing: set[tuple[str | None, ...]] = set()  # What each `always` has covered.
 
     def apply(self, change: changes.Change) -> None:
         match change:
             case changes.CallStarted() | changes.CallPostponed():
                 self.state_of(change.call_id).started = isinstance(change, changes.CallStarted)
+            case changes.CallRan():
+                self.state_of(change.call_id).ran = change
             case changes.CallEnded(result=result):
                 self.state_of(result.tool_call_id).result = result
             case changes.CallHeld(approval=approval):
@@ -99,15 +101,27 @@ class Journal:
             self.interrupted = [c for c in self.interrupted if (c.name, c.arguments) != same]
             self.undone = [c for c in self.undone if (c.name, c.arguments) != same]
 
+    def has_standing_approval(self, pending: PendingApproval) -> bool:
+        can_be_covered = all(reason.covers is not None for reason in pending.reasons)
+        return can_be_covered and _covered_by_always(pending) <= self._standing
+
     def _decide(self, state: CallState, decision: Decision) -> None:
         if state.asked is not None:
             state.answer = decision
             return
         state.decision, shown = decision, state.approval
         if shown is not None and (arguments := state.approved_arguments) is not None:
-            causes = {(shown.name, cause) for cause in causes_in(shown.reason)}
             # Nobody saw a call that an `always` let through, so its destinations earn no trust.
-            if decision is not True or not causes <= self.standing:
+            if decision is not True or not self.has_standing_approval(shown):
                 self.approved.append((shown.name, arguments))
             if isinstance(decision, Approve) and decision.always:
-                self.standing |= causes
+                self._standing |= _covered_by_always(shown)
+
+
+def _covered_by_always(pending: PendingApproval) -> set[tuple[str | None, ...]]:
+    return {
+        (pending.name, reason.code or reason.reason, value)
+        for reason in pending.reasons
+        if reason.covers is not None
+        for value in reason.covers or [None]
+    }

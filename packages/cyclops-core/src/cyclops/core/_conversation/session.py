@@ -1,4 +1,4 @@
-"""Saving a conversation as a log of versioned JSON entries. Not public: stores build on it."""
+"""Saving a conversation as a log of versioned JSON entries."""
 
 import asyncio
 import json
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from cyclops.core._conversation.changes import Change, HistoryReplaced, change_from_json
 from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._conversation.migrations import mark_denials
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import AgentMessage, ToolResultMessage
 from cyclops.toolkit import CyclopsError, to_plain
@@ -19,18 +20,24 @@ _MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appe
 
 
 class SessionLog(Protocol):
-    """An append-only list of entries, which a store keeps.
+    """Where one conversation is saved: an append-only list of text entries. Pass it as `session=`.
 
-    An exclusive one also has `async acquire()`, which returns its release or raises `SessionBusy`.
+    Its methods must work from any event loop, because sync calls run on loops of their own. It may
+    also have `async acquire()`, a lease that keeps other runs out. That is called before each run,
+    and returns an async function that releases the lease, or raises `SessionBusy`.
     """
 
     id: str
 
-    async def read(self) -> Sequence[str]: ...
+    async def read(self) -> Sequence[str]:
+        """All entries, oldest first. A new session has none."""
 
     async def append(self, position: int, entry: str, after: str) -> None:
-        """Add the entry durably if `after` is the last of `position` entries, or else raise
-        `SessionConflict`."""
+        """Store the entry durably as number `position`, counted from 0.
+
+        Raise `SessionConflict` unless the log has exactly `position` entries, of which `after` is
+        the last. That stops a writer which has missed another's entry.
+        """
 
 
 def entry_of(changes: Sequence[Change]) -> str:
@@ -61,6 +68,8 @@ def _changes_of(entry: str) -> list[Change]:
     data = json.loads(entry)
     if data["version"] > FORMAT_VERSION:
         raise CyclopsError("A newer Cyclops saved this session. Upgrade to open it.")
+    for change in data["changes"] if data["version"] < 3 else ():
+        mark_denials(change)
     return list(map(change_from_json, data["changes"]))
 
 
@@ -86,6 +95,11 @@ def export_session(entries: Sequence[str]) -> dict[str, Any]:
         "taint": sorted(conversation.taint),
         "usage": conversation.spent.usage,
     }
+    if conversation.states:
+        state["middleware_state"] = [
+            {"agent": agent, "middleware": name, "state": values}
+            for (agent, name), values in conversation.states.items()
+        ]
     exported: dict[str, Any] = json.loads(json.dumps(state, default=_to_json))
     return exported
 
@@ -101,8 +115,8 @@ class SessionWriter:
     """Keeps a conversation and its log in step."""
 
     def __init__(self, log: SessionLog, conversation: Conversation) -> None:
-        if not (hasattr(log, "read") and hasattr(log, "append")):
-            raise ConfigurationError("session= takes what a store's .session(id) returns.")
+        if not (hasattr(log, "id") and hasattr(log, "read") and hasattr(log, "append")):
+            raise ConfigurationError("session= takes a store's .session(id), or a SessionLog.")
         self.log, self._conversation = log, conversation
         self._position: int | None = None
         self._last = ""

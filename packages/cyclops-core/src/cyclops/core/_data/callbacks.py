@@ -3,20 +3,18 @@
 import asyncio
 from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias
+from typing import Any, TypeAlias
 
 from typing_extensions import TypeVar
 
 from cyclops.core._data.events import AgentEvent
-from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent, UserMessage
+from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.stream_events import AssistantMessageEvent
-from cyclops.core._data.usage import Usage
 from cyclops.toolkit import AgentToolResult, CancellationToken
 from cyclops.toolkit._addons import Content
 
 T = TypeVar("T")
-Deps = TypeVar("Deps", default=Any)
 MaybeAwaitable: TypeAlias = T | Awaitable[T]
 OnPayload = Callable[[Json, Model], MaybeAwaitable[Json | None]]
 
@@ -47,17 +45,6 @@ class AgentHooks:
 
     def on_tool_error(self, tool_name: str, args: dict[str, Any], error: Exception) -> Any:
         """After a tool has raised."""
-
-
-@dataclass(frozen=True)
-class RunContext(Generic[Deps]):
-    """What a prompt function, `select_tools` and guardrails see. `usage` is the run's so far."""
-
-    deps: Deps = field(repr=False)
-    messages: list[Any]
-    taint: frozenset[str]
-    usage: Usage
-    agent_name: str | None
 
 
 @dataclass
@@ -154,9 +141,3 @@ BeforeToolCall = Callable[
 AfterToolCall = Callable[
     [AfterToolCallContext, CancellationToken], MaybeAwaitable[AfterToolCallResult | None]
 ]
-SystemPrompt: TypeAlias = Callable[[RunContext[Deps]], MaybeAwaitable[str]]
-SelectTools: TypeAlias = Callable[[list[Any], RunContext[Deps]], MaybeAwaitable[Sequence[Any]]]
-InputGuardrail: TypeAlias = Callable[
-    [UserMessage, RunContext[Deps]], MaybeAwaitable[str | UserMessage | None]
-]
-OutputGuardrail: TypeAlias = Callable[[Any, RunContext[Deps]], object]

@@ -1,7 +1,7 @@
-"""Typed messages to and from Chat Completions dicts."""
+"""Reading text and Chat Completions dicts as typed messages."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -16,7 +16,7 @@ from cyclops.core._data.messages import (
     UserMessage,
 )
 from cyclops.toolkit import FileContent, ImageContent, TextContent
-from cyclops.toolkit._addons import Content, describe_problems
+from cyclops.toolkit._addons import describe_problems
 
 _MARKS = {"user": ("synthetic",), "tool": ("handoff", "edited_arguments", "unread_text")}
 
@@ -42,68 +42,12 @@ class Message(BaseModel):
         return self.model_dump(exclude_none=True)
 
 
-def to_chat(message: AgentMessage) -> Json:
-    if isinstance(message, UserMessage):
-        content = message.content
-        return {
-            "role": "user",
-            "content": content if isinstance(content, str) else chat_parts(content),
-        }
-    if isinstance(message, ToolResultMessage):
-        return {
-            "role": "tool",
-            "tool_call_id": message.tool_call_id,
-            "name": message.tool_name,
-            "content": result_text(message),
-        }
-    chat: Json = {"role": "assistant", "content": message.text}
-    if calls := message.tool_calls:
-        chat["content"] = chat["content"] or None
-        chat["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {
-                    "name": call.name,
-                    "arguments": json.dumps(call.arguments, ensure_ascii=False),
-                },
-            }
-            for call in calls
-        ]
-    return chat
-
-
 def to_marked_chat(message: AgentMessage) -> Json:
     """With the marks that have to survive when the dict is assigned to a history again."""
-    chat = to_chat(message)
+    chat = message.to_chat_dict()
     names = [name for name in _MARKS.get(chat["role"], ()) if getattr(message, name)]
     marks = {name: getattr(message, name) for name in names}
     return chat | marks | ({"taint": list(message.taint)} if message.taint else {})
-
-
-def result_text(result: ToolResultMessage) -> str:
-    """Chat Completions has no error flag, so a failure has to say that it is one."""
-    text = result.text
-    if result.is_error and not text.startswith(("Error: ", "[Tool '")):
-        return f"Error executing {result.tool_name}: {text}"
-    return text
-
-
-def chat_parts(blocks: Iterable[Content]) -> list[Json]:
-    return [_chat_part(block) for block in blocks]
-
-
-def _chat_part(block: Content) -> Json:
-    if isinstance(block, TextContent):
-        return {"type": "text", "text": block.text}
-    if isinstance(block, ImageContent):
-        return {"type": "image_url", "image_url": {"url": data_url(block)}}
-    named = {"filename": block.name} if block.name else {}
-    return {"type": "file", "file": {**named, "file_data": data_url(block)}}
-
-
-def data_url(block: ImageContent | FileContent) -> str:
-    return f"data:{block.mime_type};base64,{block.data}"
 
 
 def to_message(value: Any) -> Any:

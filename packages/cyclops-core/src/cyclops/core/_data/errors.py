@@ -1,11 +1,13 @@
 """The errors of a run. They are the same on every transport."""
 
+import re
 from collections.abc import Sequence
+from typing import Self
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from cyclops.toolkit import CyclopsError, PendingApproval
+from cyclops.toolkit import CyclopsError, PendingApproval, redact
 
 
 class ConfigurationError(CyclopsError, ValueError):
@@ -13,11 +15,14 @@ class ConfigurationError(CyclopsError, ValueError):
 
 
 class AgentStateError(CyclopsError, RuntimeError):
-    """The agent cannot do this now: it is busy, paused, or has nothing to go on from."""
+    """The agent cannot do this now: it is busy, paused, or has nothing to continue."""
 
 
 class ProviderError(CyclopsError):
     """A model call failed. `retryable` says whether the same call may work later."""
+
+    was_streamed = False
+    """Whether listeners already have a part of the reply, so that no other can take its place."""
 
     def __init__(
         self,
@@ -32,6 +37,18 @@ class ProviderError(CyclopsError):
         super().__init__(message)
         self.status_code, self.code, self.param = status_code, code, param
         self.retryable, self.retry_after = retryable, retry_after
+
+    def without_secrets(self, *secrets: str | None) -> Self:
+        """Mask these values, and any password in a URL, in case the server has echoed them."""
+        # Values under six characters are placeholders, and would match ordinary words.
+        values = [secret for secret in secrets if secret and len(secret.strip()) >= 6]
+        after_scheme = [value.split()[-1] for value in values]  # As in "Bearer KEY".
+        marks = {value: "[key]" for value in (*values, *after_scheme) if len(value) >= 6}
+        self.code = self.code and redact(self.code, marks)
+        self.param = self.param and redact(self.param, marks)
+        self.args = (re.sub(r"//[^/\s@]+@", "//", redact(str(self), marks)),)
+        self.__context__ = self.__cause__ = None
+        return self
 
 
 class AuthenticationError(ProviderError):
@@ -67,7 +84,7 @@ class OutputError(CyclopsError, ValidationError):
 
 
 class GuardrailError(CyclopsError):
-    """Raise it in a guardrail to refuse a message or an answer. The caller of the run gets it."""
+    """Raise it in a guardrail, a hook or a middleware to end the run. The caller gets it."""
 
 
 class ModelRetry(CyclopsError):
@@ -87,7 +104,7 @@ class SessionConflict(CyclopsError):
 
 
 class SessionBusy(SessionConflict):
-    """A live run holds this session exclusively. Nothing was saved: try again when it has ended."""
+    """A live run has the lease on this session. Nothing was saved: try again when it has ended."""
 
 
 class ApprovalRequired(CyclopsError):

@@ -81,7 +81,7 @@ class ToolExecutionEndEvent(Event):
 
 @dataclass(slots=True)
 class ApprovalRequiredEvent(Event):
-    """A tool call is held for approval, so the run will pause after this turn."""
+    """A tool call waits for approval, so the run will pause after this turn."""
 
     call: PendingApproval
     type: Literal["approval_required"] = "approval_required"

@@ -1,5 +1,6 @@
 """The typed messages of a conversation. Once complete, a message never changes."""
 
+import json
 import time
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from cyclops.core._data.usage import Usage, no_usage
-from cyclops.toolkit import TextContent
+from cyclops.toolkit import ImageContent, TextContent
 from cyclops.toolkit._addons import Content, Details, Record, optional_field
 
 Json = dict[str, Any]
@@ -79,6 +80,12 @@ class UserMessage(Record):
         """The text, without images and files."""
         return self.content if isinstance(self.content, str) else text_of(self.content, "\n")
 
+    def to_chat_dict(self) -> Json:
+        """The message as Chat Completions spells it."""
+        if isinstance(self.content, str):
+            return {"role": "user", "content": self.content}
+        return {"role": "user", "content": list(map(_chat_part, self.content))}
+
 
 class AssistantMessage(Record):
     """One reply of the model. `usage` is all zeros where the provider reported none.
@@ -112,12 +119,30 @@ class AssistantMessage(Record):
         """The tool calls among the content."""
         return [block for block in self.content if block.type == "toolCall"]
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether this is the record of a failed or aborted turn, which no model is ever sent."""
+        return self.stop_reason in ("error", "aborted")
+
+    def to_chat_dict(self) -> Json:
+        """The message as Chat Completions spells it."""
+        if not (calls := self.tool_calls):
+            return {"role": "assistant", "content": self.text}
+        entries = []
+        for call in calls:
+            arguments = json.dumps(call.arguments, ensure_ascii=False)
+            function = {"name": call.name, "arguments": arguments}
+            entries.append({"id": call.id, "type": "function", "function": function})
+        return {"role": "assistant", "content": self.text or None, "tool_calls": entries}
+
 
 class ToolResultMessage(Record):
     """The answer to one tool call. `interrupted` marks a call that a crash cut off.
 
+    `denied` marks one that a person or a middleware's `Deny` refused.
     `approved_by` and `edited_arguments` come from an `Approve`. `handoff` names the handoff that
     the call made. `unread_text` is the part of a long result that follows its first page.
+    `is_json` tells a script whether to parse the text. It is set where a middleware wraps the call.
     """
 
     role: Literal["toolResult"] = "toolResult"
@@ -133,11 +158,26 @@ class ToolResultMessage(Record):
     edited_arguments: dict[str, Any] | None = optional_field(None)
     handoff: str | None = optional_field(None)
     unread_text: str = optional_field("")
+    denied: bool = optional_field(False)
+    is_json: bool | None = optional_field(None)
 
     @property
     def text(self) -> str:
         """The text, without images and files."""
         return text_of(self.content, "\n")
+
+    @property
+    def labelled_text(self) -> str:
+        """The text for a protocol that has no error flag, so that a failure says that it is one."""
+        text = self.text
+        if self.is_error and not (self.denied or text.startswith("Error: ")):
+            return f"Error executing {self.tool_name}: {text}"
+        return text
+
+    def to_chat_dict(self) -> Json:
+        """The message as Chat Completions spells it."""
+        call = {"tool_call_id": self.tool_call_id, "name": self.tool_name}
+        return {"role": "tool", **call, "content": self.labelled_text}
 
 
 AgentMessage = UserMessage | AssistantMessage | ToolResultMessage
@@ -145,13 +185,15 @@ AppMessage: TypeAlias = Any  # Of an application's own class, which `convert_to_
 HistoryMessage: TypeAlias = AgentMessage | AppMessage
 
 
+MESSAGE_TYPES = frozenset(AgentMessage.__args__)
+
+
 def text_of(blocks: Iterable[Any], separator: str) -> str:
     return separator.join([block.text for block in blocks if block.type == "text"])
 
 
 def has_failed(message: object) -> bool:
-    """Whether this is the record of a failed turn, which no model is ever sent."""
-    return isinstance(message, AssistantMessage) and message.stop_reason in ("error", "aborted")
+    return isinstance(message, AssistantMessage) and message.has_failed
 
 
 def taint_of(messages: Iterable[Any]) -> frozenset[str]:
@@ -167,3 +209,13 @@ def error_result(call: ToolCallContent, text: str, **fields: Any) -> ToolResultM
         is_error=True,
         **fields,
     )
+
+
+def _chat_part(block: Content) -> Json:
+    if isinstance(block, TextContent):
+        return {"type": "text", "text": block.text}
+    url = f"data:{block.mime_type};base64,{block.data}"
+    if isinstance(block, ImageContent):
+        return {"type": "image_url", "image_url": {"url": url}}
+    named = {"filename": block.name} if block.name else {}
+    return {"type": "file", "file": {**named, "file_data": url}}

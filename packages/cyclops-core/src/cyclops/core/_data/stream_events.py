@@ -4,7 +4,8 @@
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+import json
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -155,6 +156,25 @@ AssistantMessageEvent = (
 )
 
 
+def events_of(reply: AssistantMessage) -> Iterator[AssistantMessageEvent]:
+    """The events that a finished reply would have streamed, with one delta for each block."""
+    yield StartEvent(reply.model_copy(update={"content": []}))
+    for index, block in enumerate(reply.content):
+        partial = reply.model_copy(update={"content": reply.content[: index + 1]})
+        if block.type == "text":
+            yield TextStartEvent(index, partial)
+            yield TextDeltaEvent(index, block.text, partial)
+            yield TextEndEvent(index, block.text, partial)
+        elif block.type == "thinking":
+            yield ThinkingStartEvent(index, partial)
+            yield ThinkingDeltaEvent(index, block.thinking, partial)
+            yield ThinkingEndEvent(index, block.thinking, partial)
+        elif block.type == "toolCall":
+            yield ToolCallStartEvent(index, partial)
+            yield ToolCallDeltaEvent(index, json.dumps(to_plain(block.arguments)), partial)
+            yield ToolCallEndEvent(index, block, partial)
+
+
 class AssistantMessageEventStream:
     """What a `stream_fn` may return: `push` events into it, ending with done or error."""
 
@@ -177,6 +197,11 @@ class AssistantMessageEventStream:
             self._result = result
             self._ended.set()
             self._events.put_nowait(None)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the last event has been pushed."""
+        return self._ended.is_set()
 
     async def result(self) -> AssistantMessage:
         """The final message, once the stream has ended."""

@@ -40,7 +40,11 @@ def no_usage() -> Usage:
 
 
 class Spending(NamedTuple):
-    """What a run has used so far, as plain numbers that are quick to add to and to save."""
+    """What a run has used so far, as plain numbers that are quick to add to and to save.
+
+    `tokens` has the keys of `Usage`, and `dollars` those of `Cost`. They leave out the model calls
+    that reported no usage or had no price, which are counted instead.
+    """
 
     tokens: dict[str, int]
     dollars: dict[str, float]
@@ -54,7 +58,7 @@ class Spending(NamedTuple):
             tokens[kind] += used[kind]
         total = usage.total_tokens or sum(used[kind] for kind in _KINDS)
         tokens["total_tokens"] += total
-        if usage.reasoning:  # The key is absent until then, so that older releases can read this.
+        if usage.reasoning:
             tokens["reasoning"] = tokens.get("reasoning", 0) + usage.reasoning
         if usage.cost is not None:
             dollars = {kind: dollars[kind] + part for kind, part in vars(usage.cost).items()}

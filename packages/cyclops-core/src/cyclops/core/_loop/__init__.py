@@ -1,1 +1,1 @@
-"""The loop and its invariants. Nothing here names a feature."""
+"""Turns, gates, queues, approval, handoffs and structured output. It names no middleware."""

@@ -1,7 +1,6 @@
 """Scheduling the tool calls of one reply. Each gets exactly one result, unless it is left open."""
 
 import asyncio
-from typing import Any
 
 from cyclops.core._data.messages import (
     AssistantMessage,
@@ -26,15 +25,11 @@ class Batch:
             position = max(i for i, each in enumerate(run.messages) if each is reply)
             self._taint = taint_of(run.messages[: position + 1])
         self._results: list[ToolResultMessage] = []
-        self._values: list[Any] = []
         self._events = CallEvents(run)
 
-    async def answer(
-        self, calls: list[ToolCallContent]
-    ) -> tuple[list[ToolResultMessage], list[Any]]:
-        """The results, and the values that the tools returned."""
-        run, tools = self._run, self._run.setup.tools
-        one_at_a_time = run.tool_rules.one_at_a_time or any(
+    async def answer(self, calls: list[ToolCallContent]) -> list[ToolResultMessage]:
+        run, tools = self._run, self._run.tools
+        one_at_a_time = run.agent.tool_rules.one_at_a_time or any(
             tools[call.name].sequential for call in calls if call.name in tools
         )
         unsubscribe = run.token._on_cancel(self._events.wake)
@@ -44,19 +39,19 @@ class Batch:
                 await self._wait_for(job, task)
                 await self._finish(job)
         unsubscribe()
-        return self._results, self._values
+        return self._results
 
     async def _prepare(self, call: ToolCallContent) -> CallJob | None:
-        """The job to run, unless the call is held or has its result already."""
+        """The job to run, unless the call waits or has its result already."""
         run, cannot_wait = self._run, None
         if not run.can_pause:
             cannot_wait = "A sub-agent cannot wait for approval."
         elif not run.is_in_history(call.id):
             cannot_wait = "The history was changed, so the call cannot wait for approval."
-        tool = run.setup.tools.get(call.name)
+        tool = run.tools.get(call.name)
         job = CallJob(run, self._reply, call, tool, self._taint, run.token, cannot_wait)
-        # A held call gets no start event, so where one may be held the event waits for the gates.
-        starts_late = job.may_be_held
+        # A pending call gets no start event, so for one that might wait, the gates come first.
+        starts_late = job.may_wait
         if not starts_late:
             await self._emit_start(job)
         await job.prepare()
@@ -111,10 +106,11 @@ class Batch:
             await events.flush()
             await events.emit_waiting(job)
             return
-        edited = await job.final_result()
-        result = for_history(edited, run.conversation, run.tool_rules)
+        assert job.result is not None
+        result = for_history(job.result, run.conversation)
         events.end(job, result)
         await events.flush()
         await run.add(result)
         self._results.append(result)
-        self._values.append(job.value if edited is job.result else result.text)
+        if job.has_value and not result.is_error:
+            run.tool_values[id(result)] = job.value

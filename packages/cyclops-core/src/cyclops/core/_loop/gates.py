@@ -1,22 +1,27 @@
-"""What a call must pass before it runs, in an order that no feature can change.
+"""What a call must pass before it runs, in an order that no middleware can change.
 
-Validate, `edit_arguments`, validate again, every `check_call`, resolve holds.
+It is validated, and then every `check_tool_call` sees it. A change of the arguments starts both
+again. Approval comes last.
 """
 
 import copy
-import uuid
 from typing import Any
 
 from cyclops.core._conversation.changes import CallAsked, CallDecided, CallHeld
 from cyclops.core._conversation.journal import CallState
-from cyclops.core._data.approvals import REASON_SEPARATOR, denial_text
 from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
-from cyclops.core._loop.feature import Hold, Refuse, ValidCall
+from cyclops.core._loop.approval import decide_now, reasons_of_tool
+from cyclops.core._loop.handoffs import HandoffTool
+from cyclops.core._loop.layers import Layer
+from cyclops.core._loop.middleware import ChangeArguments, ToolCallRequest
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, Deny, PendingApproval, ToolError, maybe_await
-from cyclops.toolkit._addons import is_approval, is_denial
+from cyclops.toolkit import BaseTool, Deny, PendingApproval, RequireApproval, ToolError, maybe_await
+from cyclops.toolkit._addons import CallDenied, is_denial, new_approval
 
-SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
+EXTERNAL = RequireApproval("the tool is answered from outside", "external")
+_CHECK = "check_tool_call"
+_VERDICTS = (Deny, RequireApproval, ChangeArguments)
+_SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 class Gates:
@@ -29,123 +34,146 @@ class Gates:
         call: ToolCallContent,
         taint: frozenset[str],
         cannot_wait: str | None,
+        is_inner: bool = False,
     ) -> None:
         self._run, self._reply, self._call, self._taint = run, reply, call, taint
-        self._cannot_wait = cannot_wait
+        self._cannot_wait, self._is_inner = cannot_wait, is_inner
 
-    async def pass_all(self, tool: BaseTool | None) -> ValidCall | None:
+    async def pass_all(self, tool: BaseTool | None) -> ToolCallRequest | None:
         """`None` if the call waits. Raises to refuse, so a gate that breaks refuses too."""
-        call = self._call
-        state = self._run.conversation.journal.calls.get(call.id) or CallState()
+        call, journal = self._call, self._run.conversation.journal
+        state = journal.calls.get(call.id) or CallState()
         if is_denial(state.decision):
-            raise ToolError(denial_text(call.name, state.decision))
+            raise CallDenied(call.name, state.decision)
         if tool is None:
-            known = ", ".join(self._run.setup.tools) or "none"
-            raise ToolError(f"Error: Tool '{call.name}' not found. Available tools: {known}.")
+            raise ToolError(self._run.unknown_tool(call.name))
         if call.error:
             raise ToolError(call.error)
         if state.asked is not None:
             if tool.external and is_denial(state.answer):
-                raise ToolError(denial_text(call.name, state.answer))
-            return None if state.answer is None else self.as_valid(tool, state.asked.arguments)
+                raise CallDenied(call.name, state.answer)
+            return None if state.answer is None else self.as_passed(tool, state.asked.arguments)
         if state.pending is not None:
             return await self.pass_all(tool) if await self._is_approved(state.pending) else None
 
         approved = state.approved_arguments
-        valid = await self._edited(tool, approved)
-        holds = await self._holds(valid)
-        reasons = [hold.reason for hold in holds if hold.kind == "approval"]
-        shown = _arguments_to_show(valid) if holds else {}
+        request, reasons = await self.check(tool, approved)
+        shown = _arguments_to_show(request) if reasons or tool.external else {}
         if reasons and approved is None:
-            if not await self._is_approved(self._pending(REASON_SEPARATOR.join(reasons), shown)):
+            if not await self._is_approved(new_approval(call.name, shown, reasons, call.id)):
                 return None
-            if self._run.conversation.journal.state_of(call.id).edited_arguments is not None:
+            if journal.state_of(call.id).edited_arguments is not None:
                 return await self.pass_all(tool)  # The checks have not seen these arguments yet.
-            valid = self.as_valid(tool, shown)
-        if external := next((hold for hold in holds if hold.kind == "external"), None):
-            self.ask(external.reason, shown, valid)
+            request = self.as_passed(tool, shown)
+        if tool.external:
+            self.ask(EXTERNAL, shown, request)
             return None
-        return valid
+        return request
 
-    async def holds_for(self, tool: BaseTool) -> list[Hold]:
-        """What would hold the call, with nobody asked and nothing recorded. Raises to refuse."""
-        return await self._holds(await self._edited(tool, None))
-
-    def ask(self, reason: str, shown: Json, valid: ValidCall, state: Any = None) -> None:
-        """Leave the call waiting for an `Answer`."""
-        self._require_waiting()
-        question = self._pending(reason, shown).model_copy(update={"kind": "external"})
-        self._run.conversation.record(CallAsked(question, valid.raw_arguments, state))
-
-    def as_valid(self, tool: BaseTool, arguments: Json) -> ValidCall:
-        """For arguments that passed the gates earlier."""
-        copies = _copy(arguments), _copy(arguments)
-        return ValidCall(self._call, tool, self._reply, self._taint, *copies)
-
-    async def _edited(self, tool: BaseTool, approved: Json | None) -> ValidCall:
+    async def check(
+        self, tool: BaseTool, approved: Json | None = None
+    ) -> tuple[ToolCallRequest, list[RequireApproval]]:
+        """The final call, and why it needs approval. Nobody is asked. Raises to refuse."""
         raw = _copy(self._call.arguments if approved is None else approved)
         if tool._prepare_arguments and approved is None:
             raw = await maybe_await(tool._prepare_arguments(raw))
-        valid = self._validate(tool, raw)
-        for feature in self._run.features.overriding["edit_arguments"]:
-            edited, seen = await feature.edit_arguments(valid), valid.arguments
+        request = self._validated(tool, raw)
+        if isinstance(tool, HandoffTool):
+            tool.require_possible(self._run, request)
+        layers, reasons = self._run.layers[_CHECK], list[RequireApproval]()
+        have_changed: set[int] = set()
+        index = 0
+        while index < len(layers):
+            layer, index = layers[index], index + 1
+            verdict = await layer.call(_CHECK, request, returns=_VERDICTS)
+            if request.arguments != request._checked_arguments:
+                raise layer.mistake(
+                    _CHECK, "edited call.arguments. Return ChangeArguments instead."
+                )
+            if isinstance(verdict, Deny):
+                raise CallDenied(request.name, verdict)
+            if isinstance(verdict, RequireApproval) and verdict not in reasons:
+                reasons.append(verdict)
             # What was approved runs exactly as it was shown.
-            if edited is not None and edited != seen and approved is None:
-                # A validator may convert a value each time, so unedited ones stay as written.
-                same = {key for key in raw if key in seen and edited.get(key) == seen[key]}
-                raw = {key: raw[key] if key in same else value for key, value in edited.items()}
-                valid = self._validate(tool, raw)
-        return valid
+            elif isinstance(verdict, ChangeArguments) and approved is None:
+                changed = self._changed(request, verdict.arguments, layer)
+                if changed.arguments != request.arguments:
+                    if index in have_changed:
+                        raise layer.mistake(_CHECK, "may change a call's arguments only once.")
+                    have_changed.add(index)
+                    request, reasons, index = changed, [], 0
+        return request, reasons + await reasons_of_tool(self._run, request)
 
-    async def _holds(self, valid: ValidCall) -> list[Hold]:
-        holds = []
-        for feature in self._run.features.overriding["check_call"]:
-            if isinstance(verdict := await feature.check_call(valid), Refuse):
-                raise ToolError(verdict.text)
-            holds += [verdict] if verdict else []
-        return holds
-
-    async def _is_approved(self, held: PendingApproval) -> bool:
-        """False if nobody answers now, and the call is left waiting."""
-        conversation = self._run.conversation
-        for feature in self._run.features.overriding["decide"]:
-            if (decision := await feature.decide(held.model_copy(deep=True))) is not None:
-                if not is_approval(decision):
-                    raise ToolError(denial_text(held.name, decision))
-                conversation.record(CallHeld(held))
-                conversation.record(CallDecided(held.tool_call_id, copy.deepcopy(decision)))
-                return True
+    def ask(
+        self, reason: RequireApproval, shown: Json, request: ToolCallRequest, state: Any = None
+    ) -> None:
+        """Leave the call waiting for an `Answer`."""
         self._require_waiting()
-        conversation.record(CallHeld(held))
-        return False
+        question = new_approval(request.name, shown, [reason], request.id)
+        question = question.model_copy(update={"kind": "external"})
+        self._run.conversation.record(CallAsked(question, request._raw_arguments, state))
+
+    def as_passed(self, tool: BaseTool, arguments: Json) -> ToolCallRequest:
+        """For arguments that passed the gates earlier."""
+        return self._request(tool, _copy(arguments), _copy(arguments), None)
+
+    def _changed(self, request: ToolCallRequest, new: object, layer: Layer) -> ToolCallRequest:
+        if not isinstance(new, dict):
+            raise layer.mistake(_CHECK, "must give ChangeArguments a dict of all the arguments.")
+        # A validator may convert a value each time, so the unchanged ones stay as written.
+        raw, seen = request._raw_arguments, request.arguments
+        same = {key for key in raw if key in seen and new.get(key) == seen[key]}
+        raw = {key: raw[key] if key in same else value for key, value in new.items()}
+        changed = self._validated(request.tool, _copy(raw))
+        changed.changed_by = layer.middleware
+        return changed
+
+    async def _is_approved(self, pending: PendingApproval) -> bool:
+        """False if nobody answers now, and the call is left waiting."""
+        if not (decision := await decide_now(self._run, pending)):
+            self._require_waiting()
+        self._run.conversation.record(CallHeld(pending))
+        if decision:
+            self._run.conversation.record(CallDecided(self._call.id, copy.deepcopy(decision)))
+        return bool(decision)
 
     def _require_waiting(self) -> None:
         if self._cannot_wait:
-            raise ToolError(denial_text(self._call.name, Deny(self._cannot_wait)))
+            raise CallDenied(self._call.name, Deny(self._cannot_wait))
 
-    def _pending(self, reason: str, arguments: Json) -> PendingApproval:
-        call, id = self._call, uuid.uuid4().hex[:16]
-        return PendingApproval(
-            id=id, name=call.name, arguments=arguments, reason=reason, tool_call_id=call.id
-        )
-
-    def _validate(self, tool: BaseTool, raw: Json) -> ValidCall:
+    def _validated(self, tool: BaseTool, raw: Json) -> ToolCallRequest:
         parsed = tool._parameters.parse(raw)
-        arguments = tool._parameters.given(parsed)
-        return ValidCall(self._call, tool, self._reply, self._taint, arguments, raw, parsed)
+        return self._request(tool, tool._parameters.given(parsed), raw, parsed)
+
+    def _request(self, tool: BaseTool, arguments: Json, raw: Json, parsed: Any) -> ToolCallRequest:
+        call, layers = self._call, self._run.layers
+        is_seen = layers[_CHECK] or layers["wrap_tool_call"]
+        return ToolCallRequest(
+            id=call.id,
+            name=call.name,
+            arguments=arguments,
+            tool=tool,
+            reply=self._reply,
+            is_inner=self._is_inner,
+            taint=self._taint,
+            as_written=call,
+            _raw_arguments=raw,
+            _parsed=parsed,
+            _checked_arguments=_copy(arguments) if is_seen else arguments,
+        )
 
 
 def _copy(arguments: Json) -> Json:
     """Most arguments are flat, and `deepcopy` is slow even for those."""
-    is_flat = SCALAR_TYPES.issuperset(map(type, arguments.values()))
+    is_flat = _SCALAR_TYPES.issuperset(map(type, arguments.values()))
     return dict(arguments) if is_flat else copy.deepcopy(arguments)
 
 
-def _arguments_to_show(call: ValidCall) -> Json:
+def _arguments_to_show(request: ToolCallRequest) -> Json:
     """The raw ones where a validator converts a value again, or a `SecretStr` masks it."""
-    parameters = call.tool._parameters
+    parameters = request.tool._parameters
     try:
-        again = parameters.values(parameters.parse(call.arguments))
+        again = parameters.values(parameters.parse(request.arguments))
     except ToolError:
-        return call.raw_arguments
-    return call.arguments if again == parameters.values(call.parsed) else call.raw_arguments
+        return request._raw_arguments
+    return request.arguments if again == request.values else request._raw_arguments

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from cyclops.core._conversation.changes import CallRemembered, InnerCallEnded, InnerCallMade
@@ -13,13 +13,13 @@ from cyclops.core._loop.call_events import CallEvents
 from cyclops.core._loop.results import with_approval
 from cyclops.core._loop.tool_calls import CallJob
 from cyclops.toolkit import BaseTool, CancellationToken, RunAborted, ToolError, to_plain
-from cyclops.toolkit._addons import InnerCallHeld, Interruptible, ReplayDiverged, blocks_in
+from cyclops.toolkit._addons import InnerCallHeld, Interruptible, ReplayDiverged
 
 _MAX_DEPTH = 16
 
 
 async def execute(job: CallJob, events: CallEvents, depth: int = 0) -> None:
-    await job.execute(functools.partial(events.update, job), InnerCalls(job, events, depth))
+    await job.execute(partial(events.update, job), partial(InnerCalls, job, events, depth))
 
 
 class InnerCalls:
@@ -63,7 +63,7 @@ class InnerCalls:
             return _value_of(state.result, state.is_json)
         token = CancellationToken()
         unsubscribes = [t._on_cancel(token.cancel) for t in (cancellation, self.outer.run.token)]
-        is_sequential = tool.sequential or self.outer.run.tool_rules.one_at_a_time
+        is_sequential = tool.sequential or self.outer.run.agent.tool_rules.one_at_a_time
         earlier = set(self._tasks) if is_sequential else self._tasks & {self._last_sequential}
         task = asyncio.create_task(self._answer(call, tool, token, earlier))
         self._tasks.add(task)
@@ -124,7 +124,7 @@ class InnerCalls:
         if earlier:
             await asyncio.wait(earlier)
             if self._has_open_call:  # It must not overtake the call that it was waiting for.
-                raise InnerCallHeld(f"{call.name} waits behind a call that is held.")
+                raise InnerCallHeld(f"{call.name} waits behind a pending call.")
         cannot_wait = f"A call made by {outer.call.name} cannot wait for approval."
         async with self._at_gates:
             job = CallJob(
@@ -135,8 +135,8 @@ class InnerCalls:
                 outer.taint | outer.marks,
                 token,
                 outer.cannot_wait if is_replayable else cannot_wait,
+                is_inner=True,
             )
-            job.is_inner = True
             await job.prepare()
         if not (job.is_left_open or outer.is_over):
             events.start(job)
@@ -147,25 +147,18 @@ class InnerCalls:
         if job.is_left_open or outer.is_over:
             self._has_open_call = True
             events.end(job, None)
-            raise InnerCallHeld(f"{call.name} is held.")
-        result, is_json = await job.final_result(), _is_json(job.value)
-        is_unedited = job.result is not None and result.content == job.result.content
+            raise InnerCallHeld(f"{call.name} is pending.")
+        assert job.result is not None
+        result = job.result
         outer.marks.update(result.taint)
-        self._conversation.record(InnerCallEnded(with_approval(result, job.state), is_json))
+        self._conversation.record(InnerCallEnded(with_approval(result, job.state), job.is_json))
         await outer.run.save()
         events.end(job, result)
         events.wakeup.set()
         # A replay has only the saved form, so a tool that can be replayed always gets that.
-        if is_unedited and not (is_replayable or result.is_error):
+        if job.has_value and not (is_replayable or result.is_error):
             return job.value
-        return _value_of(result, is_json)
-
-
-def _is_json(value: Any) -> bool:
-    """Whether the result's text is this value as JSON, rather than its own text or blocks."""
-    if blocks_in(value) is not None:
-        return False
-    return isinstance(value, dict | list | tuple) or not isinstance(to_plain(value), str)
+        return _value_of(result, job.is_json)
 
 
 def _value_of(result: ToolResultMessage, is_json: bool) -> Any:
@@ -173,7 +166,7 @@ def _value_of(result: ToolResultMessage, is_json: bool) -> Any:
         raise ToolError(result.text)
     if any(block.type != "text" for block in result.content):
         return list(result.content)
-    with contextlib.suppress(ValueError):  # A hook may have replaced the JSON with prose.
+    with contextlib.suppress(ValueError):  # A wrapper may have replaced the JSON with prose.
         if is_json:
             return json.loads(result.text)
     return result.text

@@ -1,30 +1,77 @@
 """The agent loop: turns, each of one model call and the tool calls in its reply."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from functools import partial
 
 from cyclops.core._conversation.changes import Queued, Spent
 from cyclops.core._data.events import AgentEndEvent, AgentStartEvent, TurnEndEvent, TurnStartEvent
-from cyclops.core._data.messages import has_failed
+from cyclops.core._data.messages import AssistantMessage, ToolResultMessage
+from cyclops.core._loop import inputs, queues
 from cyclops.core._loop.batch import Batch
-from cyclops.core._loop.feature import Continue, Incoming, Stop, TurnResult
+from cyclops.core._loop.middleware import Continue, Stop, Turn
 from cyclops.core._loop.model_call import get_reply
 from cyclops.core._loop.results import results_for_open_calls
-from cyclops.core._loop.run import Run
+from cyclops.core._loop.run import Incoming, Run
+from cyclops.toolkit._addons import Interruptible
 
 
 async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> None:
-    """`incoming` opens the first turn. With `resumes_batch`, a paused one is taken up instead."""
-    first = len(run.messages)
+    """`incoming` opens the first turn. With `resumes_batch`, a paused one is resumed instead."""
+    first, run.has_started = len(run.messages), True
     await run.emit(AgentStartEvent())
+    await _take_turns(run, incoming, resumes_batch)
+    run.conversation.record(Spent(run.meter.read()))
+    await run.save()
+    await run.emit(AgentEndEvent(run.messages[first:]))
+
+
+async def inside_wrappers(run: Run, work: Callable[[], Awaitable[None]]) -> None:
+    """Do `work` inside each `wrap_run` that the run has not entered yet.
+
+    A wrapper sees the run's failure as an exception. It can replace that, but not swallow it.
+    """
+    if not run.unentered:
+        return await work()
+    layer, calls, errors = run.unentered.pop(0), 0, list[BaseException]()
+
+    async def call_next() -> None:
+        nonlocal calls
+        if (calls := calls + 1) > 1:
+            raise layer.mistake("wrap_run", "may await call_next() only once.")
+        try:
+            await inside_wrappers(run, work)
+            if run.failure is not None:
+                raise run.failure
+        except BaseException as error:
+            errors.append(error)
+            raise
+
+    await layer.call("wrap_run", call_next)
+    if errors or not calls:
+        raise errors.pop() if errors else layer.mistake("wrap_run", "must await call_next().")
+    return None
+
+
+async def _take_turns(run: Run, incoming: Incoming | None, resumes_batch: bool = False) -> None:
     while incoming is not None:
+        if run.unentered:  # A handoff has brought middleware, which wraps the rest of the run.
+            turns_before = run.turns
+            try:
+                return await inside_wrappers(run, partial(_take_turns, run, incoming))
+            except (Exception, asyncio.CancelledError) as error:
+                run.fail(error)
+                if run.turns > turns_before:
+                    return None
+                run.unentered.clear()
+        run.turns += 1
         await run.emit(TurnStartEvent())
         batch, resumes_batch = run.conversation.open_batch() if resumes_batch else None, False
         try:
             if batch is None:
                 await _open_turn(run, incoming)
-            run.setup = run.initial_setup
-            for feature in run.features.overriding["before_turn"]:
-                run.setup = await feature.before_turn(run.setup)
+            await run.prepare_turn()
         except (Exception, asyncio.CancelledError) as error:
             if batch and isinstance(error, Exception) and not run.token.is_cancelled:
                 # Closing the calls would throw away what a person has decided or answered.
@@ -33,26 +80,25 @@ async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> 
             run.fail(error)
         reply = batch[0] if batch else await get_reply(run)
         calls = batch[1] if batch else reply.tool_calls
-        results, values = await Batch(run, reply).answer(calls) if calls else ([], [])
+        results = await Batch(run, reply).answer(calls) if calls else []
         await run.emit(TurnEndEvent(reply, results))
         try:
-            turn = TurnResult(reply, results, values, run.token.is_cancelled)
-            incoming = await _next_incoming(run, turn)
+            if run.conversation.held_back:
+                await inputs.check_queued(run)
+            incoming = await _next_incoming(run, reply)
         except (Exception, asyncio.CancelledError) as error:
             run.fail(error)
             incoming = []  # One more turn, whose reply records the failure.
-    run.conversation.record(Spent(run.meter.read()))
-    await run.save()
-    await run.emit(AgentEndEvent(run.messages[first:]))
+    return None
 
 
 async def _open_turn(run: Run, incoming: Incoming) -> None:
-    if not run.saved_ahead:  # Otherwise those results are among `incoming`.
-        for result in results_for_open_calls(run.conversation, run.tool_rules):
+    if not run.saved_with_claim:  # Otherwise those results are among `incoming`.
+        for result in results_for_open_calls(run.conversation, run.agent.tool_rules):
             await run.add(result)
     await _add_incoming(run, incoming)
-    for feature in run.features.overriding["extra_incoming"]:
-        await _add_incoming(run, feature.extra_incoming(incoming))
+    if steering := queues.steering_for_turn(run, incoming):
+        await _add_incoming(run, steering)
 
 
 async def _add_incoming(run: Run, incoming: Incoming) -> None:
@@ -63,37 +109,47 @@ async def _add_incoming(run: Run, incoming: Incoming) -> None:
         if not isinstance(item, Queued):
             await run.add(item)
         elif is_due(item):
-            message = await run.edit_incoming(run.conversation.queued[item.id].message, item.id)
+            message = await inputs.checked(run, run.conversation.queued[item.id].message, item.id)
             if is_due(item):
                 await run.add(message, item.id)
 
 
-async def _next_incoming(run: Run, turn: TurnResult) -> Incoming | None:
+async def _next_incoming(run: Run, reply: AssistantMessage) -> Incoming | None:
     """The messages that open the next turn, or `None` to end the run."""
-    if has_failed(turn.reply) or (run.has_failed_save and run.conversation.open_batch()):
+    if reply.has_failed or (run.has_failed_save and run.conversation.open_batch()):
         return None
-    if run.failure or (turn.is_aborted and turn.reply.tool_calls):
+    if run.failure or (run.token.is_cancelled and reply.tool_calls):
         return []  # The next reply records the abort without calling the model.
     if run.failure_after_batch:
         run.fail(run.failure_after_batch)
         return None
-    if run.conversation.pending_approvals:
-        return None
-    outcome: Continue | Stop | None = None
-    for feature in run.features.overriding["after_turn"]:
-        outcome = outcome or await feature.after_turn(turn)
-    if outcome is None:
-        reason = "length" if turn.reply.stop_reason == "length" else "stop"
-        outcome = Continue() if turn.results else Stop(reason)
-    return (
-        outcome.messages if isinstance(outcome, Continue) else await try_to_stop(run, turn, outcome)
-    )
+    return None if run.conversation.pending_approvals else await after_turn(run, reply)
 
 
-async def try_to_stop(run: Run, turn: TurnResult, stop: Stop) -> Incoming | None:
-    """The messages that a feature wants to go on with, or `None` if the run is over."""
-    run.stop_reason = stop.reason
-    for feature in run.features.overriding["before_stop"]:
-        if more := await feature.before_stop(turn, stop):
-            return more.messages
-    return None
+async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
+    """Decide what follows a whole turn. A resume of a run that had its answer asks this too."""
+    results: list[ToolResultMessage] = []
+    for message in reversed(run.messages):
+        if message is reply:
+            break
+        results += [message] if isinstance(message, ToolResultMessage) else []
+    results.reverse()
+    outcome: Continue | Stop = Continue()
+    if not results:
+        outcome = Stop("length" if reply.stop_reason == "length" else "stop")
+    # An abort that comes after the answer is complete does not undo the answer.
+    with nullcontext() if run.token.is_cancelled else Interruptible(run.token):
+        for layer in reversed(run.layers["after_turn"]):
+            turn = Turn(reply, results, outcome)
+            outcome = await layer.call("after_turn", turn, returns=(Continue, Stop)) or outcome
+    if run.conversation.has_handoff and any(result.handoff for result in results):
+        run.team.activate(run, run.messages)
+    if isinstance(outcome, Continue):
+        return outcome.messages
+    run.stop_reason = outcome.reason
+    has_answered = outcome.reason in ("stop", "length") and not (results or run.token.is_cancelled)
+    if has_answered and (
+        queued := queues.next_in(run, "steering") or queues.next_in(run, "follow_up")
+    ):
+        return queued
+    return run.output.take_answer(reply) if run.output else None

@@ -1,28 +1,135 @@
-"""A turn's model call: from the loop's need of a reply to that reply in the history."""
+"""A turn's model call: through the middleware to the model, and its reply into the history."""
 
 import asyncio
 import copy
-from collections.abc import Awaitable
+from functools import partial
 
-from cyclops.core._data.errors import ProviderError
+from cyclops.core._data.errors import ConfigurationError, GuardrailError, ProviderError
 from cyclops.core._data.events import AgentMessageStartEvent, AgentMessageUpdateEvent
 from cyclops.core._data.messages import AssistantMessage, taint_of
-from cyclops.core._data.stream_events import AssistantMessageEvent
+from cyclops.core._data.stream_events import AssistantMessageEvent, events_of
+from cyclops.core._loop.approval import may_need_approval
 from cyclops.core._loop.run import Run
-from cyclops.core._models.reply_builder import OnEvent
 from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import RunAborted
 from cyclops.toolkit._addons import Interruptible, describe_error, log
 
+_METHOD = "wrap_model_call"
+_KEEP_BACK = "Use call_next(request, stream=False), so that listeners get only the final reply."
+
 
 async def get_reply(run: Run) -> AssistantMessage:
     """Never raises: a failure or an abort becomes a reply that records it."""
-    status, (model, system_prompt, tools, options) = run.status, run.setup
-    taint_outside_history: set[str] = set()
+    call = ModelCall(run)
+    try:
+        with Interruptible(run.token):
+            reply = await call.through_middleware(0, True, call.request)
+            await call.stream_if_kept_back(reply)
+        reply = call.with_refusals(reply)
+    except (Exception, asyncio.CancelledError) as error:
+        reply = _failed_reply(run, error)
+    call.is_over = True
+    if not call.taint.issubset(reply.taint):
+        reply = reply.model_copy(update={"taint": tuple(sorted(call.taint.union(reply.taint)))})
+    has_started = run.status.streaming_message is not None
+    await run.add(reply, has_started=has_started, saves=not _is_saved_with_first_call(run, reply))
+    return reply
 
-    async def forward(event: AssistantMessageEvent) -> None:
+
+class ModelCall:
+    """It makes sure that the text which listeners get is the text which is saved."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._layers, self._history = run, run.layers[_METHOD], tuple(run.messages)
+        # While it is the same tuple, an adapter need not look at the tools again.
+        is_usual = run.tools is run.agent.tools
+        self._tools = run.agent.request.tools if is_usual else tuple(run.tools.values())
+        self.request = run.agent.request._with(
+            system_prompt=run.system_prompt, messages=self._history, tools=self._tools
+        )
+        if run.output is not None:
+            self.request = run.output.with_schema(self.request)
+        self.taint: set[str] = set()  # Of what the model read that is not in the history.
+        self.is_over = self._is_streaming = self._has_events = False
+        self._streamed: AssistantMessage | None = None  # The reply whose text listeners have.
+
+    async def through_middleware(
+        self, index: int, may_stream: bool, request: ModelRequest, *, stream: bool = True
+    ) -> AssistantMessage:
+        """With the first two arguments bound, this is the `call_next` of the layer before."""
+        run, layers = self._run, self._layers
+        if not isinstance(request, ModelRequest):
+            raise layers[index - 1].mistake(_METHOD, "must give call_next a ModelRequest.")
+        stream = stream and may_stream and request.purpose == "turn"
+        if request.purpose == "turn":
+            if self._streamed is not None or (stream and self._is_streaming):
+                problem = f"called the model again after a reply had begun to stream. {_KEEP_BACK}"
+                raise layers[index - 1].mistake(_METHOD, problem)
+            self.request = request  # The innermost one says which tools were offered.
+        try:
+            if index == len(layers):
+                if request.messages is not self._history:
+                    self.taint |= taint_of(request.messages) - run.taint
+                self._is_streaming |= stream
+                try:
+                    on_event = self._forward if stream else None
+                    reply = await run.agent.client.call(request, on_event, run.meter.add)
+                finally:
+                    self._is_streaming &= not stream
+                self.taint.update(reply.taint)
+                self._streamed = self._streamed and reply
+                return reply
+            layer, call_next = layers[index], partial(self.through_middleware, index + 1, stream)
+            answer: object = layer.middleware.wrap_model_call(request, call_next, layer.context)
+            if hasattr(answer, "__await__"):
+                answer = await answer
+        except ProviderError as error:
+            error.was_streamed = self._has_events
+            raise
+        except GuardrailError as error:
+            if index < len(layers):
+                layers[index].note_as_source(error)
+            raise
+        if not isinstance(answer, AssistantMessage):
+            raise layer.wrong_return(_METHOD, answer, AssistantMessage)
+        streamed = self._streamed
+        if streamed is not None and answer is not streamed and answer.text != streamed.text:
+            raise layer.mistake(_METHOD, f"returned other text than had streamed. {_KEEP_BACK}")
+        return answer
+
+    async def stream_if_kept_back(self, reply: AssistantMessage) -> None:
+        if reply.has_failed:
+            raise ProviderError(reply.error_message or "The model call failed.")
+        is_new = self._streamed is None and (not self._has_events or reply.text)
+        for event in events_of(reply) if is_new and self._run.has_listeners else ():
+            await self._forward(event)
+
+    def with_refusals(self, reply: AssistantMessage) -> AssistantMessage:
+        """Mark the calls that the request did not allow. The mark is saved for a resume."""
+        run, request = self._run, self.request
+        run.answered_by = request.model
+        if request.tools is not self._tools:
+            run.tools = {tool.name: tool for tool in request.tools}
+        elif request.may_call_tools:
+            return reply
+        content = list(reply.content)
+        for index, block in enumerate(content):
+            if block.type == "toolCall" and not request.may_call_tools:
+                refusal = "Not run: no tool may be called in this turn."
+                content[index] = block.model_copy(update={"error": block.error or refusal})
+            elif block.type == "toolCall" and block.name not in run.tools:
+                content[index] = block.model_copy(update={"error": run.unknown_tool(block.name)})
+        return reply if content == reply.content else reply.model_copy(update={"content": content})
+
+    async def _forward(self, event: AssistantMessageEvent) -> None:
+        run, status = self._run, self._run.status
+        if self.is_over:  # A middleware has left this call behind.
+            raise ConfigurationError(f"The turn has already got another reply. {_KEEP_BACK}")
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
         is_first, status.streaming_message = status.streaming_message is None, partial
+        self._has_events = True
+        if event.type == "text_delta":
+            self._streamed = partial
         if run.has_listeners:
             if is_first:
                 await run.emit(AgentMessageStartEvent(partial), passes_on_cancel=True)
@@ -31,34 +138,14 @@ async def get_reply(run: Run) -> AssistantMessage:
         if run.token.is_cancelled:
             raise RunAborted("The run was aborted.")
 
-    def send(request: ModelRequest, on_event: OnEvent) -> Awaitable[AssistantMessage]:
-        if request.messages is not run.messages:  # A feature may have added an outsider's text.
-            taint_outside_history.update(taint_of(request.messages) - run.taint)
-        return run.call_provider(request, on_event)
-
-    request = ModelRequest(model, system_prompt, run.messages, list(tools.values()), options)
-    try:
-        with Interruptible(run.token):
-            reply: AssistantMessage = await run.features.around("call_model", send)(
-                request, forward
-            )
-    except (Exception, asyncio.CancelledError) as error:
-        reply = _failed_reply(run, error)
-    if taint_outside_history:
-        taint = tuple(sorted(taint_outside_history.union(reply.taint)))
-        reply = reply.model_copy(update={"taint": taint})
-    has_started = status.streaming_message is not None
-    await run.add(reply, has_started=has_started, saves=not _is_saved_with_first_call(run, reply))
-    return reply
-
 
 def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:
-    """Whether the journal's record of that call follows at once, with no person to wait for."""
+    """Whether the record of that call's start follows at once, with no person to wait for."""
     if not (run.may_join_saves and (calls := reply.tool_calls)):
         return False
     for call in calls:
-        tool = run.setup.tools.get(call.name)
-        if tool is None or run.features.may_hold(tool, run.taint):
+        tool = run.tools.get(call.name)
+        if tool is None or may_need_approval(run, tool, run.taint):
             return False
     return True
 
@@ -71,7 +158,8 @@ def _failed_reply(run: Run, error: BaseException) -> AssistantMessage:
     text = "The run was aborted." if aborted else describe_error(run.failure)
     if not aborted and not isinstance(run.failure, ProviderError):
         log.warning("The run failed: %s", text, extra={"cyclops_event": "run_failed"})
-    run.status.error_message, model, partial = text, run.setup.model, run.status.streaming_message
+    model, partial = run.agent.request.model, run.status.streaming_message
+    run.status.error_message = text
     if not isinstance(partial, AssistantMessage):
         partial = AssistantMessage(api=model.api, provider=model.provider, model=model.id)
     content = [copy.copy(block) for block in partial.content if block.type != "toolCall"]

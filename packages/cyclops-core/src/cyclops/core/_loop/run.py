@@ -1,28 +1,37 @@
 """One run: its copy of the history, and its ways out to the session and to listeners."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from cyclops.core._conversation.changes import Claimed, HistoryReplaced, MessageAdded, Spent
+from cyclops.core._conversation.changes import (
+    Claimed,
+    HistoryReplaced,
+    MessageAdded,
+    Queued,
+    QueueName,
+    Spent,
+)
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import SessionWriter
-from cyclops.core._data.callbacks import Listener, RunContext
+from cyclops.core._data.callbacks import Listener
+from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.events import AgentEvent, AgentMessageEndEvent, AgentMessageStartEvent
-from cyclops.core._data.messages import (
-    AssistantMessage,
-    HistoryMessage,
-    ToolResultMessage,
-    UserMessage,
-    taint_of,
-)
-from cyclops.core._data.usage import Usage
-from cyclops.core._loop.feature import Features, TurnSetup
+from cyclops.core._data.messages import AssistantMessage, HistoryMessage, ToolResultMessage
+from cyclops.core._data.model import Model
+from cyclops.core._data.usage import NOTHING_SPENT
+from cyclops.core._loop.context import MiddlewareState
+from cyclops.core._loop.layers import Layer
 from cyclops.core._loop.meter import Meter
-from cyclops.core._models.request import CallModel, ModelRequest
-from cyclops.toolkit import CancellationToken, maybe_await
-from cyclops.toolkit._addons import ThreadSafeEvent, log
+from cyclops.core._loop.results import ToolRules
+from cyclops.core._loop.structured_output import StructuredOutput
+from cyclops.core._models.client import ModelCaller
+from cyclops.core._models.request import ModelRequest
+from cyclops.toolkit import BaseTool, CancellationToken, maybe_await
+from cyclops.toolkit._addons import Approver, ThreadSafeEvent, log
+
+Incoming = Sequence[HistoryMessage | Queued]  # The messages that open a turn.
 
 current_run: ContextVar["Run | None"] = ContextVar("current_run", default=None)
 
@@ -38,13 +47,34 @@ class Status:
         self.meter: Meter | None = None
 
 
-class ToolRules(NamedTuple):
-    one_at_a_time: bool
-    max_result_chars: int
-    # Where it is set, results are kept whole, and this fits each to `max_result_chars` at the end.
-    fit_result: Callable[[ToolResultMessage, int], ToolResultMessage] | None
-    # Where results may be redacted: what stands in for one that a crash kept from `edit_result`.
-    unedited_result_text: str | None
+class AnsweringAgent(NamedTuple):
+    """The first agent or, after a handoff, its target, with the guards of all that have a say."""
+
+    name: str | None
+    request: ModelRequest  # With all the tools. Each turn adds its messages.
+    client: ModelCaller
+    tools: Mapping[str, BaseTool]  # With `added_tools`.
+    # For an agent with a prompt function or `select_tools`: the turn's system prompt and tools.
+    choose: Callable[["Run"], Awaitable[tuple[str, Mapping[str, BaseTool]]]] | None
+    added_tools: Mapping[str, BaseTool]  # By middleware.
+    approvers: Sequence[Approver]
+    tool_rules: ToolRules
+
+
+class Team(Protocol):
+    """The agents that can answer in a run. It is the loop's only link to their settings."""
+
+    checks_input: bool
+    queue_mode: Callable[[QueueName], str]
+
+    @property
+    def by_handoff(self) -> Mapping[str, Any]: ...
+
+    def activate(self, run: "Run", history: Sequence[HistoryMessage]) -> None:
+        """Set `run.agent` and `run.layers`, for whoever answers after this history."""
+
+    def input_checks(self, run: "Run") -> tuple[list[str], Sequence[Layer]]:
+        """The keys of the agents that will read a message sent now, and their checks."""
 
 
 class Caller(NamedTuple):
@@ -56,14 +86,17 @@ class Caller(NamedTuple):
 
 
 class Run:
-    """All that a feature sees. `emit`, `add` and `save` never raise: a failure ends the run."""
+    """`emit`, `add` and `save` never raise: a failure ends the run."""
 
-    # These are set with the features, and again by a handoff.
-    call_provider: CallModel  # The innermost model call.
-    initial_setup: TurnSetup
-    setup: TurnSetup
-    tool_rules: ToolRules
-    agent_name: str | None
+    team: Team
+    agent: AnsweringAgent
+    layers: dict[str, tuple[Layer, ...]]  # By method, outermost first.
+    system_prompt: str  # This and the tools are those of the current turn.
+    tools: Mapping[str, BaseTool]
+    output: StructuredOutput | None = None
+    answered_by: Model | None = None  # The model of the latest reply.
+    has_started = False  # Whether listeners have heard of it.
+    turns = 0
 
     def __init__(
         self,
@@ -79,25 +112,38 @@ class Run:
         self.conversation, self._session, self._listeners = conversation, session, listeners
         self.status, self.token, self.deps, self.memory = status, token, deps, memory
         self.parent, self._caller = caller.run if caller else None, caller
-        self.features = Features()
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.meter: Meter = Meter(self.parent.meter if self.parent else None)
         self.ended = ThreadSafeEvent()
+        self.unentered: list[Layer] = []  # Those whose `wrap_run` is still to be called.
+        self.states: dict[tuple[str, str], MiddlewareState] = {}  # By agent and middleware.
         self.failure: BaseException | None = None
         # It ends the run once the other calls of the turn are over, with its own call left open.
         self.failure_after_batch: Exception | None = None
+        # Listeners for this run alone. They hear each event last.
+        self.observers: Sequence[Callable[[AgentEvent], Awaitable[None] | None]] = ()
+        self.refused_input: dict[str | None, Exception] = {}  # By the id of the queued message.
         self.stop_reason = "stop"
-        self.saved_ahead: list[MessageAdded] = []  # In the session, and yet to join the history.
+        self.tool_values: dict[int, Any] = {}  # What tools returned, by the `id()` of the result.
+        self.saved_with_claim: list[MessageAdded] = []  # They are yet to join the history.
         self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
         self._has_failed_save = False
 
-    def claim(self, resumes: bool) -> None:
-        """Take the conversation as it is now, for a new run or to go on with its last one."""
+    def copy_conversation(self, resumes: bool) -> None:
+        """Take the conversation as it is now, for a new run or to resume its last one."""
         conversation = self.conversation
         with conversation.lock:
-            conversation.record(Claimed(resumes))
             self.messages, self.taint = list(conversation.messages), conversation.taint
-            self.start, self._revision = conversation.run_start, conversation.revision
-            self.meter.spent, self.status.meter = conversation.spent, self.meter
+            self.start = conversation.run_start if resumes else len(self.messages)
+            self.summary, self._revision = conversation.summary, conversation.revision
+            self.meter.spent = conversation.spent if resumes else NOTHING_SPENT
+
+    def claim(self, resumes: bool) -> None:
+        """Record that this run has begun. A stale writer fails when that is saved."""
+        with self.conversation.lock:
+            self.conversation.record(Claimed(resumes))
+            self.copy_conversation(resumes)
+            self.status.meter = self.meter
 
     async def save_claim(self, opening: Sequence[MessageAdded]) -> None:
         """Save the claim in one entry with `opening`, so that no crash can come between them.
@@ -105,20 +151,21 @@ class Run:
         Listeners still see those messages join the history one by one. A failure is raised.
         """
         conversation = self.conversation
-        self.saved_ahead = list(opening)
-        for change in self.saved_ahead:
+        self.saved_with_claim = list(opening)
+        self.record_states()
+        for change in self.saved_with_claim:
             conversation.save_later(change)
         try:
             if self._session is not None:
                 await self._session.save()
         except asyncio.CancelledError:  # The write goes on.
-            for change in self.saved_ahead:
+            for change in self.saved_with_claim:
                 conversation.apply(change)
             raise
         except Exception:
             with conversation.lock:
                 unsaved = conversation.unsaved or []
-                unsaved[:] = [change for change in unsaved if change not in self.saved_ahead]
+                unsaved[:] = [change for change in unsaved if change not in self.saved_with_claim]
                 for id in self.queued_with_claim:  # The caller will send them again.
                     conversation.withdraw(id)
             raise
@@ -139,16 +186,21 @@ class Run:
     @property
     def has_listeners(self) -> bool:
         """Without any, an event is not worth building."""
-        return bool(self._listeners or self.features.overriding["on_event"])
+        return bool(self._listeners or self.observers or self.layers["on_event"])
 
     @property
     def may_join_saves(self) -> bool:
         """Whether a save may be left to the next one, where that follows at once.
 
-        Not if a listener or a hook comes in between: what it is told of has to be saved already.
+        Not if a listener or a wrapper comes in between: what it is told of has to be saved already.
         """
-        hooks = self.features.overriding
-        return not (self.has_listeners or hooks["edit_arguments"] or hooks["edit_result"])
+        return not (self.has_listeners or self.layers["wrap_tool_call"])
+
+    @property
+    def session_id(self) -> str | None:
+        if self._session is not None:
+            return self._session.log.id
+        return self.parent.session_id if self.parent else None
 
     @property
     def can_pause(self) -> bool:
@@ -161,16 +213,22 @@ class Run:
         batch = self.conversation.open_batch()
         return batch is not None and any(call.id == call_id for call in batch[1])
 
-    def context(self, before: HistoryMessage | None = None) -> RunContext[Any]:
-        """For a user's callback. With `before`, as it was before that message."""
-        has_begun = hasattr(self, "messages")
-        messages = list(self.messages if has_begun else self.conversation.messages)
-        taint = self.taint if has_begun else self.conversation.taint
-        if before is not None:
-            messages = messages[: max(i for i, each in enumerate(messages) if each is before)]
-            taint = taint_of(messages)
-        usage = self.meter.spent.usage or Usage()
-        return RunContext(self.deps, messages, taint, usage, self.agent_name)
+    async def prepare_turn(self) -> None:
+        """Choose the system prompt and the tools. A paused turn needs them again for its calls."""
+        agent = self.agent
+        self.system_prompt, self.tools = agent.request.system_prompt, agent.tools
+        if agent.choose is not None:
+            self.system_prompt, chosen = await agent.choose(self)
+            self.tools = {**chosen, **agent.added_tools}
+
+    def at_depth(self, depth: int) -> "Run":
+        """This run, or one above it."""
+        return self.parent.at_depth(depth) if self.parent and self.depth > depth else self
+
+    def unknown_tool(self, name: str) -> str:
+        return (
+            f"Error: Tool '{name}' not found. Available tools: {', '.join(self.tools) or 'none'}."
+        )
 
     def fail(self, error: BaseException) -> None:
         if self.failure is None or isinstance(error, asyncio.CancelledError):
@@ -178,19 +236,8 @@ class Run:
         self.token.cancel()
 
     def leave_calls_open(self) -> None:
-        """End as after a failed save, so that a resume takes the open calls up."""
+        """End as after a failed save, so that a resume finds the open calls as they were."""
         self._has_failed_save = True
-
-    async def call_model(self, request: ModelRequest) -> AssistantMessage:
-        """For an aside, whose events no listener hears."""
-        call: CallModel = self.features.around("call_model", self.call_provider)
-        return await call(request, _ignore)
-
-    async def edit_incoming(self, message: HistoryMessage, queued_id: str | None) -> HistoryMessage:
-        if isinstance(message, UserMessage):
-            for feature in self.features.overriding["edit_incoming"]:
-                message = await feature.edit_incoming(message, queued_id)
-        return message
 
     async def emit(self, event: AgentEvent, passes_on_cancel: bool = False) -> None:
         """With `passes_on_cancel`, a cancellation is raised once everyone has heard the event."""
@@ -202,9 +249,14 @@ class Run:
             except (Exception, asyncio.CancelledError) as error:
                 log.debug("A listener failed on %s", event.type, exc_info=True)
                 self._fail_or_keep(error, errors, passes_on_cancel)
-        for feature in self.features.overriding["on_event"]:
+        for layer in self.layers["on_event"]:
             try:
-                if (waiting := feature.on_event(event)) is not None:
+                await layer.call("on_event", event)
+            except (Exception, asyncio.CancelledError) as error:
+                self._fail_or_keep(error, errors, passes_on_cancel)
+        for observer in self.observers:
+            try:
+                if (waiting := observer(event)) is not None:
                     await waiting
             except (Exception, asyncio.CancelledError) as error:
                 self._fail_or_keep(error, errors, passes_on_cancel)
@@ -241,27 +293,41 @@ class Run:
     def _record(self, message: HistoryMessage, queued_id: str | None) -> bool:
         """Add it to the conversation. True if the session has it already."""
         conversation = self.conversation
-        ahead = self.saved_ahead.pop(0) if self.saved_ahead else None
+        saved = self.saved_with_claim.pop(0) if self.saved_with_claim else None
         with conversation.lock:
             if not self.is_history_edited:
-                if ahead is not None:
-                    conversation.apply(ahead)
+                if saved is not None:
+                    conversation.apply(saved)
                 else:
                     conversation.record(MessageAdded(message, queued_id))
-                return ahead is not None
+                return saved is not None
             if isinstance(message, AssistantMessage) and self.taint - conversation.taint:
                 # The model has read messages that are no longer in the history.
                 message = message.model_copy(update={"taint": tuple(sorted(self.taint))})
             if not isinstance(message, ToolResultMessage) or self.is_in_history(
                 message.tool_call_id
             ):
-                conversation.record(MessageAdded(message, ahead.queued_id if ahead else queued_id))
-            if ahead is not None:  # The session has it in the wrong place, before the edit.
+                conversation.record(MessageAdded(message, saved.queued_id if saved else queued_id))
+            if saved is not None:  # The session has it in the wrong place, before the edit.
                 conversation.save_later(HistoryReplaced(list(conversation.messages)))
         return False
 
+    def record_states(self) -> bool:
+        """Whether any middleware has changed its state."""
+        has_changed = False
+        for state in self.states.values():
+            try:
+                if change := state.take_change():
+                    self.conversation.record(change)
+                    has_changed = True
+            except ConfigurationError as error:
+                self.fail(error)
+        return has_changed
+
     async def save(self) -> None:
         caller = self._caller
+        if self.states:
+            self.record_states()
         if self._session is not None:
             self.conversation.record(Spent(self.meter.read()))
             try:
@@ -278,7 +344,3 @@ class Run:
                 self.fail(error)
             if caller.run.has_failed_save and caller.run.failure is not None:
                 self.fail(caller.run.failure)
-
-
-async def _ignore(event: object) -> None:
-    pass

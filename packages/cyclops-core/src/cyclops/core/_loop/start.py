@@ -2,17 +2,17 @@
 
 import copy
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cyclops.core._conversation.changes import WAITING_PROMPT, CallDecided, MessageAdded, Queued
 from cyclops.core._conversation.conversation import Waiting
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
 from cyclops.core._data.messages import AssistantMessage, HistoryMessage, Json, has_failed
-from cyclops.core._loop.feature import Incoming, Stop, TurnResult
-from cyclops.core._loop.loop import try_to_stop
+from cyclops.core._loop.inputs import checked
+from cyclops.core._loop.loop import after_turn
 from cyclops.core._loop.results import results_for_open_calls
-from cyclops.core._loop.run import Run
+from cyclops.core._loop.run import Incoming, Run
 from cyclops.toolkit import Approve, BaseTool, ToolError
 from cyclops.toolkit._addons import Decision, problem_with_decision
 
@@ -27,12 +27,14 @@ class Prompt(NamedTuple):
     messages: Sequence[HistoryMessage]
 
     async def begin(self, run: Run) -> RunStart:
-        messages = [await run.edit_incoming(each, None) for each in self.messages]
+        messages = [await checked(run, each, None) for each in self.messages]
         conversation = run.conversation
         waited = await _prompts_left_waiting(run) if conversation.queued else ()
         with conversation.lock:
             run.claim(resumes=False)
-            opening = [*map(MessageAdded, results_for_open_calls(conversation, run.tool_rules))]
+            opening = [
+                *map(MessageAdded, results_for_open_calls(conversation, run.agent.tool_rules))
+            ]
             opening += [each for each in waited if each.queued_id in conversation.queued]
             opening += map(MessageAdded, messages)
         return RunStart([each.message for each in opening], saved_with_claim=opening)
@@ -45,7 +47,7 @@ class WaitingPrompt(NamedTuple):
 
     async def begin(self, run: Run) -> RunStart:
         by_id = {WAITING_PROMPT + uuid.uuid4().hex: each for each in self.messages}
-        edited = {id: await run.edit_incoming(each, id) for id, each in by_id.items()}
+        edited = {id: await checked(run, each, id) for id, each in by_id.items()}
         for id, message in edited.items():
             run.conversation.record(Queued(id, "steering", message))
         run.queued_with_claim = list(edited)
@@ -101,11 +103,14 @@ class Resume(NamedTuple):
         return pending
 
 
-class NoTurn:
-    """A run that takes no turn, for work on the conversation itself, such as a summary."""
+class NoTurn(NamedTuple):
+    """A run that takes no turn, for `work` on the conversation itself, such as a summary."""
+
+    work: Callable[[Run], Awaitable[None]]
 
     async def begin(self, run: Run) -> RunStart:
         run.claim(resumes=bool(run.conversation.pending_approvals))
+        await self.work(run)
         return RunStart(None)
 
 
@@ -115,7 +120,7 @@ Start = Prompt | WaitingPrompt | Retry | Resume | NoTurn
 async def _prompts_left_waiting(run: Run) -> list[MessageAdded]:
     """Those whose pause ended in an abort or a crash. They were written before a new one."""
     return [
-        MessageAdded(await run.edit_incoming(queued.message, id), id)
+        MessageAdded(await checked(run, queued.message, id), id)
         for id, queued in list(run.conversation.queued.items())
         if id.startswith(WAITING_PROMPT)
     ]
@@ -123,7 +128,7 @@ async def _prompts_left_waiting(run: Run) -> list[MessageAdded]:
 
 def _require_valid(run: Run, waiting: Waiting, arguments: Json) -> None:
     """The gates validate them again, against the very tool that is to run."""
-    shown, own = waiting.shown, run.initial_setup.tools
+    shown, own = waiting.shown, run.agent.tools
     state = waiting.conversation.journal.calls[waiting.call_id]
     is_direct = waiting.conversation is run.conversation and state.call is None
     reachable = own.values() if is_direct and shown.name in own else _reachable(own.values())
@@ -165,5 +170,5 @@ async def _start_after(run: Run, last: HistoryMessage) -> RunStart:
     if run.conversation.open_batch():
         return RunStart([], resumes_batch=True)
     if isinstance(last, AssistantMessage):
-        return RunStart(await try_to_stop(run, TurnResult(last), Stop("stop")))
+        return RunStart(await after_turn(run, last))
     return RunStart([])

@@ -1,14 +1,18 @@
-"""The steps of one tool call, in an order that no feature can change.
+"""The steps of one tool call, in an order that no middleware can change.
 
-The gates, journal the start, `run_call`, journal the end, `edit_result`.
+First come the gates. Inside the wrappers, the start is recorded, the tool runs, and its end is
+recorded. The result is saved once the outermost wrapper has returned it.
 """
 
 import asyncio
+import inspect
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
-from cyclops.core._conversation.changes import CallEnded, CallPostponed, CallRemembered, CallStarted
+from cyclops.core._conversation import changes
 from cyclops.core._conversation.journal import CallState
+from cyclops.core._data.errors import GuardrailError
 from cyclops.core._data.messages import (
     AssistantMessage,
     Json,
@@ -16,9 +20,12 @@ from cyclops.core._data.messages import (
     ToolResultMessage,
     error_result,
 )
-from cyclops.core._loop.feature import ValidCall
+from cyclops.core._loop.approval import may_need_approval
 from cyclops.core._loop.gates import Gates
-from cyclops.core._loop.results import unfinished_result
+from cyclops.core._loop.handoffs import HandoffTool
+from cyclops.core._loop.layers import depth_of_source
+from cyclops.core._loop.middleware import ToolCallRequest
+from cyclops.core._loop.results import MAX_WHOLE_RESULT_CHARS, is_json, unfinished_result
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import (
     AgentToolResult,
@@ -26,13 +33,16 @@ from cyclops.toolkit import (
     BaseTool,
     CancellationToken,
     Deny,
+    RequireApproval,
     RunAborted,
     ToolContext,
     ToolError,
     to_plain,
 )
 from cyclops.toolkit._addons import (
+    MAX_RESULT_CHARS,
     OUTCOME_UNKNOWN,
+    CallDenied,
     CallInRun,
     InnerCallHeld,
     Interruptible,
@@ -40,10 +50,11 @@ from cyclops.toolkit._addons import (
     Resumed,
     clean_text,
     describe_error,
+    log,
     to_result,
 )
 
-MAX_WHOLE_RESULT_CHARS = 20_000_000
+_WRAP = "wrap_tool_call"
 _NOT_RUN = "The call was cancelled: the run was aborted before it started."
 # Saved with a call's start. A call without it, from an older release, has no journal to replay.
 _REPLAYABLE = "replayable"
@@ -54,14 +65,18 @@ class InnerCallsOfJob(CallInRun, Protocol):
         """Whether any is left open."""
 
 
+class _NoResult(BaseException):
+    """The call waits or was cancelled. It is no `Exception`, so that wrappers let it through."""
+
+
 class CallJob:
-    """One call on its way to a result: `prepare`, then `execute`, then `final_result`.
+    """One call on its way to a result: `prepare`, and then `execute`.
 
     It may be left open instead, by a pause or a failed save, and then has no result.
     """
 
-    is_inner = False
     runs_alone = False  # Then its result joins the history as soon as it ends.
+    _request: ToolCallRequest
 
     def __init__(
         self,
@@ -72,16 +87,20 @@ class CallJob:
         taint: frozenset[str],
         token: CancellationToken,
         cannot_wait: str | None,
+        is_inner: bool = False,
     ) -> None:
         self.run, self.reply, self.call, self.tool, self.taint = run, reply, call, tool, taint
-        self.cannot_wait, self._token = cannot_wait, token
-        self._gates = Gates(run, reply, call, taint, cannot_wait)
-        self._valid: ValidCall | None = None  # Set for a call that runs, or that ran earlier.
-        self._error: Exception | None = None
+        self.cannot_wait, self._token, self.is_inner = cannot_wait, token, is_inner
+        self._gates = Gates(run, reply, call, taint, cannot_wait, is_inner)
+        self._wrappers = run.layers[_WRAP]
         self.marks: set[str] = set()  # The sources that taint its result.
         self.result: ToolResultMessage | None = None
+        self.is_left_open = self.is_json = False
+        self.has_value = False  # Whether `value` is what the tool returned, and nobody changed it.
         self.value: Any = None
-        self.is_left_open = False
+        self._attempts = 0
+        self._from_tool: ToolResultMessage | None = None
+        self._latest: ToolResultMessage | None = None  # On its way out through the wrappers.
 
     @property
     def is_over(self) -> bool:
@@ -92,51 +111,177 @@ class CallJob:
         return self.run.conversation.journal.calls.get(self.call.id)
 
     @property
-    def may_be_held(self) -> bool:
+    def may_wait(self) -> bool:
         tool, state = self.tool, self.state
         return bool(state and (state.approval or state.asked)) or (
-            tool is not None and self.run.features.may_hold(tool, self.taint)
+            tool is not None and may_need_approval(self.run, tool, self.taint)
         )
 
     async def prepare(self) -> None:
         """Take the call through its gates. If it is not over then, it is to be executed."""
         run, call, tool, state = self.run, self.call, self.tool, self.state
-        if state and state.result and tool:  # It ended before a crash.
-            self.result, self.value = state.result, state.result.text
-            self._valid = self._gates.as_valid(tool, state.edited_arguments or call.arguments)
+        # A handoff is made again, since it takes effect only in the run that adds its result.
+        if state and state.result and tool and not isinstance(tool, HandoffTool):
+            if state.ran or not self._wrappers:
+                self.result = state.result
+            else:  # The result was saved before any wrapper had seen it.
+                self._request = self._gates.as_passed(
+                    tool, state.edited_arguments or call.arguments
+                )
+                self._from_tool = state.result
             return
         if state and state.started:
             is_replayable = tool and tool._is_replayable and _REPLAYABLE in state.remembered
             if not (is_replayable or (tool and (tool.idempotent or tool.external))):
-                self.result = unfinished_result(call, run.conversation, run.tool_rules)
+                self.result = unfinished_result(call, run.conversation, run.agent.tool_rules)
                 return
         try:
-            for feature in run.features.overriding["screen_call"]:
-                if refusal := feature.screen_call(call):
-                    raise ToolError(refusal.text)
             with Interruptible(self._token):
-                self._valid = await self._gates.pass_all(tool)
+                request = await self._gates.pass_all(tool)
         except (RunAborted, asyncio.CancelledError) as error:
             if not self.is_inner:
                 run.fail(error)
             self._cancel_before_start()
         except Exception as error:
+            if isinstance(error, GuardrailError) or depth_of_source(error) is not None:
+                run.fail(error)
+            elif not isinstance(error, ToolError):
+                log.warning("A check of %r failed, so it was not run", call.name, exc_info=True)
             text = self._error_text(error)
             if state and state.started:  # The refusal comes after part of its work was done.
                 text = f"{text} It had begun before. {OUTCOME_UNKNOWN}"
-            self.result = error_result(call, text)
+            self.result = error_result(call, text, denied=isinstance(error, CallDenied))
         else:
-            if self._valid is None:
+            if request is None:
                 self.is_left_open = True
                 await run.save()
+            else:
+                self._request = request
 
     async def execute(
-        self, on_update: Callable[[AgentToolResult], None], inner_calls: InnerCallsOfJob
+        self,
+        on_update: Callable[[AgentToolResult], None],
+        inner_calls: Callable[[], InnerCallsOfJob],
     ) -> None:
-        run, call, valid = self.run, self.call, self._valid
-        assert valid is not None
-        if not await self._journal_start(valid.tool):
-            return
+        run, call = self.run, self.call
+        try:
+            if self._wrappers:
+                invoke = partial(self._run_tool, on_update, inner_calls)
+                result = self._final(await self._through_wrappers(0, invoke, self._request))
+            else:
+                result = await self._run_tool(on_update, inner_calls)
+        except _NoResult:
+            return await run.save() if self.is_left_open else None
+        except (Exception, asyncio.CancelledError) as error:
+            result = self._after_failed_wrapper(error)
+        if self.is_over:  # It outlived an abort, or a wrapper has swallowed a pause.
+            return None
+        if isinstance(self.tool, HandoffTool) and not (result.is_error or self._request.error):
+            result = result.model_copy(update={"handoff": call.name})
+        self.result = result
+        if self.is_inner:  # The call that made it records its end.
+            return None
+        if self._wrappers and not (self.state and self.state.ran):
+            run.conversation.record(changes.CallRan(call.id, list(result.taint), result.is_error))
+        if self.runs_alone and not run.has_listeners:  # Saving the message will say as much.
+            return run.conversation.apply(changes.CallEnded(result))
+        run.conversation.record(changes.CallEnded(result))
+        return await run.save()
+
+    def abandon(self) -> None:
+        """Give up on a call that ignores an abort."""
+        self.has_value, self.is_left_open = False, self.run.has_failed_save
+        if not self.is_left_open:
+            self.result = error_result(self.call, f"The run was aborted. {OUTCOME_UNKNOWN}")
+
+    async def _through_wrappers(
+        self,
+        index: int,
+        invoke: Callable[[], Awaitable[ToolResultMessage]],
+        request: ToolCallRequest,
+    ) -> ToolResultMessage:
+        """With the first two arguments bound, this is the `call_next` of the layer before."""
+        wrappers = self._wrappers
+        if request is not self._request or request.arguments != request._checked_arguments:
+            raise wrappers[index - 1].mistake(
+                _WRAP, "must pass its call on unchanged. Use ChangeArguments in check_tool_call."
+            )
+        if self._attempts and not request.tool.idempotent:
+            problem = f"called {request.name} again, but it is not marked idempotent."
+            raise wrappers[index - 1].mistake(_WRAP, problem)
+        if index == len(wrappers):
+            self._attempts += 1
+            if self._from_tool is None or self._attempts > 1:
+                self._from_tool = await invoke()
+            self._latest = self._from_tool
+            return self._latest
+        layer, call_next = wrappers[index], partial(self._through_wrappers, index + 1, invoke)
+        try:
+            answer: object = layer.middleware.wrap_tool_call(request, call_next, layer.context)
+            if hasattr(answer, "__await__"):
+                answer = await answer
+        except Exception as error:
+            layer.note_as_source(error)
+            raise
+        if answer is not self._latest or answer is None:
+            if not isinstance(answer, ToolResultMessage):
+                raise layer.wrong_return(_WRAP, answer, ToolResultMessage)
+            # A first page stands for the whole result, so the tool's value still does too.
+            is_same = self._latest and (
+                answer.unread_text or answer.content == self._latest.content
+            )
+            self.has_value = self.has_value and bool(is_same)
+            self._latest = answer
+        return answer
+
+    def _final(self, result: ToolResultMessage) -> ToolResultMessage:
+        """A wrapper's result may come from another call, so only its substance is taken."""
+        tool, content = self._request.tool, result.content
+        is_short = (
+            len(content) == 1
+            and content[0].type == "text"
+            and len(content[0].text) <= self._max_chars
+        )
+        if result is self._from_tool and is_short:
+            return result
+        if result.is_json is not None:
+            self.is_json = result.is_json
+        elif not self._attempts:
+            self.is_json = inspect.signature(tool._function).return_annotation not in (str, "str")
+        taint = self.marks.union(result.taint, [tool.name] if tool.taints else ())
+        return ToolResultMessage(
+            tool_call_id=self.call.id,
+            tool_name=self.call.name,
+            content=content and to_result(content, self._max_chars).content,
+            details=result.details,
+            is_error=result.is_error,
+            taint=tuple(sorted(taint)),
+            unread_text=result.unread_text,
+        )
+
+    def _after_failed_wrapper(self, error: BaseException) -> ToolResultMessage:
+        """The wrapper may be there to redact, so the model must not read the tool's own result."""
+        state, self.has_value = self.state, False
+        if isinstance(error, ToolError):
+            text = self._error_text(error)
+        else:
+            self.run.fail(error)
+            text = "A hook or middleware failed, so the tool was not run."
+            if state and (state.ran or state.result):
+                text = "The tool ran, but a hook or middleware failed on its result."
+        if state and state.started and not (state.ran or state.result):
+            cause = text if isinstance(error, ToolError) else "The call was cut off."
+            text = f"{cause} {OUTCOME_UNKNOWN}"
+        return error_result(self.call, text, taint=tuple(sorted(self.marks)))
+
+    async def _run_tool(
+        self,
+        on_update: Callable[[AgentToolResult], None],
+        make_inner_calls: Callable[[], InnerCallsOfJob],
+    ) -> ToolResultMessage:
+        run, call = self.run, self.call
+        if self.is_over or not await self._record_start(self._request.tool):
+            raise _NoResult
         context = ToolContext(
             tool_call_id=call.id,
             tool_name=call.name,
@@ -148,111 +293,97 @@ class CallJob:
             _marks=self.marks,
             _earlier_details=run.conversation.result_details,
             _resumed=_resumed(self.state),
-            _in_run=inner_calls,
+            _in_run=(inner_calls := make_inner_calls()),
         )
-        fields = await self._run_tool(valid, context)
-        has_open_inner_call = await inner_calls.wait_for_all()
-        if self.is_over:  # It outlived an abort.
-            return
-        if fields is None or has_open_inner_call:
-            self.is_left_open = True
-        else:
-            taint = tuple(sorted(self.marks))
-            self.result = ToolResultMessage(
-                tool_call_id=call.id, tool_name=call.name, taint=taint, **fields
-            )
-            if self.is_inner:  # Its value is journalled once hooks have edited it.
-                return
-            if self.runs_alone and run.may_join_saves:  # Saving the message will say as much.
-                run.conversation.apply(CallEnded(self.result))
-                return
-            run.conversation.record(CallEnded(self.result))
-        await run.save()
-
-    def abandon(self) -> None:
-        """Give up on a call that ignores an abort."""
-        self._valid, self.is_left_open = None, self.run.has_failed_save
-        if not self.is_left_open:
-            self.result = error_result(self.call, f"The run was aborted. {OUTCOME_UNKNOWN}")
-
-    async def final_result(self) -> ToolResultMessage:
-        result = self.result
-        assert result is not None
         try:
-            for feature in self.run.features.overriding["edit_result"]:
-                if self._valid is not None:
-                    result = await feature.edit_result(self._valid, result, self._error)
-        except (Exception, asyncio.CancelledError) as error:
-            # The edit may be there to redact, so the model must not read the unedited result.
-            self.run.fail(error)
-            result = error_result(self.call, "The tool ran, but a hook failed on its result.")
-        return result
+            fields = await self._invoke(context)
+        finally:
+            has_open_inner_call = await inner_calls.wait_for_all()
+        if self.is_over or fields is None or has_open_inner_call:
+            self.is_left_open = self.result is None
+            raise _NoResult
+        taint = tuple(sorted(self.marks))
+        if self._wrappers:
+            fields["is_json"] = self.is_json
+            run.conversation.record(changes.CallRan(call.id, list(taint), "is_error" in fields))
+            await run.save()
+        return ToolResultMessage(tool_call_id=call.id, tool_name=call.name, taint=taint, **fields)
 
-    async def _journal_start(self, tool: BaseTool) -> bool:
-        """Whether the call may start. A failed save cancels too, so none runs unjournalled."""
+    async def _invoke(self, context: ToolContext) -> Json | None:
+        """The fields of the result, or `None` to leave the call open."""
+        run, request = self.run, self._request
+        tool, request.value, request.error = request.tool, None, None
+        try:
+            try:
+                self.value = request.value = await tool.invoke(request._raw_arguments, context)
+            except NeedsAnswer as question:
+                shown, state = to_plain(question.arguments), to_plain(question.state)
+                self._gates.ask(RequireApproval(question.reason, "question"), shown, request, state)
+                return None
+            # Wrappers see the whole result, so that a cut cannot hide half a secret from them.
+            made = to_result(
+                self.value, MAX_WHOLE_RESULT_CHARS if self._wrappers else self._max_chars
+            )
+            self.has_value = True
+            self.is_json = (self.is_inner or bool(self._wrappers)) and is_json(self.value)
+            return {"content": made.content, "details": context._details or made.details}
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            is_cut_off = isinstance(error, RunAborted | asyncio.CancelledError)
+            if run.has_failed_save and (is_cut_off or tool._is_replayable):
+                return None
+            if isinstance(error, InnerCallHeld) and tool._is_replayable:
+                return None
+            text, task = self._error_text(error), asyncio.current_task()
+            if is_cut_off and self._token.is_cancelled:
+                outcome = "" if _is_safe_to_cut_off(request) else OUTCOME_UNKNOWN
+                text = f"The call was cancelled: the run was aborted. {outcome}".strip()
+            elif self._wrappers and task and task.cancelling():
+                raise  # It may be a wrapper's own timeout.
+            request.error = error if isinstance(error, Exception) else RuntimeError(text)
+            self.has_value = False
+            failed = {"content": to_result(text).content, "details": {}, "is_error": True}
+            return failed | {"denied": isinstance(error, CallDenied)}
+
+    async def _record_start(self, tool: BaseTool) -> bool:
+        """Whether the call may start. A failed save cancels too, so none runs unrecorded."""
         conversation, id, state = self.run.conversation, self.call.id, self.state
         is_first_start = not ((state and state.started) or self._token.is_cancelled)
         if is_first_start:
-            conversation.record(CallStarted(id))
+            conversation.record(changes.CallStarted(id))
             if tool._is_replayable:
-                conversation.record(CallRemembered(id, _REPLAYABLE, True))
+                conversation.record(changes.CallRemembered(id, _REPLAYABLE, True))
             await self.run.save()
         if not (self._token.is_cancelled or self.run.has_failed_save):
             return True
         if is_first_start and self.run.has_failed_save:
-            conversation.record(CallPostponed(id))
+            conversation.record(changes.CallPostponed(id))
         if is_first_start and not self.run.has_failed_save:
-            self.result, self._valid = error_result(self.call, _NOT_RUN), None
+            self.result = error_result(self.call, _NOT_RUN)
         else:
             self._cancel_before_start()
         return False
 
     def _cancel_before_start(self) -> None:
         run = self.run
-        self._valid, self.is_left_open = None, run.has_failed_save
+        self.has_value, self.is_left_open = False, run.has_failed_save
         if not self.is_left_open:
-            self.result = unfinished_result(self.call, run.conversation, run.tool_rules, _NOT_RUN)
+            rules = run.agent.tool_rules
+            self.result = unfinished_result(self.call, run.conversation, rules, _NOT_RUN)
 
-    async def _run_tool(self, valid: ValidCall, context: ToolContext) -> Json | None:
-        """The fields of the result, or `None` to leave the call open."""
-        run, rules = self.run, self.run.tool_rules
-        limit = rules.max_result_chars
-        if self.is_inner or rules.fit_result:
-            limit = max(limit, MAX_WHOLE_RESULT_CHARS)
-        try:
-            try:
-                self.value = await run.features.around("run_call", _invoke)(valid, context)
-            except NeedsAnswer as question:
-                shown, state = to_plain(question.arguments), to_plain(question.state)
-                self._gates.ask(question.reason, shown, valid, state)
-                return None
-            made = to_result(self.value, limit)
-            return {"content": made.content, "details": context._details or made.details}
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            is_cut_off = isinstance(error, RunAborted | asyncio.CancelledError)
-            if run.has_failed_save and (is_cut_off or valid.tool._is_replayable):
-                return None
-            if isinstance(error, InnerCallHeld) and valid.tool._is_replayable:
-                return None
-            text = self._error_text(error)
-            if is_cut_off and self._token.is_cancelled:
-                outcome = "" if _is_safe_to_cut_off(valid) else OUTCOME_UNKNOWN
-                text = f"The call was cancelled: the run was aborted. {outcome}".strip()
-            self._error = error if isinstance(error, Exception) else RuntimeError(text)
-            return {"content": to_result(text).content, "details": {}, "is_error": True}
+    @property
+    def _max_chars(self) -> int:
+        limit = self.run.agent.tool_rules.max_result_chars
+        return max(limit, MAX_WHOLE_RESULT_CHARS) if self.is_inner else limit
 
     def _error_text(self, error: BaseException) -> str:
-        text, limit = clean_text(describe_error(error)), self.run.tool_rules.max_result_chars
+        limit = min(self.run.agent.tool_rules.max_result_chars, MAX_RESULT_CHARS)
+        text = clean_text(describe_error(error))
         return text if len(text) <= limit else f"{text[:limit]} [Cut.]"
 
 
-def _invoke(call: ValidCall, context: ToolContext) -> Awaitable[Any]:
-    return call.tool.invoke(call.raw_arguments, context)
-
-
-def _is_safe_to_cut_off(call: ValidCall) -> bool:
+def _is_safe_to_cut_off(call: ToolCallRequest) -> bool:
     tool = call.tool
-    return tool.idempotent if call.parsed is None else tool._is_safe_to_cut_off(call.parsed)
+    return tool.idempotent if call._parsed is None else tool._is_safe_to_cut_off(call._parsed)
 
 
 def _resumed(state: CallState | None) -> Resumed | None:

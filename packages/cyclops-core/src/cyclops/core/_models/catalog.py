@@ -1,14 +1,14 @@
 """What is known about a model."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.model import MESSAGES_API, RESPONSES_API, Model, ModelCost
+from cyclops.core._data.model_table import find_row
 from cyclops.core._data.usage import Cost
-from cyclops.core._models.generations import gemini_generation
-from cyclops.core._models.price_table import find_row
 
 _PRICE_KEYS = {
     "input": "input_cost_per_token",
@@ -63,7 +63,7 @@ def cost_of(model: Model, tokens: dict[str, int], hour_writes: int, fees: float)
         return None
     prompt = sum(tokens.values()) - tokens["output"]
     if prompt > 32_000:  # Long prompts cost more on some models, from this length at the least.
-        row = find_row(model.provider, model.id)
+        row = model.capabilities
         tiers = re.findall(r"input_cost_per_token_above_(\d+)k_tokens\b", " ".join(row))
         passed = [int(tier) for tier in tiers if prompt > int(tier) * 1000]
         if passed and price == _price(row, ""):
@@ -80,30 +80,11 @@ def cost_of(model: Model, tokens: dict[str, int], hour_writes: int, fees: float)
 
 def search_price(model: Model) -> float:
     """US dollars for one search by the provider's own tool."""
-    prices = find_row(model.provider, model.id).get("search_context_cost_per_query") or {}
+    prices = model.capabilities.get("search_context_cost_per_query") or {}
     return float(prices.get("search_context_size_medium", 0))
 
 
-def takes_file(model: Model, kind: str) -> bool:
-    """Whether the model reads this kind of file. One that the table lacks is taken to."""
-    row = find_row(model.provider, model.id)
-    return not row or kind in model.input_types or bool(row.get(f"supports_{kind}_input"))
-
-
-def accepts_temperature(model: Model, thinking: bool) -> bool:
-    row = find_row(model.provider, model.id)
-    if row.get("supports_sampling_params") is False or (thinking and row):
-        return False
-    # Google advises against lowering the temperature from Gemini 3 on.
-    is_gemini_3 = "gemini" in model.id and gemini_generation(model.id) >= (3, 0)
-    return not (is_gemini_3 or is_openai_reasoner(model))
-
-
-def is_openai_reasoner(model: Model) -> bool:
-    return model.provider in ("openai", "azure") and bool(re.match(r"o\d|gpt-[5-9]", model.id))
-
-
-def _price(row: dict[str, Any], tier: str) -> ModelCost | None:
+def _price(row: Mapping[str, Any], tier: str) -> ModelCost | None:
     rates = {kind: row.get(key + tier, row.get(key)) for kind, key in _PRICE_KEYS.items()}
     if rates["input"] is None or rates["output"] is None:
         return None

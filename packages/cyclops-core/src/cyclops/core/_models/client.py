@@ -1,130 +1,169 @@
-"""One model call from request to message: its wire, its retries and its price."""
+"""One model call from request to reply: its adapter, its retries and its price."""
 
 import asyncio
+import contextlib
+import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
-from cyclops.core._data.errors import AuthenticationError, ProviderError
+from cyclops.core._data.errors import AuthenticationError, ConfigurationError, ProviderError
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
-from cyclops.core._models.failures import (
-    bad_ending,
-    incomplete_reply,
-    keys_in_env,
-    secrets_in_url,
-    without_secrets,
-)
-from cyclops.core._models.limiter import limited
+from cyclops.core._models.adapters.common import failures
+from cyclops.core._models.adapters.common.history import RoundCache
+from cyclops.core._models.limiter import Limiter, on_any_loop
 from cyclops.core._models.prompted_reply import PromptedReply
 from cyclops.core._models.prompted_tools import PromptedTools
-from cyclops.core._models.providers import find_route, wire_class
-from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
-from cyclops.core._models.request import ModelOptions, ModelRequest, Route, Wire
+from cyclops.core._models.reply_writer import OnEvent, ReplyWriter
+from cyclops.core._models.request import Endpoint, ModelAdapter, ModelRequest
+from cyclops.core._models.routes import adapter_class, find_route
+from cyclops.toolkit import maybe_await
 from cyclops.toolkit._addons import log
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 _MAX_PAUSES = 20
 
-_Way = tuple[Route, Wire, PromptedTools]
+OnUsage = Callable[[Usage], None]
+# What an agent's adapters have encoded and learned, by protocol, address and model.
+AdapterCache = dict[tuple[object, ...], tuple["_Adapter", PromptedTools]]
+
+
+class _Adapter(ModelAdapter, Protocol):
+    def recover(self, error: ProviderError) -> bool: ...
+
+
+class _Connection(NamedTuple):
+    model: Model  # With the address, and the key as text.
+    adapter: _Adapter
+    prompted: PromptedTools
+    endpoint: Endpoint | None = None
+
+
+class ModelCaller(Protocol):
+    """What the loop needs of a `ModelClient`. A recording stands in for one."""
+
+    async def call(
+        self, request: ModelRequest, on_event: OnEvent | None, on_usage: OnUsage
+    ) -> AssistantMessage: ...
+
+    async def context_window(self, request: ModelRequest) -> int: ...
 
 
 class ModelClient:
-    """An agent's way to its models. It keeps their wires, and with them what each has learned."""
+    """Makes an agent's model calls in one run. `bind` lays the agent's settings over a model."""
 
-    def __init__(self) -> None:
-        self._known: dict[tuple[str | None, ...], tuple[Wire, PromptedTools]] = {}
-        self._last: tuple[ModelOptions, Model, bool, _Way] | None = None
+    def __init__(
+        self,
+        adapters: AdapterCache,
+        bind: Callable[[Model], Model],
+        limiters: Sequence[Limiter],
+    ) -> None:
+        self._adapters, self._bind, self._limiters = adapters, bind, limiters
+        self._last: tuple[Model, object, _Connection] | None = None
+        self.last_key: str | None = None
 
     async def call(
-        self, on_usage: Callable[[Usage], None], request: ModelRequest, on_event: OnEvent
+        self, request: ModelRequest, on_event: OnEvent | None, on_usage: OnUsage
     ) -> AssistantMessage:
         """`on_usage` also hears what an attempt used before it failed."""
-        model, options = request.model, request.options
-        route, wire, prompted = await self._way_to(request)
-        retries = pauses = heard = 0
+        retries = pauses = blocks_at_pause = 0
+        model, adapter, prompted, endpoint = await self._connect(request)
+        has_new_key = False
         while True:
             if not pauses:
-                sent = prompted.rewrite(request) if prompted.is_needed(request, route) else request
-                builder = PromptedReply if request.tools and sent is not request else ReplyBuilder
-                reply = builder(model, wire.api, request.tools, on_event)
+                sent, reply = request, ReplyWriter(model, on_event)
+                if prompted.is_needed(request, endpoint):
+                    sent = prompted.rewrite(request)
+                    if request.tools:
+                        reply = PromptedReply(model, on_event, {t.name for t in request.tools})
             try:
-                await limited(options.limiter, _attempt, wire, sent, route, reply, on_usage)
+                await self._attempt(adapter, sent._with(model=model), reply, on_usage)
             except ProviderError as caught:
-                error = caught
+                in_url = failures.secrets_in_url(model.base_url)
+                in_request = self.last_key, *(model.headers or {}).values(), *in_url
+                error = caught.without_secrets(*in_request, *failures.keys_in_env())
             else:
-                if reply.is_finished:
+                if reply._is_finished:
                     return reply.message
-                pauses, heard = pauses + 1, len(reply.message.content)
+                pauses, blocks_at_pause = pauses + 1, len(reply.message.content)
+                reply._was_heard = False
                 if pauses > _MAX_PAUSES:
-                    raise bad_ending("pause_turn", f"it paused over {_MAX_PAUSES} times")
+                    raise failures.bad_ending("pause_turn", f"it paused over {_MAX_PAUSES} times")
                 continue
-            in_request = (
-                route.api_key,
-                *(model.headers or {}).values(),
-                *secrets_in_url(route.base_url),
-            )
-            without_secrets(error, *in_request, *keys_in_env())
-            if len(reply.message.content) > heard:  # Listeners have it, and a retry would differ.
+            # What listeners or a paused reply already have cannot be taken back.
+            if reply._was_heard or (pauses and len(reply.message.content) > blocks_at_pause):
                 raise error
-            if isinstance(error, AuthenticationError) and self._last:
-                # The key in the environment may have been replaced since the route was found.
-                refused_key, self._last = route.api_key, None
-                route, wire, prompted = await self._way_to(request)
-                if route.api_key != refused_key:
+            if isinstance(error, AuthenticationError) and not has_new_key:
+                refused_key, self._last = self.last_key, None  # It may have been replaced since.
+                model, adapter, prompted, endpoint = await self._connect(request)
+                if has_new_key := self.last_key != refused_key:
                     continue
-            if not (prompted.adapt(error, sent) or wire.adapt(error)):
-                await _wait_to_retry(error, retries, options)
+            if not (prompted.recover(error, sent) or adapter.recover(error)):
+                await _wait_to_retry(error, retries, request)
                 retries += 1
+            model, adapter, prompted, endpoint = await self._connect(request)
 
-    async def _way_to(self, request: ModelRequest) -> _Way:
-        """Found once for a run's options. A plugin is asked each time: its server may have died."""
-        options, model, has_tools = request.options, request.model, bool(request.tools)
-        last = self._last
-        if last and last[0] is options and last[1] is model and last[2] == has_tools:
-            return last[3]
-        route = await find_route(request)
-        key = route.wire, route.base_url, model.provider, model.id
-        if key not in self._known:
-            self._known[key] = wire_class(route.wire)(), PromptedTools()
-        way = route, *self._known[key]
-        self._last = None if route.endpoint else (options, model, has_tools, way)
-        return way
+    async def context_window(self, request: ModelRequest) -> int:
+        """The model's window. A local model is started, because only its server knows."""
+        model = self._bind(request.model)
+        if model.adapter is None and model.router is None:
+            if model.provider == "local" and (endpoint := (await self._connect(request)).endpoint):
+                return endpoint.context_window
+            if model.provider.startswith("ollama"):
+                from cyclops.core._models.adapters.chat.ollama import window_of_ollama
+
+                return await window_of_ollama((await self._connect(request)).model, request.timeout)
+        return model.context_window
+
+    async def _connect(self, request: ModelRequest) -> _Connection:
+        needs = bool(request.tools), bool(request.provider_tools), request.thinking_level
+        if self._last and self._last[0] is request.model and self._last[1] == needs:
+            return self._last[2]
+        model, endpoint = self._bind(request.model), None
+        if callable(get_key := model.api_key):
+            if not isinstance(key := await maybe_await(get_key()), str | None):
+                raise ConfigurationError(f"The function for the key of {model} must return text.")
+            model = model.model_copy(update={"api_key": key})
+        protocol = ""
+        if model.adapter is None:
+            protocol, model, endpoint = await find_route(request._with(model=model))
+        place = protocol, model.base_url, model.provider, model.id
+        if place not in self._adapters:
+            adapter = adapter_class(protocol)() if protocol else _UsersAdapter()
+            self._adapters[place] = adapter, PromptedTools()
+        connection = _Connection(model, *self._adapters[place], endpoint)
+        self.last_key = model.api_key if isinstance(model.api_key, str) else None
+        # A function may give another key next time, and a plugin's server may have died by then.
+        self._last = None if callable(get_key) or endpoint else (request.model, needs, connection)
+        return connection
+
+    async def _attempt(
+        self, adapter: _Adapter, request: ModelRequest, reply: ReplyWriter, on_usage: OnUsage
+    ) -> None:
+        reply._is_paused = False
+        try:
+            if not self._limiters:
+                await adapter.send(request, reply)
+            else:
+                async with contextlib.AsyncExitStack() as limiters:
+                    for limiter in self._limiters:
+                        await limiters.enter_async_context(on_any_loop(limiter))
+                    await adapter.send(request, reply)
+        finally:
+            usage = reply._take_usage()
+            if usage or reply._is_finished:
+                on_usage(usage or Usage())
+        if not (reply._is_finished or reply._is_paused):
+            raise failures.incomplete_reply()
+        await reply.flush()
 
 
-async def context_window(request: ModelRequest) -> int:
-    """The model's window. A local model is started, because only its server knows."""
-    if request.model.provider.startswith("ollama") and request.options.router is None:
-        from cyclops.core._models.ollama import window_of_ollama
-
-        return await window_of_ollama(request, await find_route(request))
-    endpoint = (await find_route(request)).endpoint if request.model.provider == "local" else None
-    return (endpoint or request.model).context_window
-
-
-async def _attempt(
-    wire: Wire,
-    request: ModelRequest,
-    route: Route,
-    reply: ReplyBuilder,
-    on_usage: Callable[[Usage], None],
-) -> None:
-    reply.is_paused = False
-    try:
-        await wire.send(request, route, reply)
-    finally:
-        usage = reply.take_usage()
-        if usage or reply.is_finished:
-            on_usage(usage or Usage())
-    if not (reply.is_finished or reply.is_paused):
-        raise incomplete_reply()
-    await reply.flush()
-
-
-async def _wait_to_retry(error: ProviderError, retries: int, options: ModelOptions) -> None:
-    if not error.retryable or retries >= options.max_retries:
+async def _wait_to_retry(error: ProviderError, retries: int, request: ModelRequest) -> None:
+    if not error.retryable or retries >= request.max_retries:
         raise error
-    delay, cap_ms = error.retry_after, options.max_retry_delay_ms
+    delay, cap_ms = error.retry_after, request.max_retry_delay_ms
     if delay is None:
         delay = min(_FIRST_BACKOFF_S * 2 ** min(retries, 8), _MAX_BACKOFF_S)
         delay *= random.uniform(0.75, 1)
@@ -133,3 +172,42 @@ async def _wait_to_retry(error: ProviderError, retries: int, options: ModelOptio
         raise error.with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
     log.info("Retrying in %.1f s: %s", delay, error, extra={"cyclops_event": "retry"})
     await asyncio.sleep(delay)
+
+
+class _UsersAdapter:
+    """Gives a model's own adapter a valid history and a timeout.
+
+    The built-in ones get the first as they encode, and the second from their socket.
+    """
+
+    def __init__(self) -> None:
+        self._history = RoundCache[object]()
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        self._adapter = adapter = request.model.adapter
+        valid = self._history.convert(request.messages, lambda round: [round[0], *round[1]], True)
+        try:
+            async with asyncio.timeout(request.timeout) as silence:
+                if request.timeout is not None:
+                    reply._silence, reply._silence_s = silence, request.timeout
+                returned = adapter.send(request._with(messages=tuple(valid)), reply)
+                if inspect.isawaitable(returned):
+                    returned = await returned
+        except TimeoutError:
+            raise failures.silent_server(request.timeout or 0) from None
+        except ProviderError:
+            raise
+        except Exception as error:  # Such as an HTTP client's, which may quote the request.
+            if isinstance(key := request.model.api_key, str) and len(key) > 5 and key in str(error):
+                raise ProviderError(f"{type(adapter).__name__}.send raised {error!r}") from None
+            raise
+        finally:
+            reply._silence = None
+        if returned is not None:
+            raise ConfigurationError(
+                f"{type(adapter).__name__}.send returned {type(returned).__name__}, but must "
+                "return None. Write with reply.text(...), and end with reply.finish(...)."
+            )
+
+    def recover(self, error: ProviderError) -> bool:
+        return hasattr(self._adapter, "recover") and self._adapter.recover(error) is True

@@ -2,10 +2,14 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal
 
 from cyclops.core._data.json_in_text import find_json
-from cyclops.core._models.reply_builder import ReplyBuilder
+from cyclops.core._data.messages import AssistantMessage
+from cyclops.core._data.model import Model
+from cyclops.core._data.stream_events import AssistantMessageEvent
+from cyclops.core._models.reply_writer import OnEvent, ReplyWriter
 
 _ANSWER_OPENING = re.compile(r'\s*\{\s*(?:"tool"\s*:\s*(?:"none"|null)\s*,\s*)?"answer"\s*:\s*"')
 _ANSWER_CLOSING = re.compile(r'"\s*(?:,\s*"tool"\s*:\s*(?:"none"|null)\s*)?(?:\}|$)')
@@ -21,58 +25,77 @@ _LIST_OPENING = re.compile(r"\[\s*\{")
 _NO_TOOL = ("none", "None", None)
 
 
-class PromptedReply(ReplyBuilder):
+class PromptedReply(ReplyWriter):
     """Reads a reply as it streams: an answer's text comes out at once, calls at the end."""
 
-    _held = ""
-    _mode = "undecided"
+    def __init__(self, model: Model, on_event: OnEvent | None, tools: Collection[str]) -> None:
+        super().__init__(model, on_event)
+        self._tool_names, self._buffer, self._mode = tools, "", "undecided"
+        self._forwarded_chars = 0
 
     def text(self, delta: str) -> None:
         super().text(self._text_for_the_user(delta))
 
-    def finish(self, *, cut_off: bool, response_id: str | None = None) -> None:
-        text, calls = self._read_held_text()
+    def forward(self, event: AssistantMessageEvent) -> None:
+        if event.type == "text_delta":
+            self._forwarded_chars += len(event.delta)
+            self.text(event.delta)
+        elif event.type == "thinking_delta":
+            self.thinking(event.delta)
+
+    def finish_with(self, message: AssistantMessage) -> None:
+        self.text(message.text[self._forwarded_chars :])
+        for call in message.tool_calls:
+            self.tool_call(call.id, call.name, json.dumps(call.arguments))
+        self._count(message.usage)
+        self.set(taint=message.taint)
+        self.finish("length" if message.stop_reason == "length" else "stop")
+
+    def finish(
+        self, reason: Literal["stop", "length"] = "stop", *, response_id: str | None = None
+    ) -> None:
+        text, calls = self._read_buffer()
         super().text(text)
         for name, given in calls:
             arguments = (
                 given if isinstance(given, str) else "" if given is None else json.dumps(given)
             )
             self.call_arguments(self.start_call("", name), arguments)
-        super().finish(cut_off=cut_off, response_id=response_id)
+        super().finish(reason, response_id=response_id)
 
     def _text_for_the_user(self, text: str) -> str:
         """The part of `text` that is surely no tool call. The rest is held back."""
-        self._held += text
+        self._buffer += text
         if self._mode == "undecided":
-            start = self._held.lstrip()
-            if opened := _ANSWER_OPENING.match(self._held):
-                self._mode, self._held = "answer", self._held[opened.end() :]
+            start = self._buffer.lstrip()
+            if opened := _ANSWER_OPENING.match(self._buffer):
+                self._mode, self._buffer = "answer", self._buffer[opened.end() :]
             elif start and not _MAYBE_A_CALL.match(start):
                 self._mode = "prose"
-        if self._mode == "answer" and (whole := _WHOLE_CHARACTERS.match(self._held)):
-            self._held = self._held[whole.end() :]
+        if self._mode == "answer" and (whole := _WHOLE_CHARACTERS.match(self._buffer)):
+            self._buffer = self._buffer[whole.end() :]
             return str(json.loads(f'"{whole[0]}"', strict=False))
         if self._mode == "prose":
-            found = _MAYBE_A_CALL.search(self._held)
-            end = found.start() if found else len(self._held)
-            ready, self._held = self._held[:end], self._held[end:]
+            found = _MAYBE_A_CALL.search(self._buffer)
+            end = found.start() if found else len(self._buffer)
+            ready, self._buffer = self._buffer[:end], self._buffer[end:]
             return ready
         return ""
 
-    def _read_held_text(self) -> tuple[str, list[tuple[str, Any]]]:
+    def _read_buffer(self) -> tuple[str, list[tuple[str, Any]]]:
         """The text that was held back or, if it holds calls, their tools' names and arguments."""
-        held, answer = self._held, None
+        text, answer = self._buffer, None
         calls: list[tuple[str, Any]] = []
         if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
-            closings = list(_ANSWER_CLOSING.finditer(held))
-            return held[: closings[-1].start()] if closings else held, []
-        is_tagged = any(tag in held for tag in _TAGS)
-        is_list = bool(_LIST_OPENING.search(held, 0, held.find("{") + 1))
-        for start, _, value in find_json(held, "{", lenient=True):
+            closings = list(_ANSWER_CLOSING.finditer(text))
+            return text[: closings[-1].start()] if closings else text, []
+        is_tagged = any(tag in text for tag in _TAGS)
+        is_list = bool(_LIST_OPENING.search(text, 0, text.find("{") + 1))
+        for start, _, value in find_json(text, "{", lenient=True):
             if value is None:
-                named = _CALL_OPENING.match(held, start)
-                if named and (named[1] == "tool" or self._is_tool(named[2])):
-                    return "", [*calls, (named[2], held[start:])]
+                named = _CALL_OPENING.match(text, start)
+                if named and (named[1] == "tool" or named[2] in self._tool_names):
+                    return "", [*calls, (named[2], text[start:])]
             elif wrapper := _as_answer(value):
                 if answer is None and (self._mode != "prose" or "tool" in value):
                     given = wrapper["answer"]
@@ -85,7 +108,7 @@ class PromptedReply(ReplyBuilder):
             # A model that goes on after a bare call often makes up its result and next step.
             elif (call := self._as_call(value, is_tagged)) and (not calls or is_tagged or is_list):
                 calls.append(call)
-        return ("", calls) if calls else (held if answer is None else answer, [])
+        return ("", calls) if calls else (text if answer is None else answer, [])
 
     def _as_call(self, value: dict[str, Any], is_tagged: bool) -> tuple[str, Any] | None:
         """The form that the prompt asks for, or one that models know from their training."""
@@ -97,13 +120,10 @@ class PromptedReply(ReplyBuilder):
         tool, name = value.get("tool"), value.get("name")
         if isinstance(tool, str) and tool not in _NO_TOOL and (key or len(value) == 1):
             return tool, value.get(key or "")
-        is_named = isinstance(name, str) and (is_tagged or self._is_tool(name))
+        is_named = isinstance(name, str) and (is_tagged or name in self._tool_names)
         if is_named and key and "description" not in value:
             return str(name), value[key]
         return None
-
-    def _is_tool(self, name: str) -> bool:
-        return any(tool.name == name for tool in self._tools)
 
 
 def _as_answer(value: dict[str, Any]) -> dict[str, Any] | None:

@@ -1,21 +1,18 @@
 """Tool calls by prompt, for models that have no native ones: `tool_mode="naive"`.
 
-A request is rewritten as plain turns and its reply read back, so this works over any wire.
+A request is rewritten as plain turns and its reply read back, so this works with any adapter.
 """
 
-import dataclasses
 import json
 import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from cyclops.core._data.chat_dicts import result_text
 from cyclops.core._data.errors import ProviderError
 from cyclops.core._data.messages import AgentMessage, AssistantMessage, Json, UserMessage, text_of
-from cyclops.core._models.history import Round, RoundCache
-from cyclops.core._models.price_table import find_row
-from cyclops.core._models.request import ModelRequest, Route
+from cyclops.core._models.adapters.common.history import Round, RoundCache
+from cyclops.core._models.request import Endpoint, ModelRequest
 from cyclops.toolkit import BaseTool, TextContent, ToolExample
 from cyclops.toolkit._addons import log, to_result
 
@@ -55,17 +52,17 @@ class PromptedTools:
         self._tools: Sequence[BaseTool] = ()
         self._examples: list[AgentMessage] = []
 
-    def is_needed(self, request: ModelRequest, route: Route) -> bool:
-        if request.options.tool_mode != "auto":
-            return request.options.tool_mode == "naive"
-        if route.endpoint is not None:
-            return not route.endpoint.supports_tools
-        row = find_row(request.model.provider, request.model.id)
-        return self._was_refused or row.get("supports_function_calling") is False
+    def is_needed(self, request: ModelRequest, endpoint: Endpoint | None) -> bool:
+        if request.tool_mode != "auto":
+            return request.tool_mode == "naive"
+        if endpoint is not None:
+            return not endpoint.supports_tools
+        known = request.model.capabilities
+        return self._was_refused or known.get("supports_function_calling") is False
 
-    def adapt(self, error: ProviderError, sent: ModelRequest) -> bool:
+    def recover(self, error: ProviderError, sent: ModelRequest) -> bool:
         """Whether the error is a clear refusal of native tools."""
-        may_switch = sent.tools and sent.options.tool_mode == "auto" and not self._was_refused
+        may_switch = sent.tools and sent.tool_mode == "auto" and not self._was_refused
         if not may_switch or error.status_code not in (400, 404, 422, 500, 501):
             return False
         self._was_refused = bool(re.search(_REFUSES_TOOLS, f"{error.param} {error}".lower()))
@@ -80,20 +77,21 @@ class PromptedTools:
             request.messages, lambda round: _plain_turns(round, bool(tools)), bool(tools)
         )
         if not tools:
-            return dataclasses.replace(request, messages=messages)
-        if tools != self._tools:  # While they stay the same, the wire need not encode them again.
+            return request._with(messages=tuple(messages))
+        if (
+            tools != self._tools
+        ):  # While they stay the same, the adapter need not encode them again.
             self._tools, self._examples = tools, _examples(tools)
         listing = "\n".join(
-            f"- {tool.name}: {tool.description} Arguments: {_dump(tool._parameters.schema)}"
+            f"- {tool.name}: {tool.description} Arguments: {_dump(tool.parameters_schema)}"
             for tool in tools
         )
         system = request.system_prompt or "You are a helpful assistant."
         protocol = _PROTOCOL.format(tools=listing) + (_EXAMPLES_NOTE if self._examples else "")
         schema = _reply_schema(tools if request.may_call_tools else (), request.output_schema)
-        return dataclasses.replace(
-            request,
+        return request._with(
             system_prompt=f"{system}\n\n{protocol}",
-            messages=[*self._examples, *messages],
+            messages=(*self._examples, *messages),
             tools=(),
             output_schema=schema,
         )
@@ -135,7 +133,7 @@ def _reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
         return {"$ref": f"#/$defs/{name}"}
 
     choices = [
-        _object({"tool": {"const": tool.name}, "args": embedded(tool._parameters.schema)})
+        _object({"tool": {"const": tool.name}, "args": embedded(tool.parameters_schema)})
         for tool in tools
     ]
     text = embedded(answer or {"type": "string"})
@@ -152,7 +150,7 @@ def _plain_turns(round: Round, answers_as_json: bool) -> list[AgentMessage]:
         return [_answered(message.text) if answers_as_json else _reply(message.text)]
     turns: list[AgentMessage] = []
     for call, result in zip(message.tool_calls, results, strict=True):
-        text = f"Tool result: {result_text(result)}"
+        text = f"Tool result: {result.labelled_text}"
         files = [block for block in result.content if block.type != "text"]
         turns.append(_reply(_dump({"tool": call.name, "args": call.arguments})))
         turns.append(UserMessage(content=[TextContent(text=text), *files] if files else text))

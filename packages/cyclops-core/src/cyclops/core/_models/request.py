@@ -1,59 +1,85 @@
-"""What one model call is asked to do, and the interface of a provider's protocol."""
+"""What one model call is asked to do, and the interface of whatever sends it."""
 
-from collections.abc import Awaitable, Callable, Sequence, Set
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from cyclops.core._data.callbacks import OnPayload
-from cyclops.core._data.errors import ProviderError
-from cyclops.core._data.messages import AssistantMessage, HistoryMessage, Json
+from cyclops.core._data.chat_dicts import to_message
+from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.messages import MESSAGE_TYPES, Json
 from cyclops.core._data.model import Model, ThinkingLevel
-from cyclops.core._models.reply_builder import OnEvent, ReplyBuilder
+from cyclops.core._models.catalog import as_model
+from cyclops.core._models.reply_writer import ReplyWriter
 from cyclops.toolkit import BaseTool
 
 
-@dataclass(frozen=True, eq=False, repr=False)  # A repr would show the key.
-class ModelOptions:
-    """How to call a model. The agent's settings of the same names describe each field."""
-
-    thinking_level: ThinkingLevel | None  # `None` leaves it to the model.
-    set_by_user: Set[str]  # The names of the settings that were not left to their defaults.
-    api_base: str | None
-    api_key: str | None
-    transport: str
-    router: Any
-    timeout: float | None
-    max_retries: int
-    max_retry_delay_ms: float | None
-    temperature: float | None
-    max_tokens: int | None
-    model_params: Json
-    thinking_budgets: dict[str, int] | None
-    send_reasoning: bool | None
-    think_tags: str
-    session_id: str | None
-    on_payload: OnPayload | None
-    tool_mode: str
-    prompt_cache: bool | Literal["1h"]
-    provider_tools: Sequence[str | Json]
-    fallback_models: Sequence[str | Model]
-    limiter: AbstractAsyncContextManager[Any] | None
-
-
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ModelRequest:
+    """One model call. It is immutable: `request.replace(temperature=0)` gives a changed copy.
+
+    The agent's settings of the same names describe the fields from `temperature` on.
+    """
+
     model: Model
-    system_prompt: str
-    messages: Sequence[HistoryMessage]  # By the time that a wire gets them, Cyclops's own only.
-    tools: Sequence[BaseTool]
-    options: ModelOptions
+    """With its address and key, so replacing the model replaces those too."""
+    system_prompt: str = ""
+    messages: Sequence[Any] = ()
+    tools: Sequence[BaseTool] = ()
+    """A call of any other tool is refused."""
+    purpose: Literal["turn", "summary"] = "turn"
+    """The reply to a `"summary"` reaches no listener, and joins no history."""
     may_call_tools: bool = True
+    """If not, the tools are still described, since the history may hold calls of them."""
     output_schema: Json | None = None
-    purpose: Literal["turn", "aside"] = "turn"  # An aside, such as a summary, joins no history.
+    temperature: float | None = None
+    max_tokens: int | None = None
+    thinking_level: ThinkingLevel | None = None
+    thinking_budgets: dict[str, int] | None = None
+    provider_tools: Sequence[str | Json] = field(default=(), repr=False)  # One may hold a token.
+    prompt_cache: bool | Literal["1h"] = True
+    session_id: str | None = None
+    send_reasoning: bool | None = None
+    think_tags: Literal["pair", "closing", "off"] = "pair"
+    tool_mode: Literal["auto", "native", "naive"] = "auto"
+    timeout: float | None = None
+    max_retries: int = 0
+    max_retry_delay_ms: float | None = None
+    on_payload: OnPayload | None = None
+
+    def replace(self, **fields: Any) -> Self:
+        """A copy with these fields. `model` may be a string, and a message text or a chat dict."""
+        if unknown := fields.keys() - vars(self).keys():
+            raise ConfigurationError(f"A ModelRequest has no field {unknown.pop()!r}.")
+        if "model" in fields:
+            fields["model"] = as_model(fields["model"])
+        if "messages" in fields:
+            fields["messages"] = messages = tuple(fields["messages"])
+            if not MESSAGE_TYPES.issuperset(map(type, messages)):
+                fields["messages"] = tuple(map(to_message, messages))
+        if "tools" in fields:
+            fields["tools"] = tuple(fields["tools"])
+            if not all(isinstance(tool, BaseTool) for tool in fields["tools"]):
+                raise ConfigurationError("A ModelRequest takes tools such as @tool makes.")
+        return self._with(**fields)
+
+    def _with(self, **fields: Any) -> Self:
+        """`replace`, for values that are known to be right."""
+        changed = object.__new__(type(self))
+        changed.__dict__.update(self.__dict__, **fields)
+        return changed
 
 
-CallModel = Callable[[ModelRequest, OnEvent], Awaitable[AssistantMessage]]
+class ModelAdapter(Protocol):
+    """Speaks one protocol. Give it to a model: `get_model("acme", "large", adapter=Acme())`.
+
+    Retries, the timeout, the limiter, prices, fallback and prompted tools are added around it. It
+    may also have `recover(error) -> bool`, which is asked after a `ProviderError`. `True` means
+    that it will now leave out what the server refused, and the request is sent again at once.
+    """
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        """Write the model's reply, up to `reply.finish(...)`, or raise `ProviderError`."""
 
 
 @dataclass(frozen=True)
@@ -67,25 +93,3 @@ class Endpoint:
     api_key: str | None = field(repr=False)
     supports_tools: bool
     context_window: int
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Route:
-    wire: str  # `MODULE.CLASS`, inside the folder `wires`.
-    base_url: str | None
-    api_key: str | None
-    headers: dict[str, str] = field(default_factory=dict)  # With the key, for a direct wire.
-    endpoint: Endpoint | None = None
-
-
-class Wire(Protocol):
-    """One provider protocol. An instance serves one model, and may remember what it refused."""
-
-    api: str  # The value of `Model.api`.
-    accepts: frozenset[str]  # The kinds of file that it can carry.
-
-    async def send(self, request: ModelRequest, route: Route, reply: ReplyBuilder) -> None:
-        """Write into `reply`, up to its `finish` or `pause`, or raise `ProviderError`."""
-
-    def adapt(self, error: ProviderError) -> bool:
-        """Whether to try the last request again, without something that the error refuses."""

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from cyclops.core import ConfigurationError
-from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm, without_secrets
+from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm
 from cyclops.toolkit import ToolDefinitionError, maybe_await, run_in_thread
 from cyclops.toolkit._addons import PerProcess, is_async
 
@@ -40,7 +40,7 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
             return [row["embedding"] for row in sorted(response.data, key=lambda r: r["index"])]
         except Exception as caught:
             error = from_litellm_error(caught, _TIMEOUT_S)
-        without_secrets(error, options.get("api_key"), *keys_in_env())
+        error.without_secrets(options.get("api_key"), *keys_in_env())
         raise error
 
     return _BatchEmbedder(embed_batch)

@@ -13,7 +13,6 @@ from cyclops.core import (
 from cyclops.memory import StoreError
 from cyclops.toolkit._addons import log
 
-BUSY = "This conversation is still answering. Wait for it, steer it or stop it."
 UNEXPLAINED = "Something went wrong on the server. Try again; its log has the cause."
 _REMEDIES = {
     AuthenticationError: "Ask whoever runs this server to check the model's key.",
@@ -30,12 +29,19 @@ class Refusal(Exception):
         self.status = status
 
 
+class Busy(Refusal):
+    def __init__(self) -> None:
+        super().__init__(
+            409, "This conversation is still answering. Wait for it, steer it or stop it."
+        )
+
+
 def as_refusal(error: BaseException) -> Refusal:
     """Only Cyclops's own errors are quoted, since only they are known to have no secret."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, SessionBusy):
-        return Refusal(409, BUSY)
+        return Busy()
     if isinstance(error, SessionConflict):
         return Refusal(409, "This conversation was changed or deleted elsewhere. Reload it.")
     if isinstance(error, CyclopsError) and not isinstance(error, StoreError):

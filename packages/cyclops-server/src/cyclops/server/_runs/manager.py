@@ -8,7 +8,7 @@ from cyclops.core import Agent, ApprovalRequired, GuardrailError, PendingApprova
 from cyclops.core._addons import Prompt, Resume, Retry, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import Store
 from cyclops.memory._addons import ServedSession
-from cyclops.server._http.failures import BUSY, Refusal, as_refusal
+from cyclops.server._http.failures import Busy, as_refusal
 from cyclops.server._runs import notes
 from cyclops.server._runs.browser_tools import add_browser_tools
 from cyclops.server._runs.live_run import LiveRun
@@ -67,7 +67,7 @@ class Runs:
             task.add_done_callback(self._tasks.discard)
             self.signals.listen()
         elif not submission.is_repeat_of(run.submission):
-            raise Refusal(409, BUSY)
+            raise Busy
         await run.started.wait()
         if run.refusal:
             raise run.refusal

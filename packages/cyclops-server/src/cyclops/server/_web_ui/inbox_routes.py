@@ -11,7 +11,7 @@ from starlette.routing import Route
 from cyclops.core._addons import replay
 from cyclops.memory._addons import InboxCall, ServedIndex
 from cyclops.server._http.bodies import Body, Json, json_response, read_body
-from cyclops.server._http.failures import BUSY, Refusal
+from cyclops.server._http.failures import Busy, Refusal
 from cyclops.server._http.guard import user_of
 from cyclops.server._runs.manager import Runs
 from cyclops.server._runs.submission import Reply, Submission
@@ -97,9 +97,7 @@ def inbox_routes(runs: Runs) -> list[Route]:
             session = runs.session(entry.owner, entry.thread)
             try:
                 run = await runs.start(session, user, Submission(replies={entry.call.id: reply}))
-            except Refusal as refusal:
-                if str(refusal) != BUSY:
-                    raise
+            except Busy:
                 await asyncio.sleep(_BUSY_WAIT_S)
             else:
                 if not run.is_repeat:

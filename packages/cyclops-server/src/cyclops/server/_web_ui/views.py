@@ -30,7 +30,11 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
         return view | {"role": "hidden"}
     view |= {"text": message.text, "files": _files(message), "taint": message.taint}
     if isinstance(message, ToolResultMessage):
-        view |= {"callId": message.tool_call_id, "isError": message.is_error}
+        view |= {
+            "callId": message.tool_call_id,
+            "isError": message.is_error,
+            "denied": message.denied,
+        }
         view |= {"approvedBy": message.approved_by, "editedArguments": message.edited_arguments}
     return view
 

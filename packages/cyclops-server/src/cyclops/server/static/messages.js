@@ -73,7 +73,7 @@ function toolCall(call) {
   node.setResult = (message) => {
     const isUntrusted = message.taint.length > 0;
     node.showStatus(message.isError ? "Failed" : isUntrusted ? "Done · untrusted" : "Done", message.isError ? "bad" : "");
-    if (message.isError && message.text.includes("was not approved]")) node.showStatus("Denied", "bad");
+    if (message.denied) node.showStatus("Denied", "bad");
     result = message;
     node.refill();
   };

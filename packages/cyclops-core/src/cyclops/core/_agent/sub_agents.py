@@ -1,0 +1,95 @@
+"""An agent as another agent's tool."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._data.callbacks import Listener
+from cyclops.core._data.errors import ApprovalRequired
+from cyclops.core._data.events import AgentEvent
+from cyclops.core._data.messages import UserMessage
+from cyclops.core._loop.inner_calls import InnerCalls
+from cyclops.core._loop.layers import depth_of_source
+from cyclops.core._loop.run import Caller, current_run
+from cyclops.toolkit import AgentToolResult, TextContent, Tool, ToolContext, ToolError, ToolOptions
+from cyclops.toolkit._addons import InnerCallHeld
+
+_MAX_DEPTH = 16
+_CUT_OFF_BY = {"length": "its limit on output tokens", "max_iterations": "its limit on tool rounds"}
+
+
+class Delegation(NamedTuple):
+    task: UserMessage
+    conversation: Conversation  # After a pause or a crash, it holds the work so far.
+    caller: Caller | None
+    context: ToolContext
+    listener: Listener
+
+
+RunChild = Callable[[Delegation], Awaitable[tuple[str, str]]]  # To its answer and stop reason.
+
+
+class SubAgentTool(Tool[..., Any]):
+    _is_replayable = True
+
+    def __init__(
+        self, agent: Any, name: str, description: str, can_pause: bool, options: ToolOptions
+    ) -> None:
+        async def delegate(task: str, context: ToolContext) -> str:
+            """Args:
+            task: The whole task. The other agent sees nothing else of this conversation.
+            """
+            return await _delegate(agent._run_copy, task, context, delegate, can_pause)
+
+        self._agent = agent
+        super().__init__(name, description, delegate, **options)
+
+
+async def _delegate(
+    run_child: RunChild, task: str, context: ToolContext, function: object, can_pause: bool
+) -> str:
+    in_run = context._in_run
+    job = in_run.outer if isinstance(in_run, InnerCalls) else None
+    parent = job.run if job else current_run.get()
+    if parent is not None and parent.depth >= _MAX_DEPTH:
+        raise ToolError(f"Sub-agents are nested {_MAX_DEPTH} deep. Do this task yourself.")
+    # Another tool may invoke this one with its own context. That call is not this one's to fill.
+    if job and job.tool and job.tool._function is function:
+        conversation = job.run.conversation.child(job.call.id)
+        caller: Caller | None = Caller(job.run, True, can_pause and not job.cannot_wait)
+    else:
+        conversation, caller = Conversation(), Caller(parent, False, False) if parent else None
+
+    def report(event: AgentEvent, token: object) -> None:
+        if context.on_update is not None:
+            context.on_update(_as_progress(event))
+
+    prompt = UserMessage(content=task, taint=tuple(sorted(context.taint)), synthetic=True)
+    try:
+        text, stop_reason = await run_child(
+            Delegation(prompt, conversation, caller, context, report)
+        )
+    except ApprovalRequired as pause:
+        raise InnerCallHeld(str(pause)) from None
+    except Exception as error:
+        if parent and (depth := depth_of_source(error)) is not None and depth <= parent.depth:
+            parent.fail(error)  # It comes from a middleware of the parent, or of an agent above.
+            raise
+        # An error result would close the sub-agent's open calls, and lose what a person decided.
+        if caller and caller.can_pause and conversation.open_batch():
+            caller.run.failure_after_batch = error
+            raise InnerCallHeld("The sub-agent failed, and waits to be resumed.") from None
+        raise
+    finally:
+        for source in conversation.taint:
+            context.mark_tainted(source)
+    if cause := _CUT_OFF_BY.get(stop_reason):
+        return f"[The sub-agent was cut off by {cause}, so this is incomplete.]\n{text}"
+    return text
+
+
+def _as_progress(event: AgentEvent) -> AgentToolResult:
+    """The event itself is in `details`. The text is for a listener that shows only that."""
+    is_call = event.type == "tool_execution_start"
+    text = [TextContent(text=f"Calling {getattr(event, 'tool_name', '')}")] if is_call else []
+    return AgentToolResult(content=[*text], details=event)

@@ -1,0 +1,54 @@
+"""Reading entries of versions 1 and 2, which said in English what is now kept in fields."""
+
+import re
+from typing import Any
+
+from cyclops.toolkit import PendingApproval, RequireApproval
+from cyclops.toolkit._addons import join_reasons
+
+_CLOSING_REASONS = (  # They stood last, in the reverse of this order.
+    RequireApproval(
+        "an identical call was made before the conversation was edited or regenerated",
+        "repeats_undone_call",
+        covers=None,
+    ),
+    RequireApproval(
+        "an identical call was cut off, and may already have taken effect",
+        "repeats_interrupted_call",
+        covers=None,
+    ),
+    RequireApproval("the tool requires approval", "requires_approval"),
+)
+_TAINT_REASON = (
+    r"(?s)it is sensitive, and the model has read untrusted text from (.*?)"
+    r'(; in particular, (it names no destination|"[^;]*" did not come from the user))?'
+)
+
+
+def with_reasons(approval: PendingApproval, taint: frozenset[str]) -> PendingApproval:
+    """`taint` is that of the conversation, which tells a source with a comma from two sources."""
+    text, reasons = approval.reason, list[RequireApproval]()
+    for known in _CLOSING_REASONS:
+        if text.endswith(known.reason):
+            reasons.insert(0, known)
+            text = text.removesuffix(known.reason).removesuffix("; ")
+    if found := re.fullmatch(_TAINT_REASON, text):
+        sources = sorted(taint) if found[1] == ", ".join(sorted(taint)) else found[1].split(", ")
+        reasons.insert(0, RequireApproval(text, "taint", covers=tuple(sources)))
+    elif text:
+        reasons.insert(0, RequireApproval(text))
+    return approval.model_copy(update=join_reasons(reasons))
+
+
+def mark_denials(change: dict[str, Any]) -> None:
+    """Set `denied` on the results in a change that were stored as a denial."""
+    if "change" in change:
+        mark_denials(change["change"])
+    for message in (change.get("message"), change.get("result"), *change.get("messages", ())):
+        blocks = message["content"] if message and message.get("is_error") else ()
+        if (
+            message
+            and blocks
+            and re.match(r"\[Tool '.*' was not approved]", blocks[0].get("text", ""))
+        ):
+            message["denied"] = True

@@ -1,1 +1,0 @@
-"""One behaviour a file. No feature imports another."""

@@ -1,0 +1,101 @@
+"""Why the loop itself makes a call wait for approval, and who can decide without a pause."""
+
+from cyclops.core._data.messages import AssistantMessage, ToolCallContent, ToolResultMessage
+from cyclops.core._loop.middleware import ToolCallRequest
+from cyclops.core._loop.run import Run
+from cyclops.toolkit import (
+    Approve,
+    BaseTool,
+    PendingApproval,
+    RequireApproval,
+    ToolError,
+    maybe_await,
+)
+from cyclops.toolkit._addons import require_approved
+
+_REPEATS_INTERRUPTED = RequireApproval(
+    "an identical call was cut off, and may already have taken effect",
+    "repeats_interrupted_call",
+    covers=None,
+)
+_REPEATS_UNDONE = RequireApproval(
+    "an identical call was made before the conversation was edited or regenerated",
+    "repeats_undone_call",
+    covers=None,
+)
+
+
+def may_need_approval(run: Run, tool: BaseTool, taint: frozenset[str]) -> bool:
+    """Whether a call of the tool might wait for a person. Such a call gets no start event."""
+    if tool.requires_approval or tool.external or run.conversation.journal.undone:
+        return True
+    for layer in run.layers["check_tool_call"]:
+        if layer.middleware.may_require_approval(tool, taint):
+            return True
+    return bool(_interrupted_calls(run) if run.parent else run.conversation.journal.interrupted)
+
+
+async def reasons_of_tool(run: Run, call: ToolCallRequest) -> list[RequireApproval]:
+    """The tool's own `requires_approval`, and the risk of doing something twice."""
+    tool, reasons = call.tool, []
+    if tool.requires_approval and (needed := await tool._approval_needed(call._parsed)):
+        reasons.append(needed)
+    if not tool.idempotent:
+        interrupted, undone = _interrupted_calls(run), run.conversation.journal.undone
+        # An interrupted call that is not valid as written was changed by a check, so it may match.
+        if interrupted and _repeats(call, interrupted, if_invalid=True):
+            reasons.append(_REPEATS_INTERRUPTED)
+        elif undone and not tool.external and _repeats(call, undone, if_invalid=False):
+            reasons.append(_REPEATS_UNDONE)
+    return reasons
+
+
+async def decide_now(run: Run, pending: PendingApproval) -> Approve | bool:
+    """The approval, or False if there is nobody to ask. A denial by any approver is raised."""
+    if run.conversation.journal.has_standing_approval(pending) and not _was_denied(run, pending):
+        return True
+    approvals: list[Approve] = []
+    edited = None
+    for approver in run.agent.approvers:
+        shown = pending.model_copy(update={} if edited is None else {"arguments": edited})
+        with run.meter.paused():  # Waiting for a person spends no budget.
+            answer = await maybe_await(approver(shown.model_copy(deep=True)))
+        approvals.append(approval := require_approved(pending, answer))
+        edited = edited if approval.arguments is None else approval.arguments
+    if not approvals:
+        return False
+    by = next((approval.by for approval in approvals if approval.by), None)
+    combined = Approve(edited, by=by, always=all(approval.always for approval in approvals))
+    return True if combined == Approve() else combined
+
+
+def _interrupted_calls(run: Run) -> list[ToolCallContent]:
+    own = run.conversation.journal.interrupted
+    return own + _interrupted_calls(run.parent) if run.parent else own
+
+
+def _repeats(call: ToolCallRequest, earlier: list[ToolCallContent], if_invalid: bool) -> bool:
+    parameters = call.tool._parameters
+    for other in (other for other in earlier if other.name == call.name):
+        try:
+            is_same = parameters.values(parameters.parse(other.arguments)) == call.values
+        except ToolError:
+            is_same = if_invalid
+        if is_same or other.arguments == call.as_written.arguments:
+            return True
+    return False
+
+
+def _was_denied(run: Run, pending: PendingApproval) -> bool:
+    """Whether this very call was denied earlier in the conversation."""
+    calls: dict[str, ToolCallContent] = {}
+    denied = []
+    for message in run.messages:
+        if isinstance(message, AssistantMessage):
+            calls |= {call.id: call for call in message.tool_calls if call.name == pending.name}
+        elif isinstance(message, ToolResultMessage) and message.denied:
+            denied += (
+                [calls[message.tool_call_id].arguments] if message.tool_call_id in calls else []
+            )
+    written = calls.get(pending.tool_call_id)
+    return pending.arguments in denied or (written is not None and written.arguments in denied)

@@ -1,0 +1,1 @@
+"""The built-in middleware, one a file. They use only public names, as a user's would."""

@@ -1,0 +1,215 @@
+"""OpenTelemetry spans, named after the GenAI conventions."""
+
+import asyncio
+import importlib
+import json
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from cyclops.core import (
+    AgentEvent,
+    AgentHooks,
+    AssistantMessage,
+    CallModel,
+    CallTool,
+    ConfigurationError,
+    CyclopsError,
+    Middleware,
+    Model,
+    ModelRequest,
+    RunContext,
+    ToolCallRequest,
+    ToolResultMessage,
+    Usage,
+)
+
+
+class TelemetryHooks(AgentHooks):
+    """Pass as `hooks=` for a span per run, model call and tool call. Needs the `otel` extra.
+
+    Spans hold no message text, arguments, results or error text unless `capture_content` is set.
+    """
+
+    def __init__(
+        self,
+        tracer_name: str = "cyclops",
+        *,
+        tracer_provider: Any = None,
+        capture_content: bool = False,
+    ) -> None:
+        self._provider = tracer_provider or _otel("trace").get_tracer_provider()
+        self.tracer = self._provider.get_tracer(tracer_name)
+        self.capture_content = capture_content
+
+    @classmethod
+    def console(cls, tracer_name: str = "cyclops") -> Self:
+        """Print spans to stdout. Also sets the global provider, if the program has none."""
+        return cls._exporting(_otel("sdk.trace.export").ConsoleSpanExporter(), tracer_name)
+
+    @classmethod
+    def otlp(
+        cls, endpoint: str | None = None, tracer_name: str = "cyclops", **exporter_kwargs: Any
+    ) -> Self:
+        """Send spans to an OTLP collector over gRPC, by default on local port 4317."""
+        exporter = _otel("exporter.otlp.proto.grpc.trace_exporter").OTLPSpanExporter
+        return cls._exporting(exporter(endpoint=endpoint, **exporter_kwargs), tracer_name)
+
+    def flush(self) -> None:
+        """Export the finished spans now."""
+        for provider in (self._provider, _otel("trace").get_tracer_provider()):
+            if hasattr(provider, "force_flush"):
+                provider.force_flush()
+                return
+
+    @classmethod
+    def _exporting(cls, exporter: Any, tracer_name: str) -> Self:
+        trace, provider = _otel("trace"), _otel("sdk.trace").TracerProvider()
+        provider.add_span_processor(_otel("sdk.trace.export").BatchSpanProcessor(exporter))
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            trace.set_tracer_provider(provider)
+        return cls(tracer_name, tracer_provider=provider)
+
+
+class _Spans(Middleware):
+    def __init__(self, hooks: TelemetryHooks) -> None:
+        self._trace, self._tracer = _otel("trace"), hooks.tracer
+        self._capture_content = hooks.capture_content
+
+    @contextmanager
+    def _span(self, operation: str, subject: str, context: RunContext) -> Iterator[Any]:
+        """It is the current span, so that those which a tool or a sub-agent makes nest under it."""
+        named = {"gen_ai.agent.name": context.agent_name} if context.agent_name else {}
+        with self._tracer.start_as_current_span(
+            f"{operation} {subject}".strip(),
+            kind=self._trace.SpanKind["CLIENT" if operation == "chat" else "INTERNAL"],
+            attributes={"gen_ai.operation.name": operation, **named},
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except (Exception, asyncio.CancelledError) as error:
+                kind = (
+                    "RunAborted"
+                    if isinstance(error, asyncio.CancelledError)
+                    else type(error).__name__
+                )
+                self._mark_failed(span, kind, str(error))
+                raise
+
+    def _mark_failed(self, span: Any, error_type: str, detail: str) -> None:
+        span.set_attribute("error.type", error_type)
+        span.set_status(self._trace.StatusCode.ERROR, detail if self._capture_content else None)
+
+    def _capture(self, span: Any, name: str, value: Any) -> None:
+        if self._capture_content:
+            text = value if isinstance(value, str) else json.dumps(value, default=str)
+            span.set_attribute(name, text)
+
+
+class RunSpans(_Spans):
+    """The spans of the run and its tools. It is outermost, so it sees results once redacted."""
+
+    def __init__(self, hooks: TelemetryHooks) -> None:
+        super().__init__(hooks)
+        self._without_span: dict[str, Any] = {}  # The arguments of started calls, by id.
+
+    async def wrap_run(self, call_next: Callable[[], Awaitable[None]], context: RunContext) -> None:
+        self._depth = context.depth
+        with self._span("invoke_agent", context.agent_name or "", context) as span:
+            span.set_attributes(_about(context.model))
+            try:
+                await call_next()
+            finally:
+                _set_usage(span, context.usage)
+
+    async def wrap_tool_call(
+        self, call: ToolCallRequest, call_next: CallTool, context: RunContext
+    ) -> ToolResultMessage:
+        if context.depth == self._depth:
+            self._without_span.pop(call.id, None)
+        with self._span("execute_tool", call.name, context) as span:
+            self._describe_call(span, call.id, call.name, call.arguments)
+            result = await call_next(call)
+            if call.error is not None and not isinstance(call.error, CyclopsError):
+                self._record_exception(span, call.error)
+            self._describe_result(span, result.text, result.is_error)
+            return result
+
+    async def on_event(self, event: AgentEvent, context: RunContext) -> None:
+        """A call that was refused reaches no wrapper, so its events make its span."""
+        if event.type == "tool_execution_start":
+            self._without_span[event.tool_call_id] = event.args
+        elif event.type == "tool_execution_end" and event.tool_call_id in self._without_span:
+            id, text = (
+                event.tool_call_id,
+                [b.text for b in event.result.content if b.type == "text"],
+            )
+            with self._span("execute_tool", event.tool_name, context) as span:
+                self._describe_call(span, id, event.tool_name, self._without_span.pop(id))
+                self._describe_result(span, "\n".join(text), event.is_error)
+
+    def _describe_call(self, span: Any, id: str, name: str, arguments: Any) -> None:
+        span.set_attributes({"gen_ai.tool.name": name, "gen_ai.tool.call.id": id})
+        self._capture(span, "gen_ai.tool.call.arguments", arguments)
+
+    def _describe_result(self, span: Any, text: str, is_error: bool) -> None:
+        self._capture(span, "gen_ai.tool.call.result", text)
+        if is_error:
+            self._mark_failed(span, "tool_error", text)
+
+    def _record_exception(self, span: Any, error: Exception) -> None:
+        """An error's text may quote a user, so without `capture_content` only the frames go."""
+        if self._capture_content:
+            span.record_exception(error)
+        else:
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            kind = {"exception.type": type(error).__name__}
+            span.add_event("exception", kind | {"exception.stacktrace": frames})
+
+
+class ModelSpans(_Spans):
+    """A span for each model call. It is innermost, so it sees requests as they are sent."""
+
+    async def wrap_model_call(
+        self, request: ModelRequest, call_next: CallModel, context: RunContext
+    ) -> AssistantMessage:
+        with self._span("chat", request.model.id, context) as span:
+            span.set_attributes(_about(request.model))
+            reply = await call_next(request)
+            span.set_attribute("gen_ai.response.model", reply.model)
+            span.set_attribute("gen_ai.response.finish_reasons", [reply.stop_reason])
+            _set_usage(span, reply.usage)
+            if self._capture_content:
+                self._capture(span, "gen_ai.input.messages", _as_parts(request.messages))
+                self._capture(span, "gen_ai.output.messages", _as_parts([reply]))
+            return reply
+
+
+def _about(model: Model) -> dict[str, str]:
+    return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.id}
+
+
+def _set_usage(span: Any, usage: Usage | None) -> None:
+    if usage and usage.total_tokens:
+        prompt = usage.input + usage.cache_read + usage.cache_write
+        span.set_attribute("gen_ai.usage.input_tokens", prompt)
+        span.set_attribute("gen_ai.usage.output_tokens", usage.output)
+
+
+def _as_parts(messages: Sequence[Any]) -> list[dict[str, Any]]:
+    return [
+        {"role": m.role.removesuffix("Result"), "parts": [{"type": "text", "content": m.text}]}
+        for m in messages
+    ]
+
+
+def _otel(module: str) -> Any:
+    try:
+        return importlib.import_module(f"opentelemetry.{module}")
+    except ImportError:
+        raise ConfigurationError(
+            "TelemetryHooks needs OpenTelemetry: install cyclops-core[otel]."
+        ) from None

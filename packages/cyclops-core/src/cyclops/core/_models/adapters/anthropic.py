@@ -1,0 +1,425 @@
+"""Anthropic's Messages protocol."""
+
+import json
+import os
+import re
+import time
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, ClassVar
+
+from cyclops.core import (
+    AssistantMessage,
+    Model,
+    ModelRequest,
+    ProviderError,
+    ReplyWriter,
+    ToolResultMessage,
+)
+from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.base import (
+    BaseAdapter,
+    append_turn,
+    merged,
+    read_events,
+    reply_key,
+    turn,
+)
+from cyclops.core._models.adapters.common.body import Body
+from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
+from cyclops.core._models.adapters.common.generations import claude_generation, sends_temperature
+from cyclops.core._models.adapters.common.history import (
+    Round,
+    ToolCache,
+    encode,
+    safe_name,
+    valid_rounds,
+)
+from cyclops.core._models.adapters.common.prompt_cache import (
+    add_marks,
+    cache_mark,
+    may_have_own_marks,
+)
+from cyclops.core._models.adapters.common.strict_schema import for_claude
+from cyclops.core._models.adapters.common.thinking import claude_thinking
+from cyclops.core._models.adapters.common.types import Content, Json, ReplyContent
+
+_NAME = "Anthropic Messages"
+_VERSION = "2023-06-01"  # The later one takes no temperature, which older models still want.
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_USER_TURN = b'{"role":"user"'
+_OPENING_TURN = turn("user", "content", [b'{"type":"text","text":"(The conversation begins.)"}'])
+_ENDS_NORMALLY = ("end_turn", "tool_use", "stop_sequence")
+_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+
+_tools = ToolCache(
+    lambda name, description, schema: {
+        "name": name,
+        "description": description,
+        "input_schema": schema,
+    }
+)
+
+
+class MessagesAdapter(BaseAdapter):
+    api = "anthropic-messages"
+    file_kinds = frozenset({"image", "pdf"})
+    provider_tools: ClassVar = {
+        "web_search": {"type": "web_search_20250305", "name": "web_search"},
+        "code_execution": {"type": "code_execution_20260120", "name": "code_execution"},
+    }
+    stale_data_error = (
+        r"signature|different conversation|thinking`? blocks?|redacted_thinking|server_tool_use"
+        r"|srvtoolu|\w_tool_result|citation|encrypted_"
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_provider_blocks = False
+        self._unpaired: frozenset[str] = frozenset()
+        self._unbound: set[object] = set()  # The replies whose thinking fits an earlier prefix.
+        self._max_tokens: int | None = None  # As the server has stated it.
+        self._sent: Json = {}
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        self._begin(request, reply)
+        model = request.model
+        base = (model.base_url or "").partition("?")[0]  # People give it with either ending too.
+        has_version = base.endswith("/v1")
+        path = (
+            "" if base.endswith("/v1/messages") else "/messages" if has_version else "/v1/messages"
+        )
+        body, reader = await self._body(request, reply.message), _Reader(reply)
+        reads = http.post(
+            model.base_url or "",
+            self._headers(model),
+            path,
+            body,
+            request.timeout,
+            _NAME,
+            lambda: reader.is_over,
+        )
+        await read_events(reads, reader.read, reply, _NAME)
+        reader.end()
+
+    def _own_headers(self, model: Model) -> dict[str, str]:
+        key, headers = str(model.api_key or ""), {"anthropic-version": _VERSION}
+        if key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
+            return headers | http.bearer(model)
+        return headers | {"x-api-key": key} if key else headers
+
+    def recover(self, error: ProviderError) -> bool:
+        """When the prefix has changed only thinking is stale, so searches and citations stay."""
+        if error.status_code == 400 and "different conversation" in str(error):
+            replies = (m for m in self._request.messages if isinstance(m, AssistantMessage))
+            if stale := set(map(reply_key, replies)) - self._unbound:
+                self._unbound |= stale
+                return True
+        return super().recover(error)
+
+    async def _body(self, request: ModelRequest, paused: AssistantMessage) -> bytes:
+        fields = self._sent = self._fields(request, paused)
+        turns = self._turns(paused)
+        tools = [*self._encoded_tools(_tools), *map(encode, self._provider_tool_entries())]
+        tools += map(encode, fields.pop("tools", ()))
+        if tools and not request.may_call_tools and "tool_choice" not in self._refused:
+            fields["tool_choice"] = {"type": "none"}
+        body = Body(fields, {"tools": tools, "messages": turns} if tools else {"messages": turns})
+        mark = None if "cache_control" in self._refused else cache_mark(request)
+        if mark and may_have_own_marks(request):
+            return encode(add_marks(await body.to_json(request), mark))
+        if mark:
+            _mark_encoded(body, mark)
+        return await body.to_bytes(request)
+
+    def _fields(self, request: ModelRequest, paused: AssistantMessage) -> Json:
+        model = request.model
+        fields: Json = {"model": model.id, "stream": True}
+        if request.system_prompt.strip():
+            fields["system"] = [{"type": "text", "text": request.system_prompt}]
+        if "thinking" not in self._refused:
+            fields |= claude_thinking(request)
+        if "budget_tokens" in fields.get("thinking", ()) and self._turn_began_without_thinking():
+            del fields["thinking"]
+        thinking, limit = fields.get("thinking", {}), request.max_tokens or model.max_tokens
+        if limit <= thinking.get("budget_tokens", 0):  # Thinking counts towards the limit.
+            limit += thinking["budget_tokens"]
+        known_most = model.capabilities and model.max_tokens
+        limit = fields["max_tokens"] = min(limit, self._max_tokens or known_most or limit)
+        if thinking.get("budget_tokens", 0) >= limit:
+            thinking["budget_tokens"] = max(limit - 1024, 1024)
+        thinks = thinking.get("type") in ("enabled", "adaptive")
+        if request.temperature is not None and "temperature" not in self._refused:
+            if thinks or claude_generation(model.id)[1] >= (4, 7):
+                self._warn_if_chosen("temperature")
+            elif sends_temperature(request):
+                fields["temperature"] = request.temperature
+        wants_format = request.output_schema is not None and "format" not in self._refused
+        if wants_format and (schema := for_claude(request.output_schema or {})):
+            form = {"type": "json_schema", "schema": schema}
+            fields["output_config"] = fields.get("output_config", {}) | {"format": form}
+        if request.provider_tools and (container := self._container([*request.messages, paused])):
+            fields["container"] = container
+        return merged(fields, model.model_params)
+
+    def _refusable(self, error_text: str) -> list[str]:
+        sent, causes = self._sent, []
+        if (most := re.search(r"max_tokens: \d+ > (\d+)", error_text)) and int(most[1]):
+            self._max_tokens = int(most[1])
+            causes.append("max_tokens")
+        if "format" in sent.get("output_config", ()) and re.search(
+            r"output.(config.)?format|structured output|grammar|(?<!input_)schema", error_text
+        ):
+            causes.append("format")
+        causes += [n for n in ("temperature", "tool_choice") if n in sent and n in error_text]
+        if "container" in sent and "container" in error_text:
+            causes.append(sent["container"])
+        if "thinking" in sent and re.search("thinking|effort", error_text):
+            causes.append("thinking")
+        return [*causes, "cache_control"] if "cache_control" in error_text else causes
+
+    def _container(self, messages: Sequence[Any]) -> str | None:
+        """The sandbox of the last code that ran, which has its files, if it still exists."""
+        for message in reversed(messages):
+            container = (getattr(message, "provider_data", None) or {}).get("container")
+            if container and self._is_own(message) and container["id"] not in self._refused:
+                expiry = container.get("expires_at")
+                is_live = not expiry or datetime.fromisoformat(expiry).timestamp() > time.time()
+                return str(container["id"]) if is_live else None
+        return None
+
+    def _turns(self, paused: AssistantMessage) -> list[bytes]:
+        turns = self._encoded_history((self._unpaired, len(self._unbound)), append_turn)
+        if self._has_provider_blocks and (unpaired := self._find_unpaired()) != self._unpaired:
+            self._unpaired = unpaired
+            turns = self._encoded_history((unpaired, len(self._unbound)), append_turn)
+        turns = turns[:] if turns and turns[0].startswith(_USER_TURN) else [_OPENING_TURN, *turns]
+        if paused.content:
+            blocks = (self._reply_block(each, is_own=True) for each in paused.content)
+            append_turn(turns, turn("assistant", "content", [encode(b) for b in blocks if b]))
+        return turns
+
+    def _find_unpaired(self) -> frozenset[str]:
+        """The ids of the provider's own calls whose other half cannot be sent.
+
+        It puts off a call that shares a reply with ours, and the result then opens its next reply.
+        Anything else in between, such as a prompt, leaves the call unanswered for good.
+        """
+        unpaired: set[str] = set()
+        waiting: set[str] = set()
+        for message, _ in valid_rounds(self._request.messages):
+            is_own = isinstance(message, AssistantMessage) and self._is_own(message)
+            content: Any = message.content if is_own else ()
+            blocks = [block for block in content if block.type == "provider"]
+            late = set()
+            for block in blocks:
+                if "tool_use_id" not in block.data:
+                    break
+                late.add(block.data["tool_use_id"])
+            unpaired |= waiting ^ late
+            waiting = {block.data["id"] for block in blocks if block.is_pending}
+        return frozenset(unpaired)
+
+    def _write_round(self, round: Round) -> list[bytes]:
+        message, results = round
+        if not isinstance(message, AssistantMessage):
+            return [turn("user", "content", list(map(encode, self._content(message.content))))]
+        is_own = self._is_own(message)
+        blocks = [b for each in message.content if (b := self._reply_block(each, is_own))]
+        if self._unbound and reply_key(message) in self._unbound:
+            blocks = [block for block in blocks if not block["type"].endswith("thinking")]
+        turns = [turn("assistant", "content", list(map(encode, blocks)))]
+        if results:
+            ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
+            turns.append(turn("user", "content", list(map(self._result, ids, results))))
+        return turns
+
+    def _reply_block(self, block: ReplyContent, is_own: bool) -> Json | None:
+        if block.type == "text":
+            cited = block.provider_data if is_own else None
+            text = {"type": "text", "text": block.text, **(cited or {})}
+            return text if block.text.strip() else None
+        if block.type == "toolCall":
+            id = self._history.call_id(block.id, _CALL_ID)
+            call = {"type": "tool_use", "id": id, "name": safe_name(block.name)}
+            extra = (block.provider_data or {}).get("tool_use", {}) if is_own else {}
+            return {**call, "input": block.arguments, **extra}
+        if not is_own:
+            return None
+        if block.type == "provider":
+            self._has_provider_blocks = True
+            pair_id = block.data.get("tool_use_id") or block.data.get("id")
+            return None if pair_id in self._unpaired else block.data
+        if not block.thinking_signature:
+            return None
+        if block.redacted:
+            return {"type": "redacted_thinking", "data": block.thinking_signature}
+        signature = block.thinking_signature
+        return {"type": "thinking", "thinking": block.thinking, "signature": signature}
+
+    def _result(self, id: str, result: ToolResultMessage) -> bytes:
+        block = {"type": "tool_result", "tool_use_id": id, "content": self._content(result.content)}
+        return encode({**block, "is_error": True} if result.is_error else block)
+
+    def _content(self, content: str | Sequence[Content]) -> list[Json]:
+        blocks: list[Json] = []
+        for each in self._attachments.usable(content, self._request.model):
+            if each.type == "text":
+                blocks += [{"type": "text", "text": each.text}] if each.text.strip() else []
+                continue
+            source = {"type": "base64", "media_type": each.mime_type, "data": each.data}
+            if each.type == "image":
+                blocks.append({"type": "image", "source": source})
+            else:
+                title = {"title": each.name} if each.name else {}
+                blocks.append({"type": "document", "source": source, **title})
+        return blocks or [{"type": "text", "text": "(no text)"}]
+
+
+def _mark_encoded(body: Body, mark: Json) -> None:
+    """What `add_marks` does, without decoding the history. An encoded block ends in a brace."""
+    ending = b',"cache_control":%b}' % encode(mark)
+    turns = body.lists["messages"]
+    last_user_turn = len(turns) - (1 if turns[-1].startswith(_USER_TURN) else 2)
+    for index in (last_user_turn, last_user_turn - 2):  # The roles alternate.
+        if index >= 0:
+            turns[index] = b"%b%b]}" % (turns[index][: -len(b"}]}")], ending)
+    if isinstance(system := body.fields.get("system"), list):
+        body.fields["system"] = [*system[:-1], system[-1] | {"cache_control": mark}]
+    elif tools := body.lists.get("tools"):
+        tools[-1] = tools[-1][:-1] + ending
+
+
+class _Reader:
+    """Reads one response, streamed or whole."""
+
+    def __init__(self, reply: ReplyWriter) -> None:
+        self.is_over = False
+        self._reply = reply
+        self._id: str | None = None
+        self._ending: Json = {}
+        self._usage: Json = {}
+        # The block being read, and what has come for it that has no event of ours.
+        self._block: Json = {}
+        self._pieces: list[str] = []
+        self._call: Any = None
+
+    def read(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._read_delta(event["delta"])
+        elif kind == "content_block_start":
+            self._start_block(event["content_block"])
+        elif kind == "content_block_stop":
+            self._end_block()
+        elif kind in ("message_start", "message"):
+            message = event.get("message", event)
+            self._id = message.get("id")
+            self._read_totals(message, message.get("usage"))
+            for block in message.get("content") or ():
+                self._start_block(block)
+                self._end_block()
+        elif kind == "message_delta":
+            self._read_totals(event["delta"], event.get("usage"))
+        elif kind == "message_stop":
+            self.is_over = True
+        elif kind == "error" or event.get("error"):
+            raise provider_error(None, event)
+
+    def end(self) -> None:
+        """Finish the reply, unless the stream ended before it said why."""
+        reply, reason = self._reply, self._ending.get("stop_reason")
+        if reason is None:
+            return
+        self._end_block()
+        if reason == "pause_turn":
+            reply.pause()
+            return
+        if reason == "refusal":
+            raise refusal((self._ending.get("stop_details") or {}).get("explanation"))
+        if reason not in _ENDS_NORMALLY + _CUT_OFF:
+            raise bad_ending(reason)
+        if reply.message.origin and reason != "end_turn":
+            blocks = [block for block in reply.message.content if block.type == "provider"]
+            answered = {block.data.get("tool_use_id") for block in blocks}
+            for block in blocks:
+                if "input" in block.data and block.data.get("id") not in answered:
+                    vars(block)["is_pending"] = True
+        reply.finish("length" if reason in _CUT_OFF else "stop", response_id=self._id)
+
+    def _read_totals(self, ending: Json, usage: Json | None) -> None:
+        reply = self._reply
+        if ending.get("stop_reason"):
+            self._ending = ending
+        if container := ending.get("container"):
+            reply.set(provider_data={"container": container})
+            reply.keep_origin()
+        if usage:
+            self._usage |= {name: value for name, value in usage.items() if value is not None}
+            count = self._usage.get
+            reply.usage(
+                input=count("input_tokens", 0),
+                output=count("output_tokens", 0),
+                cache_read=count("cache_read_input_tokens", 0),
+                cache_write=count("cache_creation_input_tokens", 0),
+                reasoning=count("output_tokens_details", {}).get("thinking_tokens") or 0,
+            )
+            written = count("cache_creation", {})
+            reply.hour_long_cache_writes = written.get("ephemeral_1h_input_tokens") or 0
+            reply.searches = count("server_tool_use", {}).get("web_search_requests") or 0
+
+    def _start_block(self, block: Json) -> None:
+        self._end_block()
+        reply, kind, self._block = self._reply, block["type"], block
+        if kind == "text":
+            reply.text(block["text"])
+        elif kind == "thinking":
+            reply.thinking(block["thinking"])
+        elif kind == "tool_use":
+            self._call = reply.start_call(block["id"], block["name"])
+        elif kind.endswith("_tool_result") and "code_execution" not in kind:
+            reply.taint(kind.removesuffix("_tool_result"))
+
+    def _read_delta(self, delta: Json) -> None:
+        kind = delta["type"]
+        if kind == "text_delta":
+            self._reply.text(delta["text"])
+        elif kind == "thinking_delta":
+            self._reply.thinking(delta["thinking"])
+        elif kind == "input_json_delta" and self._call:
+            self._reply.call_arguments(self._call, delta["partial_json"])
+        elif kind == "input_json_delta":
+            self._pieces.append(delta["partial_json"])
+        elif kind == "signature_delta":
+            self._block["signature"] = (self._block.get("signature") or "") + delta["signature"]
+        elif kind == "citations_delta":
+            self._block["citations"] = [*(self._block.get("citations") or ()), delta["citation"]]
+
+    def _end_block(self) -> None:
+        reply, block, call, pieces = self._reply, self._block, self._call, self._pieces
+        self._block, self._call, self._pieces = {}, None, []
+        if not block:
+            return
+        if call:
+            if not call.pieces and block.get("input"):
+                reply.call_arguments(call, json.dumps(block["input"]))
+            if (block.get("caller") or {}).get("type", "direct") != "direct":
+                call.provider_data = {"tool_use": {"caller": block["caller"]}}
+                reply.keep_origin()
+        elif block["type"] == "text":
+            if citations := block.get("citations"):
+                reply.write("text", "")["provider_data"] = {"citations": citations}
+                reply.keep_origin()
+                for each in citations:
+                    reply.cite(each.get("url"), each.get("title"), each.get("cited_text"))
+        elif block["type"] in ("thinking", "redacted_thinking"):
+            if signature := block.get("signature") or block.get("data"):
+                reply.thinking("", signature=signature, redacted=block["type"] != "thinking")
+                reply.keep_origin()
+        else:
+            try:
+                arguments = {"input": json.loads(text)} if (text := "".join(pieces)) else {}
+            except ValueError:  # The token limit cut it off, so it never ran.
+                return
+            reply.provider_block(block | arguments)
+        reply.end_block()

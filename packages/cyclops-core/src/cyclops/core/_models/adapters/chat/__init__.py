@@ -1,0 +1,1 @@
+"""Chat Completions, sent directly or through LiteLLM."""

@@ -1,0 +1,315 @@
+"""The Gemini API."""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from cyclops.core import (
+    AssistantMessage,
+    ConfigurationError,
+    Model,
+    ModelRequest,
+    ReplyWriter,
+    ThinkingContent,
+    ToolCallContent,
+    ToolResultMessage,
+)
+from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.base import (
+    SAFE_CALL_ID,
+    BaseAdapter,
+    append_turn,
+    merged,
+    read_events,
+    turn,
+)
+from cyclops.core._models.adapters.common.body import Body
+from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
+from cyclops.core._models.adapters.common.generations import gemini_generation, sends_temperature
+from cyclops.core._models.adapters.common.history import Round, ToolCache, encode, safe_name
+from cyclops.core._models.adapters.common.thinking import gemini_thinking
+from cyclops.core._models.adapters.common.types import Content, Json
+from cyclops.toolkit import TextContent
+
+_NAME = "the Gemini API"
+# Gemini 3 wants a signature on a turn's first call. This one stands in for another model's.
+_NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
+_OPENING_TURN = turn("user", "parts", [b'{"text":"(The conversation begins.)"}'])
+_RESULTS_TURN = b'{"role":"user","parts":[{"functionResponse"'
+_BLOCKED = re.compile("SAFETY|MODEL_ARMOR|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
+_BAD_SAMPLE = re.compile("MALFORMED_|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS")
+_MIME_TYPES = {"audio/mpeg": "audio/mp3", "audio/x-wav": "audio/wav", "audio/x-aiff": "audio/aiff"}
+_ERROR_WORDS = {
+    "temperature": "temperature",
+    "thinkingConfig": r"thinking.?(config|level|budget)|budget \d",
+    "responseJsonSchema": r"response.?(json.?)?(schema|mime)|json mode",
+}
+
+
+def _gemini_name(name: str) -> str:
+    """A tool's name has to start with a letter or an underscore."""
+    return name if name[0].isalpha() or name[0] == "_" else f"_{name[:63]}"
+
+
+_tools = ToolCache(
+    lambda name, description, schema: {
+        "name": _gemini_name(name),
+        "description": description,
+        "parametersJsonSchema": schema,
+    }
+)
+
+
+class GeminiAdapter(BaseAdapter):
+    api = "google-generative-ai"
+    file_kinds = frozenset({"image", "pdf", "audio"})
+    provider_tools: ClassVar = {
+        "web_search": {"googleSearch": {}},
+        "code_execution": {"codeExecution": {}},
+    }
+    stale_data_error = r"thought.?signature"
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        self._begin(request, reply)
+        model = request.model
+        self._is_gemini_3 = gemini_generation(model.id) >= (3, 0)
+        name = quote(request.model.id.removeprefix("models/"), safe="")
+        path = f"/models/{name}:streamGenerateContent?alt=sse"
+        body, reader = await self._body(request).to_bytes(request), _Reader(reply, request)
+        reads = http.post(
+            model.base_url or "", self._headers(model), path, body, request.timeout, _NAME
+        )
+        await read_events(reads, reader.read, reply, _NAME)
+        reader.end()
+
+    def _own_headers(self, model: Model) -> dict[str, str]:
+        return {"x-goog-api-key": str(model.api_key)} if model.api_key else {}
+
+    def _body(self, request: ModelRequest) -> Body:
+        fields: Json = {"generationConfig": self._generation_config(request)}
+        has_no_system_role = "systemInstruction" in self._refused  # As with Gemma.
+        if request.system_prompt and not has_no_system_role:
+            fields["systemInstruction"] = {"parts": [{"text": request.system_prompt}]}
+        tools = list(map(encode, self._provider_tool_entries()))
+        if tools and request.tools:
+            if not self._is_gemini_3:
+                raise ConfigurationError(
+                    f"{request.model} cannot use provider_tools beside other tools. Gemini 3 can."
+                )
+            fields["toolConfig"] = {"includeServerSideToolInvocations": True}
+        if request.tools:
+            tools.append(b'{"functionDeclarations":[%b]}' % b",".join(self._encoded_tools(_tools)))
+            if not request.may_call_tools:
+                fields.setdefault("toolConfig", {})["functionCallingConfig"] = {"mode": "NONE"}
+        fields = merged(fields, request.model.model_params)
+        tools += map(encode, fields.pop("tools", ()))
+        turns = self._encoded_history(append=_append_turn)
+        if has_no_system_role and request.system_prompt:
+            turns = [turn("user", "parts", [encode({"text": request.system_prompt})]), *turns]
+        if not (turns and turns[0].startswith(b'{"role":"user"')):
+            turns = [_OPENING_TURN, *turns]
+        return Body(fields, {"tools": tools, "contents": turns} if tools else {"contents": turns})
+
+    def _generation_config(self, request: ModelRequest) -> Json:
+        config: Json = {}
+        if thinking := gemini_thinking(request):
+            config["thinkingConfig"] = thinking
+        if limit := request.max_tokens:  # Thinking counts towards the limit.
+            budget = thinking.get("thinkingBudget", 0)
+            config["maxOutputTokens"] = limit + budget if limit <= budget else limit
+        if sends_temperature(request):
+            config["temperature"] = request.temperature
+        can_enforce = self._is_gemini_3 or not (request.tools or request.provider_tools)
+        if request.output_schema and can_enforce and "responseJsonSchema" not in self._refused:
+            config["responseMimeType"] = "application/json"
+            config["responseJsonSchema"] = request.output_schema
+        self._sent = {name: value for name, value in config.items() if name not in self._refused}
+        return self._sent
+
+    def _refusable(self, error_text: str) -> list[str]:
+        named = (name for name, words in _ERROR_WORDS.items() if re.search(words, error_text))
+        causes = [name for name in named if name in self._sent]
+        return [*causes, "systemInstruction"] if "developer instruction" in error_text else causes
+
+    def _write_round(self, round: Round) -> list[bytes]:
+        message, results = round
+        if not isinstance(message, AssistantMessage):
+            parts = self._parts(message.content) or [{"text": "(no text)"}]
+            return [turn("user", "parts", list(map(encode, parts)))]
+        parts = self._reply_parts(message)
+        turns = [turn("model", "parts", list(map(encode, parts)))]
+        if results:
+            calls = [part["functionCall"] for part in parts if "functionCall" in part]
+            beside: list[Json] = []
+            responses = [self._response(*pair, beside) for pair in zip(calls, results, strict=True)]
+            turns.append(turn("user", "parts", list(map(encode, responses))))
+            turns += [turn("user", "parts", list(map(encode, beside)))] if beside else []
+        return turns
+
+    def _reply_parts(self, message: AssistantMessage) -> list[Json]:
+        is_own, is_first_call = self._is_own(message), True
+        parts: list[Json] = []
+        for block in message.content:
+            if block.type == "toolCall":
+                name, id = _gemini_name(safe_name(block.name)), block.id.partition("__thought__")[0]
+                id = self._history.call_id(id, SAFE_CALL_ID)
+                parts.append({"functionCall": {"id": id, "name": name, "args": block.arguments}})
+                stand_in = _NO_SIGNATURE if is_first_call and self._is_gemini_3 else None
+                if signature := (is_own and _signature_of(block)) or stand_in:
+                    parts[-1]["thoughtSignature"] = signature
+                is_first_call = False
+            elif block.type == "provider":
+                parts += [block.data] if is_own else []
+            else:
+                parts += _text_parts(block, is_own)
+        return parts
+
+    def _response(self, call: Json, result: ToolResultMessage, beside: list[Json]) -> Json:
+        """Media that the response itself cannot hold is added to `beside`."""
+        parts = self._parts(result.content)
+        text = "\n".join(part["text"] for part in parts if "text" in part)
+        answer = {"error" if result.is_error else "output": text}
+        response = {"id": call["id"], "name": call["name"], "response": answer}
+        for part in parts:
+            if media := part.get("inlineData"):
+                fits = self._is_gemini_3 and not media["mimeType"].startswith("audio/")
+                (response.setdefault("parts", []) if fits else beside).append(part)
+        return {"functionResponse": response}
+
+    def _parts(self, content: str | Sequence[Content]) -> list[Json]:
+        parts: list[Json] = []
+        for each in self._attachments.usable(content, self._request.model):
+            if each.type != "text":
+                mime_type = _MIME_TYPES.get(each.mime_type, each.mime_type)
+                parts.append({"inlineData": {"mimeType": mime_type, "data": each.data}})
+            elif each.text:
+                parts.append({"text": each.text})
+        return parts
+
+
+def _append_turn(turns: list[bytes], new: bytes) -> None:
+    """Gemini refuses a turn of results that holds anything else, such as a steering message."""
+    if turns and turns[-1].startswith(_RESULTS_TURN):
+        turns.append(new)
+    else:
+        append_turn(turns, new)
+
+
+def _signature_of(call: ToolCallContent) -> str | None:
+    """LiteLLM keeps it in the call's id, and in a field of its own."""
+    fields = (call.provider_data or {}).get("provider_specific_fields") or {}
+    from_litellm = fields.get("thought_signature") or call.id.partition("__thought__")[2]
+    return call.thought_signature or from_litellm or None
+
+
+def _text_parts(block: TextContent | ThinkingContent, is_own: bool) -> list[Json]:
+    """Each signed part as it came, and the text between them. Unsigned thinking stays behind."""
+    text, flag = (block.text, {}) if block.type == "text" else (block.thinking, {"thought": True})
+    parts: list[Json] = []
+    position = 0
+    for start, end, signature in (block.provider_data or {}).get("signed", ()) if is_own else ():
+        parts += [{"text": text[position:start]}] if text[position:start] and not flag else []
+        parts.append({"text": text[start:end], **flag, "thoughtSignature": signature})
+        position = end
+    return [*parts, {"text": text[position:]}] if text[position:] and not flag else parts
+
+
+class _Reader:
+    """Reads one response, streamed or whole. Each event is a response with only the new parts."""
+
+    def __init__(self, reply: ReplyWriter, request: ModelRequest) -> None:
+        self._reply, self._request = reply, request
+        self._id: str | None = None
+        self._ending: Json = {}
+        self._usage: Json | None = None
+
+    def read(self, event: Json) -> None:
+        if usage := event.get("usageMetadata"):
+            self._read_usage(usage)
+        candidates = event.get("candidates")
+        if not candidates:
+            if "error" in event:
+                raise provider_error(None, event)
+            if reason := (event.get("promptFeedback") or {}).get("blockReason"):
+                raise refusal(f"the provider blocked the prompt ({reason}).")
+            return
+        candidate = candidates[0]
+        if candidate.get("index"):  # Further candidates, asked for through `candidateCount`.
+            return
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            if len(part) == 1 and "text" in part:
+                self._reply.text(part["text"])
+            else:
+                self._read_part(part)
+        if "groundingMetadata" in candidate or "urlContextMetadata" in candidate:
+            self._read_sources(candidate)
+        if candidate.get("finishReason"):
+            self._ending, self._id = candidate, event.get("responseId")
+
+    def end(self) -> None:
+        """Finish the reply, unless the stream ended before it said why."""
+        reason, detail = self._ending.get("finishReason"), self._ending.get("finishMessage") or ""
+        if reason in ("STOP", "MAX_TOKENS"):
+            self._reply.finish("stop" if reason == "STOP" else "length", response_id=self._id)
+        elif reason and _BLOCKED.search(reason):
+            raise refusal(f"the provider's filter ended the reply ({reason}).")
+        elif reason:
+            raise bad_ending(reason, detail, retryable=bool(_BAD_SAMPLE.match(reason)))
+
+    def _read_usage(self, usage: Json) -> None:
+        if usage != self._usage:
+            self._usage, count = usage, usage.get
+            cached, thoughts = count("cachedContentTokenCount", 0), count("thoughtsTokenCount", 0)
+            prompt = count("promptTokenCount", 0) + count("toolUsePromptTokenCount", 0)
+            self._reply.usage(
+                input=max(0, prompt - cached),
+                output=count("candidatesTokenCount", 0) + thoughts,
+                cache_read=cached,
+                reasoning=thoughts,
+            )
+
+    def _read_part(self, part: Json) -> None:
+        reply, signature = self._reply, part.get("thoughtSignature")
+        if signature:
+            reply.keep_origin()
+        if "functionCall" in part:
+            asked = part["functionCall"]
+            call = reply.start_call(asked.get("id") or "", self._tool_name(asked["name"]))
+            reply.call_arguments(call, json.dumps(asked.get("args") or {}))
+            call.signature = signature
+        elif "text" in part:
+            kind, text = "thinking" if part.get("thought") else "text", part["text"]
+            (reply.thinking if part.get("thought") else reply.text)(text)
+            block: Any = reply.open_block
+            if signature and block.get("type") == kind:
+                signed = (block["provider_data"] or {}).get("signed", [])
+                span = [len(block[kind]) - len(text), len(block[kind]), signature]
+                block["provider_data"] = {"signed": [*signed, span]}
+            elif signature:
+                reply.provider_block(part)
+        elif part:
+            reply.provider_block(part)
+            if "toolResponse" in part:
+                reply.taint("web_search")
+
+    def _read_sources(self, candidate: Json) -> None:
+        reply, grounding = self._reply, candidate.get("groundingMetadata") or {}
+        if grounding or candidate.get("urlContextMetadata"):
+            reply.taint("web_search")
+        if queries := grounding.get(
+            "webSearchQueries"
+        ):  # Before Gemini 3, a prompt is billed once.
+            is_billed_by_query = gemini_generation(self._request.model.id) >= (3, 0)
+            reply.searches = len(queries) if is_billed_by_query else 1
+        for chunk in grounding.get("groundingChunks") or ():
+            page = chunk.get("web") or {}
+            reply.cite(page.get("uri"), page.get("title"))
+
+    def _tool_name(self, sent: str) -> str:
+        if not sent.startswith("_"):
+            return sent
+        names = (safe_name(tool.name) for tool in self._request.tools)
+        return next((name for name in names if _gemini_name(name) == sent), sent)

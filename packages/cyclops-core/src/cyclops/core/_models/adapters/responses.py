@@ -1,0 +1,321 @@
+"""OpenAI's Responses protocol, which Azure and some other hosts speak too."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from cyclops.core import (
+    AssistantMessage,
+    Model,
+    ModelRequest,
+    ReplyWriter,
+    ToolCallContent,
+    ToolResultMessage,
+)
+from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.base import BaseAdapter, merged, read_events
+from cyclops.core._models.adapters.common.body import Body
+from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
+from cyclops.core._models.adapters.common.generations import sends_temperature
+from cyclops.core._models.adapters.common.history import (
+    Round,
+    ToolCache,
+    cache_key,
+    encode,
+    safe_name,
+)
+from cyclops.core._models.adapters.common.strict_schema import is_strict_for_openai
+from cyclops.core._models.adapters.common.thinking import openai_effort
+from cyclops.core._models.adapters.common.types import Content, Json, ReplyContent
+
+_NAME = "OpenAI Responses"
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_LEAST_OUTPUT_TOKENS = 16
+_OPTIONAL = ("temperature", "include", "prompt_cache_key", "tool_choice", "store")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+# Without `strict: false`, OpenAI may make optional arguments required.
+_tools = ToolCache(
+    lambda name, description, schema: {
+        "type": "function",
+        "name": name,
+        "description": description,
+        "parameters": schema,
+        "strict": False,
+    }
+)
+
+
+class ResponsesAdapter(BaseAdapter):
+    api = "openai-responses"
+    file_kinds = frozenset({"image", "pdf"})
+    provider_tools: ClassVar = {
+        "web_search": {"type": "web_search"},
+        "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+    }
+    stale_data_error = (
+        r"invalid_encrypted_content|encrypted content.*(verified|decrypted|invalid)"
+        r"|\bitem (with id )?'|input\[\d+\]\.(id|phase|status)|container.*(expired|not found)"
+    )
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        self._begin(request, reply)
+        model, url = request.model, request.model.base_url or ""
+        if model.provider == "azure":  # Its portal shows addresses with a deployment and a date.
+            url = re.split(r"/openai(?:/|$)|/?\?", url)[0] + "/openai/v1"
+        path = "" if url.endswith("/responses") else "/responses"
+        fields = self._sent = self._fields(request)
+        tools = [*self._encoded_tools(_tools), *map(encode, self._provider_tool_entries())]
+        tools += map(encode, fields.pop("tools", ()))
+        if tools and not request.may_call_tools and "tool_choice" not in self._refused:
+            fields["tool_choice"] = "none"
+        lists = {"tools": tools} if tools else {}
+        body = await Body(fields, lists | {"input": self._encoded_history()}).to_bytes(request)
+        reader = _Reader(reply)
+        reads = http.post(
+            url, self._headers(model), path, body, request.timeout, _NAME, lambda: reader.is_over
+        )
+        await read_events(reads, reader.read, reply, _NAME)
+
+    def _own_headers(self, model: Model) -> dict[str, str]:
+        if model.provider == "azure":
+            return {"api-key": str(model.api_key)} if model.api_key else {}
+        headers = http.bearer(model)
+        for name in ("organization", "project") if model.provider == "openai" else ():
+            if value := os.environ.get(f"OPENAI_{name.upper()}", "").strip():
+                headers[f"openai-{name}"] = value
+        return headers
+
+    def _fields(self, request: ModelRequest) -> Json:
+        model, refused = request.model, self._refused
+        # Left to its default, `store` keeps every conversation at OpenAI for 30 days.
+        fields: Json = {"model": model.id, "stream": True, "store": False}
+        if request.system_prompt:
+            fields["instructions"] = request.system_prompt
+        if model.reasoning:
+            fields["include"] = ["reasoning.encrypted_content"]
+        effort = openai_effort(model, request.thinking_level)
+        thinks = effort not in (None, "none")
+        if effort and "reasoning_effort" not in refused:
+            # No text of the thinking arrives unless a summary is asked for.
+            summary = {"summary": "auto"} if thinks and "summary" not in refused else {}
+            fields["reasoning"] = {"effort": effort, **summary}
+        if request.temperature is not None:
+            if thinks:
+                self._warn_if_chosen("temperature")
+            elif sends_temperature(request):
+                fields["temperature"] = request.temperature
+        if request.max_tokens:
+            fields["max_output_tokens"] = max(request.max_tokens, _LEAST_OUTPUT_TOKENS)
+        if request.session_id:
+            fields["prompt_cache_key"] = cache_key(request.session_id)
+        if (schema := request.output_schema) is not None and "format" not in refused:
+            form = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
+            if schema.get("type") == "object":  # It refuses any other root.
+                fields["text"] = {"format": {"type": "json_schema", **form}}
+        fields = merged(fields, model.model_params)
+        for name in refused.intersection(_OPTIONAL):
+            fields.pop(name, None)
+        return fields
+
+    def _refusable(self, error_text: str) -> list[str]:
+        sent, causes = self._sent, []
+        if "summary" in sent.get("reasoning", ()) and re.search("summar(y|ies)", error_text):
+            causes.append("summary")
+        if "text" in sent and re.search(r"text\.format|json.schema|response.format", error_text):
+            causes.append("format")
+        causes += [n for n in _OPTIONAL if n in sent and re.search(rf"\b{n}\b", error_text)]
+        if "reasoning" in sent and re.search(r"reasoning\.effort|'reasoning'", error_text):
+            causes.append("reasoning_effort")
+        return causes
+
+    def _write_round(self, round: Round) -> list[bytes]:
+        message, results = round
+        if not isinstance(message, AssistantMessage):
+            content = message.content
+            parts = content if isinstance(content, str) else self._parts(content)
+            return [encode({"role": "user", "content": parts})]
+        items = self._reply_items(message)
+        ids = [item["call_id"] for item in items if item.get("type") == "function_call"]
+        return list(map(encode, [*items, *map(self._output, ids, results)]))
+
+    def _reply_items(self, message: AssistantMessage) -> list[Json]:
+        is_own = self._is_own(message)
+        # A reply that came through LiteLLM has its reasoning beside its content.
+        items = list((message.provider_data or {}).get("reasoning_items", ())) if is_own else []
+        is_own = is_own and bool(message.origin)
+        items += [item for block in message.content if (item := self._item(block, is_own))]
+        while items[-1].get("type") == "reasoning":  # It is refused without what followed it.
+            items.pop()
+        if any(map(_refers_to_stored_item, items)):
+            # Nothing is stored, and the ids of the other items would refer to it in their turn.
+            kept = [item for item in items if not _refers_to_stored_item(item)]
+            return list(map(_without_id, kept))
+        return items
+
+    def _item(self, block: ReplyContent, is_own: bool) -> Json | None:
+        if block.type == "provider":
+            return block.data if is_own else None
+        kept = (block.provider_data or {}) if is_own else {}
+        if block.type == "thinking":
+            return kept or None
+        if block.type == "toolCall":
+            id, name = self._history.call_id(block.id, _CALL_ID), safe_name(block.name)
+            call = {"type": "function_call", "call_id": id, "name": name}
+            return {**call, **kept, "arguments": _arguments_text(block, kept.get("arguments"))}
+        if not kept:
+            return {"role": "assistant", "content": block.text} if block.text else None
+        part = {"type": "output_text", "annotations": [], **kept["content"], "text": block.text}
+        return {"type": "message", "role": "assistant", **kept, "content": [part]}
+
+    def _output(self, id: str, result: ToolResultMessage) -> Json:
+        output: str | list[Json] = result.labelled_text
+        if attached := [block for block in result.content if block.type != "text"]:
+            said = [{"type": "input_text", "text": output}] if output else []
+            output = [*said, *self._parts(attached)]
+        return {"type": "function_call_output", "call_id": id, "output": output or "(no text)"}
+
+    def _parts(self, content: Sequence[Content]) -> list[Json]:
+        parts: list[Json] = []
+        for each in self._attachments.usable(content, self._request.model):
+            if each.type == "text":
+                parts.append({"type": "input_text", "text": each.text})
+                continue
+            url = f"data:{each.mime_type};base64,{each.data}"
+            if each.type == "image":
+                parts.append({"type": "input_image", "image_url": url, "detail": "auto"})
+            else:
+                name = each.name or "document.pdf"
+                parts.append({"type": "input_file", "filename": name, "file_data": url})
+        return parts
+
+
+def _refers_to_stored_item(item: Json) -> bool:
+    has_text = item.get("encrypted_content") or item.get("content")
+    return item.get("type") == "reasoning" and not has_text
+
+
+def _without_id(item: Json) -> Json:
+    if item.get("type") == "message":
+        phase = {"phase": item["phase"]} if item.get("phase") else {}
+        return {"role": "assistant", "content": item["content"][0]["text"], **phase}
+    is_call = item.get("type") == "function_call"
+    return {key: value for key, value in item.items() if key != "id" or not is_call}
+
+
+def _arguments_text(call: ToolCallContent, as_written: str | None) -> str:
+    """As the model wrote them, unless they have been edited since or were unusable."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if as_written and json.loads(as_written, strict=False) == call.arguments:
+            return as_written
+    return json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))
+
+
+class _Reader:
+    """Reads one response, streamed or whole. Some hosts send an item's deltas, and some do not."""
+
+    def __init__(self, reply: ReplyWriter) -> None:
+        self.is_over = False
+        self._reply = reply
+        self._calls: dict[object, Any] = {}  # By the index of their item, as are the next.
+        self._blocks: dict[object, Json] = {}
+        self._done: set[object] = set()
+        self._refusal = ""
+
+    def read(self, event: Json) -> None:
+        kind, reply, index = event.get("type"), self._reply, event.get("output_index")
+        if kind == "response.output_text.delta":
+            reply.text(event["delta"])
+            self._blocks[index] = reply.open_block
+        elif kind == "response.function_call_arguments.delta":
+            reply.call_arguments(self._calls[index], event["delta"])
+        elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            self._blocks[index] = reply.write("thinking", event["delta"])
+        elif kind == "response.reasoning_summary_part.added" and index in self._blocks:
+            reply.thinking("\n\n")
+        elif kind == "response.output_item.added" and event["item"]["type"] == "function_call":
+            item = event["item"]
+            self._calls[index] = reply.start_call(item.get("call_id", ""), item["name"])
+        elif kind == "response.output_item.done":
+            self._read_item(index, event["item"])
+        elif kind in _ENDINGS:
+            self._finish(event["response"], kind.removeprefix("response."))
+        elif kind is None and "output" in event:
+            self._finish(event, event.get("status") or "completed")
+        elif kind == "error" or event.get("error"):
+            raise provider_error(None, event)
+
+    def _read_item(self, index: object, item: Json) -> None:
+        reply, kind = self._reply, item["type"]
+        self._done.add(index)
+        if kind == "function_call":
+            call = self._calls.get(index) or reply.start_call(item.get("call_id", ""), item["name"])
+            if not call.pieces:
+                reply.call_arguments(call, item.get("arguments") or "")
+            elif item.get("arguments"):
+                call.pieces[:] = [item["arguments"]]
+            call.provider_data = _without(item, "type", "call_id", "name")
+        elif kind == "message":
+            self._read_message(index, item)
+        elif kind == "reasoning":
+            parts = item.get("summary") or item.get("content") or ()
+            text = "\n\n".join(part["text"] for part in parts)
+            (self._blocks.get(index) or reply.write("thinking", text))["provider_data"] = item
+        else:
+            reply.provider_block(item)
+            reply.searches += kind == "web_search_call"
+            if kind.endswith("_call") and kind not in (
+                "code_interpreter_call",
+                "image_generation_call",
+            ):
+                reply.taint(kind.removesuffix("_call"))
+        reply.keep_origin()
+        reply.end_block()
+
+    def _read_message(self, index: object, item: Json) -> None:
+        reply, parts = self._reply, item.get("content") or ()
+        self._refusal += "".join(part.get("refusal") or "" for part in parts)
+        texts = [part for part in parts if part["type"] == "output_text"]
+        if index not in self._blocks:
+            reply.text("".join(part["text"] for part in texts))
+        block = self._blocks.get(index) or reply.open_block
+        # The text stays out of what is kept, so that an edit of the message reaches the server.
+        if block and texts and item.get("id"):
+            kept = {"content": _without(texts[0], "type", "text")}
+            block["provider_data"] = _without(item, "type", "role") | kept
+        for part in texts:
+            for note in part.get("annotations") or ():
+                reply.cite(note.get("url"), note.get("title"))
+
+    def _finish(self, response: Json, status: str) -> None:
+        reply, self.is_over = self._reply, True
+        if usage := response.get("usage"):
+            prompt = usage.get("input_tokens_details") or {}
+            read, written = prompt.get("cached_tokens") or 0, prompt.get("cache_write_tokens") or 0
+            reply.usage(
+                input=max(0, (usage.get("input_tokens") or 0) - read - written),
+                output=usage.get("output_tokens") or 0,
+                cache_read=read,
+                cache_write=written,
+                reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
+            )
+            if isinstance(cost := usage.get("cost"), int | float):
+                reply.reported_cost = cost
+        if status == "failed" or response.get("error"):
+            raise provider_error(None, response.get("error") or "the response failed")
+        for index, item in enumerate(response.get("output") or ()):
+            if index not in self._done and None not in self._done:
+                self._read_item(index, item)
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        if self._refusal or reason == "content_filter":
+            raise refusal(self._refusal)
+        if status != "completed" and reason != "max_output_tokens":
+            raise bad_ending(reason or status)
+        reply.finish("stop" if status == "completed" else "length", response_id=response.get("id"))
+
+
+def _without(item: Json, *keys: str) -> Json:
+    return {key: value for key, value in item.items() if key not in keys}

@@ -1,0 +1,104 @@
+"""The user's `stream_fn`, as an adapter."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from cyclops.core import (
+    AssistantMessage,
+    AssistantMessageEventStream,
+    ConfigurationError,
+    Context,
+    ModelRequest,
+    ReplyWriter,
+    RunAborted,
+    StreamOptions,
+    ToolSchema,
+)
+from cyclops.core._models.adapters.common.failures import incomplete_reply, provider_error
+from cyclops.core._models.adapters.common.thinking import reasoning_effort
+from cyclops.toolkit import maybe_await
+
+
+class StreamFnAdapter:
+    def __init__(self, stream_fn: Callable[..., Any]) -> None:
+        self._stream_fn = stream_fn
+
+    async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
+        cancelled = asyncio.Event()
+        try:
+            message = await _read(await self._open(request, cancelled), reply)
+        except BaseException:
+            cancelled.set()  # Nobody reads any more, so whatever feeds the stream should stop.
+            raise
+        if message.stop_reason == "aborted":
+            raise RunAborted(message.error_message or "The run was aborted.")
+        if message.stop_reason == "error":
+            text = message.error_message or "The model call failed."
+            known = provider_error(None, text)
+            raise type(known)(text, retryable=known.retryable)
+        reply.finish_with(message)
+
+    async def _open(self, request: ModelRequest, cancelled: asyncio.Event) -> Any:
+        model: Any = request.model.model_copy(update={"adapter": None})
+        tools = [ToolSchema(t.name, t.description, t.parameters_schema) for t in request.tools]
+        reasoning: Any = reasoning_effort(model, request.thinking_level)
+        options = StreamOptions(
+            temperature=request.temperature,
+            max_tokens=request.max_tokens,
+            api_key=model.api_key,
+            cancel_event=cancelled,
+            reasoning=reasoning,
+            thinking_budgets=request.thinking_budgets,
+            session_id=request.session_id,
+            on_payload=request.on_payload,
+            headers=model.headers,
+            max_retry_delay_ms=request.max_retry_delay_ms,
+            tool_choice=None if request.may_call_tools else "none",
+            output_schema=request.output_schema,
+        )
+        context = Context(request.system_prompt, list(request.messages), tools)
+        stream = await maybe_await(self._stream_fn(model, context, options))
+        if not hasattr(stream, "__aiter__"):
+            raise ConfigurationError(
+                f"stream_fn returned {type(stream).__name__}, but must return an "
+                "AssistantMessageEventStream."
+            )
+        return stream
+
+
+async def _read(stream: Any, reply: ReplyWriter) -> AssistantMessage:
+    errors = _watch_producers(stream)
+    async for event in stream:
+        if event.type in ("done", "error"):
+            message: AssistantMessage = event.message if event.type == "done" else event.error
+            return message
+        reply.forward(event)
+        if event.type != "start":  # Until a block arrives, the call can still be retried.
+            await reply.flush()
+    if errors:
+        raise errors[0]
+    if not hasattr(stream, "result"):
+        raise incomplete_reply()
+    result: AssistantMessage = await stream.result()
+    return result
+
+
+def _watch_producers(stream: object) -> list[BaseException]:
+    """End the stream if a task that was made to feed it fails. Its error goes in the list."""
+    errors: list[BaseException] = []
+    if not isinstance(stream, AssistantMessageEventStream) or stream.has_ended:
+        return errors
+
+    def on_done(task: "asyncio.Task[Any]") -> None:
+        if not task.cancelled() and (error := task.exception()):
+            errors.append(error)
+            stream.end()
+
+    for task in asyncio.all_tasks():
+        work: Any = task.get_coro()
+        is_new = inspect.iscoroutine(work) and not (work.cr_running or work.cr_suspended)
+        if is_new and any(value is stream for value in inspect.getcoroutinelocals(work).values()):
+            task.add_done_callback(on_done)
+    return errors
