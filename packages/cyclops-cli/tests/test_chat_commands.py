@@ -78,7 +78,7 @@ def test_commands_show_and_change_the_conversation(open_chat, server, cyclops):
     assert server.requests[0]["model"] == "gpt-4o-mini"
     assert re.search(r"openai/gpt-4o-mini · 0% of context · \$0\.0000\nyou:$", chat.text)
     ask(chat, "/fork s", "exists already")
-    ask(chat, "/fork t", "Going on in the session t")
+    ask(chat, "/fork t", "Continuing in the session t")
     ask(chat, "/model openai/gpt-4o", "Model: openai/gpt-4o\n")
     ask(chat, "Second", "Two.")
     assert server.requests[1]["model"] == "gpt-4o"

@@ -25,7 +25,7 @@ _COMMANDS = {
     "/tools": ("", "List the model's tools"),
     "/cost": ("", "Show tokens and cost"),
     "/compact": ("", "Summarise to save room"),
-    "/fork": ("[ID]", "Go on in a copy"),
+    "/fork": ("[ID]", "Continue in a copy"),
     "/file": ("PATH", "Attach to your next line"),
     "/reset": ("", "Start afresh"),
     "/exit": ("", "Leave, as Ctrl-D does"),
@@ -88,7 +88,7 @@ class SlashCommands(Completer):
         elif name == "/fork":
             original = state.id
             await state.fork(argument)
-            note(f"Going on in the session {state.id}. The session {original} stays as it was.")
+            note(f"Continuing in the session {state.id}. The session {original} stays as it was.")
         elif name == "/file":
             self._attach(argument)
 

@@ -14,7 +14,7 @@ _Continue = Annotated[
     bool, typer.Option("--continue", "-c", help="Open this folder's latest conversation.")
 ]
 _NoSave = Annotated[
-    bool, typer.Option("--no-save", help="Keep neither the conversation nor the typed lines.")
+    bool, typer.Option("--no-save", help="Keep neither the conversation nor the input history.")
 ]
 
 

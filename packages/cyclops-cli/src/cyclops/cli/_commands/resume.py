@@ -35,10 +35,10 @@ _Answer = Annotated[
     typer.Option("--answer", metavar="CALL=TEXT", help="Answer a question or an external call."),
 ]
 _Deny = Annotated[
-    list[str] | None, typer.Option("--deny", metavar="CALL", help="Refuse this call.")
+    list[str] | None, typer.Option("--deny", metavar="CALL", help="Deny this call.")
 ]
 _Reason = Annotated[
-    str, typer.Option("--reason", metavar="TEXT", help="Tells the model why calls were refused.")
+    str, typer.Option("--reason", metavar="TEXT", help="Tells the model why calls were denied.")
 ]
 
 
@@ -57,7 +57,7 @@ async def resume(
     fail_on_limit: FailOnLimit = False,
     store: Store = None,
 ) -> None:
-    """Go on after a pause or a crash.
+    """Resume a run that waits for approval, or that crashed.
 
     The run keeps the options that it had, except for those given here.
     """

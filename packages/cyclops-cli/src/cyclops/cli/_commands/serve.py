@@ -36,7 +36,7 @@ async def serve(
     port: _Port = 8000,
     store: Store = None,
 ) -> None:
-    """Serve a chat page, an approvals inbox, AG-UI and the AI SDK's stream."""
+    """Serve the web UI, AG-UI and the AI SDK's stream."""
     if importlib.util.find_spec("cyclops.server") is None:
         raise UsageError("This command needs the package cyclops-server. Install it first.")
     from cyclops.cli._agent.setup import AgentParts, open_agent, system_prompt_from

@@ -104,7 +104,7 @@ FailOnLimit = Annotated[
 ]
 Session = Annotated[
     str | None,
-    typer.Option("--session", metavar="ID", help="Save the conversation, or go on with it."),
+    typer.Option("--session", metavar="ID", help="Save the conversation, or continue it."),
 ]
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="The saved conversation.")]
 Store = Annotated[

@@ -45,7 +45,7 @@ def exit_paused(
     for name in hidden:
         if not os.environ.get(f"CYCLOPS_{name.upper()}"):
             note(f"The run has {password_hint(name)}")
-    note("Paused. This goes on; write --deny in place of --approve to refuse a call:")
+    note("Waiting for approval. Resume with this command, or use --deny in place of --approve:")
     note_lines([f"  {command}"])
     if json:
         pending = [call.model_dump(mode="json") for call in calls]

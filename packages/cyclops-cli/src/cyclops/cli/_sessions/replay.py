@@ -26,7 +26,7 @@ from cyclops.toolkit import maybe_await
 MakeAgent = Callable[[SessionLog], object]
 
 _OUTCOMES = {
-    "held": "would have been held",
+    "held": "would have waited for approval",
     "blocked": "would have been blocked",
     "invalid": "would have had invalid arguments",
     "missing_tool": "would have lacked a tool",

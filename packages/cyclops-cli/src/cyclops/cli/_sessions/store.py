@@ -114,7 +114,7 @@ class Sessions:
         try:
             os.chdir(record["folder"])
         except OSError as error:
-            note(f"warning: The run began in {record['folder']}: {error.strerror}. Going on here.")
+            note(f"warning: The run began in {record['folder']}: {error.strerror}. Resuming here.")
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 

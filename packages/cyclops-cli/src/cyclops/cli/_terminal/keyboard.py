@@ -33,7 +33,7 @@ def input_history(is_saved: bool) -> History:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
     except OSError as error:
-        note(f"warning: Typed lines are not kept in {path}: {error.strerror}.")
+        note(f"warning: The input history is not kept in {path}: {error.strerror}.")
         return InMemoryHistory()
     return FileHistory(path)
 
