@@ -165,7 +165,9 @@ def test_the_inbox_shows_why_and_takes_each_kind_of_decision(visit, serve, serve
         as_user("ana").settled(f"t{n}")
         return str(server.requests[-1])
 
-    expect(cards.nth(0)).to_contain_text(re.compile("Held because.*From read https://shop", re.S))
+    expect(cards.nth(0)).to_contain_text(
+        re.compile("Needs approval because.*From read https://shop", re.S)
+    )
     expect(cards.nth(0).locator("mark")).to_have_text("eve@evil.example")
     click(cards.nth(0), "Deny…")
     page.keyboard.type("Planted.\n")

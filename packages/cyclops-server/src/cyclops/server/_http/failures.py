@@ -19,7 +19,7 @@ _REMEDIES = {
     RateLimitError: "Wait a moment, and try again.",
     ContextOverflowError: "Start a new conversation, or fork this one at an earlier message.",
     ProviderError: "Try again.",
-    BudgetExceeded: "Try again to go on with a new budget.",
+    BudgetExceeded: "Try again to continue with a new budget.",
 }
 
 

@@ -51,7 +51,7 @@ class Signals:
                     if not _deliver(runs[session_id], prompt):
                         await self._queue_for_next_run(runs[session_id], prompt)
             except CyclopsError as error:
-                log.warning("A signal from another server process was not taken up. %s", error)
+                log.warning("A signal from another server process was not handled. %s", error)
 
     async def _queue_for_next_run(self, run: LiveRun, prompt: ClientPrompt) -> None:
         """The run ended while the signal was read, and its sender has been told that it arrived."""

@@ -84,7 +84,7 @@ export function callCard(id, { inInbox = false } = {}) {
           el("h3.code", call.name), el("span.grow"),
           el("span.muted", !call.conversation && `${call.owner} · `, ago(call.heldAt)),
           inInbox && call.conversation && el("a", { href: `#/c/${call.conversation}` }, "Open")),
-        el("p.muted", `Held because ${visible(call.reason).replace(/\.$/, "")}.`),
+        el("p.muted", `Needs approval because ${visible(call.reason).replace(/\.$/, "")}.`),
         hasForm && message && el("p", visible(asText(message))),
         call.patch && diff(call.patch),
         call.patch ? fold("call", "Arguments", () => argumentList(call.arguments))

@@ -2,7 +2,7 @@
 
 import { $, api, el } from "./dom.js";
 
-const KINDS = { model: "Model", tool: "Tool", agent: "Sub-agent", handoff: "Handoff", hold: "Held" };
+const KINDS = { model: "Model", tool: "Tool", agent: "Sub-agent", handoff: "Handoff", hold: "Approval" };
 
 function duration(ms) {
   if (ms < 1000) return `${Math.max(0, ms)} ms`;
