@@ -350,7 +350,7 @@ async def test_a_result_asked_for_as_another_type_says_why(client, serve, server
     serve()
     server.script("Seventeen.", '{"number": 17}')
     plain = await client.submit("c", "order?")
-    with pytest.raises(ConfigurationError, match="no typed output"):
+    with pytest.raises(ConfigurationError, match="no structured output"):
         await client.result("c", plain, response_model=dict[str, int])
     typed = await client.submit("c", "order?", response_model=dict[str, int])
     with pytest.raises(OutputError, match="number"):

@@ -101,7 +101,7 @@ def response_from(outcome: Outcome, response_model: Any) -> AgentResponse[Any]:
         except ValidationError as mismatch:
             if response.output is None:
                 raise core.ConfigurationError(
-                    "This run has no typed output. Give response_model to submit() too."
+                    "This run has no structured output. Give response_model to submit() too."
                 ) from None
             raise OutputError._of(mismatch) from None
     return response
