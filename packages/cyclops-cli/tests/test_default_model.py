@@ -22,7 +22,7 @@ def test_the_first_command_of_the_readme_is_answered_through_the_calculator(cycl
     answer, details = (each.decode() for each in process.communicate())
     assert "7006652" in answer.replace(",", "")
     assert '< calculator {"result": 7006652}' in details
-    assert "--model local/HuggingFaceTB/SmolLM3-3B" in details
+    assert "choose a larger model with --model" in details
 
 
 def test_a_key_is_mentioned_and_not_used(cyclops, server, offline):

@@ -44,5 +44,5 @@ def default_model_notice() -> list[str]:
     ]
     return [
         "Using Granite 4.0 350M, a small local model that makes mistakes.",
-        *(offers or [f"For real work with no key: --model {_LARGER_LOCAL_MODEL} (6.2 GB)."]),
+        *(offers or ["For real work, choose a larger model with --model PROVIDER/NAME."]),
     ]
