@@ -26,7 +26,9 @@ def search(
     as_of: Annotated[
         str | None, typer.Option("--as-of", metavar="TIME", help="What was true then.")
     ] = None,
-    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100)] = 10,
+    limit: Annotated[
+        int, typer.Option("--limit", metavar="N", min=1, max=100, help="The most facts to show.")
+    ] = 10,
     json: Json = False,
     memory: Memory = None,
 ) -> None:

@@ -34,9 +34,7 @@ _Answer = Annotated[
     list[str] | None,
     typer.Option("--answer", metavar="CALL=TEXT", help="Answer a question or an external call."),
 ]
-_Deny = Annotated[
-    list[str] | None, typer.Option("--deny", metavar="CALL", help="Deny this call.")
-]
+_Deny = Annotated[list[str] | None, typer.Option("--deny", metavar="CALL", help="Deny this call.")]
 _Reason = Annotated[
     str, typer.Option("--reason", metavar="TEXT", help="Tells the model why calls were denied.")
 ]
