@@ -1,4 +1,4 @@
-"""Typed extraction from PDFs, images or text files, several at a time.
+"""Structured output from PDFs, images or text files, several at a time.
 
 python extract_invoices.py invoices/*.pdf
 """
