@@ -16,7 +16,7 @@ import pytest
 from support.examples import blocks_of
 from support.model_server import ModelServer, Reply, calls, say
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/guides"
 ADDRESS = "ann@example.com"
 PROGRAM = """
 import json, sys
