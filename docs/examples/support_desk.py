@@ -83,7 +83,7 @@ TRIAGE = AgentConfig(
 
 def desk(store: Store, customer: str) -> Agent[Customer]:
     tools = [billing.as_handoff("to_billing", "For charges and refunds.")]
-    session = store.session(customer, exclusive=True)
+    session = store.session(customer)
     return Agent(TRIAGE, tools, session=session, deps=CUSTOMERS[customer])
 
 

@@ -23,9 +23,15 @@ class Postgres:
             shutil.chown(self._folder, self._user)
         self.port = free_port()
         self._control("initdb", "-o", "-U cyclops -A trust -E UTF8 --no-locale --no-sync")
+        self.start()
+        return self
+
+    def start(self):
         # No test cuts the power, so waiting for the disk (which -F turns off) would prove nothing.
         self._control("start", "-o", f"-F -p {self.port} -h 127.0.0.1 -k {self._folder}")
-        return self
+
+    def stop(self):
+        self._control("stop", "-m", "fast")
 
     def __exit__(self, *_):
         self._control("stop", "-m", "immediate")

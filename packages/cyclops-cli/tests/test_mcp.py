@@ -102,7 +102,7 @@ def test_a_server_that_cannot_start_is_one_warning(cyclops, server, entry, messa
     server.script("Done.")
     entry = json.loads(json.dumps(entry).replace("PORT", str(free_port())))
     done = cyclops("run", "Go", *configure(cyclops, a=entry, b=raw("odd", include=["add"])))
-    assert re.match(f"warning: Going on without .*{message}.*\n", done.stderr)
+    assert re.match(f"warning: Continuing without .*{message}.*\n", done.stderr)
     assert done.stdout == "Done.\n" and "b_add" in str(server.requests[0]["tools"])
     assert "Echo before you add." in server.requests[0]["messages"][0]["content"]
 

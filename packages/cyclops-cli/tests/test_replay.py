@@ -17,7 +17,7 @@ def test_replay_counts_differences_and_goes_on_past_a_damaged_session(cyclops, s
     heading, row, torn = done.stdout.splitlines()
     assert heading == "1 of 2 conversations would have waited for approval, 1 of them at send"
     assert "such as mail: it is sensitive" in row and torn.startswith(
-        "Could not replay torn: Entry"
+        "Could not replay torn: The session is damaged at entry 1"
     )
     assert (done.returncode, done.stderr, cyclops.sent) == (0, "", ["Hi"])
 

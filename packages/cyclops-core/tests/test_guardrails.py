@@ -76,11 +76,10 @@ async def test_refused_steering_leaves_its_queue_and_the_run_can_go_on(server, s
 @pytest.mark.parametrize("broken", [lambda *_: 1 / 0, lambda *_: False])
 async def test_an_input_guardrail_that_breaks_lets_nothing_through(server, store, broken):
     agent = Agent(server.config(input_guardrails=[broken]), session=store.session("s"))
-    agent.follow_up(CARD)
-    for work in (lambda: agent.arun(CARD), agent.wait_for_idle):
+    for send in (agent.afollow_up, agent.arun):
         with pytest.raises((ZeroDivisionError, ConfigurationError)):
-            await work()
-    assert agent.has_queued_messages() and not server.requests and CARD not in await saved(store)
+            await send(CARD)
+    assert not (agent.has_queued_messages() or server.requests) and CARD not in await saved(store)
 
 
 @pytest.mark.parametrize("replacement", ["clean", UserMessage(content="clean")])

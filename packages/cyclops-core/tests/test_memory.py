@@ -64,7 +64,7 @@ async def test_a_file_that_cannot_be_parsed_is_set_aside(path, content, caplog):
 async def test_a_value_that_json_cannot_hold_is_refused(path, value):
     memory = FileStorage(path)
     await memory.store("a", 1)
-    with pytest.raises(ConfigurationError, match="JSON cannot hold"):
+    with pytest.raises(ConfigurationError, match="no JSON form"):
         await memory.store("a", value)
     assert await memory.retrieve("a") == 1
 

@@ -101,7 +101,7 @@ async def test_calls_queued_during_an_outage_do_not_each_wait_in_turn(relayed):
     relay.stalls_new_connections = True
     waiting = [store.list_sessions() for _ in range(200)]
     errors = await asyncio.gather(*waiting, return_exceptions=True)
-    assert {type(error) for error in errors} == {StoreError}
+    assert errors and all(isinstance(error, StoreError) for error in errors)
     assert sum("does not answer" in str(error) for error in errors) >= 180
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from cyclops.core import Agent, ApprovalRequired, ProviderError, SessionBusy, SessionConflict
 from cyclops.memory import open_store
-from cyclops.memory._sessions import leases
 from cyclops.toolkit import tool
 from support.model_server import calls, error
 from support.programs import start_python
@@ -26,7 +25,7 @@ HOLDER = """
         input()  # Blocks the event loop.
 
     config = AgentConfig(model="openai/m", api_base=sys.argv[2], api_key="x")
-    session = open_store(sys.argv[1]).session("s", exclusive=True)
+    session = open_store(sys.argv[1]).session("s")
     try:
         Agent(config, [wait], session=session).run("go")
     except CyclopsError as error:
@@ -66,13 +65,12 @@ async def holding(server, new_agent):
 async def test_a_second_writer_is_refused_and_changes_nothing(server, store, new_agent, exclusive):
     async with holding(server, new_agent) as (_, run):
         before, second = await store.session("s").read(), new_agent(exclusive=exclusive)
-        with pytest.raises(SessionBusy, match="Another run holds session 's'"):
+        with pytest.raises(SessionBusy, match="Another run is using session 's'"):
             await second.arun("second")
         idle = new_agent(exclusive=exclusive)
-        await idle.aload()
-        idle.reset()
-        with pytest.raises(SessionBusy):
-            await idle.wait_for_idle()
+        for change in (idle.reset, idle.abort, lambda: idle.steer("Hurry.")):
+            with pytest.raises(SessionBusy):
+                change()
         assert await store.session("s").read() == before and len(server.requests) == 1
         assert await new_agent(id="another").arun("hi") == "done"
     assert run.result() == "done"
@@ -127,8 +125,7 @@ async def test_deleting_a_held_session_stops_its_run_and_frees_its_id(server, st
     assert isinstance(run.exception(), SessionConflict)
 
 
-def test_a_lease_outlasts_a_blocked_loop_and_lapses_after_a_kill(server, store_url, new_agent):
-    assert leases.LEASE_S < 15
+def test_a_lease_outlasts_a_blocked_loop_and_ends_at_once_with_a_kill(server, store_url, new_agent):
     server.script(calls(("wait", {})))
     with start_python(HOLDER, store_url, server.url, stdin=-1) as holder:
         try:
@@ -138,7 +135,6 @@ def test_a_lease_outlasts_a_blocked_loop_and_lapses_after_a_kill(server, store_u
                 new_agent().resume()
         finally:
             holder.kill()
-    time.sleep(1.6)
     assert new_agent().resume() == "done"
 
 
@@ -150,7 +146,7 @@ def test_a_frozen_holder_is_replaced_and_can_write_no_more(server, postgres):
         holder.send_signal(signal.SIGSTOP)
         try:
             time.sleep(1.7)
-            answer = Agent(server.config(), session=store.session("s", exclusive=True)).resume()
+            answer = Agent(server.config(), session=store.session("s")).resume()
         finally:
             holder.send_signal(signal.SIGCONT)
         assert (answer, holder.communicate("\n")[0]) == ("done", "SessionConflict\n")
@@ -160,7 +156,7 @@ async def test_leases_work_behind_pgbouncer(postgres, server):
     with postgres.behind_pgbouncer(postgres.new_database()) as url, open_store(url) as store:
 
         def new_agent(*tools):
-            return Agent(server.config(), tools, session=store.session("s", exclusive=True))
+            return Agent(server.config(), tools, session=store.session("s"))
 
         server.default = "done"
         async with holding(server, new_agent):

@@ -107,7 +107,8 @@ class Process:
 
     def die(self):
         self.is_dead = True
-        self.agent.abort()
+        if run := self.agent.cancellation:
+            run.cancel()
 
     async def append(self, *entry):
         if self.world.is_due("failed save", "lost reply"):
@@ -115,8 +116,9 @@ class Process:
             if self.world.fault == "lost reply":
                 await self.log.append(*entry)
             raise StoreError("The database is down.")
-        if not self.is_dead:
-            await self.log.append(*entry)
+        if self.is_dead:
+            raise StoreError("The process is dead.")
+        await self.log.append(*entry)
         if self.world.is_due("kill after a save"):
             self.die()
 
@@ -141,7 +143,8 @@ async def run_to_the_end(world, plan, start_process=Process):
         with contextlib.suppress(ApprovalRequired, RunAborted, StoreError, SessionConflict):
             await agent.aload()
             if not agent.state.messages:
-                agent.follow_up("A secret.")
+                if not agent.has_queued_messages():
+                    await agent.afollow_up("A secret.")
                 await agent.arun(json.dumps(plan))
             else:
                 await agent.aresume({c.id: decision_for(c) for c in agent.state.pending_approvals})
@@ -253,7 +256,7 @@ async def test_an_unwatched_round_takes_two_saves_and_an_approver_finds_its_repl
 async def test_a_new_prompt_after_a_kill_is_told_of_a_handoff_only_if_it_took_place(store):
     for at in itertools.count():
         world = World(store, f"s{at}", "kill after a save", at)
-        with contextlib.suppress(RunAborted):
+        with contextlib.suppress(RunAborted, StoreError):
             await Process(world).agent.arun(json.dumps([[("hand_off", ""), ("charge", "k")]]))
         if world.points <= at:
             break

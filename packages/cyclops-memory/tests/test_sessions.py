@@ -86,7 +86,7 @@ def test_of_two_processes_that_resume_exactly_one_runs_the_tool(server, store, s
     for process in both:
         print(held.id, file=process.stdin, flush=True)
     outputs = sorted(process.communicate()[0] for process in both)
-    assert outputs == ["SessionConflict\n", "paid 5\ndone\n"]
+    assert outputs[0] in ("SessionBusy\n", "SessionConflict\n") and outputs[1] == "paid 5\ndone\n"
 
 
 async def test_a_turn_writes_as_much_at_message_10000_as_at_message_10(server, store):

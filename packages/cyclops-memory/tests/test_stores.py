@@ -42,7 +42,7 @@ async def test_key_value_memory_keeps_namespaces_apart(store):
     await ours.store("a", {"x": ["\0", "\ud800", None]}, {"source": "test"})
     await ours.store("b", 2)
     await theirs.store("b", 3)
-    with pytest.raises(ConfigurationError, match="JSON cannot hold"):
+    with pytest.raises(ConfigurationError, match="no JSON form"):
         await ours.store("b", object())
     assert await ours.list_keys() == ["b", "a"]
     assert [await ours.retrieve(key) for key in "abc"] == [{"x": ["\0", "\ud800", None]}, 2, None]

@@ -4,7 +4,8 @@ import pytest
 from cyclops.core import Agent
 from cyclops.memory import open_store
 from cyclops.server import create_app
-from support.model_server import error
+from cyclops.toolkit import ToolError, tool
+from support.model_server import calls, error
 
 JSON = {"content-type": "application/json"}
 POSTS = ["/ag-ui", "/ai-sdk", "/api/inbox/x"]
@@ -113,3 +114,16 @@ def test_markdown_that_would_swell_is_shown_as_text(ana, server, text):
     server.script(text)
     ana.run("Hi")
     assert ana.settled()["messages"][-1]["html"] == f"<pre>{text}</pre>"
+
+
+def test_only_a_tool_errors_text_reaches_a_browser(serve, shop, server):
+    @tool
+    def look_up(is_bug: bool) -> str:
+        raise OSError("db.internal is down") if is_bug else ToolError("No such order.")
+
+    shop.tools.append(look_up)
+    server.script(calls(("look_up", {"is_bug": True}), ("look_up", {"is_bug": False})), "Sorry.")
+    ann = serve()("ann")
+    for shown in (ann.run("Go."), ann.run("Go."), ann.settled()):
+        assert "No such order." in str(shown) and "db.internal" not in str(shown)
+    assert "db.internal" in str(server.requests)

@@ -431,9 +431,9 @@ async def test_a_session_that_cannot_be_read_fails_its_runs(client, serve, serve
     server.script("ok")
     await client.run("c", "hi")
     execute(database, "UPDATE cyclops_entries SET entry = '{' WHERE position = 1")
-    with pytest.raises(CyclopsError, match="Entry 1 of the session is damaged"):
+    with pytest.raises(CyclopsError, match="The session is damaged at entry 1"):
         await client.run("c", "again")
-    with pytest.raises(CyclopsError, match="Entry 1 of the session is damaged"):
+    with pytest.raises(CyclopsError, match="The session is damaged at entry 1"):
         await client.result("c", "earlier")
 
 

@@ -28,6 +28,7 @@ from cyclops.core._data.errors import (
     RefusalError,
     SessionBusy,
     SessionConflict,
+    StoreError,
 )
 from cyclops.core._data.events import (
     AgentEndEvent,
@@ -191,6 +192,7 @@ __all__ = [
     "SessionLog",
     "StartEvent",
     "Stop",
+    "StoreError",
     "StreamOptions",
     "TelemetryHooks",
     "TextContent",

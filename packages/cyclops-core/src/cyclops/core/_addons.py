@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclops.core._agent.compacting import compact
 from cyclops.core._agent.response import AgentResponse
-from cyclops.core._conversation.changes import Noted, Queued, QueueName, Rewound
+from cyclops.core._conversation.changes import Noted, QueueCleared, Queued, QueueName, Rewound
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.decisions import decision_from_json, decision_to_json
 from cyclops.core._conversation.fork import forked_entry
@@ -78,13 +78,20 @@ class SessionHandle:
         """Take messages out of their queues. Returns the ids of those that were still there."""
         queued = list(self._conversation.queued.values())
         if withdrawn := [each.id for each in queued if each.id in ids]:
-            self._agent.clear_all_queues()  # The stored format has no change that removes just one.
+            self.clear_queues()  # The stored format has no change that removes just one.
             for each in queued:
                 if each.id not in ids:
                     held_back = self._conversation.held_back
                     is_held_back, along = each.id in held_back, held_back.get(each.id, ())
                     self._conversation.enqueue(each, is_held_back, along)
         return withdrawn
+
+    def clear_queues(self) -> None:
+        self._conversation.record(QueueCleared("steering"))
+        self._conversation.record(QueueCleared("follow_up"))
+
+    def close_open_calls(self) -> None:
+        self._agent._close_open_calls()
 
     def rewind(self, count: int) -> None:
         """Keep the first `count` messages. A call that repeats a dropped one needs approval."""

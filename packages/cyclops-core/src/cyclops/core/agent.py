@@ -3,7 +3,6 @@
 from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
 
 import asyncio
-import uuid
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
@@ -15,7 +14,8 @@ from cyclops.core._agent.response import AgentResponse, text_or_output
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.streams import EventStream, OutputStream, TextStream
 from cyclops.core._agent.sub_agents import SubAgentTool
-from cyclops.core._conversation.changes import MessageAdded, QueueCleared, Queued, Reset
+from cyclops.core._conversation.changes import QueueCleared, Reset
+from cyclops.core._conversation.writer import await_elsewhere
 from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.chat_dicts import to_marked_chat
 from cyclops.core._data.errors import AgentStateError, ApprovalRequired, ConfigurationError
@@ -23,7 +23,6 @@ from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AgentMessage, UserMessage, has_failed
 from cyclops.core._loop.context import Deps
 from cyclops.core._loop.handoffs import HandoffTool
-from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import current_run
 from cyclops.core._loop.start import Resume, Retry
 from cyclops.toolkit import BaseTool, CancellationToken, ImageContent, TextContent, ToolOptions
@@ -104,7 +103,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         return self._response(await self._answer(self._prompt_from(input_message), response_model))
 
     def stream(self, input_message: Any) -> Generator[str, None, None]:
-        """The text of every round as it arrives. Closing or dropping the stream aborts the run."""
+        """The text of every round as it arrives. Closing or dropping the stream stops the run."""
         return iterate_sync(self.astream(input_message))
 
     def astream(self, input_message: Any) -> AsyncGenerator[str, None]:
@@ -140,7 +139,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         decisions: Mapping[str, Decision] | None = None,
         response_model: Any = None,
     ) -> AsyncGenerator[AgentEvent, None]:
-        """The events of one run. With no prompt, it resumes. Closing it aborts the run.
+        """The events of one run. With no prompt, it resumes. Closing it stops the run.
 
         A pause just ends it. A failure is raised after `agent_end`.
         """
@@ -162,13 +161,15 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         """Run on text, a message or a list of them. A failure goes to `state.error_message`."""
         if images:
             if not isinstance(message, str):
-                raise ConfigurationError("images go with a text prompt. A message holds its own.")
+                raise ConfigurationError(
+                    "images go with a text prompt. Put them in the message instead."
+                )
             message = UserMessage(content=[TextContent(text=message), *images])
-        await self._drive(self._prompt_from(message))
+        await self._drive_without_raising(self._prompt_from(message))
 
     async def continue_(self) -> None:
         """Continue with no new prompt: retry a failed turn, or answer queued messages."""
-        await self._drive(Retry())
+        await self._drive_without_raising(Retry())
 
     @overload
     def resume(
@@ -199,16 +200,28 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         return text_or_output(await self._answer(Resume(decisions or {}), response_model))
 
     def abort(self) -> None:
-        """Stop the run, from any thread. While paused, deny the pending calls."""
-        conversation = self._state._conversation
-        with conversation.lock:
-            if run := self._run:
-                run.token.cancel()
-            elif conversation.pending_approvals:
-                self._denied = {each.id for each in conversation.pending_approvals}
-                rules = self._idle_run().agent.tool_rules
-                for result in list(results_for_open_calls(conversation, rules)):
-                    conversation.record(MessageAdded(result))
+        """Stop the run, from any thread. While paused, deny the pending calls.
+
+        Raises `SessionBusy` if the run is another agent's.
+        """
+        if self._abort_own_run() is None:
+            if (saver := self._state._saver) is None:
+                self._close_open_calls()
+            else:
+                run_sync(saver.change_latest(self._close_open_calls))
+
+    async def aabort(self) -> None:
+        """`abort`, for async code. It also waits until the run has ended and is saved."""
+        if run := self._abort_own_run():
+            if (inside := current_run.get()) and inside.at_depth(0) is run:
+                return
+            await run.ended.wait()
+            if not self._state._conversation.pending_approvals:  # It may have just paused.
+                return
+        if (saver := self._state._saver) is None:
+            self._close_open_calls()
+        else:
+            await saver.change_latest(self._close_open_calls)
 
     async def wait_for_idle(self) -> None:
         """Wait until no run is under way and, with a session, every change is saved."""
@@ -217,34 +230,40 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
             if current_run.get() is run:
                 raise AgentStateError("wait_for_idle() inside the run would wait for itself.")
             await run.ended.wait()
-        if self._session is not None and self._run is None:
+        if (saver := self._state._saver) and self._run is None:
             self._state._adopt_edits()
-            if not self._session.is_loaded:
-                await self._session.load()
+            await saver.aload()
             await self._check_queued()
-            await self._session.save()
+            await saver.session.save()
 
     def load(self) -> None:
-        """Read the session, then save what was changed here. The first run does this too."""
+        """Read the session again, to see what other agents have saved since its first use."""
         run_sync(self.aload())
 
     async def aload(self) -> None:
-        """`load`, for async code."""
+        """`load`, for async code. Call it first, so that reading the state does not block."""
         if self._session is None:
             raise ConfigurationError("There is nothing to load. Pass session= to the agent.")
         if self._run is not None:
             raise AgentStateError("The agent is already processing. Load it when it is idle.")
         self._state._adopt_edits()
-        await self._session.load()
+        await await_elsewhere(self._session.load())
         self._state._status.meter = None
-        if any(each.id in self._denied for each in self._state.pending_approvals):
-            self.abort()  # The denial was not saved yet, and loading has undone it.
         await self._check_queued()
-        await self._session.save()
+        await await_elsewhere(self._session.save())
 
     def reset(self) -> None:
         """Clear the history, the queues and the error. A run under way is not aborted."""
+        self._state._change(Reset())
+        self._state._status.error_message = self._state._status.meter = None
+
+    async def areset(self) -> None:
+        """`reset`, for async code."""
+        if saver := self._state._saver:
+            await saver.aload()
         self._state._conversation.record(Reset())
+        if saver:
+            await saver.asave()
         self._state._status.error_message = self._state._status.meter = None
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
@@ -258,28 +277,35 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
 
     def steer(self, message: Any) -> None:
         """Queue a message for the gap before the next model call. Safe from any thread."""
-        self._enqueue(Queued(uuid.uuid4().hex, "steering", self._accept_input(message)))
+        self._queue_sync("steering", message)
+
+    async def asteer(self, message: Any) -> None:
+        """`steer`, for async code. With a session it returns once the message is saved."""
+        await self._queue("steering", message)
 
     def follow_up(self, message: Any) -> None:
         """Queue a message for when the run would otherwise end. Safe from any thread."""
-        self._enqueue(Queued(uuid.uuid4().hex, "follow_up", self._accept_input(message)))
+        self._queue_sync("follow_up", message)
+
+    async def afollow_up(self, message: Any) -> None:
+        """`follow_up`, for async code. With a session it returns once the message is saved."""
+        await self._queue("follow_up", message)
 
     def clear_steering_queue(self) -> None:
         """Drop the queued steering messages."""
-        self._state._conversation.record(QueueCleared("steering"))
+        self._state._change(QueueCleared("steering"))
 
     def clear_follow_up_queue(self) -> None:
         """Drop the queued follow-ups."""
-        self._state._conversation.record(QueueCleared("follow_up"))
+        self._state._change(QueueCleared("follow_up"))
 
     def clear_all_queues(self) -> None:
         """Drop all queued messages."""
-        self.clear_steering_queue()
-        self.clear_follow_up_queue()
+        self._state._change(QueueCleared("steering"), QueueCleared("follow_up"))
 
     def has_queued_messages(self) -> bool:
         """Whether either queue holds a message."""
-        return bool(self._state._conversation.queued)
+        return bool(self._state._loaded.queued)
 
     def as_tool(
         self,

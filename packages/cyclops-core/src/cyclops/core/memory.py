@@ -174,6 +174,6 @@ def as_json_entry(key: str, value: Any, metadata: dict[str, Any] | None) -> dict
         require_text_keys({key: entry})
     except (TypeError, ValueError, RecursionError) as error:
         raise ConfigurationError(
-            f"JSON cannot hold the entry {key!r}: {error}. Nothing was stored."
+            f"The entry {key!r} has no JSON form: {error}. Nothing was stored."
         ) from None
     return copied

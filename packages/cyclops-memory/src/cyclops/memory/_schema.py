@@ -74,6 +74,12 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
             id {name} NOT NULL PRIMARY KEY, session_id {name} NOT NULL, sent_at BIGINT NOT NULL,
             payload TEXT NOT NULL)""",
     ],
+    [
+        # Leases move from cyclops_values to each session's last entry.
+        "DELETE FROM cyclops_values WHERE namespace = ''",
+        "ALTER TABLE cyclops_entries ADD COLUMN worker {name}",
+        "CREATE TABLE cyclops_workers (id {name} NOT NULL PRIMARY KEY, expires_at BIGINT NOT NULL)",
+    ],
 ]
 
 

@@ -10,12 +10,11 @@ from urllib.parse import quote
 
 from cyclops.core import PendingApproval
 from cyclops.core._addons import to_message
-from cyclops.memory._database.database import require_storable
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._sessions.leases import LEASED_BY_ANOTHER
+from cyclops.memory._sessions.leases import LAST_POSITION, WORKER_IS_ALIVE, Lease, live_holder
 from cyclops.memory._sessions.session import Session
 from cyclops.memory._store import Store
-from cyclops.toolkit import to_plain
+from cyclops.toolkit import CancellationToken, to_plain
 
 _SELECT_CALLS = (
     "SELECT seq, owner, thread, held_call, held_at, decided_at, decided_by, outcome "
@@ -49,9 +48,11 @@ class ServedSession(Session):
     """One user's conversation. The list and the inbox change in the same transaction as its log."""
 
     def __init__(self, store: Store, owner: str, thread: str) -> None:
-        super().__init__(store._database, f"served/{quote(owner, safe='@')}/{thread}")
+        super().__init__(
+            store._database, f"served/{quote(owner, safe='@')}/{thread}", store._worker
+        )
         self.owner, self.thread = owner, thread
-        self._leases = store._leases
+        self._lease: Lease | None = None
         self.title = ""  # If this stays empty, a new conversation is named after its first prompt.
         self.pending: Callable[[], Sequence[PendingApproval]] = tuple
         self.decisions: dict[str, tuple[str, str]] = {}  # By a call's id: who decided, and what.
@@ -60,35 +61,51 @@ class ServedSession(Session):
 
     @contextlib.asynccontextmanager
     async def lease(self) -> AsyncIterator[None]:
-        """Keep other writers out. Unlike an exclusive session's lease, this spans several runs."""
-        leases = self._leases.get()
-        if (holder := await leases.take(self.id)) is None:
-            raise self._busy_error()
-        self._holder = holder
+        """Keep other writers out. Unlike an agent's own lease, this spans several runs."""
+        lease, worker = super()._lease_for_run(CancellationToken()), self._worker.get()
+        assert lease is not None
+
+        def take(sql: Sql) -> None:
+            worker.renew(sql)
+            if live_holder(sql, self.id) not in (None, worker.id):
+                raise self._busy_error()
+            sql(
+                "UPDATE cyclops_entries SET worker = ? "
+                f"WHERE session_id = ? AND position = {LAST_POSITION} AND NOT {WORKER_IS_ALIVE}",
+                *(worker.id, self.id, self.id),
+            )
+
         try:
+            self._lease, lease.may_be_in_database = lease, True
+            await self._database.run(take)
             yield
         finally:
-            await leases.release(self.id, holder)
+            self._lease = None
+            await lease.release()
 
-    async def append(self, position: int, entry: str, after: str) -> None:
+    def _lease_for_run(self, token: CancellationToken) -> Lease | None:
+        return None if self._lease else super()._lease_for_run(token)
+
+    async def append(
+        self, position: int, entry: str, after: str, lease: Lease | None = None
+    ) -> None:
+        ids = [call.id for call in self.pending()]
+        await super().append(position, entry, after, lease or self._lease)
+        self._inbox_ids, self.appends = ids, self.appends + 1
+
+    def _along_with(self, entry: str) -> Callable[[Sql], None] | None:
         pending = list(self.pending())
 
         def write(sql: Sql) -> None:
-            with sql.transaction():
-                self._insert(sql, position, require_storable(entry, "One step"), after)
-                sql(
-                    "INSERT INTO cyclops_threads VALUES (?, ?, ?, ?, {now_ms}) "
-                    "ON CONFLICT (session_id) DO UPDATE SET updated_at = excluded.updated_at, "
-                    "title = COALESCE(NULLIF(cyclops_threads.title, ''), excluded.title)",
-                    *(self.id, self.owner, self.thread, self.title or _title_in(entry)),
-                )
-                self._update_inbox(sql, pending)
+            sql(
+                "INSERT INTO cyclops_threads VALUES (?, ?, ?, ?, {now_ms}) "
+                "ON CONFLICT (session_id) DO UPDATE SET updated_at = excluded.updated_at, "
+                "title = COALESCE(NULLIF(cyclops_threads.title, ''), excluded.title)",
+                *(self.id, self.owner, self.thread, self.title or _title_in(entry)),
+            )
+            self._update_inbox(sql, pending)
 
-        if (ids := [call.id for call in pending]) == self._inbox_ids:
-            await super().append(position, entry, after)
-        else:
-            await self._database.run(write)
-        self._inbox_ids, self.appends = ids, self.appends + 1
+        return None if [call.id for call in pending] == self._inbox_ids else write
 
     async def read_from(self, position: int) -> tuple[list[tuple[int, str]], bool]:
         """Entries with the times at which they were saved, and whether a run has the lease."""
@@ -117,9 +134,14 @@ class ServedSession(Session):
     async def send_signal(self, payload: str) -> str | None:
         """Leave a message for the process that has the lease. Returns its id, or `None`."""
         id = uuid.uuid4().hex
-        insert = f"INSERT INTO cyclops_signals SELECT ?, ?, {{now_ms}}, ? WHERE {LEASED_BY_ANOTHER}"
-        values = id, self.id, payload, self.id, ""
-        return id if await self._database.run(lambda sql: sql(insert, *values).rowcount) else None
+
+        def send(sql: Sql) -> str | None:
+            if not self._is_leased(sql):
+                return None
+            sql("INSERT INTO cyclops_signals VALUES (?, ?, {now_ms}, ?)", id, self.id, payload)
+            return id
+
+        return await self._database.run(send)
 
     async def is_signal_waiting(self, id: str, *, withdraw: bool) -> bool:
         query = (
@@ -130,7 +152,7 @@ class ServedSession(Session):
         return bool(await self._database.run(lambda sql: sql.rows(query, id)))
 
     def _is_leased(self, sql: Sql) -> bool:
-        return bool(sql.rows(f"SELECT {LEASED_BY_ANOTHER}", self.id, "")[0][0])
+        return self.id in self._worker.get().leases or live_holder(sql, self.id) is not None
 
     def _update_inbox(self, sql: Sql, pending: list[PendingApproval]) -> None:
         query = "SELECT id FROM cyclops_held_calls WHERE session_id = ? AND decided_at = 0"

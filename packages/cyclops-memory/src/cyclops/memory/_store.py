@@ -12,8 +12,8 @@ from cyclops.memory._database.sqlite import SqliteDriver
 from cyclops.memory._graph.memory_store import MemoryStore
 from cyclops.memory._key_value import StoredMemory
 from cyclops.memory._schema import open_database
-from cyclops.memory._sessions.leases import Leases
-from cyclops.memory._sessions.session import ExclusiveSession, Session, SessionInfo, list_sessions
+from cyclops.memory._sessions.leases import Worker
+from cyclops.memory._sessions.session import Session, SessionInfo, list_sessions
 from cyclops.toolkit import run_in_thread
 from cyclops.toolkit._addons import PerProcess
 
@@ -24,7 +24,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._graph = MemoryStore(database)
-        self._leases = PerProcess(lambda: Leases(database))
+        self._worker = PerProcess(lambda: Worker(database))
 
     def graph(self) -> MemoryStore:
         """The knowledge graph."""
@@ -34,14 +34,13 @@ class Store:
         """A key-value memory, for `Agent(memory=...)`. Namespaces share nothing."""
         return StoredMemory(self._database, namespace)
 
-    def session(self, id: str, *, exclusive: bool = False) -> SessionLog:
+    def session(self, id: str, *, exclusive: bool = True) -> SessionLog:
         """The conversation with this id, new or saved, for `Agent(session=...)`.
 
-        While a run on an `exclusive` one is under way, any other writer gets `SessionBusy`.
+        While a run is under way, any other writer gets `SessionBusy`. With `exclusive=False`, the
+        newer writer wins instead, and the run stops with `SessionConflict`.
         """
-        if exclusive:
-            return ExclusiveSession(self._database, id, self._leases)
-        return Session(self._database, id)
+        return Session(self._database, id, self._worker, exclusive)
 
     async def list_sessions(
         self, *, prefix: str = "", limit: int | None = None
@@ -51,7 +50,7 @@ class Store:
 
     async def fork_session(self, id: str, new_id: str, at: int | None = None) -> None:
         """Copy the first `at` messages, or all, in whole rounds, to a new conversation."""
-        fork, entries = Session(self._database, new_id), await self._entries_of(id)
+        fork, entries = self.session(new_id), await self._entries_of(id)
         entry = await run_in_thread(lambda: forked_entry(entries, at))
         try:
             await fork.append(0, entry, "")
@@ -61,19 +60,22 @@ class Store:
             ) from None
 
     async def export_session(self, id: str) -> dict[str, Any]:
-        """A conversation as JSON data. Its `messages` can be assigned to `agent.messages`."""
+        """All that is stored of a conversation, as JSON data.
+
+        Its `messages` can be assigned to `agent.messages`. Its `entries` are the whole log.
+        """
         return {"id": id, **export_session(await self._entries_of(id))}
 
     async def delete_session(self, id: str) -> bool:
         """Delete a conversation, and say whether it was there. A run on it stops."""
-        return await Session(self._database, id).delete()
+        return await Session(self._database, id, self._worker).delete()
 
     def close(self) -> None:
         """Finish the work under way and close the connections. Exit does this too."""
         self._database.close()
 
     async def _entries_of(self, id: str) -> list[str]:
-        if not (entries := await Session(self._database, id).read()):
+        if not (entries := await Session(self._database, id, self._worker).read()):
             raise StoreError(f"{self._database.driver.name} has no session {id!r}.")
         return entries
 
@@ -87,7 +89,8 @@ class Store:
 def open_store(url: str, *, timeout: float = 30) -> Store:
     """Open or create `sqlite:///FILE` or `postgresql://...`. Call it at start-up: it connects.
 
-    A statement fails when PostgreSQL has sent nothing for `timeout` seconds.
+    A statement fails when PostgreSQL has sent nothing for `timeout` seconds. A run under way tries
+    a save again for three times as long.
     """
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise ConfigurationError(f"timeout is a number of seconds above 0, not {timeout!r}.")

@@ -66,10 +66,11 @@ class Activities:
 
     @activity.defn(name=LOOK_UP)
     async def look_up(self, conversation: str, id: str) -> Outcome:
-        entries = await self._store.session(conversation).read()
         try:
-            notes = notes_in(entries)
+            notes = notes_in(await self._store.session(conversation).read())
         except CyclopsError as error:
+            if isinstance(error, StoreError) and error.retryable:
+                raise
             return error_outcome(error)
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
         return with_key_order(saved_outcome(notes, id) or error_outcome(unknown))

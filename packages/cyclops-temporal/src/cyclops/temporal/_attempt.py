@@ -16,6 +16,7 @@ from cyclops.core import (
 )
 from cyclops.core._addons import Prompt, Resume, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import StoreError
+from cyclops.memory._addons import Session
 from cyclops.temporal._decisions import from_sent
 from cyclops.temporal._outcomes import error_outcome, paused_outcome, response_outcome
 from cyclops.temporal._payloads import Outcome, Request, Step
@@ -34,15 +35,23 @@ class _ReleasableSession:
     """Once released, it refuses writes, so the session looks as if the worker had crashed."""
 
     def __init__(self, session: SessionLog) -> None:
+        assert isinstance(session, Session)
+        session.takes_over = True  # Temporal has already given up on any earlier attempt.
         self.id, self._session, self.is_owned = session.id, session, True
+        self._lease_for_run = session._lease_for_run
 
     async def read(self) -> Sequence[str]:
         return await self._session.read()
 
-    async def append(self, position: int, entry: str, after: str) -> None:
+    async def append(self, position: int, entry: str, after: str, **lease: Any) -> None:
         if not self.is_owned:
             raise SessionConflict("This worker has handed the run over.")
-        await self._session.append(position, entry, after)
+        await self._session.append(position, entry, after, **lease)
+
+
+def _is_passing(error: CyclopsError) -> bool:
+    """Whether the store may work later. A damaged session never will."""
+    return isinstance(error, StoreError) and error.retryable
 
 
 def saved_outcome(notes: Mapping[str, Any], id: str) -> Outcome | None:
@@ -75,7 +84,7 @@ class Attempt:
 
     def release(self) -> None:
         self._session.is_owned = False
-        self._agent.abort()
+        self._stop_run()
 
     def on_request(self, request: Request) -> None:
         if request.kind != "prompt" and not self._request.aborted:
@@ -86,8 +95,7 @@ class Attempt:
     def abort(self, id: str | None) -> None:
         if id is None or id == self._request.id:
             self._request.aborted = True
-            if self._is_running:
-                self._agent.abort()
+            self._stop_run()
         else:
             self._aborted_ids.add(id)
             if self._is_running:
@@ -102,9 +110,9 @@ class Attempt:
                 # Not raised, since a retry would run the deleted conversation from its prompt.
                 return error_outcome(RunAborted(_DELETED_MESSAGE))
             raise
-        except (StoreError, ProviderError):
-            raise
-        except CyclopsError as error:  # The session cannot be read or saved, now or later.
+        except CyclopsError as error:
+            if isinstance(error, ProviderError) or _is_passing(error):
+                raise
             return error_outcome(error)
 
     async def check_decisions(self) -> str:
@@ -113,9 +121,9 @@ class Attempt:
             if factory_error := await self._load():
                 return f"The agent could not be made: {factory_error}"
             self._conversation.check({id: from_sent(d) for id, d in self._step.decisions.items()})
-        except StoreError:
-            raise
         except CyclopsError as error:
+            if _is_passing(error):
+                raise
             return str(error)
         return ""
 
@@ -216,8 +224,8 @@ class Attempt:
         if outcome.pending and request.aborted:
             outcome = error_outcome(RunAborted("The run was aborted."))
         if request.aborted:
-            agent.abort()
-            agent.clear_all_queues()
+            self._conversation.close_open_calls()
+            self._conversation.clear_queues()
         if not outcome.pending:
             self._withdraw(
                 {key for key in self._conversation.notes if key.startswith(_JOINED_PREFIX)}
@@ -232,6 +240,10 @@ class Attempt:
             self._conversation.set_note(_OUTCOME_PREFIX + request.id, saved)
         await agent.wait_for_idle()
         return outcome
+
+    def _stop_run(self) -> None:
+        if self._agent.state.is_streaming:
+            self._agent.abort()
 
     def _enqueue_joining(self) -> None:
         """A message and the note that it was taken are saved as one entry."""

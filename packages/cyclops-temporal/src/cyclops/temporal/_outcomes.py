@@ -14,6 +14,7 @@ from cyclops.core import (
     OutputError,
     PendingApproval,
     ProviderError,
+    StoreError,
 )
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, Outcome, as_text, size_of
 from cyclops.toolkit import CyclopsError
@@ -80,7 +81,7 @@ def error_from(described: dict[str, Any]) -> Exception:
     kind = getattr(core, described["type"], CyclopsError)
     if kind is OutputError:
         return OutputError.from_exception_data(described["message"], [])
-    fields = described["fields"] if issubclass(kind, ProviderError) else {}
+    fields = described["fields"] if issubclass(kind, ProviderError | StoreError) else {}
     error: CyclopsError = kind(described["message"], **fields)
     error.remedy = described.get("remedy")
     return error

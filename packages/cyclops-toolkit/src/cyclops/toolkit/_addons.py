@@ -28,7 +28,12 @@ from cyclops.toolkit._data.record import Record, optional_field
 from cyclops.toolkit._errors import describe_error, describe_problems
 from cyclops.toolkit._pack import patch_of_call, require_positive
 from cyclops.toolkit._pause import InnerCallHeld, NeedsAnswer, ReplayDiverged, Resumed
-from cyclops.toolkit._runtime.cancellation import Interruptible, ThreadSafeEvent, call_soon
+from cyclops.toolkit._runtime.cancellation import (
+    Interruptible,
+    ThreadSafeEvent,
+    ThreadSafeLock,
+    call_soon,
+)
 from cyclops.toolkit._runtime.disk import flush_to_disk
 from cyclops.toolkit._runtime.fork import PerProcess, WeakRegistry, process_key
 from cyclops.toolkit._runtime.log import log

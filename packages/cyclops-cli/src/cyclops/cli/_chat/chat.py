@@ -146,7 +146,8 @@ class Chat:
             self._cancellable_work.cancel()
         if self._question and not self._question[1].done() and not self._agent.state.is_streaming:
             self._question[1].set_exception(RunAborted())  # The run is paused at this question.
-        self._agent.abort()
+        if run := self._agent.cancellation:
+            run.cancel()
 
     def _start(self, work: Awaitable[AgentResponse | None]) -> None:
         self._turn = asyncio.create_task(self._await_turn(work))
@@ -166,7 +167,7 @@ class Chat:
         self._print("")
 
     async def _cancellable(self, work: Awaitable[_T]) -> _T:
-        """Let Ctrl-C cancel work that is not a run, which `agent.abort()` would not reach."""
+        """Let Ctrl-C cancel work that is not a run, and so has no cancellation token."""
         self._cancellable_work = task = asyncio.ensure_future(work)
         try:
             await asyncio.wait([task])
@@ -185,8 +186,7 @@ class Chat:
         if running_turn:
             self._stop_turn()
             await asyncio.wait([running_turn])
-        self._agent.reset()
-        await self._agent.wait_for_idle()
+        await self._agent.areset()
         self._state.context_tokens, self._commands.attachments = 0, []
         note("The conversation starts afresh.")
 

@@ -31,8 +31,6 @@ class _LogToStderr(logging.Handler):
 def _warning_for(record: logging.LogRecord) -> str | None:
     """What to tell the user, if anything. Cyclops names some of its records in `cyclops_event`."""
     event, args = getattr(record, "cyclops_event", None), cast("tuple[Any, ...]", record.args)
-    if event == "run_failed":  # The same error is raised, and printed then.
-        return None
     if event == "round_limit":
         return f"Reached --max-rounds {args[0]}: asking for a closing answer"
     if event == "retry" and args[0] < _NOTICEABLE_WAIT_S:  # Only a long wait looks like a hang.

@@ -4,20 +4,22 @@ from __future__ import annotations  # Evaluating `AgentResponse[T]` would build 
 
 import asyncio
 import contextlib
-import threading
+import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Generic, cast
 
 from cyclops.core._agent.config import AgentConfig, AgentOptions, QueueMode
 from cyclops.core._agent.configure import hooks_of
 from cyclops.core._agent.response import AgentResponse, answer_text, response_of
+from cyclops.core._agent.saving import Saver
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.sub_agents import Delegation
 from cyclops.core._agent.team import Snapshot, Team, checks_input, handoff_targets
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
-from cyclops.core._conversation.changes import Change, Queued, QueueName
+from cyclops.core._conversation.changes import Change, Claimed, MessageAdded, Queued, QueueName
 from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE, Conversation
-from cyclops.core._conversation.session import SessionLog, SessionWriter
+from cyclops.core._conversation.session import SessionLog
+from cyclops.core._conversation.writer import SessionWriter
 from cyclops.core._data.callbacks import AgentHooks, Listener
 from cyclops.core._data.errors import (
     AgentStateError,
@@ -26,12 +28,13 @@ from cyclops.core._data.errors import (
     ReplayMismatch,
 )
 from cyclops.core._data.events import AgentEvent
-from cyclops.core._data.messages import Json, UserMessage
+from cyclops.core._data.messages import AssistantMessage, Json, UserMessage
 from cyclops.core._data.model import Model
 from cyclops.core._loop.context import Deps
 from cyclops.core._loop.inputs import check_queued
 from cyclops.core._loop.layers import by_method
 from cyclops.core._loop.loop import inside_wrappers, run_loop
+from cyclops.core._loop.results import ToolRules, results_for_open_calls
 from cyclops.core._loop.run import Caller, Run, current_run
 from cyclops.core._loop.start import Prompt, Resume, Start, WaitingPrompt
 from cyclops.core._loop.structured_output import StructuredOutput, output_schema_of
@@ -40,8 +43,8 @@ from cyclops.core._models.adapters.common.attachments import attachments_in
 from cyclops.core._models.catalog import as_model
 from cyclops.core._models.client import AdapterCache
 from cyclops.core.memory import Memory
-from cyclops.toolkit import BaseTool, CancellationToken, FileContent, ToolRegistry
-from cyclops.toolkit._addons import describe_error
+from cyclops.toolkit import BaseTool, CancellationToken, CyclopsError, FileContent, ToolRegistry
+from cyclops.toolkit._addons import describe_error, log, run_sync
 
 Observer = Callable[[AgentEvent], Awaitable[None] | None]
 
@@ -84,9 +87,12 @@ class BaseAgent(Generic[Deps]):
             state.tools, state.messages = [*(start.tools or ()), *state.tools], start.messages or ()
         self._session = None if session is None else SessionWriter(session, state._conversation)
         self._listeners: list[Listener] = []
-        self._run: Run | None = None
-        self._denied: set[str] = set()  # The approvals that `abort()` denied last.
-        self._lock = threading.Lock()
+        if self._session is not None:
+            state._saver = Saver(self._session, state._status)
+
+    @property
+    def _run(self) -> Run | None:
+        return self._state._status.run
 
     def _adopt_config(self) -> None:
         """Apply what was changed in `agent.config`. What was set in `state` stays until then."""
@@ -142,6 +148,47 @@ class BaseAgent(Generic[Deps]):
             await check_queued(run, raises=True)
             run.record_states()
 
+    async def _queue(self, queue: QueueName, message: Any) -> None:
+        """Queue a message, and wait until it has passed the input checks and is saved."""
+        saver, conversation = self._state._saver, self._state._conversation
+        if saver is not None:
+            await saver.aload()
+        self._enqueue(queued := Queued(uuid.uuid4().hex, queue, self._accept_input(message)))
+        if saver is not None:
+            try:
+                if self._run is None:
+                    await self._check_queued()
+                await saver.asave()
+            except Exception:
+                conversation.withdraw(queued.id)
+                raise
+
+    def _queue_sync(self, queue: QueueName, message: Any) -> None:
+        if (saver := self._state._saver) and self._run is None:
+            return run_sync(self._queue(queue, message))
+        self._enqueue(Queued(uuid.uuid4().hex, queue, self._accept_input(message)))
+        return saver.save() if saver else None
+
+    def _abort_own_run(self) -> Run | None:
+        with self._state._status.lock:
+            if run := self._run:
+                run.is_aborted = True
+                run.token.cancel()
+            return run
+
+    def _close_open_calls(self) -> None:
+        """Deny what waits. The entry also stops, or is refused by, a run of another agent."""
+        conversation = self._state._conversation
+        with conversation.lock:
+            last = conversation.messages[-1] if conversation.messages else None
+            if conversation.open_batch():
+                # A result that no wrapper has seen is withheld, whatever this agent's settings.
+                rules = ToolRules(False, 0, has_wrappers=True)
+                for result in list(results_for_open_calls(conversation, rules)):
+                    conversation.record(MessageAdded(result))
+            elif last is not None and not isinstance(last, AssistantMessage):
+                conversation.record(Claimed(resumes=True))
+
     async def _answer(
         self,
         start: Start,
@@ -158,6 +205,12 @@ class BaseAgent(Generic[Deps]):
         run = await self._drive(start, observers, hooks, output, token, caller)
         await notify(hooks, "on_run_end", answer_text(self._answered(run)))
         return run
+
+    async def _drive_without_raising(self, start: Start) -> None:
+        """A failure goes to `state.error_message`. One that may be a bug is also logged."""
+        failure = (await self._drive(start)).failure
+        if failure is not None and not isinstance(failure, CyclopsError):
+            log.warning("The run failed: %s", describe_error(failure), exc_info=failure)
 
     def _answered(self, run: Run) -> Run:
         if run.failure is not None:
@@ -190,19 +243,19 @@ class BaseAgent(Generic[Deps]):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
         run, status = self._new_run(token or CancellationToken(), caller), self._state._status
-        run.observers = observers
-        with self._lock:
+        run.observers, run.loop = observers, asyncio.get_running_loop()
+        with status.lock:
             if self._run is not None:
                 raise AgentStateError(
                     "The agent is already processing a prompt. Use steer() or follow_up(), wait "
                     "for it, or make one Agent for each conversation."
                 )
-            self._run, status.is_running = run, True
+            status.run = run
         outer = current_run.set(run)
         try:
             self._state._adopt_edits()
             if self._session is not None:
-                await self._session.acquire()
+                await self._session.begin_run(run.token)
                 if not self._session.is_loaded:
                     await self._session.load()
                     for message in start.messages if isinstance(start, Prompt) else ():
@@ -211,9 +264,10 @@ class BaseAgent(Generic[Deps]):
         finally:
             try:
                 if self._session is not None:
-                    await self._session.release()
+                    await _end_use_of_session(run, self._session)
             finally:
-                self._run, status.is_running, status.streaming_message = None, False, None
+                status.run = None if status.run is run else status.run
+                status.streaming_message = None
                 run.ended.set()
                 current_run.reset(outer)
                 run.layers = by_method(())  # They refer to the run, and a cycle is freed late.
@@ -327,6 +381,17 @@ class BaseAgent(Generic[Deps]):
         start = Resume({}) if job.conversation.messages else Prompt([job.task])
         run = await child._answer(start, caller=job.caller)
         return answer_text(run), run.stop_reason
+
+
+async def _end_use_of_session(run: Run, session: SessionWriter) -> None:
+    run.first_save_is_over.set()
+    await session.end_run()
+    while True:
+        with run.status.lock:
+            if not (unfinished := [save for save in run.outside_saves if not save.done()]):
+                run.status.run = None  # From here on, whoever makes a change saves it.
+                return
+        await asyncio.gather(*map(asyncio.wrap_future, unfinished), return_exceptions=True)
 
 
 def _no_model() -> Model:

@@ -55,10 +55,8 @@ def configure(
     everyone = members  # Reaches handoff targets and sub-agents, and stays after handing back.
     in_charge = [member for member in members if member.is_in_charge]  # Ends with handing back.
     here = [member for member in members if member.depth == answering.depth]  # No sub-agents.
-    first, config = (
-        here[0],
-        answering.config,
-    )  # Only the first agent's, or only the answering one's.
+    first = here[0]  # Only the first agent of this conversation.
+    config = answering.config  # Only the agent that answers now.
     bind = partial(_with_settings, config, first_model, model)
     chain: list[tuple[Member, Middleware]] = []
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from cyclops.core._agent.config import SystemPrompt
+from cyclops.core._agent.saving import Saver
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
-from cyclops.core._conversation.changes import HistoryAppended, HistoryReplaced
+from cyclops.core._conversation.changes import Change, HistoryAppended, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
 from cyclops.core._data.chat_dicts import to_message
@@ -21,7 +22,10 @@ _LEVELS = typing.get_args(ThinkingLevel)
 
 
 class AgentState:
-    """`agent.state`. A run takes the model, prompt, tools and messages as they are at its start."""
+    """`agent.state`. A run takes the model, prompt, tools and messages as they are at its start.
+
+    With a session, the first read of the conversation loads it, and assigning `messages` saves it.
+    """
 
     def __init__(self, registry: ToolRegistry | None) -> None:
         self._system_prompt: str | SystemPrompt[Any] = ""
@@ -32,6 +36,7 @@ class AgentState:
         self._thinking_level: ThinkingLevel | None = None  # Until the user sets one.
         self._tools: list[Any] = []
         self._status = Status()
+        self._saver: Saver | None = None
 
     @property
     def system_prompt(self) -> str:
@@ -83,18 +88,18 @@ class AgentState:
     @property
     def messages(self) -> list[Any]:
         """The history. Assigning copies the list, and takes text and chat dicts too."""
-        return self._conversation.editable_messages
+        return self._loaded.editable_messages
 
     @messages.setter
     def messages(self, messages: Iterable[Any]) -> None:
         if isinstance(messages, str | dict):
             raise ConfigurationError("messages must be a list of messages.")
-        self._conversation.record(HistoryReplaced([self._accept(each) for each in messages]))
+        self._change(HistoryReplaced([self._accept(message) for message in messages]))
 
     @property
     def is_streaming(self) -> bool:
         """Whether a run is under way."""
-        return self._status.is_running
+        return self._status.run is not None
 
     @property
     def streaming_message(self) -> Any:
@@ -109,7 +114,7 @@ class AgentState:
     @property
     def pending_approvals(self) -> list[PendingApproval]:
         """The calls that a paused run waits on."""
-        return [each.model_copy(deep=True) for each in self._conversation.pending_approvals]
+        return [each.model_copy(deep=True) for each in self._loaded.pending_approvals]
 
     @property
     def error_message(self) -> str | None:
@@ -120,12 +125,24 @@ class AgentState:
     def taint(self) -> frozenset[str]:
         """The untrusted sources whose text is in the history."""
         self._adopt_edits()
-        return self._conversation.taint
+        return self._loaded.taint
 
     @property
     def usage(self) -> Usage | None:
         """What the current or last run has used, with its sub-agents, if any was reported."""
-        return (self._status.meter or self._conversation).spent.usage
+        return (self._status.meter or self._loaded).spent.usage
+
+    @property
+    def _loaded(self) -> Conversation:
+        if self._saver is not None:
+            self._saver.load()
+        return self._conversation
+
+    def _change(self, *changes: Change) -> None:
+        for change in changes:
+            self._loaded.record(change)
+        if self._saver is not None:
+            self._saver.save()
 
     def _accept(self, value: Any) -> Any:
         message = to_message(value)
@@ -134,10 +151,7 @@ class AgentState:
         return message
 
     def _adopt_edits(self) -> None:
-        """Editing the list in place counts as assigning it, but an append stays an append.
-
-        Before a session is loaded the list is empty, and assigning would replace what is saved.
-        """
+        """Editing the list in place counts as assigning it, but an append stays an append."""
         conversation = self._conversation
         with conversation.lock:
             edited, known = conversation.editable_messages, conversation.messages
@@ -146,5 +160,5 @@ class AgentState:
                     added = [self._accept(each) for each in edited[len(known) :]]
                     conversation.record(HistoryAppended(added))
                 else:
-                    self.messages = edited
+                    conversation.record(HistoryReplaced(list(map(self._accept, edited))))
                 edited[:], conversation.editable_messages = conversation.messages, edited

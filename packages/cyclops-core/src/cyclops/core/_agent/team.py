@@ -60,12 +60,8 @@ class Team:
         queue_mode: Callable[[QueueName], str],
         caller: "Team | None" = None,
     ) -> None:
-        self._first, self._adapters, self.queue_mode, self._caller = (
-            first,
-            adapters,
-            queue_mode,
-            caller,
-        )
+        self._first, self._adapters, self._caller = first, adapters, caller
+        self.queue_mode = queue_mode
         self.by_handoff = handoff_targets(first.tools)
         self.configs = [first.config, *(agent.config for agent in self.by_handoff.values())]
         self.checks_input = any(map(checks_input, self.configs))
@@ -122,10 +118,11 @@ class Team:
         """The latest reply may hold a handoff that is still to take effect. A message that is
         saved now is for that agent to read."""
         members, layers = self.members, run.layers
-        if run.conversation.has_handoff:
-            handoffs = [
-                name for name in handoffs_in(run.conversation.messages) if name in self.by_handoff
-            ]
+        if self.by_handoff:
+            names = handoffs_in(run.conversation.messages)
+            if batch := run.conversation.open_batch():
+                names += [call.name for call in batch[1]]
+            handoffs = [name for name in names if name in self.by_handoff]
             if handoffs != self._handoffs:
                 answering, members, configured = self._configure(
                     run.depth, self._handoffs + handoffs

@@ -73,6 +73,7 @@ class Conversation:
         """Forget a queued message that was never saved."""
         with self.lock:
             self._dequeue(queued_id)
+            self.held_back.pop(queued_id, None)
             unsaved = self.unsaved or []
             unsaved[:] = [each for each in unsaved if getattr(each, "id", None) != queued_id]
 

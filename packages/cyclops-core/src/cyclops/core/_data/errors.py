@@ -99,6 +99,14 @@ class ReplayMismatch(CyclopsError):
     """A request is not among those of the `Recording`. No model was called."""
 
 
+class StoreError(CyclopsError):
+    """The database cannot be opened, read or written. `retryable` is false if it is damaged."""
+
+    def __init__(self, message: str, *, retryable: bool = True) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
 class SessionConflict(CyclopsError):
     """Another agent has written to this session since this one read it."""
 

@@ -140,6 +140,7 @@ class ToolResultMessage(Record):
     """The answer to one tool call. `interrupted` marks a call that a crash cut off.
 
     `denied` marks one that a person or a middleware's `Deny` refused.
+    `is_unexpected` marks the text of an exception other than `ToolError`: it is not for end users.
     `approved_by` and `edited_arguments` come from an `Approve`. `handoff` names the handoff that
     the call made. `unread_text` is the part of a long result that follows its first page.
     `is_json` tells a script whether to parse the text. It is set where a middleware wraps the call.
@@ -160,6 +161,7 @@ class ToolResultMessage(Record):
     unread_text: str = optional_field("")
     denied: bool = optional_field(False)
     is_json: bool | None = optional_field(None)
+    is_unexpected: bool = optional_field(False)
 
     @property
     def text(self) -> str:

@@ -50,7 +50,7 @@ class CallEvents:
             outcome = AgentToolResult(content=result.content, details=result.details)
         elif self._run.has_failed_save:
             outcome = _unfinished("Stopped, because the session could not be saved.")
-        elif self._run.failure_after_batch:
+        elif self._run.failure_after_batch or self._run.token.is_cancelled:
             outcome = _unfinished("Stopped until the run is resumed.")
         else:
             outcome = _unfinished("Paused until a person answers.")

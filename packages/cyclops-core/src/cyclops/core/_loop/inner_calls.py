@@ -59,7 +59,7 @@ class InnerCalls:
         call = self._journalled_call(tool, arguments)
         state = self._conversation.journal.state_of(call.id)
         if state.result is not None:
-            self.outer.marks.update(state.result.taint)
+            self._note_in_outer_call(state.result)
             return _value_of(state.result, state.is_json)
         token = CancellationToken()
         unsubscribes = [t._on_cancel(token.cancel) for t in (cancellation, self.outer.run.token)]
@@ -88,6 +88,10 @@ class InnerCalls:
         if self._tasks:
             await asyncio.wait(self._tasks)
         return self._has_open_call
+
+    def _note_in_outer_call(self, result: ToolResultMessage) -> None:
+        self.outer.marks.update(result.taint)
+        self.outer.has_unexpected_inner_error |= result.is_unexpected
 
     def _journalled_call(self, tool: BaseTool, arguments: Mapping[str, Any]) -> ToolCallContent:
         outer, journal = self.outer, self._conversation.journal
@@ -150,7 +154,7 @@ class InnerCalls:
             raise InnerCallHeld(f"{call.name} is pending.")
         assert job.result is not None
         result = job.result
-        outer.marks.update(result.taint)
+        self._note_in_outer_call(result)
         self._conversation.record(InnerCallEnded(with_approval(result, job.state), job.is_json))
         await outer.run.save()
         events.end(job, result)

@@ -1,6 +1,6 @@
 """Passing what the user sends through `check_input`, before it is saved or sent on.
 
-A queued message is checked between turns, so that it can be saved while it waits. A refusal found
+A queued message is checked at once, so that it can be saved while it waits. A refusal found
 then is raised only when the message's turn comes.
 """
 
@@ -18,28 +18,38 @@ async def checked(run: Run, message: HistoryMessage, queued_id: str | None) -> H
     """The message as it is to join the history. A refused one leaves its queue."""
     if not (isinstance(message, UserMessage) and run.team.checks_input):
         return message
-    try:
-        if queued_id in run.refused_input:
-            raise run.refused_input.pop(queued_id)
-        return await _check(run, message, queued_id)
-    except GuardrailError:
-        if queued_id in run.conversation.queued:
-            _record(run, queued_id, QueuedRefused(queued_id))
-        raise
+    async with run.input_lock:
+        try:
+            if queued_id in run.refused_input:
+                raise run.refused_input.pop(queued_id)
+            # Another task may have checked and replaced it meanwhile.
+            queued = run.conversation.queued.get(queued_id or "")
+            return await _check(run, queued.message if queued else message, queued_id)
+        except GuardrailError:
+            if queued_id in run.conversation.queued:
+                _record(run, queued_id, QueuedRefused(queued_id))
+            raise
 
 
 async def check_queued(run: Run, raises: bool = False) -> None:
     """Check the queued messages that cannot be saved until they have passed."""
-    for id, queued in list(run.conversation.queued.items()):
-        if id in run.conversation.held_back and id not in run.refused_input:
-            try:
-                await (checked if raises else _check)(run, queued.message, id)
-            except RunAborted:
-                return
-            except Exception as error:
-                if raises:
-                    raise
-                run.refused_input[id] = error
+    conversation = run.conversation
+    for id, queued in list(conversation.queued.items()):
+        try:
+            if raises and id in conversation.held_back:
+                await checked(run, queued.message, id)
+            elif not raises:
+                async with run.input_lock:
+                    if id in conversation.held_back and id not in run.refused_input:
+                        await _check(run, queued.message, id)
+        except RunAborted:
+            if raises:
+                raise
+            return
+        except Exception as error:
+            if raises:
+                raise
+            run.refused_input[id] = error
 
 
 async def _check(run: Run, message: Any, queued_id: str | None) -> HistoryMessage:

@@ -14,16 +14,18 @@ from cyclops.core._loop.middleware import Continue, Stop, Turn
 from cyclops.core._loop.model_call import get_reply
 from cyclops.core._loop.results import results_for_open_calls
 from cyclops.core._loop.run import Incoming, Run
+from cyclops.toolkit import RunAborted
 from cyclops.toolkit._addons import Interruptible
 
 
 async def run_loop(run: Run, incoming: Incoming | None, resumes_batch: bool) -> None:
     """`incoming` opens the first turn. With `resumes_batch`, a paused one is resumed instead."""
     first, run.has_started = len(run.messages), True
+    run.first_save_is_over.set()
     await run.emit(AgentStartEvent())
     await _take_turns(run, incoming, resumes_batch)
     run.conversation.record(Spent(run.meter.read()))
-    await run.save()
+    await run.save(is_last=True)
     await run.emit(AgentEndEvent(run.messages[first:]))
 
 
@@ -75,7 +77,7 @@ async def _take_turns(run: Run, incoming: Incoming | None, resumes_batch: bool =
         except (Exception, asyncio.CancelledError) as error:
             if batch and isinstance(error, Exception) and not run.token.is_cancelled:
                 # Closing the calls would throw away what a person has decided or answered.
-                run.leave_calls_open()
+                run.suspend()
                 batch = batch[0], []
             run.fail(error)
         reply = batch[0] if batch else await get_reply(run)
@@ -116,7 +118,11 @@ async def _add_incoming(run: Run, incoming: Incoming) -> None:
 
 async def _next_incoming(run: Run, reply: AssistantMessage) -> Incoming | None:
     """The messages that open the next turn, or `None` to end the run."""
-    if reply.has_failed or (run.has_failed_save and run.conversation.open_batch()):
+    if reply.has_failed:
+        return None
+    if run.leaves_calls_open and run.conversation.open_batch():
+        if not (run.failure or run.conversation.pending_approvals):
+            run.fail(RunAborted("The run was aborted."))
         return None
     if run.failure or (run.token.is_cancelled and reply.tool_calls):
         return []  # The next reply records the abort without calling the model.

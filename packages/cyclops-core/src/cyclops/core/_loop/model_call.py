@@ -12,7 +12,7 @@ from cyclops.core._loop.approval import may_need_approval
 from cyclops.core._loop.run import Run
 from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import RunAborted
-from cyclops.toolkit._addons import Interruptible, describe_error, log
+from cyclops.toolkit._addons import Interruptible, describe_error
 
 _METHOD = "wrap_model_call"
 _KEEP_BACK = "Use call_next(request, stream=False), so that listeners get only the final reply."
@@ -152,12 +152,12 @@ def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:
 
 def _failed_reply(run: Run, error: BaseException) -> AssistantMessage:
     """It keeps the text so far, but no tool call: nothing would answer it."""
-    if run.failure is None or isinstance(error, asyncio.CancelledError):
+    if isinstance(error, asyncio.CancelledError):
+        run.fail(error)
+    elif run.failure is None:
         run.failure = error
     aborted = isinstance(run.failure, RunAborted | asyncio.CancelledError)
-    text = "The run was aborted." if aborted else describe_error(run.failure)
-    if not aborted and not isinstance(run.failure, ProviderError):
-        log.warning("The run failed: %s", text, extra={"cyclops_event": "run_failed"})
+    text = "The run was aborted." if aborted else describe_error(run.failure or error)
     model, partial = run.agent.request.model, run.status.streaming_message
     run.status.error_message = text
     if not isinstance(partial, AssistantMessage):

@@ -1,7 +1,9 @@
 """One run: its copy of the history, and its ways out to the session and to listeners."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +16,7 @@ from cyclops.core._conversation.changes import (
     Spent,
 )
 from cyclops.core._conversation.conversation import Conversation
-from cyclops.core._conversation.session import SessionWriter
+from cyclops.core._conversation.writer import SessionWriter
 from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.events import AgentEvent, AgentMessageEndEvent, AgentMessageStartEvent
@@ -29,7 +31,13 @@ from cyclops.core._loop.structured_output import StructuredOutput
 from cyclops.core._models.client import ModelCaller
 from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import BaseTool, CancellationToken, maybe_await
-from cyclops.toolkit._addons import Approver, ThreadSafeEvent, log
+from cyclops.toolkit._addons import (
+    Approver,
+    ThreadSafeEvent,
+    ThreadSafeLock,
+    is_on_loop_thread,
+    log,
+)
 
 Incoming = Sequence[HistoryMessage | Queued]  # The messages that open a turn.
 
@@ -40,7 +48,8 @@ class Status:
     """What an agent's runs show of themselves in its state."""
 
     def __init__(self) -> None:
-        self.is_running = False
+        self.run: Run | None = None
+        self.lock = threading.RLock()  # For starting and ending a run.
         self.streaming_message: HistoryMessage | None = None
         self.pending_tool_calls: set[str] = set()
         self.error_message: str | None = None
@@ -95,6 +104,8 @@ class Run:
     tools: Mapping[str, BaseTool]
     output: StructuredOutput | None = None
     answered_by: Model | None = None  # The model of the latest reply.
+    loop: asyncio.AbstractEventLoop
+    is_aborted = False  # By `abort()`, which alone denies the calls that wait.
     has_started = False  # Whether listeners have heard of it.
     turns = 0
 
@@ -114,7 +125,10 @@ class Run:
         self.parent, self._caller = caller.run if caller else None, caller
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.meter: Meter = Meter(self.parent.meter if self.parent else None)
-        self.ended = ThreadSafeEvent()
+        self.ended, self.first_save_is_over = ThreadSafeEvent(), ThreadSafeEvent()
+        # The saves of changes such as `steer`. The run ends only after them.
+        self.outside_saves: list[Future[None]] = []
+        self.input_lock = ThreadSafeLock()
         self.unentered: list[Layer] = []  # Those whose `wrap_run` is still to be called.
         self.states: dict[tuple[str, str], MiddlewareState] = {}  # By agent and middleware.
         self.failure: BaseException | None = None
@@ -127,7 +141,7 @@ class Run:
         self.tool_values: dict[int, Any] = {}  # What tools returned, by the `id()` of the result.
         self.saved_with_claim: list[MessageAdded] = []  # They are yet to join the history.
         self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
-        self._has_failed_save = False
+        self.has_failed_save = self._is_suspended = False
 
     def copy_conversation(self, resumes: bool) -> None:
         """Take the conversation as it is now, for a new run or to resume its last one."""
@@ -176,12 +190,17 @@ class Run:
         return self.conversation.revision != self._revision
 
     @property
-    def has_failed_save(self) -> bool:
-        """Such a run stops as a crash would stop it: what has not ended stays open for a resume."""
+    def leaves_calls_open(self) -> bool:
+        """Whether the run stops as a crash would stop it, so that a resume finds its open calls.
+
+        That is so after a failed save or a suspension, and after any stop but `abort()` while a
+        call waits for a person.
+        """
         caller = self._caller
-        return self._has_failed_save or bool(
-            caller and caller.saves_child and caller.run.has_failed_save
-        )
+        if self._is_suspended or (caller and caller.saves_child and caller.run.leaves_calls_open):
+            return True
+        is_stopped = self.token.is_cancelled and not self.at_depth(0).is_aborted
+        return is_stopped and any(self.conversation.waiting())
 
     @property
     def has_listeners(self) -> bool:
@@ -233,11 +252,14 @@ class Run:
     def fail(self, error: BaseException) -> None:
         if self.failure is None or isinstance(error, asyncio.CancelledError):
             self.failure = error
+        if isinstance(error, asyncio.CancelledError) and not (self.parent or self.is_aborted):
+            self._is_suspended |= self._session is not None
+            # With nothing to resume from, it is an abort. On a sync call's loop, it is Ctrl-C.
+            self.is_aborted = not (self._is_suspended or is_on_loop_thread())
         self.token.cancel()
 
-    def leave_calls_open(self) -> None:
-        """End as after a failed save, so that a resume finds the open calls as they were."""
-        self._has_failed_save = True
+    def suspend(self) -> None:
+        self._is_suspended = True
 
     async def emit(self, event: AgentEvent, passes_on_cancel: bool = False) -> None:
         """With `passes_on_cancel`, a cancellation is raised once everyone has heard the event."""
@@ -324,16 +346,19 @@ class Run:
                 self.fail(error)
         return has_changed
 
-    async def save(self) -> None:
+    async def save(self, is_last: bool = False) -> None:
         caller = self._caller
         if self.states:
             self.record_states()
         if self._session is not None:
             self.conversation.record(Spent(self.meter.read()))
+            if is_last:
+                self._session.expect_last_entry()
             try:
                 await self._session.save()
             except (Exception, asyncio.CancelledError) as error:
-                self._has_failed_save |= isinstance(error, Exception)
+                if isinstance(error, Exception):
+                    self.has_failed_save = self._is_suspended = True
                 self.fail(error)
         elif caller is not None and caller.saves_child:
             self.conversation.record(Spent(self.meter.read()))
@@ -343,4 +368,5 @@ class Run:
             except asyncio.CancelledError as error:
                 self.fail(error)
             if caller.run.has_failed_save and caller.run.failure is not None:
+                self.has_failed_save = True
                 self.fail(caller.run.failure)

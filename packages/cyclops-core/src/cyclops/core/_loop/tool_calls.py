@@ -75,6 +75,7 @@ class CallJob:
     It may be left open instead, by a pause or a failed save, and then has no result.
     """
 
+    has_unexpected_inner_error = False  # Then its own error may quote that one.
     runs_alone = False  # Then its result joins the history as soon as it ends.
     _request: ToolCallRequest
 
@@ -150,7 +151,7 @@ class CallJob:
             text = self._error_text(error)
             if state and state.started:  # The refusal comes after part of its work was done.
                 text = f"{text} It had begun before. {OUTCOME_UNKNOWN}"
-            self.result = error_result(call, text, denied=isinstance(error, CallDenied))
+            self.result = error_result(call, text, **_marks_of(error))
         else:
             if request is None:
                 self.is_left_open = True
@@ -172,7 +173,10 @@ class CallJob:
                 result = await self._run_tool(on_update, inner_calls)
         except _NoResult:
             return await run.save() if self.is_left_open else None
-        except (Exception, asyncio.CancelledError) as error:
+        except asyncio.CancelledError as error:
+            run.fail(error)
+            return None if self.is_over else self.abandon()
+        except Exception as error:
             result = self._after_failed_wrapper(error)
         if self.is_over:  # It outlived an abort, or a wrapper has swallowed a pause.
             return None
@@ -189,8 +193,8 @@ class CallJob:
         return await run.save()
 
     def abandon(self) -> None:
-        """Give up on a call that ignores an abort."""
-        self.has_value, self.is_left_open = False, self.run.has_failed_save
+        """Give up on a call that ignores an abort, or whose task was cancelled."""
+        self.has_value, self.is_left_open = False, self.run.leaves_calls_open
         if not self.is_left_open:
             self.result = error_result(self.call, f"The run was aborted. {OUTCOME_UNKNOWN}")
 
@@ -255,6 +259,7 @@ class CallJob:
             content=content and to_result(content, self._max_chars).content,
             details=result.details,
             is_error=result.is_error,
+            is_unexpected=result.is_unexpected,
             taint=tuple(sorted(taint)),
             unread_text=result.unread_text,
         )
@@ -329,20 +334,21 @@ class CallJob:
             return {"content": made.content, "details": context._details or made.details}
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             is_cut_off = isinstance(error, RunAborted | asyncio.CancelledError)
-            if run.has_failed_save and (is_cut_off or tool._is_replayable):
+            task = asyncio.current_task()
+            if is_cut_off and task and task.cancelling() and not self._token.is_cancelled:
+                raise  # A wrapper's own timeout, or the event loop is shutting down.
+            if (is_cut_off or tool._is_replayable) and run.leaves_calls_open:
                 return None
             if isinstance(error, InnerCallHeld) and tool._is_replayable:
                 return None
-            text, task = self._error_text(error), asyncio.current_task()
+            text = self._error_text(error)
             if is_cut_off and self._token.is_cancelled:
                 outcome = "" if _is_safe_to_cut_off(request) else OUTCOME_UNKNOWN
                 text = f"The call was cancelled: the run was aborted. {outcome}".strip()
-            elif self._wrappers and task and task.cancelling():
-                raise  # It may be a wrapper's own timeout.
             request.error = error if isinstance(error, Exception) else RuntimeError(text)
             self.has_value = False
             failed = {"content": to_result(text).content, "details": {}, "is_error": True}
-            return failed | {"denied": isinstance(error, CallDenied)}
+            return failed | _marks_of(error, self.has_unexpected_inner_error)
 
     async def _record_start(self, tool: BaseTool) -> bool:
         """Whether the call may start. A failed save cancels too, so none runs unrecorded."""
@@ -353,11 +359,11 @@ class CallJob:
             if tool._is_replayable:
                 conversation.record(changes.CallRemembered(id, _REPLAYABLE, True))
             await self.run.save()
-        if not (self._token.is_cancelled or self.run.has_failed_save):
+        if not (self._token.is_cancelled or self.run.leaves_calls_open):
             return True
-        if is_first_start and self.run.has_failed_save:
+        if is_first_start and self.run.leaves_calls_open:
             conversation.record(changes.CallPostponed(id))
-        if is_first_start and not self.run.has_failed_save:
+        if is_first_start and not self.run.leaves_calls_open:
             self.result = error_result(self.call, _NOT_RUN)
         else:
             self._cancel_before_start()
@@ -365,7 +371,7 @@ class CallJob:
 
     def _cancel_before_start(self) -> None:
         run = self.run
-        self.has_value, self.is_left_open = False, run.has_failed_save
+        self.has_value, self.is_left_open = False, run.leaves_calls_open
         if not self.is_left_open:
             rules = run.agent.tool_rules
             self.result = unfinished_result(self.call, run.conversation, rules, _NOT_RUN)
@@ -379,6 +385,12 @@ class CallJob:
         limit = min(self.run.agent.tool_rules.max_result_chars, MAX_RESULT_CHARS)
         text = clean_text(describe_error(error))
         return text if len(text) <= limit else f"{text[:limit]} [Cut.]"
+
+
+def _marks_of(error: BaseException, may_quote_unexpected: bool = False) -> Json:
+    is_expected = isinstance(error, ToolError | RunAborted | asyncio.CancelledError)
+    is_unexpected = may_quote_unexpected or not is_expected
+    return {"denied": isinstance(error, CallDenied), "is_unexpected": is_unexpected}
 
 
 def _is_safe_to_cut_off(call: ToolCallRequest) -> bool:

@@ -119,4 +119,4 @@ async def _has_any(client: MCPClient) -> bool:
 
 
 def _warn_of(name: str, error: CyclopsError) -> None:
-    log.warning("Going on without the MCP server %r. %s", name, error)
+    log.warning("Continuing without the MCP server %r. %s", name, error)

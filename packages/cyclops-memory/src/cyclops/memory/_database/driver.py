@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Literal, Protocol
 
-from cyclops.toolkit import CyclopsError
+from cyclops.core import StoreError as StoreError
 from cyclops.toolkit._addons import process_key
 
 LOCK_WAIT_S = 60
 
 
-class StoreError(CyclopsError):
-    """The database cannot be opened, read or written."""
+class Outage(StoreError):
+    """The server cannot be reached."""
 
 
 class Driver(Protocol):

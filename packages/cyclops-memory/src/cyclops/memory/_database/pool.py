@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from cyclops.memory._database.driver import Driver, Sql, StoreError
+from cyclops.memory._database.driver import Driver, Outage, Sql, StoreError
 from cyclops.toolkit._addons import PerProcess, WeakRegistry, process_key
 
 T = TypeVar("T")
@@ -27,13 +27,19 @@ class ConnectionPool:
         # Work that was queued before an outage fails at once. Otherwise each call in a long
         # queue would wait for its own timeout, one after the other.
         if queued_at < min(self._last_outage, time.monotonic() - driver.timeout):
-            raise StoreError(f"Cannot use the store {driver.name}: it does not answer.")
+            raise Outage(f"Cannot use the store {driver.name}: it does not answer.")
+        began_at = time.monotonic()
         try:
             with _fork_guard.get().delaying_forks(), self._connection() as sql:
                 return work(sql)
         except driver.errors as error:
             cause = " ".join(str(error).split())
-            raise StoreError(f"Cannot use the store {driver.name}: {cause}") from None
+            is_outage = driver.engine == "postgresql" and self._last_outage >= began_at
+            message = f"Cannot use the store {driver.name}: {cause}"
+            raise (Outage if is_outage else StoreError)(message) from None
+        except (UnicodeDecodeError, RecursionError) as error:
+            problem = f"The store {driver.name} is damaged: {type(error).__name__}."
+            raise StoreError(problem, retryable=False) from None
 
     def close_idle(self) -> None:
         while sql := self._pop_idle():

@@ -1,8 +1,8 @@
 """Leases, by which a live run keeps other writers out of its session.
 
-A lease is a row of `cyclops_values` in the empty namespace, which no program can name, so it needs
-no change of schema. Its entry is the expiry in milliseconds, a space and the holder. Times are the
-database's own, since workers' clocks differ.
+A session is leased while its last entry names a worker that is alive. So a run takes and releases
+its lease by writing its first and last entries. A worker is one process's use of one database. It
+stays alive by renewing its row of `cyclops_workers`, by the database's clock, which all share.
 """
 
 import asyncio
@@ -11,108 +11,145 @@ import threading
 import time
 import uuid
 from concurrent.futures import Future
-from functools import partial
 
 from cyclops.memory._database.database import Database
 from cyclops.memory._database.driver import Sql, StoreError
-from cyclops.memory._records.rows import placeholders
+from cyclops.memory._sessions.processes import has_ended, this_process
+from cyclops.toolkit import CancellationToken
 from cyclops.toolkit._addons import log
 
 LEASE_S, RENEW_EVERY_S = 14.0, 3.0
 _RELEASE_WAIT_S = 3
-_BATCH = 500
-# The expiry is compared as text, because the query planner may also apply a cast to the entries
-# of other namespaces, which are not numbers.
-_IS_LIVE = "substr(cyclops_values.entry, 1, 13) > CAST({now_ms} AS TEXT)"
-_HOLDER = "substr(cyclops_values.entry, 15)"
-_ENTRY = "CAST({now_ms} + ? AS TEXT) || ' ' || "
-LEASED_BY_ANOTHER = (  # Its parameters are the session's id and the caller's holder name.
-    "EXISTS (SELECT 1 FROM cyclops_values "
-    f"WHERE namespace = '' AND key = ? AND {_IS_LIVE} AND {_HOLDER} <> ?)"
+_HOUR_MS = 3_600_000
+# For a query on a table that has a column `worker`.
+WORKER_IS_ALIVE = (
+    "EXISTS (SELECT 1 FROM cyclops_workers w WHERE w.id = worker AND expires_at > {now_ms})"
 )
+LAST_POSITION = "(SELECT MAX(position) FROM cyclops_entries WHERE session_id = ?)"
 
 
-class Leases:
-    """The leases that this process has taken in one database.
-
-    A thread renews them, so that a tool or hook which blocks the event loop does not lose one.
-    """
+class Worker:
+    """A thread renews its row, so that a tool which blocks the event loop loses no lease."""
 
     def __init__(self, database: Database) -> None:
+        self.id = f"{this_process()}/{uuid.uuid4().hex[:8]}"
+        self.leases: dict[str, Lease] = {}  # By session. They keep this process's own runs apart.
         self._database = database
-        self._session_by_holder: dict[str, str] = {}
+        self._users: set[object] = set()  # It is renewed while it has any.
+        self._unreleased: set[str] = set()  # Sessions whose release has not reached the database.
         self._lock = threading.Lock()
         self._is_renewing = False
+        self._renewed_at = -LEASE_S
 
-    async def take(self, session_id: str) -> str | None:
-        """Take the lease and return the holder's name, or `None` if another run has it."""
-        holder = uuid.uuid4().hex
-        taking = self._database.submit(lambda sql: _take(sql, session_id, holder))
-        try:
-            if not await asyncio.wrap_future(taking):
-                return None
-        except asyncio.CancelledError:  # The statement may still take the lease.
-            taking.add_done_callback(lambda _: self._start_release(session_id, holder))
-            raise
+    def stay_alive_for(self, user: object) -> None:
         with self._lock:
-            self._session_by_holder[holder] = session_id
+            self._users.add(user)
             if not self._is_renewing:
-                threading.Thread(target=self._renew_all, name="cyclops-leases", daemon=True).start()
+                threading.Thread(
+                    target=self._keep_renewing, name="cyclops-leases", daemon=True
+                ).start()
                 self._is_renewing = True
-        return holder
 
-    async def release(self, session_id: str, holder: str) -> None:
-        """A failure is not raised: the run has its outcome, and the lease lapses by itself."""
-        with self._lock:
-            del self._session_by_holder[holder]
-        if releasing := self._start_release(session_id, holder):
-            waiting = asyncio.wrap_future(releasing)
-            waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
-            await asyncio.wait([waiting], timeout=_RELEASE_WAIT_S)
+    def forget(self, user: object) -> None:
+        self._users.discard(user)
 
-    def _start_release(self, session_id: str, holder: str) -> Future[object] | None:
-        statement = f"DELETE FROM cyclops_values WHERE namespace = '' AND key = ? AND {_HOLDER} = ?"
+    @property
+    def needs_renewal(self) -> bool:
+        return time.monotonic() - self._renewed_at > RENEW_EVERY_S * 2
+
+    def renew(self, sql: Sql) -> None:
+        """Call `note_renewal` once this is committed."""
+        sql("DELETE FROM cyclops_workers WHERE expires_at < {now_ms} - ?", _HOUR_MS)
+        sql(
+            "INSERT INTO cyclops_workers VALUES (?, {now_ms} + ?) "
+            "ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
+            *(self.id, int(LEASE_S * 1000)),
+        )
+
+    def note_renewal(self, began_at: float) -> None:
+        self._renewed_at = began_at
+
+    def start_release(self, session_id: str) -> Future[None] | None:
+        """For a lease that no last entry has released. A failure is tried again at each renewal."""
+        self._unreleased.add(session_id)
         with contextlib.suppress(StoreError, RuntimeError):  # The store or Python is shutting down.
-            return self._database.submit(lambda sql: sql(statement, session_id, holder).rowcount)
+            return self._database.submit(self._release_all)
         return None
 
-    def _renew_all(self) -> None:
+    def _release_all(self, sql: Sql) -> None:
+        for id in list(self._unreleased):
+            if id not in self.leases:
+                sql(
+                    "UPDATE cyclops_entries SET worker = NULL "
+                    f"WHERE session_id = ? AND position = {LAST_POSITION} AND worker = ?",
+                    *(id, id, self.id),
+                )
+            self._unreleased.discard(id)
+
+    def _keep_renewing(self) -> None:
+        def work(sql: Sql) -> None:
+            began_at = time.monotonic()
+            with sql.transaction():
+                self.renew(sql)
+            self.note_renewal(began_at)
+            self._release_all(sql)
+
         while True:
             time.sleep(RENEW_EVERY_S)
             with self._lock:
-                leases = list(self._session_by_holder.items())
-                if not leases:
+                if not self._users:
                     self._is_renewing = False
                     return
             try:
                 # This is not waited for, so that a stalled connection cannot delay the next one.
-                self._database.submit(partial(_renew, leases)).add_done_callback(_log_failure)
+                self._database.submit(work).add_done_callback(_log_failure)
             except (StoreError, RuntimeError) as error:
                 log.debug("Leases were not renewed: %s", error)
 
 
-def delete_lease(sql: Sql, session_id: str) -> None:
-    sql("DELETE FROM cyclops_values WHERE namespace = '' AND key = ?", session_id)
+class Lease:
+    """One run's use of a session. Without a `worker` it keeps nobody out."""
+
+    def __init__(self, session_id: str, worker: Worker | None, token: CancellationToken) -> None:
+        self.session_id, self.worker, self.token = session_id, worker, token
+        self.is_ending = False  # Core sets it before the run's last entry, which then releases it.
+        self.has_written = self.may_be_in_database = False
+
+    async def release(self) -> None:
+        """A failure is not raised: the run has its outcome, and the lease lapses by itself."""
+        if (worker := self.leave()) and self.may_be_in_database:
+            self.may_be_in_database = False
+            if releasing := worker.start_release(self.session_id):
+                waiting = asyncio.wrap_future(releasing)
+                waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+                await asyncio.wait([waiting], timeout=_RELEASE_WAIT_S)
+
+    def leave(self) -> Worker | None:
+        """Let this process's other runs in."""
+        worker, self.worker = self.worker, None
+        if worker is not None:
+            worker.forget(self)
+            if worker.leases.get(self.session_id) is self:
+                del worker.leases[self.session_id]
+        return worker
 
 
-def _take(sql: Sql, session_id: str, holder: str) -> bool:
-    statement = (
-        f"INSERT INTO cyclops_values (namespace, key, entry) VALUES ('', ?, {_ENTRY} ?) "
-        f"ON CONFLICT (namespace, key) DO UPDATE SET entry = excluded.entry WHERE NOT {_IS_LIVE}"
+def live_holder(sql: Sql, session_id: str) -> str | None:
+    """The worker that has the lease. One whose process has ended on this machine loses it now."""
+    query = (
+        "SELECT worker FROM cyclops_entries "
+        f"WHERE session_id = ? AND position = {LAST_POSITION} AND {WORKER_IS_ALIVE}"
     )
-    return bool(sql(statement, session_id, int(LEASE_S * 1000), holder).rowcount)
+    holders: list[str] = [holder for (holder,) in sql.rows(query, session_id, session_id)]
+    return next((holder for holder in holders if not remove_if_ended(sql, holder)), None)
 
 
-def _renew(leases: list[tuple[str, str]], sql: Sql) -> None:
-    for start in range(0, len(leases), _BATCH):
-        holders, ids = zip(*leases[start : start + _BATCH], strict=True)
-        sql(
-            f"UPDATE cyclops_values SET entry = {_ENTRY} {_HOLDER} WHERE namespace = '' "
-            f"AND key IN ({placeholders(ids)}) AND {_HOLDER} IN ({placeholders(holders)})",
-            *(int(LEASE_S * 1000), *ids, *holders),
-        )
+def remove_if_ended(sql: Sql, worker_id: str) -> bool:
+    if is_over := has_ended(worker_id.rpartition("/")[0]):
+        sql("DELETE FROM cyclops_workers WHERE id = ?", worker_id)
+    return is_over
 
 
 def _log_failure(renewal: Future[None]) -> None:
     if error := renewal.exception():
-        log.warning("Exclusive sessions may lapse, since their leases were not renewed. %s", error)
+        log.warning("The leases on sessions may lapse, since they were not renewed. %s", error)

@@ -1,30 +1,35 @@
 """Saved conversations: one append-only log of entries for each."""
 
+import asyncio
+import contextlib
 import hashlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cyclops.core import ConfigurationError, SessionBusy, SessionConflict
+from cyclops.core import ConfigurationError, SessionBusy, SessionConflict, StoreError
 from cyclops.memory._database.database import (
     MAX_NAME_BYTES,
     Database,
     require_name,
     require_storable,
 )
-from cyclops.memory._database.driver import Sql
-from cyclops.memory._sessions.leases import LEASED_BY_ANOTHER, Leases, delete_lease
+from cyclops.memory._database.driver import Outage, Sql
+from cyclops.memory._sessions.leases import WORKER_IS_ALIVE, Lease, Worker, live_holder
+from cyclops.toolkit import CancellationToken
 from cyclops.toolkit._addons import PerProcess
 
 # An append is one statement, so that a frozen process keeps no lock. Checking the previous entry's
 # digest stops a writer whose session was deleted and has been started again.
 _APPEND = f"""
-    INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry)
-    SELECT ?, ?, ?, ?, ? WHERE NOT {LEASED_BY_ANOTHER} AND (? OR EXISTS (
-        SELECT 1 FROM cyclops_entries
-        WHERE session_id = ? AND position = ? AND digest = ? {{lock_against_delete}}))
+    INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry, worker)
+    SELECT ?, ?, ?, ?, ?, ? WHERE ? OR EXISTS (
+        SELECT 1 FROM cyclops_entries WHERE session_id = ? AND position = ? AND digest = ?
+        AND (? OR worker IS NULL OR worker = ? OR NOT {WORKER_IS_ALIVE}) {{lock_against_delete}})
     ON CONFLICT DO NOTHING"""
+_TIMEOUTS_OF_PATIENCE = 3  # How long a run under way waits out an outage, in the store's timeouts.
+_RETRY_EVERY_S = 0.5
 
 _LAST_ID = "\U0010ffff" * (MAX_NAME_BYTES // 4)  # No id sorts after it.
 _NO_LIMIT = 2**62
@@ -42,67 +47,134 @@ class SessionInfo:
 class Session:
     """One conversation's entries. Implements core's `SessionLog`."""
 
-    def __init__(self, database: Database, id: str) -> None:
-        self._database = database
+    takes_over = False  # Whether it writes even while another run has the lease.
+
+    def __init__(
+        self, database: Database, id: str, worker: PerProcess[Worker], exclusive: bool = True
+    ) -> None:
+        self._database, self._worker, self._is_exclusive = database, worker, exclusive
         self.id = require_name(id, "A session id")
-        self._holder = ""  # The name on its lease, while it has one.
 
     async def read(self) -> list[str]:
-        query = "SELECT entry FROM cyclops_entries WHERE session_id = ? ORDER BY position"
-        return [
-            entry for (entry,) in await self._database.run(lambda sql: sql.rows(query, self.id))
-        ]
+        query = (
+            "SELECT position, digest, entry FROM cyclops_entries WHERE session_id = ? ORDER BY 1"
+        )
 
-    async def append(self, position: int, entry: str, after: str) -> None:
-        require_storable(entry, "One step of the conversation")
-        await self._database.run(lambda sql: self._insert(sql, position, entry, after))
-
-    def _insert(self, sql: Sql, position: int, entry: str, after: str) -> None:
-        lease = self.id, self._holder
-        row = self.id, position, time.time_ns() // 1000, _digest(entry), entry
-        before = position == 0, self.id, position - 1, _digest(after)
-        if sql(_APPEND, *row, *lease, *before).rowcount:
-            return
-        if sql.rows(f"SELECT {LEASED_BY_ANOTHER}", *lease)[0][0]:
-            raise self._busy_error()
-        raise SessionConflict(
-            f"Session {self.id!r} has been changed elsewhere since this agent read it."
-        ).with_remedy("load", " Call load() to take up what was saved.")
-
-    async def delete(self) -> bool:
-        def work(sql: Sql) -> bool:
-            statement = "DELETE FROM cyclops_entries WHERE session_id = ?"
-            with sql.transaction():
-                existed = bool(sql(statement, self.id).rowcount)
-                # A row may have been appended while the first DELETE waited for a lock.
-                sql(statement, self.id)
-                delete_lease(sql, self.id)
-                for table in "cyclops_threads", "cyclops_held_calls", "cyclops_signals":
-                    sql(f"DELETE FROM {table} WHERE session_id = ?", self.id)
-            return existed
+        def work(sql: Sql) -> list[str]:
+            rows = sql.rows(query, self.id)
+            for expected, (position, digest, entry) in enumerate(rows):
+                if position != expected or not isinstance(entry, str) or digest != _digest(entry):
+                    cause = "it is missing" if position != expected else "it has been changed"
+                    problem = f"The session is damaged at entry {expected}: {cause}."
+                    raise StoreError(f"{problem} Restore or delete {self.id!r}.", retryable=False)
+            return [entry for _, _, entry in rows]
 
         return await self._database.run(work)
 
+    async def append(
+        self, position: int, entry: str, after: str, lease: Lease | None = None
+    ) -> None:
+        require_storable(entry, "One step of the conversation")
+        worker, saved_at = self._worker.get(), time.time_ns() // 1000
+        if worker.leases.get(self.id, lease) is not lease and not self.takes_over:
+            raise self._busy_error()
+        keeps_lease = bool(lease and lease.worker and not lease.is_ending)
+        if lease is not None:
+            lease.may_be_in_database |= keeps_lease
+        row = self.id, position, saved_at, _digest(entry), entry, worker.id if keeps_lease else None
+        along = self._along_with(entry)
+
+        def write(sql: Sql) -> None:
+            began_at, renews = time.monotonic(), keeps_lease and worker.needs_renewal
+            with sql.transaction() if renews or along else contextlib.nullcontext():
+                if renews:
+                    worker.renew(sql)
+                self._insert(sql, row, after)
+                if along:
+                    along(sql)
+            if renews:
+                worker.note_renewal(began_at)
+
+        await self._write(write, lease)
+        if lease is not None:
+            lease.has_written, lease.may_be_in_database = True, keeps_lease
+            if not keeps_lease:
+                lease.leave()
+
+    async def delete(self) -> bool:
+        existed = await self._database.run(lambda sql: delete_session(sql, self.id))
+        self._worker.get().leases.pop(self.id, None)
+        return existed
+
+    def _lease_for_run(self, token: CancellationToken) -> Lease | None:
+        """Core calls this before each run. The database learns of it with the first entry."""
+        worker = self._worker.get()
+        lease = Lease(self.id, worker if self._is_exclusive else None, token)
+        if self._is_exclusive:
+            if self.takes_over:
+                worker.leases[self.id] = lease
+            elif worker.leases.setdefault(self.id, lease) is not lease:
+                raise self._busy_error()
+            worker.stay_alive_for(lease)
+        return lease
+
+    def _along_with(self, entry: str) -> Callable[[Sql], None] | None:
+        """For a subclass: work that belongs in the same transaction as this entry."""
+
+    async def _write(self, write: Callable[[Sql], None], lease: Lease | None) -> None:
+        """A run under way waits out an outage, since it may hold a result that nobody else has."""
+        deadline = time.monotonic() + self._database.driver.timeout * _TIMEOUTS_OF_PATIENCE
+        while True:
+            writing = asyncio.wrap_future(self._database.submit(write))
+            while not writing.done():
+                # A shutdown cancels every task, but the run has to learn whether this was saved.
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([writing])
+            try:
+                return writing.result()
+            except Outage:
+                is_patient = lease and lease.has_written and not lease.token.is_cancelled
+                if not is_patient or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_EVERY_S)
+
+    def _insert(
+        self, sql: Sql, row: tuple[str, int, int, int, str, str | None], after: str
+    ) -> None:
+        position, own = row[1], self._worker.get().id
+        before = position == 0, self.id, position - 1, _digest(after), self.takes_over, own
+        if sql(_APPEND, *row, *before).rowcount:
+            return
+        is_there = (
+            "SELECT 1 FROM cyclops_entries "
+            "WHERE session_id = ? AND position = ? AND saved_at = ? AND digest = ?"
+        )
+        if sql.rows(is_there, *row[:4]):  # An earlier try was saved, but its answer was lost.
+            return
+        if live_holder(sql, self.id) not in (None, own) and not self.takes_over:
+            raise self._busy_error()
+        # The holder may have been found dead just now.
+        if not sql(_APPEND, *row, *before).rowcount:
+            raise SessionConflict(
+                f"Session {self.id!r} has been changed elsewhere since this agent read it."
+            ).with_remedy("load", " Call load() to read what was saved.")
+
     def _busy_error(self) -> SessionBusy:
         return SessionBusy(
-            f"Another run holds session {self.id!r}. Nothing was saved. Try again when it has "
-            "ended. If its process has died, that is within 15 seconds."
+            f"Another run is using session {self.id!r}. Nothing was saved. Try again when it has "
+            "ended. If its process has died on another machine, that is within 15 seconds."
         )
 
 
-class ExclusiveSession(Session):
-    """A session on which each run takes a lease, from before it loads until it has ended."""
-
-    def __init__(self, database: Database, id: str, leases: PerProcess[Leases]) -> None:
-        super().__init__(database, id)
-        self._leases = leases
-
-    async def acquire(self) -> Callable[[], Awaitable[None]]:
-        leases = self._leases.get()
-        if (holder := await leases.take(self.id)) is None:
-            raise self._busy_error()
-        self._holder = holder
-        return lambda: leases.release(self.id, holder)
+def delete_session(sql: Sql, id: str) -> bool:
+    statement = "DELETE FROM cyclops_entries WHERE session_id = ?"
+    with sql.transaction():
+        existed = bool(sql(statement, id).rowcount)
+        # A row may have been appended while the first DELETE waited for a lock.
+        sql(statement, id)
+        for table in "cyclops_threads", "cyclops_held_calls", "cyclops_signals":
+            sql(f"DELETE FROM {table} WHERE session_id = ?", id)
+    return existed
 
 
 def list_sessions(sql: Sql, prefix: str, limit: int | None) -> list[SessionInfo]:

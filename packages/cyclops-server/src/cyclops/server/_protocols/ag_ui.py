@@ -11,7 +11,7 @@ from cyclops.core import AssistantMessage, PendingApproval, TextContent, ToolRes
 from cyclops.server._http.bodies import Body, Json, as_events
 from cyclops.server._http.failures import Refusal
 from cyclops.server._runs.notes import is_prompt, saved_id
-from cyclops.server._runs.steps import Calls, Delta, End, Result, Step, calls_step
+from cyclops.server._runs.steps import Calls, Delta, End, Result, Step, calls_step, shown_text
 from cyclops.server._runs.submission import (
     Block,
     ClientPrompt,
@@ -174,7 +174,11 @@ class AgUiWriter:
 def _as_messages(messages: Sequence[Any]) -> list[Json]:
     shown: list[Json] = []
     for position, message in enumerate(messages):
-        fields = {"id": saved_id(position, message), "role": message.role, "content": message.text}
+        fields = {
+            "id": saved_id(position, message),
+            "role": message.role,
+            "content": shown_text(message),
+        }
         if isinstance(message, ToolResultMessage):
             shown.append(fields | {"role": "tool", "toolCallId": message.tool_call_id})
         elif isinstance(message, AssistantMessage):

@@ -8,7 +8,16 @@ from typing import Any, Literal
 from cyclops.core import AssistantMessage, PendingApproval, TextContent, ToolResultMessage
 from cyclops.server._http.bodies import Body, Json, as_events
 from cyclops.server._runs.notes import is_prompt, saved_id
-from cyclops.server._runs.steps import Calls, Delta, End, Result, Step, calls_step, thinking_of
+from cyclops.server._runs.steps import (
+    Calls,
+    Delta,
+    End,
+    Result,
+    Step,
+    calls_step,
+    shown_text,
+    thinking_of,
+)
 from cyclops.server._runs.submission import (
     Block,
     ClientPrompt,
@@ -223,7 +232,7 @@ def ui_messages(messages: Sequence[Any], decidable: Sequence[PendingApproval]) -
             shown[-1]["parts"] += [{"type": "step-start"}, *thought, *text, *calls.values()]
         elif isinstance(message, ToolResultMessage) and (part := calls.get(message.tool_call_id)):
             state, key = ("error", "errorText") if message.is_error else ("available", "output")
-            part |= {"state": f"output-{state}", key: message.text}
+            part |= {"state": f"output-{state}", key: shown_text(message)}
     for call in decidable:
         if (part := calls.get(call.tool_call_id)) is None:
             part = _tool_part(call.tool_call_id, call.name, call.arguments)

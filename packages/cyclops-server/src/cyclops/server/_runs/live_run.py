@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 from collections.abc import AsyncIterator
 
 from cyclops.core import Agent, AgentEvent, AssistantMessage, ToolResultMessage
@@ -49,7 +50,7 @@ class LiveRun:
         if self.agent is None or (saved := session_of(self.agent)) is None:
             return False
         if notes.PROMPT + prompt.id not in saved.notes:
-            self.agent.steer(prompt.message)
+            saved.enqueue(uuid.uuid4().hex, "steering", prompt.message, None)
             note_prompt(saved, prompt, len(self.agent.state.messages))
             self.version += 1
         return True

@@ -1,6 +1,7 @@
 """Starting runs, which continue to their end even if the client disconnects."""
 
 import asyncio
+import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -167,7 +168,7 @@ async def _drive(run: LiveRun, agent: Agent, plan: Plan) -> str | None:
     if plan.decisions:
         start = Resume({id: decision for id, (_, decision) in plan.decisions.items()})
         for prompt in plan.prompts:
-            agent.steer(prompt.message)
+            SessionHandle(agent).enqueue(uuid.uuid4().hex, "steering", prompt.message, None)
     elif plan.prompts:
         start = agent._prompt_from([prompt.message for prompt in plan.prompts])
     try:

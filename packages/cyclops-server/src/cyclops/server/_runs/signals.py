@@ -59,8 +59,7 @@ class Signals:
         async with run.session.lease():
             agent = Agent(session=run.session)
             await agent.aload()
-            agent.steer(prompt.message)
-            await agent.wait_for_idle()
+            await agent.asteer(prompt.message)
 
 
 def _deliver(run: LiveRun, prompt: ClientPrompt | None) -> bool:

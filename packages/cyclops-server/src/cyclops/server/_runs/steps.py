@@ -7,6 +7,8 @@ from cyclops.core import AssistantMessage, PendingApproval, ToolCallContent, Too
 from cyclops.server._http.failures import UNEXPLAINED
 from cyclops.server._runs import notes
 
+_TOOL_FAILED = "The tool failed. The server's log has the cause."
+
 
 class Delta(NamedTuple):
     kind: Literal["text", "thinking"]
@@ -60,7 +62,12 @@ def calls_step(reply_id: str, reply: AssistantMessage) -> Calls:
 
 
 def result_step(result: ToolResultMessage) -> Result:
-    return Result(result.tool_call_id, result.text, result.is_error)
+    return Result(result.tool_call_id, shown_text(result), result.is_error)
+
+
+def shown_text(message: Any) -> str:
+    """A message's text for a browser. An exception other than `ToolError` may quote anything."""
+    return _TOOL_FAILED if getattr(message, "is_unexpected", False) else message.text
 
 
 def thinking_of(reply: AssistantMessage) -> str:

@@ -7,7 +7,7 @@ from cyclops.core import AssistantMessage, ToolResultMessage, UserMessage
 from cyclops.core._addons import Conversation
 from cyclops.server._http.bodies import Json
 from cyclops.server._runs.notes import saved_id
-from cyclops.server._runs.steps import calls_step, failure_of, thinking_of
+from cyclops.server._runs.steps import calls_step, failure_of, shown_text, thinking_of
 from cyclops.server._runs.submission import SHOWN_IMAGE_TYPES
 from cyclops.server._web_ui.markdown import render
 
@@ -28,7 +28,7 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
         }
     if isinstance(message, UserMessage) and message.synthetic:
         return view | {"role": "hidden"}
-    view |= {"text": message.text, "files": _files(message), "taint": message.taint}
+    view |= {"text": shown_text(message), "files": _files(message), "taint": message.taint}
     if isinstance(message, ToolResultMessage):
         view |= {
             "callId": message.tool_call_id,
@@ -69,7 +69,7 @@ def _passages(conversation: Conversation, call_id: str, start: int = 0) -> Itera
 
 
 def _passage(message: Any, arguments: Mapping[str, Json]) -> Json:
-    passage: Json = {"sources": message.taint, "text": message.text, "files": []}
+    passage: Json = {"sources": message.taint, "text": shown_text(message), "files": []}
     if isinstance(message, AssistantMessage):  # The provider read it, and gave only citations.
         return passage | {"text": "\n\n".join(f"{c.url}\n{c.text}" for c in message.citations)}
     passage["files"] = _files(message, with_text=True)

@@ -59,6 +59,31 @@ class ThreadSafeEvent:
         await self._flag.wait()
 
 
+class ThreadSafeLock:
+    """Like `asyncio.Lock`, but tasks on any event loop can share it."""
+
+    def __init__(self) -> None:
+        self._holder: dict[str, ThreadSafeEvent] = {}  # `setdefault` takes it in one atomic step.
+
+    def try_acquire(self) -> bool:
+        released = ThreadSafeEvent()
+        return self._holder.setdefault("released", released) is released
+
+    def release(self) -> None:
+        self._holder.pop("released").set()
+
+    async def wait_for_release(self) -> None:
+        if released := self._holder.get("released"):
+            await released.wait()
+
+    async def __aenter__(self) -> None:
+        while not self.try_acquire():
+            await self.wait_for_release()
+
+    async def __aexit__(self, *error: object) -> None:
+        self.release()
+
+
 class Interruptible:
     """A `with` block whose awaits end in `RunAborted` once the token is cancelled."""
 

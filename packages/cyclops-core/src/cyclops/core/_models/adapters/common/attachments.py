@@ -82,7 +82,7 @@ class Attachments:
             return False
         labels = ", ".join(dict.fromkeys(map(_label, suspects)))
         logging.getLogger("cyclops").warning(
-            "Going on without %d of the attachments: %s. %s", len(suspects), labels, error
+            "Continuing without %d of the attachments: %s. %s", len(suspects), labels, error
         )
         self.refused = self.refused.union(map(_key, suspects))
         return True

@@ -149,7 +149,7 @@ class BaseAdapter:
         if is_chosen and name not in self._warned and self._request.purpose == "turn":
             self._warned.add(name)
             logging.getLogger("cyclops").warning(
-                "%s refuses %s as it was set: going on without", self._request.model.id, name
+                "%s refuses %s as it was set: continuing without", self._request.model.id, name
             )
 
     def _provider_tool_entries(self) -> list[Json]:

@@ -1,0 +1,145 @@
+"""Keeping a conversation and its session log in step."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from cyclops.core._conversation.changes import HistoryReplaced
+from cyclops.core._conversation.conversation import Conversation
+from cyclops.core._conversation.session import SessionLog, entry_of, replay
+from cyclops.core._data.errors import ConfigurationError, SessionBusy, SessionConflict
+from cyclops.toolkit import CancellationToken, run_in_thread
+from cyclops.toolkit._addons import LoopThread, PerProcess, ThreadSafeLock
+
+_MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
+_REPLAYED_ON_A_THREAD_FROM = 50_000  # Characters. A longer replay would stall other runs.
+
+# An idle agent reads and writes here. On the caller's own loop, a sync call could block the very
+# work that it has to wait for.
+idle_loop = PerProcess(LoopThread)
+
+
+class SessionWriter:
+    def __init__(self, log: SessionLog, conversation: Conversation) -> None:
+        if not (hasattr(log, "id") and hasattr(log, "read") and hasattr(log, "append")):
+            raise ConfigurationError("session= takes a store's .session(id), or a SessionLog.")
+        self.log, self._conversation = log, conversation
+        self.idle_work = ThreadSafeLock()  # A run that starts waits for it.
+        self._position: int | None = None
+        self._last = ""
+        self._io = ThreadSafeLock()
+        self._changes_written = 0
+        self._lease: Any = None
+        self._release: Callable[[], Awaitable[None]] | None = None
+        self._initial_messages = list(conversation.messages)
+        conversation.unsaved = []
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._position is not None
+
+    async def begin_run(self, token: CancellationToken) -> None:
+        """Keep other writers out until `end_run`, if the log has leases."""
+        async with self.idle_work:
+            # The built-in stores take a lease with the run's first entry, which saves two writes.
+            if lease_for_run := getattr(self.log, "_lease_for_run", None):
+                self._lease = lease_for_run(token)
+                self._release = self._lease and self._lease.release
+            elif acquire := getattr(self.log, "acquire", None):
+                self._release = await acquire()
+
+    def expect_last_entry(self) -> None:
+        if self._lease is not None:
+            self._lease.is_ending = True
+
+    async def end_run(self) -> None:
+        release, self._release, self._lease = self._release, None, None
+        if release is not None:
+            await release()
+
+    async def load(self) -> None:
+        """Take the saved state, and lay over it what the user has changed since the last save."""
+        async with self._io:
+            entries, ours = await self.log.read(), self._conversation
+            is_long = sum(map(len, entries)) >= _REPLAYED_ON_A_THREAD_FROM
+            loaded = await run_in_thread(lambda: replay(entries)) if is_long else replay(entries)
+            loaded.unsaved = []
+            if self._initial_messages and not entries:
+                loaded.record(HistoryReplaced(self._initial_messages))
+            with ours.lock:
+                for change in ours.unsaved or ():
+                    if change.kind in _MADE_BY_THE_USER:
+                        loaded.record(change)
+                for id, queued in ours.queued.items():
+                    if id in ours.held_back:
+                        loaded.enqueue(queued, True, ours.held_back[id])
+                vars(ours).update(vars(loaded), lock=ours.lock)
+            self._position, self._initial_messages = len(entries), []
+            self._last = entries[-1] if entries else ""
+
+    async def load_once(self) -> None:
+        if not self.is_loaded:
+            async with self.idle_work:
+                if not self.is_loaded:
+                    await self.load()
+
+    async def save(self) -> None:
+        """Append every change so far. A cancelled caller leaves the write to finish."""
+        needed = self._changes_written + len(self._conversation.unsaved or ())
+        while self._changes_written < needed and self._conversation.unsaved:
+            if not self._io.try_acquire():
+                await self._io.wait_for_release()  # That write may hold these changes too.
+                continue
+            writing = asyncio.create_task(self._write())
+            writing.add_done_callback(self._end_write)
+            await asyncio.shield(writing)
+
+    async def save_or_undo(self) -> None:
+        """Save what the user has changed while idle. If this raises, none of it stays."""
+        conversation = self._conversation
+        try:
+            try:
+                await self.save()
+            except SessionConflict as conflict:
+                # A history that was assigned is based on what this agent had read.
+                is_blind = any(change.kind == "history" for change in conversation.unsaved or ())
+                if is_blind or isinstance(conflict, SessionBusy):
+                    raise
+                await self.load()
+                await self.save()
+        except Exception:
+            with conversation.lock:
+                conversation.unsaved, self._position = [], None
+            raise
+
+    async def catch_up(self) -> None:
+        """Read what others have saved, after saving what a failed run may have left."""
+        if self.is_loaded:
+            with contextlib.suppress(SessionConflict):
+                await self.save()
+        await self.load()
+
+    async def _write(self) -> None:
+        unsaved = self._conversation.unsaved
+        assert unsaved is not None and self._position is not None
+        changes = list(unsaved)
+        entry, append = entry_of(changes), self.log.append
+        lease = {} if self._lease is None else {"lease": self._lease}
+        await append(self._position, entry, self._last, **lease)
+        self._position, self._last = self._position + 1, entry
+        self._changes_written += len(changes)
+        del unsaved[: len(changes)]
+
+    def _end_write(self, writing: "asyncio.Task[None]") -> None:
+        self._io.release()
+        if not writing.cancelled():
+            writing.exception()  # If nobody is left to hear of it, the changes just stay unsaved.
+
+
+def wait_for(work: Coroutine[Any, Any, None]) -> None:
+    idle_loop.get().run(work)
+
+
+async def await_elsewhere(work: Coroutine[Any, Any, None]) -> None:
+    await idle_loop.get().run_async(work)
