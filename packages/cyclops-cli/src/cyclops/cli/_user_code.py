@@ -15,7 +15,9 @@ class TracebacksToStderr(logging.Handler):
     """Prints the traceback of an unexpected error, whose text clients are never sent."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.ERROR and record.exc_info:
+        if record.levelno >= logging.WARNING and record.exc_text:
+            output.note_lines(record.exc_text.splitlines())
+        elif record.levelno >= logging.ERROR and record.exc_info:  # From another library.
             output.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
 
 

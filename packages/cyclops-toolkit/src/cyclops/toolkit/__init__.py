@@ -5,10 +5,10 @@ from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._data.content import AgentToolResult, ImageContent, TextContent
 from cyclops.toolkit._data.file import FileContent
 from cyclops.toolkit._data.plain_data import to_plain
-from cyclops.toolkit._data.redaction import redact
 from cyclops.toolkit._destinations import Destinations
 from cyclops.toolkit._errors import CyclopsError, RunAborted, ToolDefinitionError, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit._redaction import redact
 from cyclops.toolkit._runtime.cancellation import CancellationToken
 from cyclops.toolkit._runtime.loops import PerLoop
 from cyclops.toolkit._runtime.threads import maybe_await, run_in_thread

@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from cyclops.toolkit._credentials import mask_credentials
+
 _MAX_PROBLEMS = 10
 
 
@@ -47,14 +49,18 @@ def describe_problems(error: ValidationError) -> str:
 
 
 def describe_error(error: BaseException) -> str:
-    """An exception's message, or its type where it has none. For a group, those of its members."""
+    """An exception's message, or its type where it has none. For a group, those of its members.
+
+    Credentials are masked, except in Cyclops's own errors, which are written to have none.
+    """
     if isinstance(error, BaseExceptionGroup):
         causes = list(dict.fromkeys(map(describe_error, errors_in(error))))
         more = [f"and {len(causes) - _MAX_PROBLEMS} more"] if len(causes) > _MAX_PROBLEMS else []
         return "; ".join(causes[:_MAX_PROBLEMS] + more)
+    text = str(error) or type(error).__name__
     if type(error) is KeyError and error.args:  # Its message is only the key.
-        return f"KeyError: {error}"
-    return str(error) or type(error).__name__
+        text = f"KeyError: {text}"
+    return text if isinstance(error, CyclopsError) else mask_credentials(text)
 
 
 def errors_in(error: BaseException) -> list[BaseException]:

@@ -136,13 +136,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         except (Exception, SystemExit) as error:
             # Cyclops's own errors name their cause, and what they were raised from may hold a key.
             if not all(isinstance(each, CyclopsError) for each in errors_in(error)):
-                log.warning(
-                    "Tool %r failed: %s",
-                    self.name,
-                    describe_error(error),
-                    exc_info=True,
-                    extra={"cyclops_event": "tool_failed"},
-                )
+                log.warning("Tool %r failed: %s", self.name, describe_error(error), exc_info=True)
             raise
 
     def with_options(

@@ -65,7 +65,7 @@ class Handlers:
                 raise
             is_logged = is_running and not isinstance(error, CyclopsError)  # By `invoke`.
             if not (is_logged or isinstance(error, ToolError)):
-                log.warning("Tool %r failed: %r", name, error, exc_info=True)
+                log.warning("Tool %r failed: %s", name, describe_error(error), exc_info=True)
             return tool_result(f"Error: {describe_error(error)}", is_error=True)
 
 

@@ -1,6 +1,18 @@
-"""The one logger. It stays silent until the program configures logging."""
+"""The one logger. Unless the program configures logging, Python prints its warnings on stderr."""
 
 import logging
+import traceback
+
+from cyclops.toolkit._credentials import mask_credentials
+
+
+def _mask_traceback(record: logging.LogRecord) -> bool:
+    """Handlers get the traceback only as text, because the exception may quote a credential."""
+    if record.exc_info and (error := record.exc_info[1]):
+        record.exc_text = mask_credentials("".join(traceback.format_exception(error)).rstrip())
+        record.exc_info = None
+    return True
+
 
 log = logging.getLogger("cyclops")
-log.addHandler(logging.NullHandler())
+log.addFilter(_mask_traceback)
