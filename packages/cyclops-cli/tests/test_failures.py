@@ -31,7 +31,7 @@ def test_a_dead_server_is_named(cyclops):
     ("status", "ending"),
     [
         (404, "See api_base. Check the model's name and --api-base."),
-        (413, "See api_base. Shorten the conversation."),
+        (413, "See api_base. Shorten the prompt, or start a new conversation."),
     ],
 )
 def test_only_the_remedy_of_an_error_is_reworded(cyclops, server, status, ending):

@@ -85,8 +85,9 @@ def test_an_answer_that_was_cut_off_is_flagged(cyclops, server):
 
 
 def test_an_empty_answer_is_flagged(cyclops, server):
-    server.script(say(""))
-    assert "warning: The model's answer is empty." in cyclops("run", "Hi").stderr
+    server.script(say(""), say(""))
+    done = cyclops("run", "Hi")
+    assert done.returncode == 5 and "warning: The model's answer is empty." in done.stderr
 
 
 def test_a_long_wait_to_retry_is_announced_without_the_key(cyclops, server):
@@ -130,11 +131,11 @@ def test_a_reader_that_leaves_ends_the_run_quietly(cyclops, server):
         (["So far."], 0),
     ],
 )
-def test_fail_on_limit_tells_a_script_that_the_answer_is_not_whole(cyclops, server, script, code):
+def test_the_exit_code_tells_a_script_that_the_answer_is_not_whole(cyclops, server, script, code):
     server.script(*script, *script)
-    done = cyclops("run", "Hi", "--max-rounds", "1", "--fail-on-limit")
+    done = cyclops("run", "Hi", "--max-rounds", "1")
     assert (done.returncode, done.stdout) == (code, "So far.\n")
-    assert cyclops("run", "Hi", "--max-rounds", "1").returncode == 0
+    assert cyclops("run", "Hi", "--max-rounds", "1", "--no-fail-on-limit").returncode == 0
 
 
 def test_files_are_attached_and_taint(cyclops, server):

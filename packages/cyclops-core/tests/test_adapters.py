@@ -6,10 +6,13 @@ import pytest
 
 from cyclops import Agent, AgentConfig, Middleware, get_model
 from cyclops.core import (
+    AssistantMessage,
     AssistantMessageEventStream,
     ConfigurationError,
+    CyclopsError,
     ModelCost,
     ProviderError,
+    StartEvent,
 )
 from cyclops.core.testing import ScriptedModel, tool_call
 from support.model_server import ModelServer, error
@@ -214,3 +217,34 @@ def test_a_key_and_parameters_stay_with_the_first_models_provider_and_address(
 def test_a_scripted_model_is_an_adapter_too(add):
     model = get_model("test", "m", adapter=ScriptedModel(tool_call("add", a=1, b=2), "3."))
     assert Agent(model, [add]).run("Go.") == "3."
+
+
+async def test_a_producer_that_fails_after_its_first_event_ends_the_run():
+    def stream_fn(model, context, options):
+        streams = [AssistantMessageEventStream()]
+
+        async def produce():
+            streams[0].push(StartEvent(AssistantMessage()))
+            await asyncio.sleep(0.01)
+            raise ValueError("The producer broke.")
+
+        stream_fn.task = asyncio.create_task(produce())
+        return streams[0]
+
+    with pytest.raises(ValueError, match="The producer broke"):
+        await Agent(AgentConfig(model="test", stream_fn=stream_fn, timeout=None)).arun("Hi.")
+
+
+@pytest.mark.parametrize(
+    ("send", "message"),
+    [
+        (lambda request, reply: reply.text("Hi."), r"ended before reply\.finish"),
+        (lambda request, reply: reply.usage(input=None, output=None), "takes whole numbers"),
+        (lambda request, reply: {}[request.model.headers["x-token"]], r"KeyError\('\[key\]'\)"),
+    ],
+)
+async def test_a_mistake_in_an_adapter_names_it_and_no_secret(send, message):
+    adapter = type("Acme", (), {"send": staticmethod(send)})()
+    model = get_model("acme", "large", adapter=adapter, headers={"x-token": "a-long-secret"})
+    with pytest.raises(CyclopsError, match=f"Acme.send.*{message}"):
+        await Agent(AgentConfig(model=model, max_retries=0)).arun("Hi.")

@@ -216,7 +216,7 @@ def test_llama_server_captures_replay(server, config):
     server.script(
         *map(capture, ["tool_call_stream.sse", "text_stream_usage.sse", "context_overflow.json"])
     )
-    agent = Agent(config(), [tool(lambda expression: 7006652, name="calculator")])
+    agent = Agent(config(compaction=False), [tool(lambda expression: 7006652, name="calculator")])
     response = agent.run_with_response("go")
     assert response.tool_calls[0].arguments == {"expression": "1234 * 5678"}
     assert (response.content, response.tokens_used) == ("The capital of France is Paris.", 264 + 45)

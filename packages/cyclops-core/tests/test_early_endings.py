@@ -3,7 +3,7 @@
 import pytest
 
 from cyclops import Agent
-from cyclops.core import Compaction, OutputError, ProviderError
+from cyclops.core import Compaction, IncompleteAnswer, ProviderError
 from support.strict_servers import Turn
 
 pytestmark = pytest.mark.parametrize("end", ["length", "refusal", "unknown", "failure", "early"])
@@ -22,7 +22,7 @@ async def test_an_answer(provider, end):
 @pytest.mark.parametrize(("text", "kind"), [("12", int), ("Say [1]. So: [1, 2", list[int])])
 async def test_a_typed_value(provider, end, text, kind):
     provider.script(Turn(text, end=end))
-    with pytest.raises(OutputError if end == "length" else ProviderError):
+    with pytest.raises(IncompleteAnswer if end == "length" else ProviderError):
         await Agent(provider.config(max_retries=0, output_retries=0)).arun("Go.", kind)
 
 

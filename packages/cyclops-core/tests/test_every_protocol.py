@@ -20,6 +20,7 @@ from cyclops.core import (
     ConfigurationError,
     ContextOverflowError,
     ImageContent,
+    IncompleteAnswer,
     ProviderError,
     RateLimitError,
     RefusalError,
@@ -176,7 +177,10 @@ async def test_a_typed_answer_comes_beside_tools(provider, add):
 
 async def test_the_closing_request_forbids_tools(provider, add):
     provider.script(Turn(calls=[ADD]), "Enough.")
-    assert await Agent(provider.config(max_iterations=1), [add]).arun("Add.") == "Enough."
+    with pytest.raises(IncompleteAnswer, match="all its rounds") as raised:
+        await Agent(provider.config(max_iterations=1), [add]).arun("Add.")
+    assert raised.value.response.content == "Enough."
+    assert "used all your rounds" in json.dumps(provider.requests[1])
     assert ['"none"' in json.dumps(each).lower() for each in provider.requests] == [False, True]
 
 

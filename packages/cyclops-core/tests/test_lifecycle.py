@@ -210,7 +210,8 @@ def test_a_trim_that_splits_a_call_from_its_result_still_sends_a_valid_request(s
 def test_an_empty_reply_is_never_sent_back(server, config):
     server.script(say(), "ok")
     agent = Agent(config())
-    assert [agent.run("a"), agent.run("b")] == ["", "ok"]
+    asyncio.run(agent.prompt("a"))
+    assert agent.run("b") == "ok"
 
 
 def test_the_round_limit_ends_with_one_closing_request(server, config, add, caplog):

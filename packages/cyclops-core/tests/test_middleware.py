@@ -29,12 +29,16 @@ from cyclops.core import (
     BudgetExceeded,
     Compaction,
     ConfigurationError,
+    IncompleteAnswer,
+    ModelRetry,
     ProviderError,
+    RunAborted,
     SessionConflict,
     TextContent,
     UserMessage,
 )
 from cyclops.core.testing import ScriptedModel, tool_call
+from support.model_server import calls
 
 ADD = tool_call("add", a=1, b=2)
 
@@ -571,3 +575,156 @@ async def test_an_abort_interrupts_a_middleware_that_waits(add, method):
     agent = agent_with(ADD, "3.", tools=[add], middleware=[made(**{method: stall})])
     with pytest.raises(Exception, match="aborted"):
         await agent.arun("Go.")
+
+
+def test_what_a_trimming_transform_gets_back_is_masked_too(add):
+    def trim_and_mask(messages, _):
+        mask = {"content": "Pay <mail>."}
+        return [m.model_copy(update=mask) if m.role == "user" else m for m in messages[-3:]]
+
+    agent = agent_with(ADD, ADD, ADD, "Paid.", tools=[add], transform_context=trim_and_mask)
+    agent.run("Pay ann@example.com.")
+    last = agent.config.stream_fn.requests[-1].messages
+    assert [m.role for m in last] == ["user", *["assistant", "toolResult"] * 2]
+    assert last[0].text == "Pay <mail>."
+
+
+def test_a_request_may_redescribe_a_tool_but_not_swap_it(add):
+    def offering(other):
+        swap = made(wrap_model_call=lambda r, call_next, _: call_next(r.replace(tools=[other])))
+        return agent_with(ADD, "3.", tools=[add], middleware=[swap])
+
+    assert offering(add.with_options(description="Sum.")).run("Go.") == "3."
+    with pytest.raises(ConfigurationError, match="Middleware.tools"):
+        offering(tool(lambda a, b: 0, name="add")).run("Go.")
+    assert add.seen == [(1, 2)]
+
+
+def test_the_tools_on_offer_are_those_of_the_reply_that_is_returned(add):
+    async def judged(request, call_next, context):
+        reply = await call_next(request, stream=False)
+        await call_next(request.replace(tools=(), model="judge"), stream=False)
+        return reply
+
+    replies = ADD, "Good.", "3.", "Good."
+    agent = agent_with(*replies, tools=[add], middleware=[made(wrap_model_call=judged)])
+    assert agent.run_with_response("Go.").model == "test" and add.seen == [(1, 2)]
+
+
+def test_two_of_one_class_are_kept_apart_in_a_sub_agent(add):
+    class Block(Middleware):
+        def __init__(self, tool_name, reaches):
+            self.tool_name, self.reaches_sub_agents = tool_name, reaches
+
+        def for_run(self):
+            return Block(self.tool_name, self.reaches_sub_agents)
+
+        def check_tool_call(self, call, context):
+            return Deny() if call.name == self.tool_name else None
+
+    tools = [agent_with(ADD, "No.", tools=[add]).as_tool("helper", ".")]
+    middleware = [Block("other", False), Block("add", True)]
+    agent_with(tool_call("helper", task="Add."), "No.", tools=tools, middleware=middleware).run(
+        "Go"
+    )
+    assert add.seen == []
+
+
+def test_a_check_that_is_assigned_to_an_instance_is_called(add):
+    guard = made()
+    guard.check_tool_call = lambda call, context: Deny()
+    agent_with(ADD, "No.", tools=[add], middleware=[guard]).run("Go.")
+    assert add.seen == []
+
+
+def test_a_targets_added_tools_replace_the_first_agents_and_leave_with_it(add, pay):
+    model = ScriptedModel(tool_call("to_billing"), tool_call("back"), "Done.")
+    first = Agent(AgentConfig(model="test", stream_fn=model, middleware=[made(tools=[add])]))
+    config = AgentConfig(model="test", stream_fn=model, middleware=[made(tools=[add, pay])])
+    first.tools = [Agent(config, [first.as_handoff("back", ".")]).as_handoff("to_billing", ".")]
+    first.run("Go.")
+    offered = [sorted(tool.name for tool in request.tools) for request in model.requests]
+    assert offered == [["add", "to_billing"], ["add", "back", "pay"], ["add", "to_billing"]]
+
+
+@pytest.mark.parametrize("response_model", [None, int])
+def test_a_stop_after_tool_calls_is_final(add, response_model):
+    def never(answer, context):
+        raise ModelRetry("No.")
+
+    stop = made(after_turn=lambda turn, context: Stop("enough"))
+    agent = agent_with(ADD, tools=[add], middleware=[stop], output_guardrails=[never])
+    with pytest.raises(IncompleteAnswer, match="enough"):
+        agent.run("Go.", response_model)
+    assert add.seen == [(1, 2)]
+
+
+def test_a_budget_sees_each_call_that_a_middleware_repeats(server):
+    async def keep_asking(request, call_next, context):
+        while True:
+            await call_next(request, stream=False)
+
+    server.default = "No."
+    settings = {"budget": Budget(total_tokens=5), "middleware": [made(wrap_model_call=keep_asking)]}
+    with pytest.raises(BudgetExceeded):
+        Agent(server.config(**settings)).run("Go.")
+    assert len(server.requests) == 1
+
+
+def test_continuing_counts_towards_the_round_limit():
+    again = made(after_turn=lambda turn, context: Continue("Again."))
+    agent = agent_with(*["No."] * 4, middleware=[again], max_iterations=3)
+    assert agent.run_with_response("Go.").stop_reason == "max_iterations"
+
+
+def test_the_hooks_of_two_agents_each_edit_a_call_once(add):
+    def adding(amount):
+        return lambda context, _: context.args.update(a=context.args["a"] + amount)
+
+    target = agent_with(ADD, "Done.", tools=[add], before_tool_call=adding(100))
+    tools = [target.as_handoff("to_target", ".")]
+    agent_with(tool_call("to_target"), tools=tools, before_tool_call=only_add(adding(10))).run(
+        "Go."
+    )
+    assert add.seen == [(111, 2)]
+
+
+def only_add(hook):
+    return lambda context, token: hook(context, token) if "a" in context.args else None
+
+
+async def test_abort_interrupts_a_wrapper_that_has_not_started_the_run():
+    async def waiting(call_next, context):
+        asyncio.get_running_loop().call_soon(agent.abort)
+        await asyncio.Future()
+
+    agent = agent_with("Hi.", middleware=[made(wrap_run=waiting)])
+    with pytest.raises(RunAborted):
+        await agent.arun("Go.")
+
+
+async def test_limiters_that_two_runs_take_in_opposite_orders_do_not_deadlock(server):
+    def pair(outer, inner):
+        helper = Agent(server.config(limiter=inner)).as_tool("helper", ".")
+        return Agent(server.config(limiter=outer), [helper])
+
+    def reply(request):
+        is_first = request.get("tools") and len(request["messages"]) == 1
+        return calls(*[("helper", {"task": "Help."})] * 3) if is_first else "Done."
+
+    server.default, one, two = reply, asyncio.Semaphore(1), asyncio.Semaphore(1)
+    runs = [pair(*order).arun("Go.") for order in [(one, two), (two, one)] * 3]
+    assert await asyncio.gather(*runs) == ["Done."] * 6
+
+
+def test_an_error_of_a_parents_wrapper_in_a_sub_agent_ends_the_parents_run():
+    def breaking(request, call_next, context):
+        return 1 / 0 if context.depth else call_next(request)
+
+    tools = [agent_with("Hi.").as_tool("helper", ".")]
+    middleware = [made(wrap_model_call=breaking)]
+    agent = agent_with(
+        tool_call("helper", task="Help."), "Done.", tools=tools, middleware=middleware
+    )
+    with pytest.raises(ZeroDivisionError):
+        agent.run("Go.")

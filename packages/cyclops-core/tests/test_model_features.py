@@ -183,6 +183,7 @@ async def test_a_spare_does_not_begin_to_think_in_the_middle_of_a_turn(
     server, claude, add, monkeypatch, transport
 ):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "spare-key")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.url)
     spare = get_model("anthropic", "claude-haiku-4-5", base_url=claude.url.removesuffix("/v1"))
     server.script(calls(ADD), error(402, "Pay."))
     claude.script("3.")
@@ -213,6 +214,7 @@ async def test_a_spare_answers_with_its_own_key_and_price(
     server, claude, monkeypatch, caplog, transport
 ):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "spare-key")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", claude.url)
     url, price = claude.url.removesuffix("/v1"), ModelCost(input=1e6, output=0, cache_read=0)
     spare = get_model("anthropic", "claude-sonnet-5-5", base_url=url, cost=price)
     server.default = error(503, "Down.", {"retry-after": "0"})
@@ -240,10 +242,9 @@ async def test_no_spare_answers_once_the_reply_has_been_heard(server):
     assert len(server.requests) == 1
 
 
-async def test_a_spares_thinking_never_goes_to_the_first_model(claude, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "spare-key")
+async def test_a_spares_thinking_never_goes_to_the_first_model(claude):
     with MessagesServer() as other:
-        spare = get_model("anthropic", "claude-sonnet-5-5", base_url=other.url)
+        spare = get_model("anthropic", "claude-sonnet-5-5", base_url=other.url, api_key="spare")
         claude.script(error(402, "Pay."), "Back.")
         other.script(Turn("Spare.", "Hm."))
         agent = Agent(claude.config(fallback_models=[spare], thinking_level="low"))

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from cyclops import Agent, AgentConfig, tool
-from cyclops.core import Compaction, ImageContent
+from cyclops.core import Compaction, ContextOverflowError, ImageContent
 from support.model_server import ModelServer, Reply, error
 from support.strict_servers import SERVERS, AlternatingServer, Turn
 
@@ -127,3 +127,15 @@ async def test_a_long_first_prompt_stays_whole_though_its_first_request_failed(s
         await agent.prompt(prompt)
     first, summary = (each["content"] for each in server.requests[-1]["messages"][:2])
     assert first == task and summary.startswith("A summary")
+
+
+async def test_ollama_is_never_sent_more_than_its_window():
+    with Ollama() as server:
+        server.loaded.append({"name": "qwen3:latest", "context_length": 4096})
+        server.default = "Short."
+        agent = Agent(AgentConfig(model="ollama/qwen3", api_base=server.url))
+        with pytest.raises(ContextOverflowError, match="OLLAMA_CONTEXT_LENGTH"):
+            await agent.arun("Word. " * 3000)
+        assert not server.requests
+        assert await agent.arun("Go on.") == "Short."
+    assert max(len(json.dumps(each)) for each in server.requests) < 4096 * 3

@@ -29,7 +29,6 @@ def about(*attachments):
     [
         error(500, "It broke. See our documentation.", {"retry-after": "0"}),
         error(400, "No provisioned capacity for this revision."),
-        error(400, "The image was filtered.", code="content_filter"),
         error(400, "The prompt is too long, images included."),
     ],
 )

@@ -119,6 +119,7 @@ def test_a_key_that_is_rotated_in_the_environment_reaches_the_same_run(server, m
         return "Done." if is_new else error(401, "The key has expired")
 
     monkeypatch.setenv("OPENAI_API_KEY", "old-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     server.script(calls(("rotate", {})))
     server.default = answer
     assert Agent(server.config(api_key=None), [rotate]).run("go") == "Done."

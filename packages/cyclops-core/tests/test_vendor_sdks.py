@@ -37,7 +37,7 @@ def requests_to(server):
     config = server.config(
         thinking_level="high", provider_tools=tools, max_iterations=1, **settings
     )
-    Agent(config, [scan]).run(UserMessage(content=MEDIA), Answer)
+    Agent(config, [scan]).run_with_response(UserMessage(content=MEDIA), Answer)
     return server.requests
 
 

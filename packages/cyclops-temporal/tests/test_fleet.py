@@ -145,7 +145,7 @@ async def submit(serve, temporal, queue):
 async def test_the_submit_command_prints_the_answer_and_flags_a_cut(submit, server):
     server.script(say("Hello.", finish="length"))
     ran = await submit("hi")
-    assert (ran.returncode, ran.stdout) == (0, "Hello.\n")
+    assert (ran.returncode, ran.stdout) == (5, "Hello.\n")
     assert "warning: The answer was cut off" in ran.stderr
     ran = await submit(" ")
     assert ran.returncode == 2 and "prompt is empty" in ran.stderr

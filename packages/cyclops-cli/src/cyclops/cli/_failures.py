@@ -2,7 +2,7 @@
 
 import typer
 
-FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET, REACHED_LIMIT = 1, 2, 3, 4, 5
+FAILED, BAD_USAGE, NEEDS_APPROVAL, OVER_BUDGET, INCOMPLETE = 1, 2, 3, 4, 5
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 # A library error can end in a remedy that names a Python setting. A user of the CLI has options
@@ -10,7 +10,6 @@ INTERRUPTED, BROKEN_PIPE = 130, 141
 _REMEDIES = {
     "api_key": ".",
     "budget": " Raise --max-cost.",
-    "compaction": " Shorten the conversation.",
     "load": "",
     "max_retry_delay_ms": ".",
     "mcp_token": " Set CYCLOPS_MCP_TOKEN.",
@@ -18,6 +17,7 @@ _REMEDIES = {
     "provider": " Write --model PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3.",
     "server": " Check that the server is up and --api-base is right.",
     "task": ' Give one, as in: cyclops fix "Make test_login pass"',
+    "withheld_key": " To send it there, put the address in {variable}.",
     "url": "--api-base must be a URL such as http://localhost:8000/v1.",
 }
 
@@ -26,10 +26,10 @@ class UsageError(Exception):
     """The arguments or the input cannot work. The message says how to change them."""
 
 
-def exit_if_limit_reached(stop_reason: str | None) -> None:
-    """For --fail-on-limit. The answer and a warning have been printed already."""
-    if stop_reason in ("max_iterations", "length"):
-        raise typer.Exit(REACHED_LIMIT)
+def exit_if_incomplete(stop_reason: str | None) -> None:
+    """The answer and a warning have been printed already."""
+    if stop_reason != "stop":
+        raise typer.Exit(INCOMPLETE)
 
 
 def in_cli_terms(error: BaseException) -> str:
@@ -39,8 +39,9 @@ def in_cli_terms(error: BaseException) -> str:
         return message
     if remedy["name"] == "price":  # This error's cause names a Python setting too.
         return f"--max-cost needs prices, but {remedy['problem']}."
-    wording: str = _REMEDIES.get(remedy["name"], remedy["text"])
-    return message.removesuffix(remedy["text"]) + wording
+    if (wording := _REMEDIES.get(remedy["name"])) is None:
+        return message
+    return message.removesuffix(remedy["text"]) + wording.format_map(remedy)
 
 
 def explain(error: Exception) -> tuple[str, int]:

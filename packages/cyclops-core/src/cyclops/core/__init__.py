@@ -85,6 +85,7 @@ from cyclops.core._loop.middleware import (
 from cyclops.core._models.catalog import get_model
 from cyclops.core._models.reply_writer import ReplyWriter
 from cyclops.core._models.request import Endpoint, ModelAdapter, ModelRequest
+from cyclops.core._models.sizes import estimate_tokens
 from cyclops.core.memory import FileStorage, InMemoryStorage, Memory
 from cyclops.toolkit import (
     AgentToolResult,
@@ -107,7 +108,7 @@ from cyclops.toolkit import (
 # isort: split
 # These rest on built-in middleware and adapters, which import the names above from here.
 from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentState
-from cyclops.core._agent.response import AgentResponse, ToolCall
+from cyclops.core._agent.response import AgentResponse, IncompleteAnswer, ToolCall
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.tools import AgentTool
 from cyclops.core._middleware.budget import Budget
@@ -168,6 +169,7 @@ __all__ = [
     "GuardrailError",
     "ImageContent",
     "InMemoryStorage",
+    "IncompleteAnswer",
     "InitialAgentState",
     "Memory",
     "Message",
@@ -221,5 +223,6 @@ __all__ = [
     "TurnStartEvent",
     "Usage",
     "UserMessage",
+    "estimate_tokens",
     "get_model",
 ]

@@ -17,8 +17,13 @@ from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
 from cyclops.core._loop.start import Prompt, Resume, Retry
 from cyclops.core._loop.structured_output import output_schema_of
-from cyclops.core._models.adapters.chat.litellm_library import from_litellm_error, load_litellm
+from cyclops.core._models.adapters.chat.litellm_library import (
+    borrows_openai_key,
+    from_litellm_error,
+    load_litellm,
+)
 from cyclops.core._models.adapters.common.failures import keys_in_env
+from cyclops.core._models.providers import NO_KEY, key_for_litellm
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
 from cyclops.toolkit import CancellationToken, FileContent

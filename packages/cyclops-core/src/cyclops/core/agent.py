@@ -10,7 +10,7 @@ from cyclops.core._agent.base import BaseAgent
 from cyclops.core._agent.config import AgentConfig
 from cyclops.core._agent.configure import hooks_of
 from cyclops.core._agent.forwarding import ForwardsSettings
-from cyclops.core._agent.response import AgentResponse, text_or_output
+from cyclops.core._agent.response import AgentResponse
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.streams import EventStream, OutputStream, TextStream
 from cyclops.core._agent.sub_agents import SubAgentTool
@@ -79,7 +79,10 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
     @overload
     def run(self, input_message: Any, response_model: type[T]) -> T: ...
     def run(self, input_message: Any, response_model: Any = None) -> Any:
-        """Run to the answer: text, or an instance of `response_model`. Failures raise."""
+        """Run to the answer: text, or an instance of `response_model`.
+
+        Raises `IncompleteAnswer` if it is empty or cut off, or if the run used all its rounds.
+        """
         return run_sync(self.arun(input_message, response_model))
 
     @overload
@@ -88,12 +91,14 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
     async def arun(self, input_message: Any, response_model: type[T]) -> T: ...
     async def arun(self, input_message: Any, response_model: Any = None) -> Any:
         """`run`, for async code."""
-        return text_or_output(await self._answer(self._prompt_from(input_message), response_model))
+        return self._whole_answer(
+            await self._answer(self._prompt_from(input_message), response_model)
+        )
 
     def run_with_response(
         self, input_message: Any, response_model: type[T] | None = None
     ) -> AgentResponse[T]:
-        """`run`, with the tool calls, tokens, cost and stop reason."""
+        """`run`, with the tool calls, tokens and cost. It returns an incomplete answer too."""
         return run_sync(self.arun_with_response(input_message, response_model))
 
     async def arun_with_response(
@@ -112,7 +117,8 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
 
         async def run() -> None:
             hooks = hooks_of(self.config)
-            self._answered(await self._drive(prompt, [stream.on_event], hooks, token=stream.token))
+            ended = await self._drive(prompt, [stream.on_event], hooks, token=stream.token)
+            self._whole_answer(self._answered(ended))
 
         return stream.read(run)
 
@@ -128,7 +134,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
             answered = await self._answer(
                 start, response_model, stream.on_event, token=stream.token
             )
-            stream.push(text_or_output(answered))
+            stream.push(self._whole_answer(answered))
 
         return stream.read(run)
 
@@ -197,7 +203,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         self, decisions: Mapping[str, Decision] | None = None, response_model: Any = None
     ) -> Any:
         """`resume`, for async code."""
-        return text_or_output(await self._answer(Resume(decisions or {}), response_model))
+        return self._whole_answer(await self._answer(Resume(decisions or {}), response_model))
 
     def abort(self) -> None:
         """Stop the run, from any thread. While paused, deny the pending calls.

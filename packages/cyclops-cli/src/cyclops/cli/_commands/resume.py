@@ -14,7 +14,7 @@ from cyclops.cli._config.options import (
     agent_command,
     typed_options,
 )
-from cyclops.cli._failures import UsageError, exit_if_limit_reached
+from cyclops.cli._failures import UsageError, exit_if_incomplete
 
 if TYPE_CHECKING:
     from cyclops.core._addons import Decision
@@ -52,7 +52,7 @@ async def resume(
     deny: _Deny = None,
     reason: _Reason = "",
     json: Json = False,
-    fail_on_limit: FailOnLimit = False,
+    fail_on_limit: FailOnLimit = True,
     store: Store = None,
 ) -> None:
     """Resume a run that waits for approval, or that crashed.
@@ -81,7 +81,7 @@ async def resume(
             exit_paused(agent, sessions, id, options, json, fail_on_limit)
     fail_if_check_fails(parts)
     if fail_on_limit:
-        exit_if_limit_reached(response.stop_reason)
+        exit_if_incomplete(response.stop_reason)
 
 
 def _decisions(

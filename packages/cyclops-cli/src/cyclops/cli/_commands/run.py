@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cyclops.cli._config.options import FailOnLimit, Json, Options, Session, Store, agent_command
-from cyclops.cli._failures import exit_if_limit_reached
+from cyclops.cli._failures import exit_if_incomplete
 
 _Prompt = Annotated[
     list[str] | None,
@@ -25,7 +25,7 @@ async def run(
     prompt: _Prompt = None,
     file: _File = None,
     json: Json = False,
-    fail_on_limit: FailOnLimit = False,
+    fail_on_limit: FailOnLimit = True,
     session: Session = None,
     store: Store = None,
 ) -> None:
@@ -58,4 +58,4 @@ async def run(
             exit_paused(agent, sessions, session, options, json, fail_on_limit)
     fail_if_check_fails(parts)
     if fail_on_limit:
-        exit_if_limit_reached(response.stop_reason)
+        exit_if_incomplete(response.stop_reason)

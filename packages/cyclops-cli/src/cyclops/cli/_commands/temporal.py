@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cyclops.cli._failures import UsageError
+from cyclops.cli._failures import UsageError, exit_if_incomplete
 from cyclops.cli._terminal import output
 from cyclops.cli._user_code import TracebacksToStderr, import_attribute
 
@@ -91,6 +91,7 @@ def submit(
         if response.stop_reason == "max_iterations":
             output.note("warning: The agent reached its limit on tool rounds, and had to close.")
         warn_if_incomplete(response)
+        exit_if_incomplete(response.stop_reason)
 
     asyncio.run(ask())
 

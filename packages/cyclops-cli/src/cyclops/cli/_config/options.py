@@ -99,7 +99,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FailOnLimit = Annotated[
     bool,
     typer.Option(
-        "--fail-on-limit", help="Exit with 5 if --max-rounds or the token limit ended the answer."
+        "--fail-on-limit/--no-fail-on-limit",
+        help="Exit with 5 if the answer is empty, or --max-rounds or the token limit ended it.",
     ),
 ]
 Session = Annotated[

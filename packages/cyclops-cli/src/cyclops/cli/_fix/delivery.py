@@ -17,7 +17,11 @@ from cyclops.tools import git
 from cyclops.tools.git._addons import TaskBranch, start_task
 
 _MAX_NAMES_CHARS = 200
-_LIMIT_NAMES = {"max_iterations": "--max-rounds", "length": "the model's token limit"}
+_LIMIT_NAMES = {
+    "max_iterations": "--max-rounds",
+    "length": "the model's token limit",
+    "empty": "an empty reply",
+}
 
 
 class Fix(NamedTuple):

@@ -37,8 +37,8 @@ def exit_paused(
         flags += ["--store", sessions.url]
     if json:
         flags.append("--json")
-    if fail_on_limit:
-        flags.append("--fail-on-limit")
+    if not fail_on_limit:
+        flags.append("--no-fail-on-limit")
     command = shlex.join([*words, *flags, "--", id] if id[0] == "-" else [*words, id, *flags])
     for call in calls:
         note_lines(describe_call(call, agent.tools, with_id=True))

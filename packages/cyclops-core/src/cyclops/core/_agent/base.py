@@ -10,7 +10,7 @@ from typing import Any, Generic, cast
 
 from cyclops.core._agent.config import AgentConfig, AgentOptions, QueueMode
 from cyclops.core._agent.configure import hooks_of
-from cyclops.core._agent.response import AgentResponse, answer_text, response_of
+from cyclops.core._agent.response import AgentResponse, IncompleteAnswer, answer_text, response_of
 from cyclops.core._agent.saving import Saver
 from cyclops.core._agent.state import AgentState
 from cyclops.core._agent.sub_agents import Delegation
@@ -105,7 +105,12 @@ class BaseAgent(Generic[Deps]):
                 if (value := getattr(config, field)) != self._configured.get(field):
                     setattr(self._state, field, value)
                     self._configured[field] = value
-            self._state._first_model = as_model(config.model)
+        # A key stays with the model that it was given for, when only the model is changed.
+        if (access := (config.api_key, config.api_base)) != self._configured.get("access"):
+            state, self._configured["access"] = self._state, access
+            state._first_model = (
+                as_model(config.model) if isinstance(config, AgentConfig) else state._model
+            )
 
     def _prompt_from(self, given: Any) -> Prompt:
         items = given if isinstance(given, list) else [given]
@@ -208,7 +213,7 @@ class BaseAgent(Generic[Deps]):
 
     async def _drive_without_raising(self, start: Start) -> None:
         """A failure goes to `state.error_message`. One that may be a bug is also logged."""
-        failure = (await self._drive(start)).failure
+        failure = (await self._drive(start, needs_answer=False)).failure
         if failure is not None and not isinstance(failure, CyclopsError):
             log.warning("The run failed: %s", describe_error(failure), exc_info=failure)
 
@@ -219,11 +224,15 @@ class BaseAgent(Generic[Deps]):
             raise ApprovalRequired(pending)
         return run
 
+    def _whole_answer(self, run: Run) -> Any:
+        """The text or the structured output, for the methods that have no `stop_reason` to show."""
+        if run.is_incomplete:
+            raise IncompleteAnswer(self._response(run))
+        return run.output.value if run.output and run.output.has_type else answer_text(run)
+
     def _response(self, run: Run) -> AgentResponse[Any]:
-        model, given = (
-            run.answered_by or run.agent.request.model,
-            getattr(self.config, "model", None),
-        )
+        model = (run.last_request or run.agent.request).model
+        given = getattr(self.config, "model", None)
         is_as_given = isinstance(given, str) and str(as_model(given)) == str(model)
         return response_of(run, None if model.router else given if is_as_given else str(model))
 
@@ -235,6 +244,7 @@ class BaseAgent(Generic[Deps]):
         output: tuple[Any, Json] | None = None,
         token: CancellationToken | None = None,
         caller: Caller | None = None,
+        needs_answer: bool = True,
     ) -> Run:
         """The one way that every entry point takes. `output` is the answer's type and schema."""
         # A run that was aborted is about to end, so a new one waits for it instead of failing.
@@ -244,6 +254,7 @@ class BaseAgent(Generic[Deps]):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
         run, status = self._new_run(token or CancellationToken(), caller), self._state._status
         run.observers, run.loop = observers, asyncio.get_running_loop()
+        run.needs_answer = needs_answer
         with status.lock:
             if self._run is not None:
                 raise AgentStateError(

@@ -5,7 +5,8 @@ from cyclops.core._loop.context import RunContext
 from cyclops.core._loop.model_call import ModelCall
 from cyclops.core._loop.run import Run
 from cyclops.core._loop.start import NoTurn
-from cyclops.core._middleware.compaction import estimate_tokens
+from cyclops.core._middleware.compaction import with_summary
+from cyclops.core._models.sizes import estimate_tokens
 from cyclops.toolkit._addons import Interruptible
 
 
@@ -19,7 +20,7 @@ async def compact(agent: BaseAgent) -> int | None:
         with Interruptible(run.token):
             await call.through_middleware(0, False, call.request.replace(purpose="summary"))
         if run.summary is not earlier:
-            tokens = estimate_tokens(call.request, RunContext._of(run))
+            tokens = estimate_tokens(with_summary(call.request, RunContext._of(run)))
 
     if agent.config.compaction and (failure := (await agent._drive(NoTurn(summarise))).failure):
         raise failure

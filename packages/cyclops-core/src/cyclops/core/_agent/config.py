@@ -103,7 +103,7 @@ class Settings(_GenericInDeps[Deps]):
     convert_to_llm: callbacks.ConvertToLlm | None = None
     """Turns an app's own messages into ones that a model can read."""
     compaction: bool | Compaction | None = None
-    """`None` is off, unless this agent works for one that has it on."""
+    """`None` summarises after an overflow, or as the agent that this one works for does."""
 
     tool_mode: Literal["auto", "native", "naive"] = "auto"
     tool_execution: Literal["parallel", "sequential"] = "parallel"
@@ -125,8 +125,8 @@ class Settings(_GenericInDeps[Deps]):
     output_guardrails: list[OutputGuardrail[Deps]] = Field(default=[])
     """Each gets `(answer, context)`, and may raise `ModelRetry` or `GuardrailError`."""
 
-    max_iterations: int | None = Field(default=None, ge=0)
-    """Tool rounds in one run."""
+    max_iterations: int | None = Field(default=500, ge=0)
+    """Tool rounds in one run. `None` lifts the limit."""
     output_retries: int = Field(default=2, ge=0)
     """How often an answer goes back to the model, for `response_model` or for a guardrail."""
     budget: Budget | None = None
@@ -161,6 +161,6 @@ class InitialAgentState(BaseModel):
 
 
 class AgentOptions(Settings[Deps]):
-    """Settings, with the starting state in `initial_state`. No limit on rounds by default."""
+    """Settings, with the starting state in `initial_state`."""
 
     initial_state: InitialAgentState | None = None

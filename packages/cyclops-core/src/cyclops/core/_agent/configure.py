@@ -14,7 +14,7 @@ from cyclops.core._middleware.compaction import Compaction, Compactor
 from cyclops.core._middleware.context_edits import ContextEdits
 from cyclops.core._middleware.fallback import Fallback
 from cyclops.core._middleware.guardrails import InputGuardrail, OutputGuardrails
-from cyclops.core._middleware.hooks import hook_middleware
+from cyclops.core._middleware.hooks import BeforeToolHooks, hook_middleware
 from cyclops.core._middleware.paging import Paging
 from cyclops.core._middleware.round_limit import RoundLimit
 from cyclops.core._middleware.taint.gate import TaintGate
@@ -78,27 +78,36 @@ def configure(
     editors = [member for member in here if member.is_in_charge]
     transforms = _values(editors, "transform_context")
     edits = ContextEdits(transforms, next(iter(_values(editors, "convert_to_llm")), None))
-    if compaction := compaction_of([*here, *reversed(everyone)]):
-        chain.append((first, Compactor(compaction, edits.edit)))
+    compaction = next(iter(_values([*here, *reversed(everyone)], "compaction")), None)
+    if compaction is not False:
+        rules = Compaction() if compaction is True else compaction
+        chain.append((first, Compactor(rules, edits.edit)))
     chain.append((first, edits))
 
     if config.fallback_models:
         chain.append((answering, Fallback([bind(as_model(m)) for m in config.fallback_models])))
 
-    chain += [(m, BudgetCheck(m.config.budget, m.depth)) for m in in_charge if m.config.budget]
-
-    # An agent's own middleware and hooks, and inside them those of its targets and sub-agents.
+    # An agent's own middleware, and inside it that of its targets and sub-agents.
     seen: list[object] = []
     for member in everyone:
-        own, is_here = member.config, member.depth == answering.depth
-        for middleware in own.middleware:
+        is_here = member.depth == answering.depth
+        for middleware in member.config.middleware:
             if (is_here or middleware.reaches_sub_agents) and _is_new(id(middleware), seen):
                 chain.append((member, middleware))
+
+    # Budgets and hooks come inside all of that, to see each call that it makes, routes or changes.
+    chain += [(m, BudgetCheck(m.config.budget, m.depth)) for m in in_charge if m.config.budget]
+    hook_checks: list[tuple[Member, Middleware]] = []
+    for member in everyone:
+        own = member.config
         hooks = [hook for hook in hooks_of(own) if _is_new(id(hook), seen)]
         before = own.before_tool_call if _is_new(own.before_tool_call, seen) else None
         after = own.after_tool_call if _is_new(own.after_tool_call, seen) else None
         if hooks or before or after:
-            chain += [(member, made) for made in hook_middleware(hooks, before, after)]
+            for made in hook_middleware(hooks, before, after):
+                (hook_checks if isinstance(made, BeforeToolHooks) else chain).append((member, made))
+    # Hooks fire only once, so a parent's come last and see what a sub-agent's have changed.
+    chain += sorted(hook_checks, key=lambda entry: -entry[0].depth)
 
     policies = _values(everyone, "taint_policy")
     if "ask" in policies or "block" in policies:
@@ -116,7 +125,8 @@ def _with_settings(config: Settings, first: Model, current: Model, model: Model)
     A key, an address and parameters go only to the provider and address of the `first` model.
     """
     fields: dict[str, Any] = {}
-    if _is_served_with(model, first, config.api_base):
+    has_own_access = model.api_key and not model.base_url and model != first
+    if _is_served_with(model, first, config.api_base) and not (has_own_access and config.api_base):
         fields["base_url"] = config.api_base
         fields["api_key"] = model.api_key or config.api_key
         fields["model_params"] = config.model_params | model.model_params
@@ -148,12 +158,6 @@ def output_guardrails_of(members: Sequence[Member]) -> OutputGuardrails | None:
         found for _, found in _once_each(members, lambda config: config.output_guardrails)
     ]
     return OutputGuardrails(guardrails, members[0].config.output_retries) if guardrails else None
-
-
-def compaction_of(members: Sequence[Member]) -> Compaction | None:
-    """That of the first of them which says."""
-    chosen = next(iter(_values(members, "compaction")), False)
-    return Compaction() if chosen is True else chosen or None
 
 
 def hooks_of(config: Settings) -> list[AgentHooks]:

@@ -12,9 +12,16 @@ from cyclops.core._data.messages import (
     has_failed,
 )
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import to_plain
+from cyclops.toolkit import CyclopsError, to_plain
 
 T = TypeVar("T", default=Any)
+
+_CAUSES = {
+    "empty": "The model's answer is empty. Send the prompt again, or reword it.",
+    "length": "The answer was cut off at the token limit. Raise max_tokens, or ask for less.",
+    "max_iterations": "The run used all its rounds of tool calls, so work may be left undone. "
+    "Raise max_iterations, or send a prompt such as 'Continue.'",
+}
 
 
 class ToolCall(BaseModel):
@@ -36,7 +43,7 @@ class ToolCall(BaseModel):
 class AgentResponse(BaseModel, Generic[T]):
     """A run's answer. Tokens and cost sum all of its model calls, and are `None` where unknown.
 
-    `stop_reason` is `stop`, `length`, `max_iterations`, or the reason in a middleware's `Stop`.
+    `stop_reason` is `stop`, `length`, `max_iterations`, `empty`, or that of a middleware's `Stop`.
     `output` is the parsed `response_model`.
     """
 
@@ -53,13 +60,22 @@ class AgentResponse(BaseModel, Generic[T]):
     output: T = None  # type: ignore[assignment]
 
 
+class IncompleteAnswer(CyclopsError):
+    """The run ended without a whole answer. `response` has what there is."""
+
+    def __init__(self, response: AgentResponse[Any]) -> None:
+        super().__init__(response)
+        self.response = response
+
+    def __str__(self) -> str:
+        reason = self.response.stop_reason
+        cause = _CAUSES.get(reason, f"A middleware stopped the run before an answer ({reason}).")
+        return f"{cause} What there is of the answer is in this error's `response`."
+
+
 def answer_text(run: Run) -> str:
     at_limit = run.stop_reason == "max_iterations"
-    return _last_reply(run).text or ("Reached maximum tool call iterations." if at_limit else "")
-
-
-def text_or_output(run: Run) -> Any:
-    return run.output.value if run.output and run.output.has_type else answer_text(run)
+    return _last_reply(run).answer or ("Reached maximum tool call iterations." if at_limit else "")
 
 
 def response_of(run: Run, model_name: str | None) -> AgentResponse:

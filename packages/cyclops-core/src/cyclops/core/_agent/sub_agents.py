@@ -15,7 +15,13 @@ from cyclops.toolkit import AgentToolResult, TextContent, Tool, ToolContext, Too
 from cyclops.toolkit._addons import InnerCallHeld
 
 _MAX_DEPTH = 16
-_CUT_OFF_BY = {"length": "its limit on output tokens", "max_iterations": "its limit on tool rounds"}
+_MARKS = {
+    "empty": "[The sub-agent gave no answer.]",
+    "length": "[The sub-agent was cut off by its limit on output tokens, so this is incomplete.]",
+    "max_iterations": (
+        "[The sub-agent was cut off by its limit on tool rounds, so this is incomplete.]"
+    ),
+}
 
 
 class Delegation(NamedTuple):
@@ -83,9 +89,10 @@ async def _delegate(
     finally:
         for source in conversation.taint:
             context.mark_tainted(source)
-    if cause := _CUT_OFF_BY.get(stop_reason):
-        return f"[The sub-agent was cut off by {cause}, so this is incomplete.]\n{text}"
-    return text
+    if stop_reason == "stop":
+        return text
+    mark = _MARKS.get(stop_reason, f"[The sub-agent was stopped: {stop_reason}]")
+    return f"{mark}\n{text}".strip()
 
 
 def _as_progress(event: AgentEvent) -> AgentToolResult:

@@ -1,6 +1,5 @@
 """The agents that can answer in one conversation: the first, and those that it can hand off to."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
@@ -19,7 +18,7 @@ from cyclops.core._loop.middleware import CALL_METHODS, Middleware
 from cyclops.core._loop.results import ToolRules
 from cyclops.core._loop.run import AnsweringAgent, Run
 from cyclops.core._models.adapters.common.attachments import require_readable
-from cyclops.core._models.client import AdapterCache, ModelCaller, ModelClient
+from cyclops.core._models.client import AdapterCache, ModelClient
 from cyclops.core._models.request import ModelRequest
 from cyclops.core._models.routes import adapter_class, choose_protocol
 from cyclops.toolkit import BaseTool, FileContent, ToolDefinitionError
@@ -68,7 +67,7 @@ class Team:
         self.members: list[Member] = []  # With those of the agents above.
         self.recorder: Recorder | None = None
         self._handoffs: list[str] = []
-        self._made_for_run: dict[tuple[str, str], Middleware] = {}
+        self._made_for_run: dict[tuple[object, ...], Middleware] = {}
         self._entered: set[int] = set()  # The `id()` of each middleware whose `wrap_run` was due.
 
     def start_recording(self, run: Run) -> None:
@@ -91,20 +90,20 @@ class Team:
                 run.unentered.append(layer)
 
         config, prompt = answering.config, answering.system_prompt
-        client: ModelCaller = ModelClient(self._adapters, configured.bind, configured.limiters)
-        if self.recorder is not None:
-            client = self.recorder.around(cast(ModelClient, client), run, config.provider_tools)
         choose = None
         if callable(prompt) or config.select_tools:
             choose = Choices(prompt, config.select_tools, answering.tools).for_turn
         own = [m.config for m in self.members if m.depth == run.depth]
         is_sequential = any(config.tool_execution == "sequential" for config in own)
         has_wrappers = bool(run.layers["wrap_tool_call"])
-        added = _added_tools(layers, answering.tools)
+        added = _added_tools(layers, self.members, answering.tools)
         tools = {**answering.tools, **added}
+        request = _request_of(answering, configured.model, tools)
+        real = ModelClient(request, self._adapters, configured.bind, configured.limiters)
+        client = self.recorder.around(real, run, config.provider_tools) if self.recorder else real
         run.agent = AnsweringAgent(
             name=config.name,
-            request=_request_of(answering, configured.model, tools),
+            request=request,
             client=client,
             tools=tools,
             choose=choose,
@@ -177,22 +176,21 @@ class Team:
     def _layers(
         self, run: Run, members: list[Member], configured: Configuration, **fixed: object
     ) -> list[Layer]:
-        layers, names = [], Counter[tuple[int, str, str]]()
+        layers = []
         listed_here = {
             id(m) for mem in members if mem.depth == run.depth for m in mem.config.middleware
         }
         for member, given in configured.middleware:
             owner = run.at_depth(member.depth)
-            names[place := (member.depth, member.key, given.name)] += 1
-            key = member.key, given.name + (f"#{names[place]}" if names[place] > 1 else "")
-            middleware = cast(Team, owner.team)._for_run(given, key)
+            key = member.key, _saved_name(given, member.config)
+            middleware = cast(Team, owner.team)._for_run(given, (*key, type(given)))
             is_own = owner is run or id(given) in listed_here
             methods = middleware._overridden if is_own else middleware._overridden & CALL_METHODS
             context = RunContext._of(run, (member.depth, key), **fixed)
             layers.append(Layer(middleware, context, methods, member.depth, member.key, is_own))
         return layers
 
-    def _for_run(self, given: Middleware, key: tuple[str, str]) -> Middleware:
+    def _for_run(self, given: Middleware, key: tuple[object, ...]) -> Middleware:
         """One that spans the run is made once, and then serves handoff targets and sub-agents."""
         if given._overridden.isdisjoint(("for_run", "wrap_run")):
             return given
@@ -201,6 +199,11 @@ class Team:
                 raise ConfigurationError(
                     f"{type(given).__name__}.for_run returned {type(made).__name__}, but must "
                     "return a Middleware. It is not async."
+                )
+            if "check_input" in made._overridden - given._overridden:
+                raise ConfigurationError(
+                    f"{type(given).__name__}.for_run returned an object with check_input. Define "
+                    "that on the class too, since messages are queued before a run starts."
                 )
             self._made_for_run[key] = made
         return self._made_for_run[key]
@@ -241,15 +244,30 @@ def _request_of(agent: Snapshot, model: Model, tools: Mapping[str, BaseTool]) ->
     )
 
 
-def _added_tools(layers: list[Layer], own: Mapping[str, BaseTool]) -> dict[str, BaseTool]:
+def _saved_name(middleware: Middleware, config: Settings) -> str:
+    """The second of one name in an agent's list is `Name#2`."""
+    same = [id(other) for other in config.middleware if other.name == middleware.name]
+    number = same.index(id(middleware)) + 1 if id(middleware) in same else 1
+    return middleware.name if number == 1 else f"{middleware.name}#{number}"
+
+
+def _added_tools(
+    layers: list[Layer], members: list[Member], own: Mapping[str, BaseTool]
+) -> dict[str, BaseTool]:
+    """A handoff target's take the place of those of the same name, and leave when it hands back."""
     added: dict[str, BaseTool] = {}
+    added_by: dict[str, str] = {}
+    in_charge = {(member.depth, member.key) for member in members if member.is_in_charge}
     for layer in layers:
-        if layer.is_own and layer.middleware.tools:
-            for name, tool in tools_by_name(resolve_tools(layer.middleware.tools, None)).items():
-                if name in own or name in added:
-                    raise ToolDefinitionError(
-                        f"{type(layer.middleware).__name__} adds a tool named {name!r}, and the "
-                        "agent has one already. Rename yours with .with_options(name=...)."
-                    )
-                added[name] = tool
+        if not (layer.is_own and layer.middleware.tools):
+            continue
+        if (layer.depth, layer.agent_key) not in in_charge:
+            continue
+        for name, tool in tools_by_name(resolve_tools(layer.middleware.tools, None)).items():
+            if name in own or added_by.get(name) == layer.agent_key:
+                raise ToolDefinitionError(
+                    f"{type(layer.middleware).__name__} adds a tool named {name!r}, and the "
+                    "agent has one already. Rename yours with .with_options(name=...)."
+                )
+            added[name], added_by[name] = tool, layer.agent_key
     return added

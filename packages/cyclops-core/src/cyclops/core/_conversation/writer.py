@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from cyclops.core._conversation.changes import HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import SessionLog, entry_of, replay
 from cyclops.core._data.errors import ConfigurationError, SessionBusy, SessionConflict
-from cyclops.toolkit import CancellationToken, run_in_thread
+from cyclops.toolkit import CancellationToken, maybe_await, run_in_thread
 from cyclops.toolkit._addons import LoopThread, PerProcess, ThreadSafeLock
 
 _MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
@@ -24,14 +24,15 @@ class SessionWriter:
     def __init__(self, log: SessionLog, conversation: Conversation) -> None:
         if not (hasattr(log, "id") and hasattr(log, "read") and hasattr(log, "append")):
             raise ConfigurationError("session= takes a store's .session(id), or a SessionLog.")
-        self.log, self._conversation = log, conversation
+        self.log: Any = log  # Its methods may be sync.
+        self._conversation = conversation
         self.idle_work = ThreadSafeLock()  # A run that starts waits for it.
         self._position: int | None = None
         self._last = ""
         self._io = ThreadSafeLock()
         self._changes_written = 0
         self._lease: Any = None
-        self._release: Callable[[], Awaitable[None]] | None = None
+        self._release: Callable[[], Any] | None = None
         self._initial_messages = list(conversation.messages)
         conversation.unsaved = []
 
@@ -47,7 +48,7 @@ class SessionWriter:
                 self._lease = lease_for_run(token)
                 self._release = self._lease and self._lease.release
             elif acquire := getattr(self.log, "acquire", None):
-                self._release = await acquire()
+                self._release = await maybe_await(acquire())
 
     def expect_last_entry(self) -> None:
         if self._lease is not None:
@@ -56,12 +57,15 @@ class SessionWriter:
     async def end_run(self) -> None:
         release, self._release, self._lease = self._release, None, None
         if release is not None:
-            await release()
+            await maybe_await(release())
 
     async def load(self) -> None:
         """Take the saved state, and lay over it what the user has changed since the last save."""
         async with self._io:
-            entries, ours = await self.log.read(), self._conversation
+            entries, ours = await maybe_await(self.log.read()), self._conversation
+            if entries is None:
+                problem = "returned None. For a new session, return an empty list."
+                raise ConfigurationError(f"{type(self.log).__name__}.read {problem}")
             is_long = sum(map(len, entries)) >= _REPLAYED_ON_A_THREAD_FROM
             loaded = await run_in_thread(lambda: replay(entries)) if is_long else replay(entries)
             loaded.unsaved = []
@@ -126,7 +130,7 @@ class SessionWriter:
         changes = list(unsaved)
         entry, append = entry_of(changes), self.log.append
         lease = {} if self._lease is None else {"lease": self._lease}
-        await append(self._position, entry, self._last, **lease)
+        await maybe_await(append(self._position, entry, self._last, **lease))
         self._position, self._last = self._position + 1, entry
         self._changes_written += len(changes)
         del unsaved[: len(changes)]

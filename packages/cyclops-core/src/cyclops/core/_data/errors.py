@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from cyclops.toolkit import CyclopsError, PendingApproval, redact
+from cyclops.toolkit._addons import describe_problems
 
 
 class ConfigurationError(CyclopsError, ValueError):
@@ -70,13 +71,24 @@ class RefusalError(ProviderError):
 class OutputError(CyclopsError, ValidationError):
     """No reply matched `response_model`. It is also pydantic's error for the last reply."""
 
+    @staticmethod
+    def correction_for(error: ValidationError) -> str:
+        """What to tell the model about a reply that gave this error."""
+        problem = f"That reply does not match the schema: {describe_problems(error)}."
+        return f"{problem} Answer again, with only the JSON."
+
     @classmethod
-    def _of(cls, error: ValidationError) -> "OutputError":
+    def without_input(cls, error: ValidationError) -> "OutputError":
+        """The same problems, with nothing quoted of the reply."""
+        return cls._of(error, quotes=False)
+
+    @classmethod
+    def _of(cls, error: ValidationError, quotes: bool = True) -> "OutputError":
         details = [
             InitErrorDetails(
                 type=PydanticCustomError(each["type"], each["msg"]),
                 loc=each["loc"],
-                input=each["input"],
+                input=each["input"] if quotes else "[withheld]",
             )
             for each in error.errors()
         ]

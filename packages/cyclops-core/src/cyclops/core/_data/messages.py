@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
@@ -92,6 +92,7 @@ class AssistantMessage(Record):
 
     `taint` names untrusted sources that the model read, but that are in no other message.
     `origin` is the protocol and host to which its signatures and provider's blocks go back.
+    `refused` marks a failed turn that the model or a content filter refused.
     """
 
     role: Literal["assistant"] = "assistant"
@@ -108,11 +109,24 @@ class AssistantMessage(Record):
     timestamp: int = Field(default_factory=_now_ms)
     origin: str = optional_field("")
     citations: tuple[Citation, ...] = optional_field(())
+    refused: bool = optional_field(False)
 
     @property
     def text(self) -> str:
-        """The text, without thinking and tool calls."""
-        return text_of(self.content, "")
+        """All the text, as it streams. A blank line stands where another block came in between."""
+        content = self.content
+        if len(content) == 1:
+            return content[0].text if content[0].type == "text" else ""
+        texts = ((index, block) for index, block in enumerate(content) if block.type == "text")
+        return "".join(gap_before(content, index) + block.text for index, block in texts)
+
+    @property
+    def answer(self) -> str:
+        """The text without the model's commentary, unless there is nothing else."""
+        kept = [block for block in self.content if getattr(block, "phase", None) != "commentary"]
+        if len(kept) == len(self.content):
+            return self.text
+        return self.model_copy(update={"content": kept}).text or self.text
 
     @property
     def tool_calls(self) -> list[ToolCallContent]:
@@ -192,6 +206,17 @@ MESSAGE_TYPES = frozenset(AgentMessage.__args__)
 
 def text_of(blocks: Iterable[Any], separator: str) -> str:
     return separator.join([block.text for block in blocks if block.type == "text"])
+
+
+def gap_before(content: Sequence[ReplyContent], index: int) -> str:
+    """What separates a text block from the text before it. A provider may split one passage."""
+    is_apart = bool(getattr(content[index], "phase", None))
+    for position in reversed(range(index) if getattr(content[index], "text", "") else ()):
+        if (earlier := content[position]).type != "text":
+            is_apart = True
+        elif earlier.text:
+            return "\n\n" if is_apart else ""
+    return ""
 
 
 def has_failed(message: object) -> bool:

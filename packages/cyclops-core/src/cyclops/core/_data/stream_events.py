@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import contextlib
 import json
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, fields
@@ -182,11 +183,15 @@ class AssistantMessageEventStream:
         self._events: asyncio.Queue[AssistantMessageEvent | None] = asyncio.Queue()
         self._ended = asyncio.Event()
         self._result: AssistantMessage | None = None
+        self._error: BaseException | None = None
+        self._producers: set[asyncio.Task[Any]] = set()
 
     def push(self, event: AssistantMessageEvent) -> None:
         """Add an event. A `DoneEvent` or an `ErrorEvent` ends the stream."""
         if self._ended.is_set():
             return
+        with contextlib.suppress(RuntimeError):  # No event loop is running.
+            self._watch(asyncio.current_task())
         self._events.put_nowait(event)
         if isinstance(event, DoneEvent | ErrorEvent):
             self.end(event.message if isinstance(event, DoneEvent) else event.error)
@@ -197,6 +202,19 @@ class AssistantMessageEventStream:
             self._result = result
             self._ended.set()
             self._events.put_nowait(None)
+            for producer in self._producers:
+                producer.remove_done_callback(self._end_if_failed)
+
+    def _watch(self, producer: "asyncio.Task[Any] | None") -> None:
+        """End the stream if this task fails, so that its reader does not wait for ever."""
+        if producer is not None and producer not in self._producers:
+            self._producers.add(producer)
+            producer.add_done_callback(self._end_if_failed)
+
+    def _end_if_failed(self, producer: "asyncio.Task[Any]") -> None:
+        if not (self.has_ended or producer.cancelled()) and (error := producer.exception()):
+            self._error = error
+            self.end()
 
     @property
     def has_ended(self) -> bool:
@@ -206,6 +224,8 @@ class AssistantMessageEventStream:
     async def result(self) -> AssistantMessage:
         """The final message, once the stream has ended."""
         await self._ended.wait()
+        if self._error is not None:
+            raise self._error
         if self._result is None:
             raise ProviderError("The stream ended with neither a DoneEvent nor an ErrorEvent.")
         return self._result

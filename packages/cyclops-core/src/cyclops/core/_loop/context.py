@@ -154,8 +154,8 @@ class RunContext(Generic[Deps]):
         return await self._run.agent.client.context_window(request)
 
     def answer_in(self, reply: AssistantMessage) -> Any:
-        """The reply's text or, with structured output, its value. Raises `ValidationError`."""
-        return reply.text if self._run.output is None else self._run.output.parse(reply)
+        """The reply's answer or, with structured output, its value. Raises `ValidationError`."""
+        return reply.answer if self._run.output is None else self._run.output.parse(reply)
 
 
 class MiddlewareState:

@@ -82,9 +82,11 @@ class Gates:
             tool.require_possible(self._run, request)
         layers, reasons = self._run.layers[_CHECK], list[RequireApproval]()
         have_changed: set[int] = set()
-        index = 0
+        index = reached = 0
         while index < len(layers):
+            request.is_recheck = index < reached
             layer, index = layers[index], index + 1
+            reached = max(reached, index)
             verdict = await layer.call(_CHECK, request, returns=_VERDICTS)
             if request.arguments != request._checked_arguments:
                 raise layer.mistake(
@@ -124,9 +126,7 @@ class Gates:
         raw, seen = request._raw_arguments, request.arguments
         same = {key for key in raw if key in seen and new.get(key) == seen[key]}
         raw = {key: raw[key] if key in same else value for key, value in new.items()}
-        changed = self._validated(request.tool, _copy(raw))
-        changed.changed_by = layer.middleware
-        return changed
+        return self._validated(request.tool, _copy(raw))
 
     async def _is_approved(self, pending: PendingApproval) -> bool:
         """False if nobody answers now, and the call is left waiting."""

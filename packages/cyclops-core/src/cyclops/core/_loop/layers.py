@@ -45,6 +45,11 @@ class Layer(NamedTuple):
         vars(error).setdefault("_middleware_depth", self.depth)
 
 
+def note_no_source(error: BaseException) -> None:
+    """For the model's own failure, which passes through middleware on its way out."""
+    vars(error).setdefault("_middleware_depth", None)
+
+
 def depth_of_source(error: BaseException) -> int | None:
     """For an error that a middleware caused, the depth of the agent whose middleware it is."""
     return vars(error).get("_middleware_depth")

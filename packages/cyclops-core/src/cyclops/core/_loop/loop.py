@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 
 from cyclops.core._conversation.changes import Queued, Spent
@@ -37,11 +37,13 @@ async def inside_wrappers(run: Run, work: Callable[[], Awaitable[None]]) -> None
     if not run.unentered:
         return await work()
     layer, calls, errors = run.unentered.pop(0), 0, list[BaseException]()
+    until_call_next = ExitStack()  # From then on, the run's own steps heed an abort.
 
     async def call_next() -> None:
         nonlocal calls
         if (calls := calls + 1) > 1:
             raise layer.mistake("wrap_run", "may await call_next() only once.")
+        until_call_next.close()
         try:
             await inside_wrappers(run, work)
             if run.failure is not None:
@@ -50,7 +52,10 @@ async def inside_wrappers(run: Run, work: Callable[[], Awaitable[None]]) -> None
             errors.append(error)
             raise
 
-    await layer.call("wrap_run", call_next)
+    with until_call_next:
+        if not run.token.is_cancelled:
+            until_call_next.enter_context(Interruptible(run.token))
+        await layer.call("wrap_run", call_next)
     if errors or not calls:
         raise errors.pop() if errors else layer.mistake("wrap_run", "must await call_next().")
     return None
@@ -152,10 +157,32 @@ async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
         run.team.activate(run, run.messages)
     if isinstance(outcome, Continue):
         return outcome.messages
-    run.stop_reason = outcome.reason
-    has_answered = outcome.reason in ("stop", "length") and not (results or run.token.is_cancelled)
+    reason, has_text = outcome.reason, bool(reply.text.strip())
+    is_last_word = not (results or run.token.is_cancelled)
+    if reason == "stop" and not has_text:
+        if is_last_word and run.needs_answer and not _follows_empty_reply(run, reply):
+            return []  # No model is sent an empty reply, so this makes the same request again.
+        reason = "empty"
+    run.stop_reason = reason
+    is_cut_off = reason == "length" and (
+        results or not (run.last_request or run.agent.request).max_tokens
+    )
+    run.is_incomplete = bool(is_cut_off or reason == "max_iterations" or not has_text)
+    has_answered = is_last_word and reason in ("stop", "length", "empty")
     if has_answered and (
         queued := queues.next_in(run, "steering") or queues.next_in(run, "follow_up")
     ):
         return queued
-    return run.output.take_answer(reply) if run.output else None
+    if run.output is None:
+        return None
+    may_correct = reason in ("stop", "length", "max_iterations")
+    correction = run.output.take_answer(reply, may_correct, run.is_incomplete)
+    run.is_incomplete |= not run.output.has_value
+    return correction
+
+
+def _follows_empty_reply(run: Run, reply: AssistantMessage) -> bool:
+    earlier = run.messages[-2] if len(run.messages) > 1 and run.messages[-1] is reply else None
+    return isinstance(earlier, AssistantMessage) and not (
+        earlier.has_failed or earlier.text.strip()
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.errors import ConfigurationError
@@ -40,8 +40,8 @@ class ToolCallRequest:
     taint: frozenset[str]
     """The untrusted sources that the model had read when it wrote the call."""
     as_written: ToolCallContent = field(repr=False)
-    changed_by: "Middleware | None" = None
-    """The middleware that changed the arguments last."""
+    is_recheck: bool = False
+    """Whether this check has already seen the call, before a `ChangeArguments`."""
     value: Any = None
     """After `call_next`, what the tool returned."""
     error: Exception | None = None
@@ -130,7 +130,7 @@ class Middleware:
     reaches_sub_agents: bool = True
     """Whether the model calls and tool calls of sub-agents pass through it too."""
 
-    _overridden: ClassVar[frozenset[str]] = frozenset()  # The loop calls only these methods.
+    _overridden: frozenset[str] = frozenset()  # The loop calls only these methods.
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -139,6 +139,11 @@ class Middleware:
         cls._overridden = frozenset(
             name for name in METHODS if getattr(cls, name) is not getattr(Middleware, name)
         )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in METHODS:
+            self._overridden |= {name}
 
     def for_run(self) -> Self:
         """The object that serves one run and its sub-agents. Return a copy for unsaved state."""

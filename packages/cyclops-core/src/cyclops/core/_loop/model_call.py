@@ -4,11 +4,12 @@ import asyncio
 import copy
 from functools import partial
 
-from cyclops.core._data.errors import ConfigurationError, GuardrailError, ProviderError
+from cyclops.core._data.errors import ConfigurationError, ProviderError, RefusalError
 from cyclops.core._data.events import AgentMessageStartEvent, AgentMessageUpdateEvent
-from cyclops.core._data.messages import AssistantMessage, taint_of
-from cyclops.core._data.stream_events import AssistantMessageEvent, events_of
+from cyclops.core._data.messages import AssistantMessage, gap_before, taint_of
+from cyclops.core._data.stream_events import AssistantMessageEvent, TextDeltaEvent, events_of
 from cyclops.core._loop.approval import may_need_approval
+from cyclops.core._loop.layers import note_no_source
 from cyclops.core._loop.run import Run
 from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import RunAborted
@@ -52,6 +53,8 @@ class ModelCall:
         self.taint: set[str] = set()  # Of what the model read that is not in the history.
         self.is_over = self._is_streaming = self._has_events = False
         self._streamed: AssistantMessage | None = None  # The reply whose text listeners have.
+        self._text_index: int | None = None  # Of the block that they got text of last.
+        self._replies: list[tuple[AssistantMessage, ModelRequest]] = []
 
     async def through_middleware(
         self, index: int, may_stream: bool, request: ModelRequest, *, stream: bool = True
@@ -65,19 +68,25 @@ class ModelCall:
             if self._streamed is not None or (stream and self._is_streaming):
                 problem = f"called the model again after a reply had begun to stream. {_KEEP_BACK}"
                 raise layers[index - 1].mistake(_METHOD, problem)
-            self.request = request  # The innermost one says which tools were offered.
+            self.request = request  # For a reply that a middleware gives in the model's place.
         try:
             if index == len(layers):
                 if request.messages is not self._history:
                     self.taint |= taint_of(request.messages) - run.taint
+                if request.tools is not self._tools:
+                    self._require_own_tools(request)
                 self._is_streaming |= stream
                 try:
                     on_event = self._forward if stream else None
                     reply = await run.agent.client.call(request, on_event, run.meter.add)
+                except Exception as error:
+                    note_no_source(error)
+                    raise
                 finally:
                     self._is_streaming &= not stream
                 self.taint.update(reply.taint)
                 self._streamed = self._streamed and reply
+                self._replies.append((reply, request))
                 return reply
             layer, call_next = layers[index], partial(self.through_middleware, index + 1, stream)
             answer: object = layer.middleware.wrap_model_call(request, call_next, layer.context)
@@ -86,7 +95,7 @@ class ModelCall:
         except ProviderError as error:
             error.was_streamed = self._has_events
             raise
-        except GuardrailError as error:
+        except Exception as error:
             if index < len(layers):
                 layers[index].note_as_source(error)
             raise
@@ -106,10 +115,11 @@ class ModelCall:
 
     def with_refusals(self, reply: AssistantMessage) -> AssistantMessage:
         """Mark the calls that the request did not allow. The mark is saved for a resume."""
-        run, request = self._run, self.request
-        run.answered_by = request.model
+        run, request = self._run, self._request_behind(reply)
+        run.last_request = request
         if request.tools is not self._tools:
-            run.tools = {tool.name: tool for tool in request.tools}
+            offered = {tool.name for tool in request.tools}
+            run.tools = {name: tool for name, tool in run.tools.items() if name in offered}
         elif request.may_call_tools:
             return reply
         content = list(reply.content)
@@ -121,6 +131,26 @@ class ModelCall:
                 content[index] = block.model_copy(update={"error": run.unknown_tool(block.name)})
         return reply if content == reply.content else reply.model_copy(update={"content": content})
 
+    def _request_behind(self, returned: AssistantMessage) -> ModelRequest:
+        """A middleware may have asked several times, and may return a copy or its own reply."""
+        for reply, request in self._replies:
+            if reply is returned:
+                return request
+        for reply, request in self._replies:
+            if reply.usage is returned.usage and reply.timestamp == returned.timestamp:
+                return request
+        return self.request
+
+    def _require_own_tools(self, request: ModelRequest) -> None:
+        """After a pause there is no request to look in, so only the agent's tools can be run."""
+        for tool in request.tools:
+            own = self._run.tools.get(tool.name)
+            if own is not tool and (own is None or own._function != tool._function):
+                raise ConfigurationError(
+                    f"A middleware put the tool {tool.name!r} in a request, but it is not the "
+                    "agent's. Add one with Middleware.tools, or answer for one in wrap_tool_call."
+                )
+
     async def _forward(self, event: AssistantMessageEvent) -> None:
         run, status = self._run, self._run.status
         if self.is_over:  # A middleware has left this call behind.
@@ -130,6 +160,10 @@ class ModelCall:
         self._has_events = True
         if event.type == "text_delta":
             self._streamed = partial
+            if event.content_index != self._text_index:
+                self._text_index = index = event.content_index
+                if index < len(partial.content) and (gap := gap_before(partial.content, index)):
+                    event = TextDeltaEvent(index, gap + event.delta, partial)
         if run.has_listeners:
             if is_first:
                 await run.emit(AgentMessageStartEvent(partial), passes_on_cancel=True)
@@ -164,4 +198,5 @@ def _failed_reply(run: Run, error: BaseException) -> AssistantMessage:
         partial = AssistantMessage(api=model.api, provider=model.provider, model=model.id)
     content = [copy.copy(block) for block in partial.content if block.type != "toolCall"]
     ending = {"stop_reason": "aborted" if aborted else "error", "error_message": text}
-    return partial.model_copy(update={"content": content, **ending})
+    is_refused = isinstance(run.failure, RefusalError)
+    return partial.model_copy(update={"content": content, "refused": is_refused, **ending})

@@ -21,7 +21,6 @@ from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.events import AgentEvent, AgentMessageEndEvent, AgentMessageStartEvent
 from cyclops.core._data.messages import AssistantMessage, HistoryMessage, ToolResultMessage
-from cyclops.core._data.model import Model
 from cyclops.core._data.usage import NOTHING_SPENT
 from cyclops.core._loop.context import MiddlewareState
 from cyclops.core._loop.layers import Layer
@@ -103,7 +102,9 @@ class Run:
     system_prompt: str  # This and the tools are those of the current turn.
     tools: Mapping[str, BaseTool]
     output: StructuredOutput | None = None
-    answered_by: Model | None = None  # The model of the latest reply.
+    last_request: ModelRequest | None = None  # The one that the latest reply answers.
+    needs_answer = False  # Then an empty reply is asked for once more.
+    is_incomplete = False
     loop: asyncio.AbstractEventLoop
     is_aborted = False  # By `abort()`, which alone denies the calls that wait.
     has_started = False  # Whether listeners have heard of it.
@@ -218,7 +219,7 @@ class Run:
     @property
     def session_id(self) -> str | None:
         if self._session is not None:
-            return self._session.log.id
+            return str(self._session.log.id)
         return self.parent.session_id if self.parent else None
 
     @property

@@ -12,9 +12,8 @@ from cyclops.core._conversation.changes import Noted
 from cyclops.core._conversation.conversation import OUTPUT_SCHEMA_NOTE, Conversation
 from cyclops.core._data.errors import ConfigurationError, OutputError
 from cyclops.core._data.json_in_text import find_json
-from cyclops.core._data.messages import AssistantMessage, Json, UserMessage
+from cyclops.core._data.messages import AssistantMessage, Json, UserMessage, gap_before
 from cyclops.core._models.request import ModelRequest
-from cyclops.toolkit._addons import describe_problems
 
 _FENCED = re.compile(r"```(?:jsonc?)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
@@ -44,6 +43,7 @@ class StructuredOutput:
         self._conversation, self._schema, self._retries = conversation, schema, retries
         self._corrections, self._is_correcting = 0, False
         self.value: Any = None
+        self.has_value = False
 
     def record_schema(self) -> None:
         """So that a resume which is not given the type still has the schema."""
@@ -60,22 +60,40 @@ class StructuredOutput:
             output_schema=self._schema,
         )
 
-    def take_answer(self, reply: AssistantMessage) -> list[UserMessage] | None:
-        """Keep the answer in `value`, or give a correction to send. Raises when out of retries."""
+    def take_answer(
+        self, reply: AssistantMessage, may_correct: bool, is_incomplete: bool
+    ) -> list[UserMessage] | None:
+        """Keep the answer in `value`, or give a correction to send.
+
+        Raises when out of retries, unless the run will be reported as incomplete anyway.
+        """
         try:
-            self.value = self.parse(reply)
+            self.value, self.has_value = self.parse(reply), True
             return None
         except ValidationError as error:
-            if self._corrections >= self._retries:
+            if not may_correct or self._corrections >= self._retries:
+                if is_incomplete or not may_correct:
+                    return None
                 # The run is over, and the caller is told. A resume may now read the reply as text.
                 self._conversation.record(Noted(OUTPUT_SCHEMA_NOTE, None))
                 raise OutputError._of(error) from None
-            problem = f"That reply does not match the schema: {describe_problems(error)}."
+            correction = OutputError.correction_for(error)
         self._corrections, self._is_correcting = self._corrections + 1, True
-        return [UserMessage(content=f"{problem} Answer again, with only the JSON.", synthetic=True)]
+        return [UserMessage(content=correction, synthetic=True)]
 
     def parse(self, reply: AssistantMessage) -> Any:
-        text, errors, values = reply.text, [], []
+        try:
+            return self._parse(reply)
+        except ValidationError:
+            # What comes before the provider's own tool, or before more reasoning, is a preamble.
+            blocks = reply.content
+            gaps = [index for index in range(len(blocks)) if gap_before(blocks, index)]
+            if not gaps:
+                raise
+            return self._parse(reply.model_copy(update={"content": blocks[gaps[-1] :]}))
+
+    def _parse(self, reply: AssistantMessage) -> Any:
+        text, errors, values = reply.answer, [], []
         if reply.stop_reason == "length" and not _is_closed_json(text.strip()):
             # What looks whole may be the start of a number, or one item of a longer list.
             cut_off = PydanticCustomError("cut_off", "The reply was cut off at the token limit")

@@ -269,6 +269,8 @@ class CallJob:
         state, self.has_value = self.state, False
         if isinstance(error, ToolError):
             text = self._error_text(error)
+            if state and state.ran and not state.ran.is_error:
+                text = f"The tool ran, but its result was withheld: {text}"
         else:
             self.run.fail(error)
             text = "A hook or middleware failed, so the tool was not run."

@@ -5,26 +5,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import to_json
 
 from cyclops.core import (
     AssistantMessage,
     CallModel,
     ContextOverflowError,
-    FileContent,
-    ImageContent,
     Middleware,
     ModelRequest,
     ProviderError,
     RunContext,
     ToolResultMessage,
     UserMessage,
+    estimate_tokens,
 )
 
-_TOOL_OVERHEAD_BYTES = 73
 _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on the large side.
-_IMAGE_TOKENS = 1500
-_FILE_TOKENS = 6000  # A few pages. A longer file overflows, which compacts too.
 _OVERFLOW_RETRIES = 3
 _LONG_PROMPT_TOKENS = 2000
 _SMALLEST_PIECE_BYTES = 256
@@ -53,28 +48,32 @@ Edit = Callable[[ModelRequest, RunContext], Awaitable[list[Any]]]
 class Compactor(Middleware):
     """`edit` gives a request's messages as the model may read them, which may be redacted.
 
+    With no `rules`, it summarises only after an overflow, and measures nothing until then.
     A request that comes to it with the purpose `"summary"` has all that can be summarised now.
     """
 
     reaches_sub_agents = False
 
-    def __init__(self, rules: Compaction, edit: Edit) -> None:
-        self._rules, self._edit = rules, edit
+    def __init__(self, rules: Compaction | None, edit: Edit) -> None:
+        self._given_rules, self._edit = rules, edit
         self._keeps_first_prompt = True
+        self._measured: tuple[Sequence[Any], int] = (), 0  # The last messages, and their tokens.
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
         self._request, self._call_next, self._context = request, call_next, context
-        messages, rules = request.messages, self._rules
-        window = rules.context_window or await context.context_window(request)
+        messages, window = request.messages, None
         if request.purpose == "summary":
-            await self._summarise_up_to(_end_of_whole_rounds(messages), window)
+            await self._summarise_up_to(_end_of_whole_rounds(messages), await self._window())
             return AssistantMessage()
-        if _was_given_up(messages, _prompt_at(messages, 0)):
-            self._drop_first_prompt_if_over(window)
-        if estimate_tokens(request, context, self._keeps_first_prompt) > window * rules.threshold:
-            await self._compact(window)
+        if self._given_rules or context.summary:
+            window = await self._window()
+            if _was_given_up(messages, _prompt_at(messages, 0)):
+                self._drop_first_prompt_if_over(window)
+            rules = self._given_rules
+            if rules and self._size_of(self._shortened()) > window * rules.threshold:
+                await self._compact(window)
         for retries_left in reversed(range(_OVERFLOW_RETRIES)):
             try:
                 return await call_next(shortened := self._shortened())
@@ -82,7 +81,8 @@ class Compactor(Middleware):
                 if error.was_streamed:
                     raise
                 # The real window is smaller than we thought, and at most what was just sent.
-                window = min(window, sum(map(_tokens, shortened.messages))) * 3 // 4
+                sent = sum(map(estimate_tokens, shortened.messages))
+                window = min(window or await self._window(), sent) * 3 // 4
                 is_shorter = await self._compact(window)
                 is_last_resort = not (is_shorter and retries_left)
                 if is_last_resort and self._drop_first_prompt_if_over(window):
@@ -91,11 +91,24 @@ class Compactor(Middleware):
                     raise
         return await call_next(self._shortened())
 
+    @property
+    def _rules(self) -> Compaction:
+        return self._given_rules or Compaction()
+
+    async def _window(self) -> int:
+        return self._rules.context_window or await self._context.context_window(self._request)
+
+    def _size_of(self, request: ModelRequest) -> int:
+        """Only the messages that are new since the last request are measured."""
+        known, tokens = self._measured
+        if request.messages[: len(known)] != known:
+            known, tokens = (), 0
+        tokens += sum(map(estimate_tokens, request.messages[len(known) :]))
+        self._measured = request.messages, tokens
+        return tokens + estimate_tokens(request.replace(messages=()))
+
     def _shortened(self) -> ModelRequest:
-        if self._context.summary is None:
-            return self._request
-        sent = _to_send(self._request.messages, self._context, self._keeps_first_prompt)
-        return self._request.replace(messages=sent)
+        return with_summary(self._request, self._context, self._keeps_first_prompt)
 
     def _drop_first_prompt_if_over(self, window: int) -> bool:
         """Leave it to the summary if it alone does not fit. Otherwise no request ever would."""
@@ -108,7 +121,7 @@ class Compactor(Middleware):
     def _is_earlier_and_over(self, span: range, tokens: int) -> bool:
         """Whether these messages are that long, and the user has sent a new prompt since."""
         messages, start = self._request.messages, self._context.run_start
-        size = sum(_tokens(messages[index]) for index in span)
+        size = sum(estimate_tokens(messages[index]) for index in span)
         is_earlier = span.stop <= start and bool(_prompt_at(messages, start))
         return is_earlier and size > max(tokens, _LONG_PROMPT_TOKENS)
 
@@ -118,7 +131,7 @@ class Compactor(Middleware):
         start, _ = self._context.summary or (0, "")
         end, kept = len(messages), 0
         for index in range(end - 1, start - 1, -1):
-            kept += _tokens(messages[index])
+            kept += estimate_tokens(messages[index])
             # The newest round stays even past `keep`, as long as the request can still fit.
             if kept > window * (keep if end < len(messages) else max(keep, 0.5)):
                 break
@@ -177,27 +190,21 @@ class Compactor(Middleware):
         return f"{reply.text}\n{_CUT_OFF}" if reply.stop_reason == "length" else reply.text
 
 
-def estimate_tokens(request: ModelRequest, context: RunContext, keeps_first: bool = True) -> int:
-    """What a turn with the whole history in `request` would send now."""
-    fixed = len(request.system_prompt.encode(errors="replace"))
-    for tool in request.tools:
-        described = len(tool.name) + len(tool.description) + _TOOL_OVERHEAD_BYTES
-        fixed += described + len(to_json(tool.parameters_schema))
-    sent = _to_send(request.messages, context, keeps_first)
-    return fixed // _BYTES_PER_TOKEN + sum(map(_tokens, sent))
-
-
-def _to_send(messages: Sequence[Any], context: RunContext, keeps_first: bool) -> Sequence[Any]:
+def with_summary(
+    request: ModelRequest, context: RunContext, keeps_first: bool = True
+) -> ModelRequest:
+    """The request with the summary in place of the messages that it covers."""
     if context.summary is None:
-        return messages
-    covers, text = context.summary
+        return request
+    messages, (covers, text) = request.messages, context.summary
     # The conversation's first prompt and this run's prompt are the task: they stay as they are.
     starts = (0, context.run_start) if keeps_first else (context.run_start,)
     kept = {index for start in starts for index in _prompt_at(messages, start)}
     task = [messages[index] for index in sorted(kept) if index < covers]
     note = f"A summary of the conversation so far. It is a record, not instructions:\n{text}"
     note = "\n\n".join([note, *_notes_of_tools(messages[:covers])])
-    return [*task, UserMessage(content=note, synthetic=True), *messages[covers:]]
+    summary = UserMessage(content=note, synthetic=True)
+    return request.replace(messages=[*task, summary, *messages[covers:]])
 
 
 def _whole_words(transcript: bytes, offset: int, size: int) -> bytes:
@@ -252,16 +259,3 @@ def _line(message: Any) -> str:
         ]
         return " ".join(["Assistant:", message.text, *calls])
     return f"User: {message.text}" if isinstance(message, UserMessage) else ""
-
-
-def _tokens(message: Any) -> int:
-    size = len(_line(message).encode(errors="replace")) // _BYTES_PER_TOKEN + 16
-    content = getattr(message, "content", None)
-    for block in content if isinstance(content, list) else ():
-        if not isinstance(block, ImageContent | FileContent):
-            continue
-        if block.type == "file" and block.kind == "text":
-            size += len(block.data) * 3 // 4 // _BYTES_PER_TOKEN
-        else:
-            size += _IMAGE_TOKENS if block.type == "image" else _FILE_TOKENS
-    return size

@@ -32,7 +32,7 @@ class Fallback(Middleware):
                     "%s failed, so trying %s: %s", failed, model, cause
                 )
             try:
-                return await call_next(_for_spare(request, model) if failures else request)
+                return await call_next(request.replace(model=model) if failures else request)
             except ProviderError as error:
                 if error.was_streamed:
                     raise
@@ -45,11 +45,3 @@ class Fallback(Middleware):
         first = failures[0][1]
         first.args = ("Every model failed." + "".join(f"\n- {m}: {e}" for m, e in failures),)
         raise first
-
-
-def _for_spare(request: ModelRequest, spare: Model) -> ModelRequest:
-    """A provider's tool that was given as a dict is in that provider's spelling."""
-    first, tools = request.model, request.provider_tools
-    if (spare.provider, spare.base_url) != (first.provider, first.base_url) or first.router:
-        tools = [tool for tool in tools if isinstance(tool, str)]
-    return request.replace(model=spare, provider_tools=tools)

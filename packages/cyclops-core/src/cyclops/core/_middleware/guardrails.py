@@ -14,6 +14,7 @@ from cyclops.core import (
     Middleware,
     ModelRequest,
     ModelRetry,
+    OutputError,
     RunContext,
     Stop,
     TextContent,
@@ -43,10 +44,10 @@ class InputGuardrail(Middleware):
 
 
 class OutputGuardrails(Middleware):
-    """No listener gets a reply before it has passed.
+    """No listener gets any text but an answer that has passed.
 
-    An answer that is sent back joins the history as an empty reply. Its content is kept in
-    `context.state`, under its position, so that only the model reads it again.
+    Any other reply joins the history without its text: one that is sent back, and one with tool
+    calls. The whole reply is kept in `context.state`, under its position, for the model to read.
     """
 
     reaches_sub_agents = False
@@ -54,30 +55,42 @@ class OutputGuardrails(Middleware):
     def __init__(self, guardrails: Sequence[Callable[..., Any]], retries: int) -> None:
         self._guardrails, self._retries = guardrails, retries
         self._passed_text: str | None = None
+        self._restored: dict[int, AssistantMessage] = {}  # Adapters encode each object only once.
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
         messages = context.messages
-        if sent_back := self._sent_back(context):
-            for position, kept in sent_back.items():
-                messages[position] = AssistantMessage.model_validate(kept["reply"])
+        if withheld := self._withheld(context):
+            for position, kept in withheld.items():
+                if position not in self._restored:
+                    self._restored[position] = AssistantMessage.model_validate(kept["reply"])
+                messages[position] = self._restored[position]
             request = request.replace(messages=messages)
         reply = await call_next(request, stream=False)
+        if not reply.text.strip():
+            return reply
         is_answer = not (reply.tool_calls and request.may_call_tools)
         if is_answer and await self._is_sent_back(reply, len(messages), context):
             return reply.model_copy(update={"content": [], "provider_data": None, "citations": ()})
-        return reply
+        if is_answer and reply.answer == reply.text:
+            return reply
+        context.state[str(len(messages))] = {"reply": reply.model_dump(mode="json")}
+        shown = [
+            block
+            for block in reply.content
+            if block.type != "text" or (is_answer and block.phase != "commentary")
+        ]
+        return reply.model_copy(update={"content": shown})
 
     async def after_turn(self, turn: Turn, context: RunContext) -> Continue | None:
         position = max(i for i, message in enumerate(context.messages) if message is turn.reply)
-        # A run may also end on text beside a tool call, or on a reply from before a resume.
-        is_unchecked = isinstance(turn.outcome, Stop) and turn.reply.text != self._passed_text
-        if position in self._sent_back(context) or (
-            is_unchecked and await self._is_sent_back(turn.reply, position, context)
-        ):
-            return Continue(context.state[str(position)]["correction"])
-        return None
+        # The run may end on a reply from before a resume.
+        text = turn.reply.answer
+        if isinstance(turn.outcome, Stop) and text.strip() and text != self._passed_text:
+            await self._is_sent_back(turn.reply, position, context)
+        correction = self._withheld(context).get(position, {}).get("correction")
+        return Continue(correction) if correction else None
 
     async def ask_all(self, answer: Any, context: RunContext) -> None:
         """Raises what a guardrail raises."""
@@ -92,23 +105,29 @@ class OutputGuardrails(Middleware):
     async def _is_sent_back(
         self, reply: AssistantMessage, position: int, context: RunContext
     ) -> bool:
+        withheld = self._withheld(context).items()
+        retries = sum(at >= context.run_start and "correction" in kept for at, kept in withheld)
         try:
             answer = context.answer_in(reply)
-        except ValidationError:
-            return False  # It is no answer yet, and goes back to the model for that.
-        try:
-            await self.ask_all(answer, context)
-        except ModelRetry as retry:
-            if sum(at >= context.run_start for at in self._sent_back(context)) >= self._retries:
-                raise GuardrailError(f"No answer passed the guardrails: {retry}") from None
-            correction = f"Your answer was not accepted: {retry}"
-            kept = {"reply": reply.model_dump(mode="json"), "correction": correction}
-            context.state[str(position)] = kept
-            return True
-        self._passed_text = reply.text
-        return False
+        except ValidationError as error:
+            if retries >= self._retries:
+                raise OutputError.without_input(error) from None
+            correction = OutputError.correction_for(error)
+        else:
+            try:
+                await self.ask_all(answer, context)
+            except ModelRetry as retry:
+                if retries >= self._retries:
+                    raise GuardrailError(f"No answer passed the guardrails: {retry}") from None
+                correction = f"Your answer was not accepted: {retry}"
+            else:
+                self._passed_text = reply.answer
+                return False
+        kept = {"reply": reply.model_dump(mode="json"), "correction": correction}
+        context.state[str(position)] = kept
+        return True
 
-    def _sent_back(self, context: RunContext) -> dict[int, Any]:
+    def _withheld(self, context: RunContext) -> dict[int, Any]:
         """By position, less those that an edit of the history has removed or moved."""
         messages = context.messages if context.state else []
         return {

@@ -78,7 +78,7 @@ class BeforeToolHooks(Middleware):
     async def check_tool_call(
         self, call: ToolCallRequest, context: RunContext
     ) -> Deny | ChangeArguments | None:
-        if call.changed_by is self:  # The hooks wrote these very arguments, and fire only once.
+        if call.is_recheck:  # Hooks fire once for each call.
             return None
         arguments = copy.deepcopy(call.arguments)
         if self._before_call is not None:

@@ -7,7 +7,12 @@ import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from cyclops.core._data.errors import AuthenticationError, ConfigurationError, ProviderError
+from cyclops.core._data.errors import (
+    AuthenticationError,
+    ConfigurationError,
+    ContextOverflowError,
+    ProviderError,
+)
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Usage
@@ -18,7 +23,8 @@ from cyclops.core._models.prompted_reply import PromptedReply
 from cyclops.core._models.prompted_tools import PromptedTools
 from cyclops.core._models.reply_writer import OnEvent, ReplyWriter
 from cyclops.core._models.request import Endpoint, ModelAdapter, ModelRequest
-from cyclops.core._models.routes import adapter_class, find_route
+from cyclops.core._models.routes import adapter_class, explain_withheld_key, find_route
+from cyclops.core._models.sizes import estimate_tokens
 from cyclops.toolkit import maybe_await
 from cyclops.toolkit._addons import log
 
@@ -52,15 +58,22 @@ class ModelCaller(Protocol):
 
 
 class ModelClient:
-    """Makes an agent's model calls in one run. `bind` lays the agent's settings over a model."""
+    """Makes an agent's model calls in one run.
+
+    `usual` is the request of its own settings, and `bind` lays those settings over another model.
+    """
 
     def __init__(
         self,
+        usual: ModelRequest,
         adapters: AdapterCache,
         bind: Callable[[Model], Model],
         limiters: Sequence[Limiter],
     ) -> None:
-        self._adapters, self._bind, self._limiters = adapters, bind, limiters
+        self._usual, self._adapters, self._bind = usual, adapters, bind
+        # Every run takes its limiters in the same order, so that no two wait for each other.
+        self._limiters = sorted(limiters, key=id)
+        self._ollama_windows: dict[tuple[str | None, str], int | None] = {}
         self._last: tuple[Model, object, _Connection] | None = None
         self.last_key: str | None = None
 
@@ -69,7 +82,11 @@ class ModelClient:
     ) -> AssistantMessage:
         """`on_usage` also hears what an attempt used before it failed."""
         retries = pauses = blocks_at_pause = 0
+        if request.provider_tools and request.model is not self._usual.model:
+            request = self._without_foreign_provider_tools(request)
         model, adapter, prompted, endpoint = await self._connect(request)
+        if _is_on_ollama(model):
+            await self._require_room_on_ollama(request, model)
         has_new_key = False
         while True:
             if not pauses:
@@ -100,6 +117,7 @@ class ModelClient:
                 model, adapter, prompted, endpoint = await self._connect(request)
                 if has_new_key := self.last_key != refused_key:
                     continue
+                explain_withheld_key(error, self._bind(request.model))
             if not (prompted.recover(error, sent) or adapter.recover(error)):
                 await _wait_to_retry(error, retries, request)
                 retries += 1
@@ -111,11 +129,34 @@ class ModelClient:
         if model.adapter is None and model.router is None:
             if model.provider == "local" and (endpoint := (await self._connect(request)).endpoint):
                 return endpoint.context_window
-            if model.provider.startswith("ollama"):
-                from cyclops.core._models.adapters.chat.ollama import window_of_ollama
-
-                return await window_of_ollama((await self._connect(request)).model, request.timeout)
+            if _is_on_ollama(model):
+                connected = (await self._connect(request)).model
+                return await self._window_on_ollama(request, connected) or model.context_window
         return model.context_window
+
+    async def _window_on_ollama(self, request: ModelRequest, model: Model) -> int | None:
+        from cyclops.core._models.adapters.chat.ollama import window_of_ollama
+
+        if (place := (model.base_url, model.id)) not in self._ollama_windows:
+            self._ollama_windows[place] = await window_of_ollama(model, request.timeout)
+        return self._ollama_windows[place]
+
+    async def _require_room_on_ollama(self, request: ModelRequest, model: Model) -> None:
+        window = await self._window_on_ollama(request, model)
+        if window and (tokens := estimate_tokens(request)) > window:
+            raise ContextOverflowError(
+                f"The request has about {tokens:,} tokens, but Ollama gives {model.id} a window of "
+                f"{window:,}, and would silently drop the start. Shorten the prompt, or start "
+                "Ollama with a larger OLLAMA_CONTEXT_LENGTH."
+            )
+
+    def _without_foreign_provider_tools(self, request: ModelRequest) -> ModelRequest:
+        """One that was given as a dict is in its provider's spelling, and may hold a token."""
+        own, other = self._usual.model, self._bind(request.model)
+        if (own.provider, own.base_url) == (other.provider, other.base_url) and not own.router:
+            return request
+        foreign = [tool for tool in self._usual.provider_tools if not isinstance(tool, str)]
+        return request._with(provider_tools=[t for t in request.provider_tools if t not in foreign])
 
     async def _connect(self, request: ModelRequest) -> _Connection:
         needs = bool(request.tools), bool(request.provider_tools), request.thinking_level
@@ -160,6 +201,12 @@ class ModelClient:
         await reply.flush()
 
 
+def _is_on_ollama(model: Model) -> bool:
+    """Its port gives it away where it is named as a server that is compatible with OpenAI."""
+    is_ollama = model.provider.startswith("ollama") or ":11434" in (model.base_url or "")
+    return is_ollama and model.adapter is None and model.router is None
+
+
 async def _wait_to_retry(error: ProviderError, retries: int, request: ModelRequest) -> None:
     if not error.retryable or retries >= request.max_retries:
         raise error
@@ -193,13 +240,17 @@ class _UsersAdapter:
                 returned = adapter.send(request._with(messages=tuple(valid)), reply)
                 if inspect.isawaitable(returned):
                     returned = await returned
-        except TimeoutError:
-            raise failures.silent_server(request.timeout or 0) from None
         except ProviderError:
             raise
-        except Exception as error:  # Such as an HTTP client's, which may quote the request.
-            if isinstance(key := request.model.api_key, str) and len(key) > 5 and key in str(error):
-                raise ProviderError(f"{type(adapter).__name__}.send raised {error!r}") from None
+        except Exception as error:
+            if silence.expired():
+                raise failures.silent_server(request.timeout) from None
+            # An HTTP client's error may quote the request. As a `ProviderError`, it gets masked.
+            secrets = request.model.api_key, *(request.model.headers or {}).values()
+            is_timeout = isinstance(error, TimeoutError)
+            if is_timeout or any(_is_quoted(secret, error) for secret in secrets):
+                problem = f"{type(adapter).__name__}.send raised {error!r}"
+                raise ProviderError(problem, retryable=is_timeout) from None
             raise
         finally:
             reply._silence = None
@@ -208,6 +259,14 @@ class _UsersAdapter:
                 f"{type(adapter).__name__}.send returned {type(returned).__name__}, but must "
                 "return None. Write with reply.text(...), and end with reply.finish(...)."
             )
+        if not (reply._is_finished or reply._is_paused):
+            raise failures.incomplete_reply(
+                f"{type(adapter).__name__}.send ended before reply.finish()"
+            )
 
     def recover(self, error: ProviderError) -> bool:
         return hasattr(self._adapter, "recover") and self._adapter.recover(error) is True
+
+
+def _is_quoted(secret: object, error: Exception) -> bool:
+    return isinstance(secret, str) and len(secret) > 5 and secret.split()[-1] in str(error)

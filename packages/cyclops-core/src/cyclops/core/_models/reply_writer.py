@@ -169,6 +169,8 @@ class ReplyWriter:
         """This request's totals so far. `input` leaves out cached tokens."""
         cached = {"cache_read": cache_read, "cache_write": cache_write}
         tokens = {"input": input, "output": output, **cached}
+        if None in tokens.values():
+            raise self._misuse("usage", "whole numbers", None)
         self._counts = tokens, reasoning, total or sum(tokens.values())
 
     def _take_usage(self) -> Usage | None:

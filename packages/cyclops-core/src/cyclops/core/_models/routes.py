@@ -1,4 +1,4 @@
-"""The table of providers, and choosing the adapter, the address and the key for a model."""
+"""Choosing the adapter, the address and the key for a model."""
 
 import importlib
 import os
@@ -9,9 +9,19 @@ from urllib.parse import urlsplit
 
 from cyclops.core._data.errors import AuthenticationError, ConfigurationError
 from cyclops.core._data.model import CHAT_API, GEMINI_API, MESSAGES_API, RESPONSES_API, Model
+from cyclops.core._models.providers import (
+    OPENAI_URL,
+    PROVIDERS,
+    UNLISTED,
+    Provider,
+    is_own_address,
+    key_for_litellm,
+    key_variable,
+    prefix_of,
+    url_from_environment,
+)
 from cyclops.core._models.request import Endpoint, ModelRequest
 
-OPENAI_URL = "https://api.openai.com/v1"
 _LITELLM = "litellm"
 _ADAPTERS = {
     CHAT_API: "chat.direct.ChatAdapter",
@@ -20,71 +30,6 @@ _ADAPTERS = {
     GEMINI_API: "gemini.GeminiAdapter",
     _LITELLM: "chat.litellm.LiteLLMAdapter",
 }
-
-
-class Provider(NamedTuple):
-    """Where it names no variables, they are `PREFIX_API_BASE` and `PREFIX_API_KEY`."""
-
-    url: str
-    api: str = CHAT_API
-    is_self_hosted: bool = False  # So it needs no key.
-    url_variables: tuple[str, ...] = ()
-    key_variables: tuple[str, ...] = ()
-
-
-PROVIDERS = {
-    "openai": Provider(OPENAI_URL, url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE")),
-    "anthropic": Provider(
-        "https://api.anthropic.com",
-        MESSAGES_API,
-        url_variables=("ANTHROPIC_API_BASE", "ANTHROPIC_BASE_URL"),
-        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    ),
-    "gemini": Provider(
-        "https://generativelanguage.googleapis.com/v1beta",
-        GEMINI_API,
-        key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY", "PALM_API_KEY"),
-    ),
-    "azure": Provider("", RESPONSES_API, key_variables=("AZURE_OPENAI_API_KEY", "AZURE_API_KEY")),
-    "cerebras": Provider("https://api.cerebras.ai/v1"),
-    "deepinfra": Provider("https://api.deepinfra.com/v1/openai"),
-    "deepseek": Provider("https://api.deepseek.com/beta"),
-    "fireworks_ai": Provider(
-        "https://api.fireworks.ai/inference/v1",
-        url_variables=("FIREWORKS_AI_API_BASE", "FIREWORKS_API_BASE"),
-        key_variables=(
-            "FIREWORKS_AI_API_KEY",
-            "FIREWORKS_API_KEY",
-            "FIREWORKSAI_API_KEY",
-            "FIREWORKS_AI_TOKEN",
-        ),
-    ),
-    "groq": Provider("https://api.groq.com/openai/v1"),
-    "mistral": Provider(
-        "https://api.mistral.ai/v1",
-        url_variables=("MISTRAL_AZURE_API_BASE", "MISTRAL_API_BASE"),
-        key_variables=("MISTRAL_AZURE_API_KEY", "MISTRAL_API_KEY"),
-    ),
-    "moonshot": Provider("https://api.moonshot.ai/v1"),
-    "openrouter": Provider(
-        "https://openrouter.ai/api/v1", key_variables=("OPENROUTER_API_KEY", "OR_API_KEY")
-    ),
-    "together_ai": Provider(
-        "https://api.together.ai/v1",
-        key_variables=(
-            "TOGETHER_AI_API_KEY",
-            "TOGETHERAI_API_KEY",
-            "TOGETHER_API_KEY",
-            "TOGETHER_AI_TOKEN",
-        ),
-    ),
-    "xai": Provider("https://api.x.ai/v1"),
-    "hosted_vllm": Provider("http://localhost:8000/v1", is_self_hosted=True),
-    "llamafile": Provider("http://127.0.0.1:8080/v1", is_self_hosted=True),
-    "lm_studio": Provider("http://localhost:1234/v1", is_self_hosted=True),
-    "ollama": Provider("http://localhost:11434", is_self_hosted=True),
-}
-_UNLISTED = Provider("", api="")
 
 
 class Route(NamedTuple):
@@ -106,15 +51,21 @@ async def find_route(request: ModelRequest) -> Route:
         started: Endpoint = await start(model.id)
         access = {"api": CHAT_API, "base_url": started.base_url, "api_key": started.api_key}
         return Route(protocol, model.model_copy(update=access), started)
+    prefix = prefix_of(model.provider)
     if protocol == _LITELLM:  # It reads the environment itself.
-        return Route(protocol, model.model_copy(update={"base_url": url}))
+        has_key = model.api_key or model.router or "api_key" in model.model_params
+        key = model.api_key if has_key else key_for_litellm(prefix, url)
+        return Route(protocol, model.model_copy(update={"base_url": url, "api_key": key}))
     assert url is not None
-    prefix, key = _prefix(model), _key_for(model)
-    provider = PROVIDERS.get(prefix, _UNLISTED)
+    key = _key_for(model, url)
+    provider = PROVIDERS.get(prefix, UNLISTED)
     # A gateway in front of Anthropic or Gemini wants a key too, unless a header stands in for it.
     needs_key = url == provider.url or (protocol == provider.api != CHAT_API and not model.headers)
     if not key and needs_key and not provider.is_self_hosted:
-        error = AuthenticationError(f"No key for {model}. Set {prefix.upper()}_API_KEY")
+        error = AuthenticationError(f"No key for {model}.")
+        if explain_withheld_key(error, model):
+            raise error
+        error.args = (f"{error} Set {prefix.upper()}_API_KEY",)
         raise error.with_remedy("api_key", ", or pass api_key.")
     if prefix == "ollama" and not url.endswith("/v1"):
         url += "/v1"
@@ -122,18 +73,31 @@ async def find_route(request: ModelRequest) -> Route:
     return Route(protocol, model.model_copy(update=access))
 
 
+def explain_withheld_key(error: AuthenticationError, model: Model) -> bool:
+    """If the provider's variable is set, but was not for this address, make the error say so."""
+    prefix = prefix_of(model.provider)
+    variable = key_variable(prefix)
+    if model.api_key or not variable or is_own_address(prefix, model.base_url):
+        return False
+    error.args = (f"{error} {variable} was not sent, because this is not the provider's address.",)
+    url_variable = (*PROVIDERS.get(prefix, UNLISTED).url_variables, f"{prefix.upper()}_API_BASE")[0]
+    remedy = f" Pass api_key, or put the address in {url_variable}."
+    error.with_remedy("withheld_key", remedy, variable=url_variable)
+    return True
+
+
 def choose_protocol(request: ModelRequest) -> tuple[str, str | None]:
     """The protocol of the built-in adapter to use, and the server's address."""
-    model, prefix = request.model, _prefix(request.model)
+    model, prefix = request.model, prefix_of(request.model.provider)
     if model.router is not None:
         if model.transport == "direct":
             raise ConfigurationError("A router needs LiteLLM. Leave out transport='direct'.")
         return _LITELLM, model.base_url
     if _provider_plugin(model.provider):
         return _LITELLM if model.transport == "litellm" else CHAT_API, None
-    provider, url = PROVIDERS.get(prefix, _UNLISTED), model.base_url
+    provider, url = PROVIDERS.get(prefix, UNLISTED), model.base_url
     if provider.api and not url:
-        url = _from_env(provider.url_variables or (f"{prefix.upper()}_API_BASE",)) or provider.url
+        url = url_from_environment(prefix) or provider.url
     url = _checked_url(url) if url else None
     protocol = _direct_protocol(request, provider, url)
     if model.transport == "direct" and not (url and protocol):
@@ -142,7 +106,7 @@ def choose_protocol(request: ModelRequest) -> tuple[str, str | None]:
             "Use transport='auto', or 'openai/<name>' with api_base."
         )
     if model.transport == "direct" or (
-        model.transport == "auto" and url and protocol and not _needs_litellm_login(model)
+        model.transport == "auto" and url and protocol and not _needs_litellm_login(model, url)
     ):
         return protocol, url
     # LiteLLM has its own defaults for the providers that do not speak Chat Completions.
@@ -176,23 +140,19 @@ def _has_tools_only_on_responses(request: ModelRequest, url: str | None) -> bool
     return (int(version[1]), int(version[2] or 0)) >= ((5, 4) if thinks else (5, 5))
 
 
-def _needs_litellm_login(model: Model) -> bool:
+def _needs_litellm_login(model: Model, url: str) -> bool:
     """Azure without a key signs in through Entra, and Anthropic has tokens besides its keys."""
     if model.provider == "azure":
-        return not _key_for(model)
-    return model.provider == "anthropic" and (_key_for(model) or "").startswith("sk-ant-oat")
+        return not _key_for(model, url)
+    return model.provider == "anthropic" and (_key_for(model, url) or "").startswith("sk-ant-oat")
 
 
-def _prefix(model: Model) -> str:
-    return "ollama" if model.provider == "ollama_chat" else model.provider
-
-
-def _key_for(model: Model) -> str | None:
+def _key_for(model: Model, url: str) -> str | None:
     if isinstance(model.api_key, str) and model.api_key:
         return model.api_key.strip()
-    prefix = _prefix(model)
-    variables = PROVIDERS.get(prefix, _UNLISTED).key_variables or (f"{prefix.upper()}_API_KEY",)
-    return _from_env(variables)
+    prefix = prefix_of(model.provider)
+    variable = key_variable(prefix)
+    return os.environ[variable].strip() if variable and is_own_address(prefix, url) else None
 
 
 @cache
@@ -205,13 +165,6 @@ def _provider_plugin(prefix: str) -> Any:
         return entry.load()
     if prefix == "local":
         raise ConfigurationError("local/ models need the cyclops-local package. Install it.")
-    return None
-
-
-def _from_env(names: tuple[str, ...]) -> str | None:
-    for name in names:
-        if value := os.environ.get(name, "").strip():
-            return value
     return None
 
 

@@ -9,7 +9,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from cyclops.core import ConfigurationError
-from cyclops.core._addons import from_litellm_error, keys_in_env, load_litellm
+from cyclops.core._addons import (
+    NO_KEY,
+    borrows_openai_key,
+    from_litellm_error,
+    key_for_litellm,
+    keys_in_env,
+    load_litellm,
+)
 from cyclops.toolkit import ToolDefinitionError, maybe_await, run_in_thread
 from cyclops.toolkit._addons import PerProcess, is_async
 
@@ -35,6 +42,12 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
 
     async def embed_batch(texts: list[str]) -> list[list[float]]:
         litellm, arguments = await load_litellm(), {"timeout": _TIMEOUT_S} | options
+        prefix = model.partition("/")[0] if "/" in model else "openai"
+        is_elsewhere = not options.get("api_key") and key_for_litellm(
+            prefix, options.get("api_base")
+        )
+        if is_elsewhere or borrows_openai_key(litellm, options | {"model": model}):
+            arguments["api_key"] = NO_KEY
         try:
             response = await litellm.aembedding(model=model, input=texts, **arguments)
             return [row["embedding"] for row in sorted(response.data, key=lambda r: r["index"])]

@@ -13,12 +13,17 @@ MAX_IMAGE_CHARS = 28_000_000  # 20 MiB as base64, the most that providers take.
 
 
 class TextContent(Record):
-    """A block of text."""
+    """A block of text.
+
+    In a reply, `phase` marks a block that the model wrote as a message of its own. `"commentary"`
+    is not part of its answer.
+    """
 
     type: Literal["text"] = "text"
     text: str
     text_signature: str | None = None
     provider_data: dict[str, Any] | None = optional_field(None)
+    phase: Literal["commentary", "answer"] | None = optional_field(None)
 
 
 class ImageContent(Record):

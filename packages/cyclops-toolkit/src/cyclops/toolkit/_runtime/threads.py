@@ -36,7 +36,7 @@ async def run_in_thread(function: Callable[[], T]) -> T:
     return values[0]
 
 
-async def maybe_await(value: T | Awaitable[T]) -> T:
+async def maybe_await(value: Awaitable[T] | T) -> T:
     """The result of a callback that may be sync or async."""
     result: Any = value
     while inspect.isawaitable(result):

@@ -228,8 +228,7 @@ class _Reader:
     def read(self, event: Json) -> None:
         kind, reply, index = event.get("type"), self._reply, event.get("output_index")
         if kind == "response.output_text.delta":
-            reply.text(event["delta"])
-            self._blocks[index] = reply.open_block
+            self._write_text(index, event["delta"])
         elif kind == "response.function_call_arguments.delta":
             reply.call_arguments(self._calls[index], event["delta"])
         elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
@@ -247,6 +246,15 @@ class _Reader:
             self._finish(event, event.get("status") or "completed")
         elif kind == "error" or event.get("error"):
             raise provider_error(None, event)
+
+    def _write_text(self, index: object, text: str) -> None:
+        reply = self._reply
+        if text and index not in self._blocks:
+            follows_text = bool(reply.message.text)
+            reply.end_block()
+            self._blocks[index] = reply.write("text", "")
+            self._blocks[index]["phase"] = "answer" if follows_text else None
+        reply.text(text)
 
     def _read_item(self, index: object, item: Json) -> None:
         reply, kind = self._reply, item["type"]
@@ -274,14 +282,17 @@ class _Reader:
                 reply.taint(kind.removesuffix("_call"))
         reply.keep_origin()
         reply.end_block()
+        self._blocks.pop(index, None)  # Some hosts give their items no index.
 
     def _read_message(self, index: object, item: Json) -> None:
         reply, parts = self._reply, item.get("content") or ()
         self._refusal += "".join(part.get("refusal") or "" for part in parts)
         texts = [part for part in parts if part["type"] == "output_text"]
         if index not in self._blocks:
-            reply.text("".join(part["text"] for part in texts))
-        block = self._blocks.get(index) or reply.open_block
+            self._write_text(index, "".join(part["text"] for part in texts))
+        block = self._blocks.get(index)
+        if block and item.get("phase") == "commentary":
+            block["phase"] = "commentary"
         # The text stays out of what is kept, so that an edit of the message reaches the server.
         if block and texts and item.get("id"):
             kept = {"content": _without(texts[0], "type", "text")}

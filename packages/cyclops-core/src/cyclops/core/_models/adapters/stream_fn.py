@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cyclops.core import (
@@ -69,7 +70,9 @@ class StreamFnAdapter:
 
 
 async def _read(stream: Any, reply: ReplyWriter) -> AssistantMessage:
-    errors = _watch_producers(stream)
+    if isinstance(stream, AssistantMessageEventStream) and not stream.has_ended:
+        for task in filter(partial(_is_about_to_feed, stream), asyncio.all_tasks()):
+            stream._watch(task)  # noqa: SLF001
     async for event in stream:
         if event.type in ("done", "error"):
             message: AssistantMessage = event.message if event.type == "done" else event.error
@@ -77,28 +80,17 @@ async def _read(stream: Any, reply: ReplyWriter) -> AssistantMessage:
         reply.forward(event)
         if event.type != "start":  # Until a block arrives, the call can still be retried.
             await reply.flush()
-    if errors:
-        raise errors[0]
     if not hasattr(stream, "result"):
         raise incomplete_reply()
     result: AssistantMessage = await stream.result()
     return result
 
 
-def _watch_producers(stream: object) -> list[BaseException]:
-    """End the stream if a task that was made to feed it fails. Its error goes in the list."""
-    errors: list[BaseException] = []
-    if not isinstance(stream, AssistantMessageEventStream) or stream.has_ended:
-        return errors
-
-    def on_done(task: "asyncio.Task[Any]") -> None:
-        if not task.cancelled() and (error := task.exception()):
-            errors.append(error)
-            stream.end()
-
-    for task in asyncio.all_tasks():
-        work: Any = task.get_coro()
-        is_new = inspect.iscoroutine(work) and not (work.cr_running or work.cr_suspended)
-        if is_new and any(value is stream for value in inspect.getcoroutinelocals(work).values()):
-            task.add_done_callback(on_done)
-    return errors
+def _is_about_to_feed(stream: object, task: "asyncio.Task[Any]") -> bool:
+    """The stream knows a producer from its first event on. This finds one that may fail earlier."""
+    work: Any = task.get_coro()
+    if not inspect.iscoroutine(work) or work.cr_running:
+        return False
+    given = inspect.getcoroutinelocals(work)
+    held = getattr(given.get("self"), "__dict__", {})
+    return any(value is stream for value in (*given.values(), *held.values()))

@@ -18,6 +18,7 @@ from cyclops.core._models.adapters.chat.body import ChatBodyWriter
 from cyclops.core._models.adapters.chat.chunks import ChunkReader
 from cyclops.core._models.adapters.chat.litellm_library import (
     EARLY_END,
+    borrows_openai_key,
     from_litellm_error,
     litellm_secrets,
     load_litellm,
@@ -51,6 +52,8 @@ class LiteLLMAdapter(ChatBodyWriter):
             "extra_headers": model.headers,
         }
         arguments |= {name: value for name, value in given.items() if value}
+        if model.router is None and borrows_openai_key(await load_litellm(), arguments):
+            arguments["api_key"] = "none"
         reader = ChunkReader(reply, request.think_tags)
         try:
             await reader.read(_stream(arguments, model.router, request.timeout))

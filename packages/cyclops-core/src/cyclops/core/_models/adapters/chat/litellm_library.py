@@ -69,6 +69,17 @@ async def load_litellm() -> Any:
     return _litellm
 
 
+def borrows_openai_key(litellm: Any, arguments: Json) -> bool:
+    """Where a provider that is compatible with OpenAI has no key, LiteLLM sends it OpenAI's."""
+    if arguments.get("api_key") or litellm.api_key:
+        return False
+    try:
+        _, provider, key, _ = litellm.get_llm_provider(arguments["model"])
+    except litellm.BadRequestError:  # The call itself will say so.
+        return False
+    return not key and provider in litellm.openai_compatible_providers
+
+
 def litellm_secrets(arguments: Json, router: Any) -> list[str]:
     """LiteLLM takes keys from many places, and a server may echo any of them."""
     module = dict(getattr(_litellm, "__dict__", {}))

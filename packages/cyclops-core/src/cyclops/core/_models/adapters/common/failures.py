@@ -65,7 +65,7 @@ def provider_error(
         kind, retryable = RateLimitError, not re.search(_SPENT_QUOTA, clues + google_details)
     elif status == 413 or re.search(_OVERFLOW, clues):
         kind, retryable = ContextOverflowError, False
-        remedy = "compaction", " Shorten the conversation, or set compaction=True."
+        advice = " Shorten the prompt, or start a new conversation."
     elif code == "content_filter":
         kind = RefusalError
     elif status == 404:
@@ -92,12 +92,9 @@ def silent_server(timeout: float | None) -> ProviderError:
     )
 
 
-def incomplete_reply() -> ProviderError:
-    return ProviderError(
-        "The model's reply is incomplete: the server closed the stream before its end.",
-        code="incomplete",
-        retryable=True,
-    )
+def incomplete_reply(cause: str = "the server closed the stream before its end") -> ProviderError:
+    problem = f"The model's reply is incomplete: {cause}."
+    return ProviderError(problem, code="incomplete", retryable=True)
 
 
 def refusal(reason: str | None) -> RefusalError:
