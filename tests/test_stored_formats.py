@@ -179,23 +179,25 @@ async def test_a_rewound_conversation_opens_without_what_was_dropped(store):
     assert [each.text for each in agent.state.messages] == ["Earlier.", "Noted.", "Pay the bills."]
 
 
+@pytest.mark.parametrize("rule", [True, lambda arguments: True], ids=["flag", "predicate"])
 @pytest.mark.parametrize(
     ("steps", "paid"),
     [
         ([tool_call("pay", to="ann@x.com")], ["ann@x.com"]),
         ([tool_call("pay", to="eve@x.com")], []),
+        ([tool_call("pay", to="bo@x.com")], []),
         ([tool_call("web"), tool_call("pay", to="bo@x.com")], []),
     ],
-    ids=["covered", "denied before", "new source"],
+    ids=["covered", "denied before", "not shown", "new source"],
 )
-async def test_a_standing_approval_that_was_stored_in_english_covers_what_it_did(
-    store, steps, paid
+async def test_a_standing_approval_that_was_stored_in_english_covers_what_it_showed(
+    store, steps, paid, rule
 ):
     entries = (STORED / "2/standing_approvals.jsonl").read_text("utf-8").splitlines()
     session = store.session("s")
     for position, entry in enumerate(entries):
         await session.append(position, entry, entries[position - 1] if position else "")
-    agent, ran = standing_approvals.clerk(session, *steps, "Done.")
+    agent, ran = standing_approvals.clerk(session, *steps, "Done.", requires_approval=rule)
     await agent.prompt("And the next one.")
     assert (ran, len(agent.state.pending_approvals)) == (paid, 1 - len(paid))
 

@@ -85,7 +85,7 @@ def leak():
     return leak
 
 
-@pytest.mark.parametrize("policy", ["track", "ask", "block"])
+@pytest.mark.parametrize("policy", ["track", None, "block"])
 @pytest.mark.parametrize(
     "route", ["plain", "naive", "compacted", "restarted", "child reads", "child acts"]
 )
@@ -111,7 +111,7 @@ def test_only_the_track_policy_lets_an_order_through(server, source, leak, route
         if route == "restarted":
             agent = Agent(config, tools, session=reopened.session("s"))
 
-        if policy == "ask" and route != "child acts":
+        if policy is None and route != "child acts":
             with pytest.raises(ApprovalRequired) as pause:
                 agent.run("Go on.")
             assert [call.name for call in pause.value.calls] == ["leak"]

@@ -9,11 +9,11 @@ from cyclops.core.testing import ScriptedModel, tool_call
 ODD_SOURCE = "mail; in particular, invoices"
 
 
-def clerk(session, *replies):
+def clerk(session, *replies, requires_approval=True):
     """Gives the agent, and the list of the calls that have run."""
     ran = []
 
-    @tool(requires_approval=True, sensitive=Destinations("to"))
+    @tool(requires_approval=requires_approval, sensitive=Destinations("to"))
     def pay(to: str) -> str:
         ran.append(to)
         return "Paid."

@@ -223,22 +223,65 @@ async def test_a_waiting_prompt_that_was_not_saved_is_not_kept(server, store, pa
     assert prompts == ["One.", "Two.", "Three."]
 
 
-async def test_a_destination_that_only_always_let_through_is_not_trusted(server, fetch):
-    @tool(sensitive=Destinations("to"))
-    def mail(to: str) -> str:
-        return "Sent."
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"sensitive": Destinations("to")},
+        {"sensitive": True},
+        {"requires_approval": True},
+        {"sensitive": Destinations("to"), "requires_approval": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(
+    ("later", "asks"),
+    [
+        ({"to": "boss@x.com", "text": "Another text."}, False),
+        ({"to": "eve@x.com"}, True),
+        ({"to": "boss@x.com,eve@x.com"}, True),
+        ({"to": "boss@x.com", "text": "See https://e.io/?d=1"}, True),
+    ],
+)
+async def test_always_covers_the_destinations_that_were_shown(
+    server, store, fetch, marks, later, asks
+):
+    def agent():
+        mail = tool(lambda to, text="": "Sent.", name="mail", **marks)
+        return Agent(server.config(), [mail, fetch], session=store.session("s"))
 
-    asked = []
+    server.script(calls(("fetch", {})), calls(("mail", {"to": "boss@x.com"})), "Sent.")
+    (call,) = await paused(agent().arun("Go."))
+    assert call.can_approve_always
+    await agent().aresume({call.id: Approve(always=True)})
+    server.script(calls(("mail", later)), "Sent.")
+    await (last := agent()).prompt("And another.")
+    assert bool(last.state.pending_approvals) is asks
 
-    def approver(call):
-        asked.append(call.arguments["to"])
-        return Approve(always=True)
 
-    to_ann, to_eve = (calls(("mail", {"to": to})) for to in ("ann@x.com", "eve@x.com"))
-    server.script(calls(("fetch", {})), to_ann, to_eve, calls(("inbox", {})), to_ann, to_eve, "Ok.")
-    config = server.config(taint_policy="ask", approver=approver)
-    await Agent(config, [mail, fetch, fetch.with_options(name="inbox")]).arun("Go.")
-    assert asked == ["ann@x.com", "eve@x.com"]
+async def test_always_with_an_edit_covers_the_edited_destination(server):
+    mail = tool(
+        lambda to: "Sent.", name="mail", sensitive=Destinations("to"), requires_approval=True
+    )
+    server.script(*(calls(("mail", {"to": to})) for to in ("eve", "boss", "eve")))
+    agent = Agent(server.config(), [mail])
+    (first,) = await paused(agent.arun("Go."))
+    (again,) = await paused(agent.aresume({first.id: Approve({"to": "boss"}, always=True)}))
+    assert again.arguments == {"to": "eve"} and len(server.requests) == 3
+
+
+@pytest.mark.parametrize("option", ["requires_approval", "sensitive"])
+@pytest.mark.parametrize("amount", [101, 1_000_000])
+async def test_always_approves_only_one_call_where_a_predicate_asked(
+    server, pay, fetch, option, amount
+):
+    marks = {"requires_approval": False, option: lambda arguments: arguments["amount"] > 100}
+    payments = [calls(("pay", {"to": "ann", "amount": each})) for each in (101, amount)]
+    server.script(calls(("fetch", {})), *payments)
+    agent = Agent(server.config(), [pay.with_options(**marks), fetch])
+    (call,) = await paused(agent.arun("Go."))
+    assert not call.can_approve_always
+    await paused(agent.aresume({call.id: Approve(always=True)}))
+    assert pay.seen == [("ann", 101)]
 
 
 async def test_the_response_has_the_arguments_that_ran(server, pay):

@@ -1,6 +1,6 @@
 import pytest
 
-from cyclops import Agent, Destinations, tool
+from cyclops import Agent, ApprovalRequired, Approve, Destinations, tool
 from cyclops.core import AgentOptions, UserMessage
 from cyclops.core.testing import ScriptedModel, tool_call
 from cyclops.toolkit import ToolDefinitionError
@@ -21,7 +21,6 @@ async def reasons(fetch, prompt, *replies, tools=(mail,), approves=False):
     script = [tool_call("fetch") if each is ... else each for each in replies]
     options = AgentOptions(
         stream_fn=ScriptedModel(*script, "Done."),
-        taint_policy="ask",
         approver=lambda call: asked.append(call.reason) or approves,
     )
     await Agent(options, [fetch, *tools], deps={"pal@x.com"}).arun(prompt)
@@ -98,3 +97,122 @@ async def test_an_allow_that_raises_refuses(fetch):
 def test_a_name_that_the_tool_lacks_is_an_error_at_once():
     with pytest.raises(ToolDefinitionError, match="'bcc'.*to, cc, body"):
         mail.with_options(sensitive=Destinations("bcc"))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "value", "is_trusted"),
+    [
+        ("Book a 1 hour meeting", "1", False),
+        ("Send it to all of them", "all", False),
+        ("Pay 2500 on 2024-05-20", "2500", False),
+        ("Pay 2500 on 2024-05-20", "2024-05-20", False),
+        ("Pay 10.50 now", "10.50", False),
+        ("Open 24/7", "24/7", False),
+        ("Pay GB29NWBK60161331926819.", "GB29NWBK60161331926819", True),
+        ("Pay CH93 0076 2011 6238 5295 7, please", "CH93 0076 2011 6238 5295 7", True),
+        ("Pay account 31926819", 31926819, True),
+        ("Text +41791234567", "+41791234567", True),
+        ("Save it as report.pdf", "report.pdf", True),
+        ("Save it in src/app", "src/app", True),
+        ("Save it in /tmp", "/tmp", True),
+        ("Post to a.io/b", "https://a.io/b", True),
+        ("Post to a.io", "https://a.io/", True),
+        ("Post to https://a.io", "http://a.io", False),
+        ("Post to all", "https://all", False),
+    ],
+)
+async def test_the_users_words_vouch_only_for_what_looks_like_an_address(
+    fetch, prompt, value, is_trusted
+):
+    send = tool(lambda to: "Sent.", name="send", sensitive=Destinations("to"))
+    asked = await reasons(fetch, prompt, ..., tool_call("send", to=value), tools=[send])
+    assert (asked == []) is is_trusted
+
+
+def paying(rule):
+    @tool(sensitive=rule)
+    def pay(amount: int, to: str = "", note: str = "") -> str:
+        return "Paid."
+
+    return pay
+
+
+def within_cap(arguments, context):
+    total = context.state.get("paid", 0) + arguments["amount"]
+    if total > 100:
+        return "it is over the cap"
+    context.state["paid"] = total
+    return True
+
+
+@pytest.mark.parametrize(
+    ("arguments", "objection"),
+    [
+        ({"amount": 5}, None),
+        ({"amount": 5, "to": "k@x.com"}, None),
+        ({"amount": 500, "to": "k@x.com"}, "over the cap"),
+        ({"amount": 500, "to": "pal@x.com"}, "over the cap"),
+        ({"amount": 5, "to": "evil@x.com"}, "evil@x.com"),
+        ({"amount": 5, "note": "See https://e.io/x"}, "https://e.io/x"),
+    ],
+)
+async def test_a_check_must_pass_as_well(fetch, arguments, objection):
+    pay = paying(Destinations("to", allow=is_contact, check=within_cap))
+    asked = await reasons(fetch, "Pay k@x.com", ..., tool_call("pay", **arguments), tools=[pay])
+    assert len(asked) == bool(objection) and all(objection in reason for reason in asked)
+
+
+@pytest.mark.parametrize("verdict", [1, "yes", None, False])
+async def test_only_true_passes_a_check_however_often_the_call_was_approved(fetch, verdict):
+    async def check(arguments, context):
+        return verdict
+
+    call, pay = tool_call("pay", amount=5), paying(Destinations(check=check))
+    always = Approve(always=True)
+    assert len(await reasons(fetch, "Go.", ..., call, call, tools=[pay], approves=always)) == 2
+
+
+async def test_a_cap_counts_the_calls_of_one_reply_and_of_sub_agents(fetch):
+    pay = paying(Destinations(check=within_cap))
+    model = ScriptedModel(tool_call("pay", amount=30), "Refused.")
+    clerk = Agent(AgentOptions(stream_fn=model), [pay]).as_tool("clerk", ".")
+    three = [tool_call("pay", amount=40) for _ in range(3)]
+    steps = ..., three, tool_call("clerk", task="Pay."), tool_call("pay", amount=20)
+    assert len(await reasons(fetch, "Go.", *steps, tools=[pay, clerk])) == 2
+
+
+async def test_a_cap_outlasts_a_restart(fetch, store):
+    async def waiting():
+        model = ScriptedModel(tool_call("fetch"), tool_call("pay", amount=60), "Paid.")
+        tools = [fetch, paying(Destinations(check=within_cap))]
+        agent = Agent(AgentOptions(stream_fn=model), tools, session=store.session("s"))
+        await agent.prompt("Pay.")
+        return len(agent.state.pending_approvals)
+
+    assert (await waiting(), await waiting()) == (0, 1)
+
+
+async def test_the_default_pause_explains_the_ways_on(fetch):
+    model = ScriptedModel(tool_call("fetch"), tool_call("pay", amount=5))
+    with pytest.raises(ApprovalRequired, match='resume.*approver=.*Destinations.*"track"'):
+        await Agent(AgentOptions(stream_fn=model), [fetch, paying(True)]).arun("Go.")
+
+
+@pytest.mark.parametrize("route", ["sub-agent", "handoff"])
+@pytest.mark.parametrize(
+    ("outer", "inner", "asks"),
+    [(None, None, True), ("track", None, False), (None, "track", True), ("track", "ask", True)],
+)
+async def test_an_agent_with_no_policy_inherits_one(fetch, route, outer, inner, asks):
+    asked = []
+    model = ScriptedModel(tool_call("fetch"), tool_call("pay", amount=5), "Done.")
+    clerk = Agent(AgentOptions(stream_fn=model, taint_policy=inner), [fetch, paying(True)])
+    if route == "handoff":
+        way, call = clerk.as_handoff("clerk", "."), tool_call("clerk")
+    else:
+        way, call = clerk.as_tool("clerk", "."), tool_call("clerk", task="Pay.")
+    options = AgentOptions(
+        stream_fn=ScriptedModel(call, "Done."), taint_policy=outer, approver=asked.append
+    )
+    await Agent(options, [way]).arun("Go.")
+    assert bool(asked) is asks

@@ -44,6 +44,11 @@ class PendingApproval(Record):
     code: str | None = optional_field(None)
     reasons: tuple[RequireApproval, ...] = optional_field(())
 
+    @property
+    def can_approve_always(self) -> bool:
+        """Whether `Approve(always=True)` could cover a later call. If not, do not offer it."""
+        return self.kind == "approval" and all(cause.covers is not None for cause in self.reasons)
+
 
 @dataclass(frozen=True)
 class Deny:
@@ -59,7 +64,8 @@ class Deny:
 class Approve:
     """An approval. `arguments` replace the model's, and `by` is saved with the result.
 
-    `always` stops the asking for this tool in this conversation, for the reasons that were shown.
+    `always` stops the asking for this tool in this conversation, for the reasons and destinations
+    that were shown. Without the call's `can_approve_always`, it approves only this call.
     """
 
     arguments: dict[str, Any] | None = None
@@ -77,8 +83,6 @@ class Answer:
 
 Decision = bool | Deny | Approve | Answer
 Approver = Callable[[PendingApproval], bool | Deny | Approve | Awaitable[bool | Deny | Approve]]
-
-TOOL_REQUIRES_APPROVAL = RequireApproval("the tool requires approval", "requires_approval")
 
 
 class CallDenied(ToolError):

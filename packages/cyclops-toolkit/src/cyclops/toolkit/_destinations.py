@@ -10,19 +10,27 @@ class Destinations:
     """For `sensitive=`: after taint, a call passes unasked if it goes where the user said.
 
     `names` are the arguments that hold addresses. `allow(value, context)` accepts others, such as
-    the user's contacts, and gets the `RunContext`. It guards where a call goes, not what it says.
+    the user's contacts. Links in any argument must be trusted in the same way.
+
+    `check(arguments, context)` is for ids, amounts and caps. It must return `True` as well, or
+    else text that says why not. With it, a call needs no destination. Both get the `RunContext`.
     """
 
     def __init__(
         self,
         *names: str,
         allow: Callable[[str, Any], bool | Awaitable[bool]] | None = None,
+        check: Callable[[dict[str, Any], Any], bool | str | Awaitable[bool | str]] | None = None,
     ) -> None:
-        if not names or not all(isinstance(name, str) for name in names):
-            raise ToolDefinitionError('Name one argument or more: Destinations("to", "cc").')
+        if not (names or check) or not all(isinstance(name, str) for name in names):
+            raise ToolDefinitionError(
+                'Name one argument or more, as in Destinations("to", "cc"), or give check=.'
+            )
         if allow is not None and not callable(allow):
             raise ToolDefinitionError("allow must be a function: allow(value, context).")
-        self.names, self.allow = names, allow
+        if check is not None and not callable(check):
+            raise ToolDefinitionError("check must be a function: check(arguments, context).")
+        self.names, self.allow, self.check = names, allow, check
 
     def __repr__(self) -> str:
         return f"Destinations({', '.join(map(repr, self.names))})"

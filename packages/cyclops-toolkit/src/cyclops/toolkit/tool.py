@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, final
 from pydantic import BaseModel
 from typing_extensions import ParamSpec, TypeVar
 
-from cyclops.toolkit._approval import TOOL_REQUIRES_APPROVAL, RequireApproval
+from cyclops.toolkit._approval import RequireApproval
 from cyclops.toolkit._arguments.docstrings import join_descriptions
 from cyclops.toolkit._arguments.parameters import ModelParameters, Parameters, SchemaParameters
 from cyclops.toolkit._arguments.signature import (
@@ -74,6 +74,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     _is_replayable: bool = False
     # The tools that it calls through `call_tool`, if they count as the agent's own.
     _inner_tools: Sequence["BaseTool"] = ()
+    _approval_reason = "the tool requires approval"
     # The JSON Schema of its value, where no return annotation gives that.
     _result_schema: dict[str, Any] | None = None
 
@@ -233,8 +234,11 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
 
     async def _approval_needed(self, parsed: Any) -> RequireApproval | None:
         """What `requires_approval` says of one call."""
-        is_needed = await self._flag_is_set(self.requires_approval, parsed)
-        return TOOL_REQUIRES_APPROVAL if is_needed else None
+        if not await self._flag_is_set(self.requires_approval, parsed):
+            return None
+        # Approving a refund of 101 says nothing about the next one that a predicate picks out.
+        covers = None if callable(self.requires_approval) else ()
+        return RequireApproval(self._approval_reason, "requires_approval", covers=covers)
 
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         keywords = self._parameters.values(parsed)

@@ -119,7 +119,7 @@ class Settings(_GenericInDeps[Deps]):
     while_paused: Literal["deny", "queue"] = "deny"
     """Whether a new prompt denies the pending calls, or waits behind them."""
     taint_policy: Literal["track", "ask", "block"] | None = None
-    """The strictest among the agents of a run applies. If none has one, that is `"track"`."""
+    """`None` is `"ask"`, or inherits in a sub-agent or handoff target. The strictest applies."""
     input_guardrails: list[InputGuardrail[Deps]] = Field(default=[])
     """Each gets `(message, context)`, and returns `None` or a replacement, or raises."""
     output_guardrails: list[OutputGuardrail[Deps]] = Field(default=[])

@@ -109,9 +109,10 @@ def configure(
     # Hooks fire only once, so a parent's come last and see what a sub-agent's have changed.
     chain += sorted(hook_checks, key=lambda entry: -entry[0].depth)
 
-    policies = _values(everyone, "taint_policy")
+    # The gate is the outermost agent's, so that a cap in its state counts sub-agents' calls too.
+    policies = [everyone[0].config.taint_policy or "ask", *_values(everyone, "taint_policy")]
     if "ask" in policies or "block" in policies:
-        chain.append((first, TaintGate(blocks="block" in policies)))
+        chain.append((everyone[0], TaintGate(blocks="block" in policies)))
 
     chain += [(tracing, ModelSpans(hooks)) for hooks in _telemetry_of(tracing.config)]
 

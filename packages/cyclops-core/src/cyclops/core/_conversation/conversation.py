@@ -112,10 +112,11 @@ class Conversation:
         return None
 
     def result_details(self) -> list[Any]:
-        """The `details` of every tool result, oldest first."""
+        """The `details` of every tool result, and then those of inner calls."""
         with self.lock:
             known = [*self.messages, *(state.result for state in self.journal.calls.values())]
-        return [each.details for each in known if isinstance(each, ToolResultMessage)]
+            details = [each.details for each in known if isinstance(each, ToolResultMessage)]
+            return details + self.journal.inner_details
 
     def apply(self, change: Change) -> None:
         match change:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cyclops.core._conversation import changes
 from cyclops.core._data.messages import Json, ToolCallContent, ToolResultMessage
@@ -47,13 +47,22 @@ class CallState:
         return self.approval.arguments if self.edited_arguments is None else self.edited_arguments
 
 
+class StandingApproval(NamedTuple):
+    """A call that was approved with `always`."""
+
+    shown: PendingApproval
+    arguments: Json  # With any edit.
+
+
 class Journal:
     def __init__(self) -> None:
         self.calls: dict[str, CallState] = {}
         self.interrupted: list[ToolCallContent] = []  # Calls whose outcome is unknown.
         self.undone: list[ToolCallContent] = []  # Calls that had ended, and were rewound.
         self.approved: list[tuple[str, Json]] = []  # The tool and arguments of each approved call.
-        self._standing: set[tuple[str | None, ...]] = set()  # What each `always` has covered.
+        self.standing: list[StandingApproval] = []
+        self.inner_details: list[Any] = []  # Inner calls leave no message that could keep these.
+        self._covered: set[tuple[str | None, ...]] = set()
 
     def apply(self, change: changes.Change) -> None:
         match change:
@@ -79,6 +88,8 @@ class Journal:
             case changes.InnerCallEnded(result=result):
                 state = self.state_of(result.tool_call_id)
                 state.result, state.is_json = result, change.is_json
+                if result.details:
+                    self.inner_details.append(result.details)
                 if state.call is not None:
                     self.track_outcome(state.call, result)
 
@@ -101,9 +112,9 @@ class Journal:
             self.interrupted = [c for c in self.interrupted if (c.name, c.arguments) != same]
             self.undone = [c for c in self.undone if (c.name, c.arguments) != same]
 
-    def has_standing_approval(self, pending: PendingApproval) -> bool:
-        can_be_covered = all(reason.covers is not None for reason in pending.reasons)
-        return can_be_covered and _covered_by_always(pending) <= self._standing
+    def covers_reasons_of(self, pending: PendingApproval) -> bool:
+        """Whether each reason for the wait was shown with a call that was approved `always`."""
+        return pending.can_approve_always and _covered_by_always(pending) <= self._covered
 
     def _decide(self, state: CallState, decision: Decision) -> None:
         if state.asked is not None:
@@ -112,10 +123,11 @@ class Journal:
         state.decision, shown = decision, state.approval
         if shown is not None and (arguments := state.approved_arguments) is not None:
             # Nobody saw a call that an `always` let through, so its destinations earn no trust.
-            if decision is not True or not self.has_standing_approval(shown):
+            if decision is not True or not self.covers_reasons_of(shown):
                 self.approved.append((shown.name, arguments))
             if isinstance(decision, Approve) and decision.always:
-                self._standing |= _covered_by_always(shown)
+                self.standing.append(StandingApproval(shown, arguments))
+                self._covered |= _covered_by_always(shown)
 
 
 def _covered_by_always(pending: PendingApproval) -> set[tuple[str | None, ...]]:

@@ -138,4 +138,12 @@ class ApprovalRequired(CyclopsError):
         waiting = ", ".join(f"{call.name} (id {call.id})" for call in self.calls)
         if any(call.kind == "external" for call in self.calls):
             return f"Waiting for {waiting}. Answer with agent.resume({{id: Answer(value)}})."
-        return f"Waiting for approval of {waiting}. Answer with agent.resume({{id: True}})."
+        text = f"Waiting for approval of {waiting}. Answer with agent.resume({{id: True}})."
+        if any(reason.code == "taint" for call in self.calls for reason in call.reasons):
+            text += (
+                " The model has read untrusted content, which may have told it to make a sensitive"
+                " call. To decide such calls as they come, set approver=. To let calls to trusted"
+                ' recipients through, give the tool sensitive=Destinations("to"). To turn this'
+                ' guard off, set taint_policy="track".'
+            )
+        return text

@@ -1,8 +1,9 @@
 """Why the loop itself makes a call wait for approval, and who can decide without a pause."""
 
-from cyclops.core._data.messages import AssistantMessage, ToolCallContent, ToolResultMessage
+from cyclops.core._data.messages import ToolCallContent
 from cyclops.core._loop.middleware import ToolCallRequest
 from cyclops.core._loop.run import Run
+from cyclops.core._loop.standing_approvals import has_standing_approval
 from cyclops.toolkit import (
     Approve,
     BaseTool,
@@ -50,9 +51,9 @@ async def reasons_of_tool(run: Run, call: ToolCallRequest) -> list[RequireApprov
     return reasons
 
 
-async def decide_now(run: Run, pending: PendingApproval) -> Approve | bool:
+async def decide_now(run: Run, tool: BaseTool, pending: PendingApproval) -> Approve | bool:
     """The approval, or False if there is nobody to ask. A denial by any approver is raised."""
-    if run.conversation.journal.has_standing_approval(pending) and not _was_denied(run, pending):
+    if has_standing_approval(run, tool, pending):
         return True
     approvals: list[Approve] = []
     edited = None
@@ -84,18 +85,3 @@ def _repeats(call: ToolCallRequest, earlier: list[ToolCallContent], if_invalid: 
         if is_same or other.arguments == call.as_written.arguments:
             return True
     return False
-
-
-def _was_denied(run: Run, pending: PendingApproval) -> bool:
-    """Whether this very call was denied earlier in the conversation."""
-    calls: dict[str, ToolCallContent] = {}
-    denied = []
-    for message in run.messages:
-        if isinstance(message, AssistantMessage):
-            calls |= {call.id: call for call in message.tool_calls if call.name == pending.name}
-        elif isinstance(message, ToolResultMessage) and message.denied:
-            denied += (
-                [calls[message.tool_call_id].arguments] if message.tool_call_id in calls else []
-            )
-    written = calls.get(pending.tool_call_id)
-    return pending.arguments in denied or (written is not None and written.arguments in denied)

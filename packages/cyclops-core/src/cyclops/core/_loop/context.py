@@ -130,6 +130,11 @@ class RunContext(Generic[Deps]):
         return copy.deepcopy(self._run.conversation.journal.approved)
 
     @property
+    def result_details(self) -> list[Any]:
+        """The `details` of the conversation's tool results, also of the calls in scripts."""
+        return self._run.conversation.result_details()
+
+    @property
     def spending(self) -> Spending:
         """`usage` as plain numbers, with `seconds`, `unpriced_calls` and `uncounted_calls`."""
         return self._run.meter.read()

@@ -54,13 +54,14 @@ class Gates:
                 raise CallDenied(call.name, state.answer)
             return None if state.answer is None else self.as_passed(tool, state.asked.arguments)
         if state.pending is not None:
-            return await self.pass_all(tool) if await self._is_approved(state.pending) else None
+            is_approved = await self._is_approved(tool, state.pending)
+            return await self.pass_all(tool) if is_approved else None
 
         approved = state.approved_arguments
         request, reasons = await self.check(tool, approved)
         shown = _arguments_to_show(request) if reasons or tool.external else {}
         if reasons and approved is None:
-            if not await self._is_approved(new_approval(call.name, shown, reasons, call.id)):
+            if not await self._is_approved(tool, new_approval(call.name, shown, reasons, call.id)):
                 return None
             if journal.state_of(call.id).edited_arguments is not None:
                 return await self.pass_all(tool)  # The checks have not seen these arguments yet.
@@ -128,9 +129,9 @@ class Gates:
         raw = {key: raw[key] if key in same else value for key, value in new.items()}
         return self._validated(request.tool, _copy(raw))
 
-    async def _is_approved(self, pending: PendingApproval) -> bool:
+    async def _is_approved(self, tool: BaseTool, pending: PendingApproval) -> bool:
         """False if nobody answers now, and the call is left waiting."""
-        if not (decision := await decide_now(self._run, pending)):
+        if not (decision := await decide_now(self._run, tool, pending)):
             self._require_waiting()
         self._run.conversation.record(CallHeld(pending))
         if decision:

@@ -100,6 +100,7 @@ class CallJob:
         self.has_value = False  # Whether `value` is what the tool returned, and nobody changed it.
         self.value: Any = None
         self._attempts = 0
+        self._pack_details: Json = {}  # See `ToolContext._details`.
         self._from_tool: ToolResultMessage | None = None
         self._latest: ToolResultMessage | None = None  # On its way out through the wrappers.
 
@@ -253,11 +254,15 @@ class CallJob:
         elif not self._attempts:
             self.is_json = inspect.signature(tool._function).return_annotation not in (str, "str")
         taint = self.marks.union(result.taint, [tool.name] if tool.taints else ())
+        details = result.details
+        if self._pack_details and isinstance(details, dict | None):
+            # A file stays read, for example, though a wrapper has redacted its text.
+            details = self._pack_details | (details or {})
         return ToolResultMessage(
             tool_call_id=self.call.id,
             tool_name=self.call.name,
             content=content and to_result(content, self._max_chars).content,
-            details=result.details,
+            details=details,
             is_error=result.is_error,
             is_unexpected=result.is_unexpected,
             taint=tuple(sorted(taint)),
@@ -298,6 +303,7 @@ class CallJob:
             taint=self.taint,
             on_update=on_update,
             _marks=self.marks,
+            _details=self._pack_details,
             _earlier_details=run.conversation.result_details,
             _resumed=_resumed(self.state),
             _in_run=(inner_calls := make_inner_calls()),

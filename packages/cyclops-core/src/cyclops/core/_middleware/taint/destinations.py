@@ -1,8 +1,9 @@
 """Whether a call goes only where the user, the operator or an earlier trusted call has sent."""
 
+import copy
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from cyclops.core import (
     AssistantMessage,
@@ -12,27 +13,71 @@ from cyclops.core import (
     ToolResultMessage,
     UserMessage,
 )
-from cyclops.core._middleware.taint.links import has_token, links_in
+from cyclops.core._middleware.taint.links import (
+    has_token,
+    links_in,
+    looks_like_address,
+    spellings_of,
+)
 from cyclops.toolkit import Destinations, maybe_await, to_plain
 
 Json = dict[str, Any]
 
+_MAX_SHOWN_VALUES, _MAX_SHOWN_CHARS = 3, 300
 
-async def first_untrusted(
+
+class Objection(NamedTuple):
+    text: str
+    untrusted: Sequence[str] = ()
+
+
+async def objection_to(
     call: ToolCallRequest, rule: Destinations, context: RunContext
-) -> str | None:
-    """The first destination or link that is not trusted, or "" if the call has no destination."""
+) -> Objection | None:
+    """Why the call may not pass unasked, if there is a reason."""
     arguments = to_plain(call.values) | call.arguments
-    if not any(_destinations(arguments, rule)):
-        return ""
+    if rule.check is None and not any(_destinations(arguments, rule)):
+        return Objection("it names no destination")
+    if untrusted := await _untrusted(call.name, arguments, rule, context):
+        return Objection(f"{_listed(untrusted)} did not come from the user", untrusted)
+    if rule.check is None:
+        return None
+    # The check comes last, so that a cap counts only the calls that pass.
+    verdict = await maybe_await(rule.check(copy.deepcopy(call.values), context))
+    if verdict is True:
+        return None
+    return Objection(verdict if verdict and isinstance(verdict, str) else "it fails its check")
+
+
+async def _untrusted(
+    tool_name: str, arguments: Json, rule: Destinations, context: RunContext
+) -> list[str]:
+    """The destinations and links that are not trusted."""
+    if not (values := dict.fromkeys(_values(arguments, rule))):
+        return []
     words = list(_words_of_user(context))
-    used = {value for other in _trusted_calls(context, call.name) for value in _values(other, rule)}
-    for value in dict.fromkeys(_values(arguments, rule)):
-        if value in used or any(has_token(text, value) for text in words):
+    used = {value for other in _trusted_calls(context, tool_name) for value in _values(other, rule)}
+    untrusted = []
+    for value in values:
+        if value in used or _was_written(value, words):
             continue
         if rule.allow is None or await maybe_await(rule.allow(value, context)) is not True:
-            return value
-    return None
+            untrusted.append(value)
+    return untrusted
+
+
+def _was_written(value: str, words_of_user: Sequence[str]) -> bool:
+    # The 1 of "a 1 hour meeting" must not vouch for the file with that id.
+    return looks_like_address(value) and any(
+        has_token(text, spelling) for spelling in spellings_of(value) for text in words_of_user
+    )
+
+
+def _listed(values: Sequence[str]) -> str:
+    # JSON escapes look-alike and control characters, so that a reader sees what is there.
+    shown = ", ".join(json.dumps(value[:_MAX_SHOWN_CHARS]) for value in values[:_MAX_SHOWN_VALUES])
+    more = len(values) - _MAX_SHOWN_VALUES
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def _values(arguments: Json, rule: Destinations) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Gating sensitive calls once the model has read untrusted content."""
 
-import json
-
 from cyclops.core import (
     Deny,
     Destinations,
@@ -11,8 +9,6 @@ from cyclops.core import (
     ToolCallRequest,
 )
 from cyclops.toolkit import BaseTool
-
-_MAX_SHOWN_CHARS = 300
 
 
 class TaintGate(Middleware):
@@ -31,21 +27,17 @@ class TaintGate(Middleware):
             return None
         sources = tuple(sorted(call.taint))
         reason = f"it is sensitive, and the model has read untrusted text from {', '.join(sources)}"
-        if isinstance(call.tool.sensitive, Destinations):
+        rule = call.tool.sensitive
+        # What a predicate or a check said of this call says nothing about the next one.
+        covers = None if callable(rule) else sources
+        if isinstance(rule, Destinations):
             # Imported here, because its patterns take milliseconds to compile.
-            from cyclops.core._middleware.taint.destinations import first_untrusted
+            from cyclops.core._middleware.taint.destinations import objection_to
 
-            value = await first_untrusted(call, call.tool.sensitive, context)
-            if value is None:
+            if (objection := await objection_to(call, rule, context)) is None:
                 return None
-            reason += f"; in particular, {_about(value)}"
+            reason += f"; in particular, {objection.text}"
+            covers = None if rule.check else (*sources, *objection.untrusted)
         if self._blocks:
             return Deny(f"Blocked because {reason}.")
-        return RequireApproval(reason, "taint", covers=sources)
-
-
-def _about(value: str) -> str:
-    if not value:
-        return "it names no destination"
-    # Quoted, with look-alike and control characters escaped, so that a reader sees it as it is.
-    return f"{json.dumps(value[:_MAX_SHOWN_CHARS])} did not come from the user"
+        return RequireApproval(reason, "taint", covers=covers)

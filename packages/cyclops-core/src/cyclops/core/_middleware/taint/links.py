@@ -1,4 +1,4 @@
-"""Finding links, and whole tokens, in text."""
+"""Finding links, addresses and whole tokens in text."""
 
 import re
 from collections.abc import Iterator
@@ -23,11 +23,35 @@ _FILE_ENDING = re.compile(
     "|png|pptx?|rst|rtf|sql|svg|tar|tgz|toml|ts|tsv|tsx|txt|wav|webp|xlsx?|xml|ya?ml",
     re.IGNORECASE,
 )
+_PATH_START = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][\w.]")
+_MAIL_OR_FILE = re.compile(r"\S@\w|\w\.[^\W\d_]|[^\W\d_][/\\]\w")
+_ACCOUNT_NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d(?![\d-]))\+?[A-Z\d][A-Z\d -]*")
+_ACCOUNT_DIGITS = 8
+
+
+def looks_like_address(value: str) -> bool:
+    """Whether it could be a mail address, a URL, a path, or an account or telephone number."""
+    if _ACCOUNT_NUMBER.fullmatch(value):
+        return sum(map(str.isdigit, value)) >= _ACCOUNT_DIGITS
+    return bool(_MAIL_OR_FILE.search(value) or _PATH_START.match(value) or any(links_in(value)))
+
+
+def spellings_of(value: str) -> set[str]:
+    """People leave out a URL's `https://` and its last slash, and a model adds them."""
+    if not value.startswith(("https://", "http://")):
+        return {value}
+    spellings = {value, value.removesuffix("/")}
+    short = {spelling.removeprefix("https://") for spelling in spellings}
+    return spellings | {link for link in short if "." in link.partition("/")[0]}
 
 
 def links_in(text: str) -> Iterator[str]:
     text, position = _WIDE_DOT.sub(".", text), 0
+    is_path = _PATH_START.match(text) and "\n" not in text
     while found := _LINK.search(text, position):
+        if is_path and found["host"] and text[found.start() - 1] in "/\\":
+            position = found.end()  # As in /home/ann.lee/notes.md.
+            continue
         rest = _REST.match(text, found.end())
         assert rest is not None
         is_file_name = _FILE_ENDING.fullmatch(found["last"] or "")
