@@ -9,8 +9,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import httpcore
 import pytest
 
-from cyclops import Agent
-from cyclops.tools.web import web_fetch_tool
+from cyclops import Agent, AgentConfig
+from cyclops.core import UserMessage
+from cyclops.core.testing import ScriptedModel, tool_call
+from cyclops.tools.sandbox import code_tool
+from cyclops.tools.web import SearchResult, http_request_tool, web_fetch_tool, web_search_tool
 from support.model_server import calls
 
 
@@ -58,12 +61,120 @@ def test_the_model_reads_the_guards_refusal(server, page):
     assert "not a public address" in last_result(server)
 
 
-@pytest.mark.parametrize(("hosts", "fetched"), [(None, False), (["127.0.0.1"], True)])
-def test_once_tainted_only_a_fetch_with_listed_hosts_goes_on(server, page, hosts, fetched):
-    server.script(*(calls(("web_fetch", {"url": page})) for _ in range(2)), "Done.")
-    fetch = web_fetch_tool(allowed_hosts=hosts, allow_private_hosts=["127.0.0.1/32"])
-    Agent(server.config(taint_policy="block"), [fetch]).run("Read it twice.")
-    assert ("High tide" in last_result(server)) is fetched
+class Engine:
+    """A search provider that finds two pages, and answers a URL with that URL."""
+
+    name = "engine"
+
+    def __init__(self, site):
+        self.site = site
+
+    async def search(self, query, max_results):
+        urls = [query] if "://" in query else [f"{self.site}{n}.html" for n in (1, 2)]
+        return [SearchResult("Tides", url, f"Also see {self.site}planted.html") for url in urls]
+
+
+@pytest.fixture
+def browse(page, tmp_path):
+    """Runs a script under the default settings, and gives the URLs that wait for approval."""
+    (tmp_path / "1.html").write_text(f'<p>See <a href="3.html">this</a>. {"Tide. " * 50}</p>')
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/index.html").write_text("Tide. " * 50)
+    for name in ("2.html", "3.html"):
+        (tmp_path / name).write_text("<p>Low tide.</p>")
+
+    async def run(prompt, *replies, wrap=list, **options):
+        fetch = web_fetch_tool(allow_private_hosts=["127.0.0.1/32"], **options)
+        tools = wrap([web_search_tool(provider=Engine(page)), fetch])
+        agent = Agent(AgentConfig(model="test", stream_fn=ScriptedModel(*replies, "Done.")), tools)
+        await agent.prompt(prompt)
+        assert not [m.text for m in agent.state.messages if getattr(m, "is_error", False)]
+        return [call.arguments["url"] for call in agent.state.pending_approvals]
+
+    return run
+
+
+SEARCH = tool_call("web_search", query="tides")
+
+
+def fetching(url, **arguments):
+    return tool_call("web_fetch", url=url, **arguments)
+
+
+async def test_searching_and_reading_the_results_needs_no_approval(browse, page):
+    assert (
+        await browse("Tides?", SEARCH, fetching(f"{page}1.html"), fetching(f"{page}2.html")) == []
+    )
+
+
+async def test_the_users_own_urls_and_the_next_part_of_a_page_pass(browse, page):
+    first, rest = fetching(f"{page}folder"), fetching(f"{page}folder/", offset=100)
+    assert (
+        await browse(f"Read {page}3.html.", first, rest, fetching(f"{page}3.html"), max_chars=100)
+        == []
+    )
+
+
+@pytest.mark.parametrize("follow_links", [False, True])
+@pytest.mark.parametrize("path", ["1.html?d=secret", "secret", "planted.html"])
+async def test_a_composed_url_or_one_from_a_snippet_waits(browse, page, path, follow_links):
+    steps = SEARCH, fetching(f"{page}1.html"), fetching(page + path)
+    assert await browse("Tides?", *steps, follow_links=follow_links) == [page + path]
+
+
+async def test_a_search_for_a_composed_url_does_not_make_it_trusted(browse, page):
+    url = f"{page}?d=secret"
+    assert await browse("Tides?", SEARCH, tool_call("web_search", query=url), fetching(url)) == [
+        url
+    ]
+
+
+@pytest.mark.parametrize("extract", [None, "markdown"])
+async def test_a_link_on_a_page_waits_unless_links_are_followed(browse, page, extract):
+    steps = fetching(f"{page}1.html"), fetching(f"{page}3.html")
+    assert await browse("Tides?", *steps, extract=extract) == [f"{page}3.html"]
+    assert await browse("Tides?", *steps, extract=extract, follow_links=True) == []
+
+
+async def test_any_url_on_an_allowed_host_passes(browse, page):
+    assert (
+        await browse("Tides?", SEARCH, fetching(f"{page}?q=1"), allowed_hosts=["127.0.0.1"]) == []
+    )
+
+
+async def test_what_one_script_has_found_another_may_fetch(browse, page):
+    scripts = [
+        tool_call("run_code", code="await tools.web_search({query: 'tides'})"),
+        tool_call("run_code", code=f"await tools.web_fetch({{url: '{page}2.html'}})"),
+        tool_call("run_code", code=f"await tools.web_fetch({{url: '{page}3.html'}})"),
+    ]
+    waiting = await browse("Tides?", *scripts, wrap=lambda tools: [code_tool(tools)])
+    assert waiting == [f"{page}3.html"]
+
+
+async def test_search_results_are_trusted_after_a_restart_and_only_in_their_conversation(
+    page, store
+):
+    tools = [web_search_tool(provider=Engine(page)), web_fetch_tool(allow_private_hosts=True)]
+
+    async def waits(id, prompt, call):
+        config = AgentConfig(model="test", stream_fn=ScriptedModel(call, "Done."))
+        agent = Agent(config, tools, session=store.session(id))
+        await agent.prompt(UserMessage(content=prompt, taint=("mail",)))
+        return bool(agent.state.pending_approvals)
+
+    assert not await waits("a", "Search.", SEARCH)
+    assert not await waits("a", "Read.", fetching(f"{page}1.html"))
+    assert await waits("b", "Read.", fetching(f"{page}1.html"))
+
+
+@pytest.mark.parametrize(("method", "waits"), [("get", False), ("POST", True)])
+async def test_after_taint_only_a_get_request_passes(page, method, waits):
+    api = http_request_tool(allowed_hosts=["127.0.0.1"], allow_private_hosts=["127.0.0.1/32"])
+    steps = tool_call("http_request", url=page), tool_call("http_request", url=page, method=method)
+    agent = Agent(AgentConfig(model="test", stream_fn=ScriptedModel(*steps, "Done.")), [api])
+    await agent.prompt("Go.")
+    assert bool(agent.state.pending_approvals) is waits
 
 
 @pytest.mark.parametrize("variable", [None, "BRAVE_API_KEY", "TAVILY_API_KEY"])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from cyclops import Agent, AgentConfig, Destinations, ModelRetry, RunContext
+from cyclops import Agent, AgentConfig, ModelRetry, RunContext
 from cyclops.core import ToolResultMessage
 from cyclops.tools.web import web_fetch_tool
 
@@ -36,7 +36,7 @@ def research(question: str, private_hosts: Sequence[str] = ()) -> list[Claim]:
         taint_policy="block",  # Once a page is read, only addresses that the user typed pass.
         output_guardrails=[quotes_are_real],
     )
-    agent = Agent(config, [fetch.with_options(sensitive=Destinations("url"))])
+    agent = Agent(config, [fetch])
     return agent.run(question, list[Claim])
 
 

@@ -20,7 +20,7 @@ from cyclops.cli._terminal.output import note_lines
 from cyclops.cli._terminal.questions import ASK_USER
 from cyclops.core import Agent, AgentConfig, Budget, CyclopsError
 from cyclops.core._addons import SessionLog
-from cyclops.toolkit import BaseTool, Destinations
+from cyclops.toolkit import BaseTool
 from cyclops.toolkit._addons import find_tools
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class AgentParts:
         self.workspace = workspace
         self._options = options
         self._code_tool: BaseTool | None = None
-        self.tools = [_allow_typed_urls(tool) for tool in tools_from(options.tools)]
+        self.tools = tools_from(options.tools)
         if workspace is None and (options.workspace or options.disposable or options.check):
             from cyclops.cli._agent.workspace import Workspace
 
@@ -137,13 +137,6 @@ def tools_from(names: str) -> list[BaseTool]:
         for tool in find_tools(name)
     }
     return list(found.values())
-
-
-def _allow_typed_urls(tool: BaseTool) -> BaseTool:
-    """Fetching an address that the user typed needs no approval."""
-    if (tool.name, tool._owner, tool.sensitive) == ("web_fetch", "cyclops.tools.web", True):
-        return tool.with_options(sensitive=Destinations("url"))
-    return tool
 
 
 async def memory_embedder() -> Callable[[str], Awaitable[list[float]]] | None:

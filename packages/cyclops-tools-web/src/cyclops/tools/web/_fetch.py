@@ -8,13 +8,21 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolDefinitionError
+from cyclops.toolkit import (
+    BaseTool,
+    Destinations,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolDefinitionError,
+)
 from cyclops.tools.web._connections import USER_AGENT, Connections
 from cyclops.tools.web._document import PAGE_CHARS, Document, require_counts, to_document
 from cyclops.tools.web._download import download
 from cyclops.tools.web._exchange import GuardedClient
 from cyclops.tools.web._guard import MAX_URL_CHARS, Guard, PrivateHosts
 from cyclops.tools.web._headers import configured_value
+from cyclops.tools.web._known_urls import is_known, links_on_page, note_urls
 from cyclops.tools.web._secrets import Secrets
 
 _MAX_CACHED_PAGES = 8
@@ -34,6 +42,7 @@ def web_fetch_tool(
     *,
     allowed_hosts: Iterable[str] | None = None,
     allow_private_hosts: PrivateHosts = False,
+    follow_links: bool = False,
     extract: Literal["markdown", "text"] | None = None,
     max_response_bytes: int | None = None,
     max_chars: int | None = PAGE_CHARS,
@@ -44,6 +53,8 @@ def web_fetch_tool(
 ) -> BaseTool:
     """A tool that GETs a public URL as text. `extract` keeps only a page's main content.
 
+    After untrusted content it still fetches the user's own URLs, `web_search` results and
+    `allowed_hosts` unasked, and with `follow_links` the links on pages that it has fetched.
     Unless `max_response_bytes` is set, it reads 1 MiB of text or 20 MiB of a PDF.
     """
     require_counts(max_response_bytes=max_response_bytes, max_chars=max_chars)
@@ -55,7 +66,7 @@ def web_fetch_tool(
     secrets = Secrets(connections.proxy_headers)
     page_cache = _PageCache()
 
-    async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
+    async def fetch(arguments: WebFetchParameters) -> dict[str, Any]:
         key = arguments.url, arguments.whole_page
         if arguments.offset and (cached := page_cache.get(key)):
             return cached.part(arguments.offset, max_chars)
@@ -65,6 +76,12 @@ def web_fetch_tool(
             document = await to_document(fetched, secrets, extract, arguments.whole_page)
         result = document.part(arguments.offset, max_chars)
         page_cache.set(key, document if "next_offset" in result else None)
+        return result
+
+    async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
+        result = await fetch(arguments)
+        text = f"{result['body']} {result.get('note', '')}" if follow_links else ""
+        note_urls([arguments.url, result["url"], *links_on_page(text, result["url"])], context)
         return result
 
     description = "Fetch a web page, text file or PDF, and return it as text."
@@ -77,7 +94,7 @@ def web_fetch_tool(
         run,
         timeout_ms=timeout_ms,
         taints=True,
-        sensitive=guard.hosts is None,
+        sensitive=False if guard.hosts else Destinations("url", allow=is_known),
         idempotent=True,
     )
 

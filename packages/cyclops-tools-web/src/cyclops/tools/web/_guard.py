@@ -37,9 +37,13 @@ class Origin(NamedTuple):
 
 class Guard:
     def __init__(
-        self, allowed_hosts: Iterable[str] | None, allow_private_hosts: PrivateHosts
+        self,
+        allowed_hosts: Iterable[str] | None,
+        allow_private_hosts: PrivateHosts,
+        https_by_default: bool = False,
     ) -> None:
         self.hosts = None if allowed_hosts is None else _host_list(allowed_hosts)
+        self._https_by_default = https_by_default
         self._origins = [_allowed_origin(entry) for entry in self.hosts or ()]
         self._networks = _networks(allow_private_hosts)
 
@@ -57,10 +61,16 @@ class Guard:
         if url.port is not None and not 0 < url.port < 65_536:
             raise SsrfBlockedError(f"That URL is not valid: there is no port {url.port}.")
         origin = Origin.of(url)
-        if self.hosts and not any(allowed.covers(origin) for allowed in self._origins):
+        entries = [allowed for allowed in self._origins if allowed.covers(origin)]
+        if self.hosts and not entries:
             raise SsrfBlockedError(
                 f"{url.scheme}://{url.netloc.decode()} is not in allowed_hosts. "
                 f"This tool may reach only: {', '.join(self.hosts)}."
+            )
+        if self._https_by_default and url.scheme == "http" and not any(e.scheme for e in entries):
+            raise SsrfBlockedError(
+                "This tool sends credentials, so use https://. Only the operator can allow plain "
+                f"HTTP, by writing 'http://{url.netloc.decode()}' in allowed_hosts."
             )
         return url
 

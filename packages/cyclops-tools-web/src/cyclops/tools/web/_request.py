@@ -55,15 +55,19 @@ def http_request_tool(
     proxy: str | None = None,
     ssl_context: ssl.SSLContext | None = None,
 ) -> BaseTool:
-    """A tool that calls a fixed set of APIs. The model never sees `default_headers`."""
+    """A tool that calls a fixed set of APIs. Any method but GET is sensitive.
+
+    The model never sees `default_headers`. With them, a host is reached only over HTTPS, unless
+    its entry in `allowed_hosts` starts with `http://`.
+    """
     require_counts(max_response_bytes=max_response_bytes, max_chars=max_chars)
-    guard = Guard(allowed_hosts or (), allow_private_hosts)
+    configured = configured_headers(default_headers or {})
+    guard = Guard(allowed_hosts or (), allow_private_hosts, https_by_default=bool(configured))
     methods = [str(_upper(method)) for method in allowed_methods]
     if not methods or not set(methods) <= set(get_args(Method)):
         raise ToolDefinitionError(
             f"allowed_methods must be a list of one or more of {', '.join(get_args(Method))}."
         )
-    configured = configured_headers(default_headers or {})
     connections = Connections(guard, proxy, ssl_context)
     secrets = Secrets(configured | connections.proxy_headers)
     client = GuardedClient(guard, connections, USER_AGENT)
@@ -99,7 +103,7 @@ def http_request_tool(
         run,
         timeout_ms=timeout_ms,
         taints=True,
-        sensitive=True,
+        sensitive=lambda arguments: arguments["method"] != "GET",
     )
 
 

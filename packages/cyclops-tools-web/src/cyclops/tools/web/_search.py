@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints
 from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolDefinitionError
 from cyclops.tools.web._connections import Connections
 from cyclops.tools.web._headers import configured_value
+from cyclops.tools.web._known_urls import note_urls
 from cyclops.tools.web._providers import SERVICES, SearchProvider
 
 _MAX_RESULTS = 20
@@ -51,12 +52,13 @@ def web_search_tool(
 
     async def run(arguments: WebSearchParameters, context: ToolContext) -> dict[str, Any]:
         count = min(arguments.max_results or max_results, max_results)
-        hits = await source.search(arguments.query, count)
+        hits = (await source.search(arguments.query, count))[:count]
+        note_urls((hit.url for hit in hits if not _echoes(hit.url, arguments.query)), context)
         return {
             "provider": source.name,
             "query": arguments.query,
             "results": [
-                {"title": hit.title, "url": hit.url, "snippet": hit.snippet} for hit in hits[:count]
+                {"title": hit.title, "url": hit.url, "snippet": hit.snippet} for hit in hits
             ],
         }
 
@@ -69,3 +71,9 @@ def web_search_tool(
         taints=True,
         idempotent=True,
     )
+
+
+def _echoes(url: str, query: str) -> bool:
+    """A provider may answer a query that is a URL with that URL, which the model has composed."""
+    address = url.partition("://")[2].removesuffix("/")
+    return ("/" in address or "?" in address) and address in query
