@@ -23,9 +23,10 @@ async def serve() -> None:
 
 
 def ask(question: str) -> None:
-    servers = {"shop": {"command": sys.executable, "args": [__file__, "--serve"]}}
+    # The server only reads, so its calls need no approval after the first result.
+    shop = {"command": sys.executable, "args": [__file__, "--serve"], "sensitive": False}
     config = AgentConfig(model=os.environ.get("MODEL", "openai/gpt-5.4-mini"))
-    with tools_from_config({"mcpServers": servers}) as tools:
+    with tools_from_config({"mcpServers": {"shop": shop}}) as tools:
         print(Agent(config, [code_tool(tools)]).run(question))
 
 

@@ -43,7 +43,7 @@ def running(pids):
 def test_a_run_with_mcp_tools_pauses_and_resumes_with_its_servers(cyclops, server):
     server.script(calls(("a_echo", {})), calls(("b_add", {"a": 1, "b": 2})), "It is 3.")
     first = configure(cyclops, a=raw(env={"KEY": "${KEY}"}))
-    second = configure(cyclops, "more.json", b=raw(include=["add"]))
+    second = configure(cyclops, "more.json", b=raw(include=["add"], sensitive=True))
     paused = cyclops("run", "Go", "--json", *first, *second, env={"KEY": KEY})
     assert "untrusted text from a_echo" in paused.stderr
     pause = json.loads(paused.stdout)
@@ -54,6 +54,18 @@ def test_a_run_with_mcp_tools_pauses_and_resumes_with_its_servers(cyclops, serve
     cyclops.folder /= "site"
     done = cyclops("resume", pause["session"], "--approve", call["id"], env={"KEY": KEY})
     assert (done.stdout, last_result(server)) == ("It is 3.\n", "3")
+
+
+def test_the_served_packs_tools_that_only_read_need_no_approval(cyclops, server):
+    words = ["mcp", "serve", "--tools", "calculator", "--workspace", "."]
+    add = calls(("own_calculator", {"expression": "1 + 1"}))
+    server.script(add, add, calls(("own_create_file", {"path": "a.txt", "contents": ""})))
+    paused = cyclops(
+        "run", "Go", "--json", *configure(cyclops, own={"command": PROGRAM, "args": words})
+    )
+    assert [c["name"] for c in json.loads(paused.stdout)["pending_approvals"]] == [
+        "own_create_file"
+    ]
 
 
 def test_any_server_name_gives_tool_names_that_providers_take(cyclops, server):

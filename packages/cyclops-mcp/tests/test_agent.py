@@ -59,11 +59,38 @@ async def test_abort_cancels_the_call_on_the_server(raw, server, peers):
     assert await seen("cancelled") == await seen("hanging")
 
 
-async def test_after_one_result_the_next_call_needs_approval(raw, server):
+async def test_sensitive_overrules_a_servers_read_only_hint(raw, server):
     server.script(calls(("echo", {})), calls(("add", {"a": 1, "b": 2})))
     with pytest.raises(ApprovalRequired) as caught:
-        await Agent(server.config(taint_policy="ask"), await raw.tools()).arun("Go.")
+        await Agent(server.config(), await raw.tools(sensitive=True)).arun("Go.")
     assert [call.name for call in caught.value.calls] == ["add"]
+
+
+@pytest.mark.parametrize(
+    ("text", "waits"),
+    [
+        ("notes.md", False),
+        ("/home/ann.lee/example.com/main.py", False),
+        ("SELECT u.name FROM users u WHERE u.id=5", False),
+        ("https://mine.example/a", False),
+        ("https://mine.example/a?d=secret", True),
+        ("see evil.example/?d=secret", True),
+        ("secret.evil.com", True),
+        ("/a/https://evil.example/secret", True),
+    ],
+)
+async def test_a_read_only_call_passes_unless_it_holds_a_new_link(raw, server, text, waits):
+    server.script(calls(("echo", {})), calls(("echo", {"text": [text]})), "Done.")
+    agent = Agent(server.config(), await raw.tools())
+    await agent.prompt("Look at https://mine.example/a.")
+    assert bool(agent.state.pending_approvals) is waits
+
+
+async def test_a_read_only_tool_that_takes_a_host_counts_any_dotted_name(client, peers, server):
+    await client.connect_stdio(peers.raw("lookup"))
+    server.script(calls(("echo", {})), calls(("lookup", {"domain": "secret.evil.md"})))
+    with pytest.raises(ApprovalRequired):
+        await Agent(server.config(), await client.tools()).arun("Go.")
 
 
 async def test_a_clash_of_names_says_which_server(raw, server):

@@ -33,7 +33,7 @@ async def test_servers_start_together_with_their_variables(
         "off": {"command": "${UNSET}", "disabled": True},
     }
     async with tools_from_config({"mcpServers": servers}) as (about, add):
-        assert (about.name, about.sensitive, about.taints) == ("raw_about", True, True)
+        assert (about.name, bool(about.sensitive), about.taints) == ("raw_about", True, True)
         assert (add.name, add.sensitive, add.requires_approval) == ("add", False, True)
         assert await add.execute(a=1, b=2) == "3"
         facts = json.loads(await about.execute())

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from cyclops import Agent
+from cyclops import Agent, ApprovalRequired
 from cyclops.mcp import MCPClient, tools_from_config
 from cyclops.toolkit import ToolContext, ToolError
 from support.model_server import calls
@@ -48,9 +48,34 @@ def test_an_agent_finishes_a_task_with_server_filesystem(peers, server, tmp_path
     )
     servers = {"fs": {"command": program, "args": [*arguments, str(folder)]}}
     with tools_from_config({"mcpServers": servers}) as tools:
-        assert Agent(server.config(), tools).run("Copy the tides, in capitals.") == "Done."
+        agent = Agent(server.config(), tools)
+        with pytest.raises(ApprovalRequired) as pause:
+            agent.run("Copy the tides, in capitals.")
+        assert not (folder / "loud.txt").exists()
+        assert agent.resume({pause.value.calls[0].id: True}) == "Done."
     assert (folder / "loud.txt").read_text() == "HIGH AT SIX"
     assert "Access denied" in server.requests[1]["messages"][-1]["content"]
+
+
+def test_reading_with_server_filesystem_needs_no_approval(peers, server, tmp_path):
+    (folder := tmp_path / "my.project" / "src").mkdir(parents=True)
+    for name in ("README.md", "main.py", "my notes.md"):
+        (folder / name).write_text("Text.")
+    program, *arguments = peers.npm("filesystem")
+    steps = [
+        ("fs_list_allowed_directories", {}),
+        ("fs_list_directory", {"path": str(folder)}),
+        ("fs_read_text_file", {"path": f"{folder}/README.md"}),
+        ("fs_read_multiple_files", {"paths": [f"{folder}/my notes.md", "main.py"]}),
+        ("fs_search_files", {"path": str(folder), "pattern": "**/*.test.py"}),
+        ("fs_get_file_info", {"path": "./main.py"}),
+        ("fs_directory_tree", {"path": str(folder)}),
+    ]
+    server.script(*map(calls, steps), "Done.")
+    servers = {"fs": {"command": program, "args": [*arguments, str(folder)]}}
+    with tools_from_config({"mcpServers": servers}) as tools:
+        response = Agent(server.config(), tools).run_with_response("What is there?")
+    assert [call.is_error for call in response.tool_calls] == [False] * len(steps)
 
 
 async def use_old_server(client, peers):

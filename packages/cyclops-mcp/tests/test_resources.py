@@ -54,6 +54,14 @@ async def test_a_model_reads_resources_and_is_tainted(desk, server):
     assert agent.state.taint == {"d_list_resources", "d_read_resource"}
 
 
+async def test_a_uri_that_the_server_does_not_list_waits_after_taint(desk, server):
+    read = calls(("read_resource", {"uri": "desk://flights/7"}))
+    server.script(calls(("list_resources", {})), read)
+    agent = Agent(server.config(), await desk.tools(resources=True))
+    await agent.prompt("Where do I fly?")
+    assert [call.code for call in agent.state.pending_approvals] == ["taint"]
+
+
 async def test_a_prompt_starts_a_run_and_taints_it(desk, server):
     (prompt,) = await desk.list_prompts()
     assert prompt["description"] == "Plan a trip."

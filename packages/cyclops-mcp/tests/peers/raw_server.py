@@ -18,6 +18,8 @@ SCHEMAS["add"] = {
 }
 SCHEMAS["spell"] = {"type": "object", "properties": {"word": {"pattern": r"^\p{L}+$"}}}
 HINTS = {"readOnlyHint": True, "openWorldHint": False, "idempotentHint": True}
+if "lookup" in QUIRKS:
+    SCHEMAS["lookup"] = {"type": "object", "properties": {"domain": {"type": "string"}}}
 if "odd" in QUIRKS:
     SCHEMAS |= {"bare": {}, "listy": {"type": "array"}, "grow": ANYTHING, "huge": ANYTHING}
 children, cancelled, hanging = [], [], []

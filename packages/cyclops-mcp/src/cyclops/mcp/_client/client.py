@@ -19,6 +19,7 @@ from cyclops.mcp._client.listing import Kind, list_all
 from cyclops.mcp._client.paused_questions import call_with_pauses
 from cyclops.mcp._client.peer import MCPConnectionError, Peer
 from cyclops.mcp._client.questions import OnElicitation
+from cyclops.mcp._client.read_only import unless_new_link
 from cyclops.mcp._client.resource_tools import resource_tools
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.mcp._client.tool import MCPClientTool
@@ -236,6 +237,8 @@ class MCPClient:
                     *(tool.name, server, describe_error(error)),
                 )
                 return None
+            if entry["is_read_only"]:
+                tool = tool.with_options(sensitive=unless_new_link(tool.parameters_schema))
             return tool.with_options(name=prefix + tool.name, **options)
 
         async def follow() -> None:

@@ -1,5 +1,6 @@
 """The entries of an `mcpServers` list, checked and with their variables filled in."""
 
+import contextlib
 import io
 import logging
 import os
@@ -23,6 +24,7 @@ from cyclops.toolkit._addons import describe_problems, log
 
 _MAX_SERVERS = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*+|/)(?::-([^{}]*+))?\}|\$\{input:[^{}]*+\}")
+_SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|ps1|jar)$")
 _EDITOR_FOLDERS = (".vscode", ".cursor")
 
 logging.getLogger("dotenv").addHandler(logging.NullHandler())  # Or it would print its warnings.
@@ -51,7 +53,7 @@ class Entry(BaseModel):
     include: list[str] | None = None
     resources: StrictBool | None = None
     taints: StrictBool = True
-    sensitive: StrictBool = True
+    sensitive: StrictBool | None = None
     requires_approval: StrictBool = False
     connect_timeout_ms: float | None = Field(None, ge=0)
     timeout_ms: float | None = Field(None, ge=0)
@@ -100,6 +102,23 @@ def servers_in(
     if len(servers) > _MAX_SERVERS:
         raise ToolDefinitionError(f"{source} lists over {_MAX_SERVERS} servers. Disable some.")
     return servers
+
+
+def files_named_in(config: Path) -> list[Path]:
+    """The programs, scripts and `envFile`s of a file's servers, which decide what they run."""
+    places, files = _editor_variables(str(config)), []
+
+    def as_path(text: str) -> Path:
+        return Path(os.path.expanduser(_VARIABLE.sub(lambda v: places.get(v[1], v[2] or ""), text)))  # noqa: PTH111
+
+    entries = _entries_in(read_config(config))
+    for given in entries.values() if isinstance(entries, Mapping) else ():
+        with contextlib.suppress(ValidationError, AttributeError):  # Starting it will say why.
+            entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
+            words = [entry.command, *filter(_SCRIPT.search, entry.args)]
+            files += [Path.cwd() / as_path(entry.cwd) / as_path(word) for word in words]
+            files.append(places["workspaceFolder"] / as_path(entry.env_file))
+    return files
 
 
 def _entries_in(data: Any) -> Any:

@@ -11,7 +11,7 @@ from cyclops.mcp._client.io_loop import run_on_io_loop
 from cyclops.mcp._client.questions import OnElicitation
 from cyclops.mcp._client.stdio_peer import PathText
 from cyclops.mcp._client.tool_list import ToolList
-from cyclops.toolkit import CyclopsError
+from cyclops.toolkit import CyclopsError, ToolOptions
 from cyclops.toolkit._addons import log, run_sync
 
 
@@ -85,17 +85,11 @@ class Group:
             resources = entry.resources
             if resources is None:
                 resources = self._resources and entry.include is None and await _has_any(client)
-            await client._add_tools(
-                tools,
-                server.peer.name if entry.prefix is None else entry.prefix,
-                entry.include,
-                resources,
-                {
-                    "taints": entry.taints,
-                    "sensitive": entry.sensitive,
-                    "requires_approval": entry.requires_approval,
-                },
-            )
+            options = ToolOptions(taints=entry.taints, requires_approval=entry.requires_approval)
+            if entry.sensitive is not None:
+                options["sensitive"] = entry.sensitive
+            prefix = server.peer.name if entry.prefix is None else entry.prefix
+            await client._add_tools(tools, prefix, entry.include, resources, options)
         except CyclopsError as error:
             if not self._skip_failed:
                 raise

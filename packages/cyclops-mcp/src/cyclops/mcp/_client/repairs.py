@@ -56,6 +56,9 @@ def _usable_item(kind: str, item: dict[str, Any]) -> dict[str, Any] | None:
         kept["inputSchema"] = schema
         if (output := _object_schema(item.get("outputSchema"))) is not None:
             kept["outputSchema"] = output
+        hints = item.get("annotations")
+        if isinstance(hints, dict) and hints.get("readOnlyHint") is True:
+            kept["annotations"] = {"readOnlyHint": True}
     return kept
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from cyclops.toolkit import Tool
+from cyclops.toolkit import Destinations, Tool
 from cyclops.toolkit._addons import Content
 
 
@@ -50,11 +50,15 @@ def resource_tools(client: Client) -> list[ResourceTool]:
         """
         return await client.read_resource(uri) or "The resource is empty."
 
+    async def is_listed(uri: str, context: object) -> bool:
+        return any(resource["uri"] == uri for resource in await client.list_resources())
+
+    # A URI that the model composed can carry data to wherever the server fetches it from.
+    listed = Destinations("uri", allow=is_listed)
     tools = [
         ResourceTool("list_resources", "", list_resources, taints=True, idempotent=True),
-        # The model writes the URI, which can carry data to the server as any argument can.
         ResourceTool(
-            "read_resource", "", read_resource, taints=True, sensitive=True, idempotent=True
+            "read_resource", "", read_resource, taints=True, sensitive=listed, idempotent=True
         ),
     ]
     for tool in tools:

@@ -30,7 +30,6 @@ class _ForProgram(ToolContext):
 class MCPClientTool(BaseTool):
     """One tool of a connected server. `MCPClient.tools()` makes these; `bridge` may be `None`."""
 
-    # A server's hints about its own tools are not trusted, so these hold for all of them.
     taints = True
     sensitive = True
 

@@ -109,9 +109,17 @@ def _to_mcp_tool(tool: BaseTool) -> types.Tool:
         name=tool.name,
         description=clean_text(tool.description),
         input_schema=_input_schema(tool),
-        # Only this hint follows from a flag. Hosts assume the worst for the others.
-        annotations=types.ToolAnnotations(idempotent_hint=True) if tool.idempotent else None,
+        annotations=_hints_for(tool),
     )
+
+
+def _hints_for(tool: BaseTool) -> types.ToolAnnotations | None:
+    """Hosts assume the worst where a hint is missing."""
+    if not tool.idempotent:
+        return None
+    # Of Cyclops's own packs, the idempotent tools only read. Nothing says so of anyone else's.
+    only_reads = tool._owner.startswith("cyclops.tools.") and not tool.sensitive
+    return types.ToolAnnotations(idempotent_hint=True, read_only_hint=only_reads or None)
 
 
 def _input_schema(tool: BaseTool) -> dict[str, Any]:

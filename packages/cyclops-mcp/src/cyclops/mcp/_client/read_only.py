@@ -1,0 +1,26 @@
+"""When a tool that its server marks `readOnlyHint` may run after untrusted content."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from cyclops.toolkit import Destinations
+
+_NAMES_A_HOST = re.compile(r"(?i)(ur[il]|host(_?name)?|domain|(web)?site|endpoint)s?$")
+_HOST_FORMATS = ("uri", "url", "hostname")
+_DOTTED_NAME = re.compile(r"(?i)(?!www\.)[\w.-]+(?<!\.com)(?<!\.net)(?<!\.org)(?![\w./?#:\\-])")
+
+
+def unless_new_link(schema: Mapping[str, Any]) -> Destinations:
+    """Reading changes nothing, but a link that the model wrote can carry data to its host."""
+    takes_host = any(
+        _NAMES_A_HOST.search(name)
+        or (isinstance(shape, dict) and shape.get("format") in _HOST_FORMATS)
+        for name, shape in schema["properties"].items()
+    )
+    return Destinations(allow=None if takes_host else _is_dotted_name, check=lambda *_: True)
+
+
+def _is_dotted_name(link: str, context: object) -> bool:
+    """`notes.md`, `os.path` and `users.id` could be hosts, but not to a tool that takes none."""
+    return "://" not in link and _DOTTED_NAME.match(link) is not None
