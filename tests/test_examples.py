@@ -18,10 +18,10 @@ EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
 @pytest.fixture
 def example(server, tmp_path):
-    def run(name, *arguments):
+    def run(name, *arguments, typed=None):
         env = os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "x"}
         command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
-        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True, input=typed)
 
     return run
 
@@ -63,7 +63,8 @@ def test_the_coding_agent_mends_a_failing_test(example, server, tmp_path):
     edit = ("edit_file", {"path": "app.py", "find": "n + 2", "replace": "n * 2"})
     steps = [("run_tests", {}), ("read_file", {"path": "app.py"}), edit, ("run_tests", {})]
     server.script(*map(calls, steps), "Fixed.")
-    assert example("coding_agent", ".", "Fix it.").endswith("run_tests done\nFixed.\n")
+    shown = example("coding_agent", ".", "Fix it.", typed="y\ny\n")
+    assert shown.count("[y/N]") == 2 and shown.endswith("run_tests done\nFixed.\n")
     assert "AssertionError" in last_result(server, 1) and "AssertionError" not in last_result(
         server
     )

@@ -1,19 +1,26 @@
 """A coding agent that edits one folder and runs its tests. It gets no shell.
 
+It asks before its first change with each tool, and before the first test run.
+
 python coding_agent.py my_project "Make the tests pass."
 """
 
 import os
 import sys
 
-from cyclops import Agent, AgentConfig, Budget
-from cyclops.core import AgentEvent
+from cyclops import Agent, AgentConfig, Approve, Budget
+from cyclops.core import AgentEvent, PendingApproval
 from cyclops.tools.workspace import coding_tools, diagnostics_tool
 
 
 def show(event: AgentEvent, cancellation: object) -> None:
     if event.type == "tool_execution_end":
         print(event.tool_name, "failed" if event.is_error else "done")
+
+
+def ask(call: PendingApproval) -> Approve | bool:
+    answer = input(f"Run {call.name} with {call.arguments!r}, and later calls like it? [y/N] ")
+    return Approve(always=True) if answer.strip() == "y" else False
 
 
 def main(folder: str, task: str) -> None:
@@ -26,6 +33,7 @@ def main(folder: str, task: str) -> None:
         budget=Budget(total_tokens=500_000),
         compaction=True,
         long_results="page",
+        approver=ask,
     )
     agent = Agent(config, [*coding_tools(folder), tests])
     agent.subscribe(show)

@@ -65,7 +65,7 @@ async def test_there_is_no_shell_and_the_model_gives_nothing(tmp_path):
     words = ["-c", "import sys; sys.exit(sys.argv[1])", "$HOME; touch made *"]
     tool = diagnostics_tool(cwd=tmp_path, command=sys.executable, args=words, name="lint")
     assert (await tool.execute())["output"] == "$HOME; touch made *"
-    assert (tool.name, tool.taints, tool.sensitive) == ("lint", True, True)
+    assert (tool.name, tool.taints, bool(tool.sensitive)) == ("lint", True, True)
     with pytest.raises(ToolError, match="args"):
         await tool.execute(args=["more"])
 

@@ -78,12 +78,12 @@ async def test_a_commit_has_its_message_and_identity_as_given(source, tmp_path):
     root, _ = await clone_to_branch(source, "b", at=tmp_path / "clone")
     with pytest.raises(DeliveryError, match="Nothing has changed"):
         await commit(root, "Empty")
-    for name in ("*.txt", "other.txt", "kept.log"):
+    for name in ("*.txt", "other.txt", "ignored.log"):
         (root / name).touch()
     message, who = "--amend $(date)\n\n# Not a comment", Identity("Bot", "bot@example.com")
-    id = await commit(root, message + "\0", who, new_files=["*.txt", "kept.log"])
+    id = await commit(root, message + "\0", who, new_files=["*.txt", "ignored.log"])
     shown = git(root, "show", "--name-only", "--format=%an %ce %B", id)
-    assert shown == f"Bot bot@example.com {message}\n\n\n*.txt\nkept.log"
+    assert shown == f"Bot bot@example.com {message}\n\n\n*.txt"
     assert "bot@" not in (root / ".git" / "config").read_text()
 
 

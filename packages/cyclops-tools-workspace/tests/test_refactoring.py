@@ -36,14 +36,14 @@ def tools(root):
 
 
 def test_every_tool_that_writes_takes_the_write_flag(root):
-    tools = coding_tools(root, sensitive_writes=True)
+    tools = coding_tools(root)
     assert [tool.name for tool in tools if not tool.sensitive] == [
         "list_files",
         "search",
         "read_file",
     ]
     assert len(tools) == 7 and len(workspace_tools(root)) == 4
-    assert not any(tool.sensitive for tool in coding_tools(root))
+    assert not any(tool.sensitive for tool in coding_tools(root, disposable=True))
 
 
 async def test_a_move_makes_folders_keeps_the_mode_and_counts_as_a_read(root, tools):

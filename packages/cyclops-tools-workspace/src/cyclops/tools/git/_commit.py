@@ -18,6 +18,7 @@ _DIFF = (
 )
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _MAX_SUBJECT_CHARS = 72
+_PATHS_IN_ONE_COMMAND = 100
 
 
 class NothingToCommit(DeliveryError):
@@ -45,16 +46,16 @@ async def commit(
 ) -> str:
     """Commit every change, and return the commit's id. No change is a `DeliveryError`.
 
-    Given `new_files`, those are the only untracked files that go in, whether ignored or not.
+    Given `new_files`, those are the only untracked files that go in. Files that git ignores
+    stay out either way.
     """
     clone, message = Repository.at(root), _UNPRINTABLE.sub("", message)
     if not message.strip():
         raise DeliveryError("The commit's message is empty.")
     await clone.git("add", "--all" if new_files is None else "--update")
     if new_files:
-        paths = b"\0".join(map(os.fsencode, new_files))
-        flags = ("--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-        await clone.git("add", *flags, stdin=paths)
+        ignored = {*await ignored_among(clone, new_files)}
+        await stage(clone, [path for path in new_files if Path(path).as_posix() not in ignored])
     if not await clone.git(*_DIFF, "--cached", "--name-only"):
         raise NothingToCommit(f"Nothing has changed in {clone.root}, so there is no commit.")
     name, email = identity or DEFAULT_IDENTITY
@@ -63,6 +64,23 @@ async def commit(
     flags = ("--no-gpg-sign", "--cleanup=whitespace", "--file=-")
     await clone.git("commit", "--quiet", *flags, stdin=message.encode(), env=identity_env)
     return await clone.git("rev-parse", "HEAD")
+
+
+async def stage(clone: Repository, paths: Collection[str]) -> None:
+    """Add these files to the index, ignored or not."""
+    if paths:
+        flags = ("--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+        await clone.git("add", *flags, stdin=b"\0".join(map(os.fsencode, paths)))
+
+
+async def ignored_among(clone: Repository, paths: Collection[str]) -> list[str]:
+    """Those of the paths that git ignores and does not track."""
+    flags = ("-z", "--others", "--ignored", "--exclude-standard")
+    ignored: list[str] = []
+    for start in range(0, len(paths), _PATHS_IN_ONE_COMMAND):
+        some = list(paths)[start : start + _PATHS_IN_ONE_COMMAND]
+        ignored += (await clone.git("ls-files", *flags, "--", *some)).split("\0")[:-1]
+    return ignored
 
 
 async def branch_diff(root: Folder) -> str:

@@ -2,12 +2,20 @@
 
 import re
 import secrets
+import shutil
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from cyclops.tools.git._clone import START_REF, Workspace, clone_to_branch
-from cyclops.tools.git._commit import NothingToCommit, branch_diff, commit, subject_of
+from cyclops.tools.git._commit import (
+    NothingToCommit,
+    branch_diff,
+    commit,
+    ignored_among,
+    stage,
+    subject_of,
+)
 from cyclops.tools.git._config import PublishConfig, publish_config_from_env
 from cyclops.tools.git._errors import DeliveryError
 from cyclops.tools.git._git import Repository
@@ -47,6 +55,20 @@ class TaskBranch:
         except NothingToCommit:
             return None
         return await branch_diff(root)
+
+    async def keep_tracked(self, moved: Collection[str]) -> None:
+        """For tracked files that were moved, which git would drop if it ignores their new place."""
+        await stage(self._clone, moved)
+
+    async def undo_ignored(self, written: Collection[str]) -> list[str]:
+        """Take back the written files that git ignores, so that a check sees what is committed."""
+        ignored = await ignored_among(self._clone, written)
+        for path in ignored:
+            (self.workspace.root / path).unlink()
+            # The clone's dependencies are a copy. No other ignored file may come from the source.
+            if path.startswith("node_modules/") and (self.source.root / path).is_file():
+                shutil.copy(self.source.root / path, self.workspace.root / path)
+        return ignored
 
     async def tracked_paths(self) -> list[str]:
         return [path for path in (await self._clone.git("ls-files", "-z")).split("\0") if path]

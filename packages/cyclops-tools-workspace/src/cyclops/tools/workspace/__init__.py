@@ -1,5 +1,7 @@
 """Tools that search, read and edit the files of one folder, and run the caller's check on it."""
 
+from collections.abc import Collection
+
 from cyclops.toolkit import BaseTool
 from cyclops.tools.workspace._create_file import CreateFileParameters, create_file_tool
 from cyclops.tools.workspace._delete_file import DeleteFileParameters, delete_file_tool
@@ -40,30 +42,49 @@ __all__ = [
 ]
 
 
-def workspace_tools(root: Root, *, sensitive_writes: bool = False) -> list[BaseTool]:
+def workspace_tools(
+    root: Root, *, sensitive_writes: bool = False, allow_files: Collection[str] = ()
+) -> list[BaseTool]:
     """`search`, `read_file`, `edit_file` and `create_file` in `root`. An edit needs a fresh read.
 
-    Set `sensitive_writes` unless `root` is a copy that can be thrown away.
+    Set `sensitive_writes` unless `root` is a copy that can be thrown away. Ignored dotfiles and
+    private keys are refused, unless they match a glob in `allow_files`.
     """
     session = create_workspace_session()
+    edit = edit_file_tool(root, session=session, allow_files=allow_files)
     return [
-        search_tool(root),
-        read_file_tool(root, session=session),
-        edit_file_tool(root, session=session).with_options(sensitive=sensitive_writes),
+        search_tool(root, allow_files=allow_files),
+        read_file_tool(root, session=session, allow_files=allow_files),
+        edit.with_options(sensitive=sensitive_writes),
         create_file_tool(root, session=session).with_options(sensitive=sensitive_writes),
     ]
 
 
-def coding_tools(root: Root, *, sensitive_writes: bool = False) -> list[BaseTool]:
+def coding_tools(
+    root: Root,
+    *,
+    disposable: bool = False,
+    sensitive_writes: bool | None = None,
+    allow_files: Collection[str] = (),
+) -> list[BaseTool]:
     """`list_files`, the four of `workspace_tools`, `move_file` and `delete_file`, in that order.
 
-    Set `sensitive_writes` unless `root` is a copy that can be thrown away.
+    Writes are sensitive, unless `root` is `disposable`: a copy that can be thrown away.
+    `sensitive_writes` overrules that. Ignored dotfiles and private keys are refused, unless they
+    match a glob in `allow_files`.
     """
     session = create_workspace_session()
-    writers = (edit_file_tool, create_file_tool, move_file_tool, delete_file_tool)
+    is_sensitive = not disposable if sensitive_writes is None else sensitive_writes
+    writers = [
+        edit_file_tool(root, session=session, allow_files=allow_files),
+        create_file_tool(root, session=session),
+        move_file_tool(root, session=session, allow_files=allow_files),
+        delete_file_tool(root, session=session, allow_files=allow_files),
+    ]
     return [
         list_files_tool(root),
-        search_tool(root, max_lines_per_file=12),  # A rename has to see every use.
-        read_file_tool(root, session=session),
-        *(make(root, session=session).with_options(sensitive=sensitive_writes) for make in writers),
+        # A rename has to see every use.
+        search_tool(root, allow_files=allow_files, max_lines_per_file=12),
+        read_file_tool(root, session=session, allow_files=allow_files),
+        *(writer.with_options(sensitive=is_sensitive) for writer in writers),
     ]

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
 from cyclops.toolkit import (
     BaseTool,
+    Destinations,
     PackParameters,
     PackTool,
     ToolContext,
@@ -41,10 +42,29 @@ class CheckTimedOut(ToolError):
     """The command was ended. The message holds its output so far."""
 
 
+class _AskOnce(Destinations):
+    """The command is fixed, so one approval stands for the conversation."""
+
+    def __init__(self, tool_name: str) -> None:
+        def was_approved(arguments: object, context: Any) -> bool | str:
+            if any(name == tool_name for name, _ in context.approved_calls):
+                return True
+            return "it may run code that the model wrote. One approval lasts for the conversation"
+
+        # A target such as test_a.py looks like a link, but is a path in the workspace.
+        super().__init__(allow=lambda *_: True, check=was_approved)
+
+
 class _Diagnostics(PackTool[DiagnosticsParameters]):
     """Applies its own timeout, so that the model sees where the command hung."""
 
     check: Callable[[DiagnosticsParameters, float | None], Awaitable[Any]]
+
+    def with_options(self, **options: Any) -> Self:
+        changed = super().with_options(**options)
+        if isinstance(changed.sensitive, _AskOnce):  # It must follow a change of name.
+            changed.sensitive = _AskOnce(changed.name)
+        return changed
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
         return await self.check(parsed, timeout_ms / 1000)
@@ -65,7 +85,8 @@ def diagnostics_tool(
     """`diagnostics`: run one fixed program in `cwd`, without a shell or the caller's credentials.
 
     With `allow_targets`, the model may add paths and test ids inside `cwd` after `args`.
-    A check that runs tests runs code that the model wrote, with your rights: confine it.
+    A check that runs tests runs code that the model wrote, with your rights: confine it. After
+    untrusted content, it needs approval once in a conversation.
     """
     require_positive(max_lines=max_lines)
     parts, given = (command, *args), dict(env or {})
@@ -110,7 +131,7 @@ def diagnostics_tool(
         run,
         timeout_ms=timeout_ms,
         taints=True,
-        sensitive=True,
+        sensitive=_AskOnce(name),
         sequential=True,  # It must see the edits that come before it in a batch.
     )
     tool.check = check

@@ -1,5 +1,7 @@
 """The edit_file tool."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
 from cyclops.toolkit import (
@@ -16,6 +18,7 @@ from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._nearest import nearest
 from cyclops.tools.workspace._patch import edit_patch
+from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession
 from cyclops.tools.workspace._splice import NoMatch, Spliced, splice
 
@@ -42,12 +45,14 @@ def edit_file_tool(
     root: Root,
     *,
     session: WorkspaceSession | None = None,
+    allow_files: Collection[str] = (),
     max_file_bytes: int = files.MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
     """`edit_file`: replace text in one place, or everywhere. Every other byte stays as it is."""
     require_positive(max_file_bytes=max_file_bytes)
     jail = Jail(root)
+    secrets = SecretFiles(jail, allow_files)
 
     def edited(data: bytes, arguments: EditFileParameters, context: ToolContext) -> Spliced:
         find = files.encoded("find", arguments.find, max_file_bytes)
@@ -63,6 +68,7 @@ def edit_file_tool(
 
     def edit(arguments: EditFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, files.lock_for(place):
+            secrets.refuse(place)
             data, status = files.read_text_file(place, max_file_bytes)
             if session:
                 session._require_read_and_unchanged(place, data, context)
@@ -80,6 +86,7 @@ def edit_file_tool(
 
     def as_patch(arguments: EditFileParameters) -> str:
         with jail.locate(arguments.path) as place:
+            secrets.refuse(place)
             data, _ = files.read_text_file(place, max_file_bytes)
         return edit_patch(place.inside, data, edited(data, arguments, ToolContext()).data)
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Collection
 from pathlib import Path
 
 from pydantic import Field
@@ -18,6 +19,7 @@ from cyclops.toolkit import (
 from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._jail import CheckedPath, Jail, PathText, Root
+from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession, digest_of
 
 _MAX_ENTRIES, _MAX_NAMED = 2_000, 100
@@ -40,25 +42,32 @@ def move_file_tool(
     root: Root,
     *,
     session: WorkspaceSession | None = None,
+    allow_files: Collection[str] = (),
     max_file_bytes: int = files.MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
     """`move_file`: move or rename a file, link or folder. It never overwrites."""
     require_positive(max_file_bytes=max_file_bytes)
     jail = Jail(root)
+    secrets = SecretFiles(jail, allow_files)
 
     def checked_text(place: CheckedPath) -> bytes | None:
+        secrets.refuse(place)  # Under another name it could be read.
         data = files.read_if_shown(place, max_file_bytes)
         files.require_writable(place, place.folder.stat(place.name))
         return data
 
-    def require_reads(source: CheckedPath, context: ToolContext) -> dict[Path, str]:
+    def require_reads(source: CheckedPath, to: Path, context: ToolContext) -> dict[Path, str]:
         """The digests of a folder's texts, by their paths in it. `locate` refuses any .git."""
         digests, unread = {}, []
         for path in _paths_in(source):
             with jail.locate(str(Path(source.inside, path)), keep_link=True) as place:
                 if stat.S_ISDIR(place.folder.stat(place.name).st_mode):
                     continue
+                if secrets.is_secret_at(place.inside) and secrets.is_secret_at(
+                    (to / path).as_posix()
+                ):
+                    continue  # Such as a .DS_Store, which is as closed in its new place.
                 if (data := checked_text(place)) is not None and session:
                     try:
                         session._require_read_and_unchanged(place, data, context)
@@ -80,7 +89,7 @@ def move_file_tool(
             if stat.S_ISDIR(source.folder.stat(source.name).st_mode):
                 if destination.is_relative_to(source.resolved):
                     raise ToolError(f"The folder {path!r} cannot move into itself.")
-                digests = require_reads(source, context)
+                digests = require_reads(source, destination.relative_to(jail.root), context)
             elif to.endswith(("/", os.sep)) or destination.is_dir():
                 raise ToolError(f"{to!r} names a folder. Give the new path with the file's name.")
             elif (data := checked_text(source)) is not None and session:
@@ -96,8 +105,8 @@ def move_file_tool(
                     ) from None
                 if session and data is not None:
                     session._record_digest(target, data, context)
-                if session:
-                    session._carry_reads(target.resolved, digests)
+                if session and digests:
+                    session._carry_reads(target, digests, context)
         return f"moved '{path}' to '{to}'"
 
     def as_patch(arguments: MoveFileParameters) -> str:

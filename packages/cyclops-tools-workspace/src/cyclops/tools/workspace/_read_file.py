@@ -1,6 +1,7 @@
 """The read_file tool."""
 
 import io
+from collections.abc import Collection
 from itertools import islice
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from cyclops.toolkit import (
 from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace._files import MAX_TEXT_BYTES, lock_for, read_text_file
 from cyclops.tools.workspace._jail import Jail, PathText, Root
+from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _MAX_CHARS, _MAX_LINE_CHARS = 50_000, 2_000
@@ -45,6 +47,7 @@ def read_file_tool(
     root: Root,
     *,
     session: WorkspaceSession | None = None,
+    allow_files: Collection[str] = (),
     default_limit: int = 400,
     max_file_bytes: int = MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
@@ -52,9 +55,11 @@ def read_file_tool(
     """`read_file`: a text file, or a window of its lines with a marker for reading on."""
     require_positive(default_limit=default_limit, max_file_bytes=max_file_bytes)
     jail = Jail(root)
+    secrets = SecretFiles(jail, allow_files)
 
     def read(arguments: ReadFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, lock_for(place):
+            secrets.refuse(place)
             data, _ = read_text_file(place, max_file_bytes)
             text = data.decode("utf-8-sig", "replace")
             first, limit = arguments.offset or 1, arguments.limit or int(default_limit)

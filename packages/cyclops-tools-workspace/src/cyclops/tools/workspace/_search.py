@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import islice
 from unicodedata import normalize
 
@@ -20,9 +21,10 @@ from cyclops.toolkit import (
 from cyclops.toolkit._addons import require_positive
 from cyclops.tools.workspace._files import encoded
 from cyclops.tools.workspace._glob import glob_matcher
-from cyclops.tools.workspace._jail import PathText, Root
+from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._literal_search import search_folder
 from cyclops.tools.workspace._pattern_search import FileHits, PatternSearch, files_of
+from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree, skipped_note
 
 _MAX_QUERY_BYTES = 1_000
@@ -76,6 +78,7 @@ class _Scope:
 def search_tool(
     root: Root,
     *,
+    allow_files: Collection[str] = (),
     max_hits: int = 40,
     max_lines_per_file: int = 3,
     skip_dirs: Collection[str] = SKIP_DIRS,
@@ -84,6 +87,17 @@ def search_tool(
     """`search`: the first `max_hits` files with a text or a pattern, each with its first lines."""
     require_positive(max_hits=max_hits, max_lines_per_file=max_lines_per_file)
     tree, max_files = Tree(root, skip_dirs), int(max_hits)
+    jail = Jail(root)
+    secrets = SecretFiles(jail, allow_files)
+
+    def refuse_secret(path: str) -> None:
+        with jail.locate(path) as place:
+            if not place.resolved.is_dir():
+                secrets.refuse(place)
+
+    def without_secrets(hits: list[FileHits]) -> list[FileHits]:
+        """They go unmentioned, or a model could spell a key out from which patterns match it."""
+        return [hit for hit in hits if not secrets.includes(hit.path)]
 
     def find_bytes(
         needle: bytes, scope: _Scope, max_lines: int, token: CancellationToken
@@ -118,14 +132,16 @@ def search_tool(
         query, scope = arguments.query, _Scope(tree, arguments, context.cancellation)
         if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
             raise ToolError("`query` has several lines. Search for one of them.")
+        await run_in_thread(lambda: refuse_secret(arguments.path or "."))
         is_one_file = await run_in_thread(scope.is_one_file)
         max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
         # An accent can be part of its letter or follow it, and the two look the same. In a
         # regular expression, splitting a letter in two would change the meaning.
         forms = [] if arguments.regex else [normalize("NFC", query), normalize("NFD", query)]
         for spelling in dict.fromkeys([query, *forms]):
-            if hits := await find(spelling, arguments, scope, max_lines, context.cancellation):
-                return _report(hits, max_files, is_one_file)
+            hits = await find(spelling, arguments, scope, max_lines, context.cancellation)
+            if shown := hits and await run_in_thread(partial(without_secrets, hits)):
+                return _report(shown[:max_files], len(hits) > max_files, is_one_file)
         return _report_miss(arguments, scope) + skipped_note(scope.skipped)
 
     return PackTool(
@@ -140,17 +156,14 @@ def search_tool(
     )
 
 
-def _report(hits: list[FileHits], max_files: int, is_one_file: bool) -> str:
+def _report(hits: list[FileHits], has_more_files: bool, is_one_file: bool) -> str:
     more_lines = (
         "[more lines match]" if is_one_file else "[more lines match: give this file as the path]"
     )
-    parts = [
-        "\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more])
-        for hit in hits[:max_files]
-    ]
+    parts = ["\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more]) for hit in hits]
     if any("\ufffd" in part for part in parts):
         parts.append("[\ufffd may stand for bytes that are not UTF-8.]")
-    if len(hits) > max_files:
+    if has_more_files:
         parts.append("[More files match. Use a longer query, or give a path.]")
     return "\n".join(parts)
 

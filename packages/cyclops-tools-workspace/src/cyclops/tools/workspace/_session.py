@@ -1,6 +1,7 @@
 """What a model has seen of each file."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from cyclops.toolkit import ToolContext, ToolError
@@ -8,29 +9,39 @@ from cyclops.tools.workspace._jail import CheckedPath
 
 
 class WorkspaceSession:
-    """Tools that share one refuse to change a file that was not read, or that changed since."""
+    """Tools that share one refuse to change a file that was not read, or that changed since.
+
+    In a run, what was read belongs to the conversation, so agents can share the tools.
+    """
 
     def __init__(self) -> None:
-        self._digests: dict[Path, str] = {}
+        self._outside_runs: dict[Path, str] = {}  # For direct calls, and for an MCP server.
 
     def _record_digest(self, place: CheckedPath, data: bytes, context: ToolContext) -> None:
-        digest = self._digests[place.resolved] = digest_of(data)
+        digest = digest_of(data)
         context._details.update(workspace_file=place.inside, sha256=digest)
+        if context._in_run is None:
+            self._outside_runs[place.resolved] = digest
 
-    def _carry_reads(self, folder: Path, digests: dict[Path, str]) -> None:
-        """For the files of a folder that was moved. These reads last only in this process."""
-        self._digests.update({folder / path: digest for path, digest in digests.items()})
+    def _carry_reads(
+        self, folder: CheckedPath, digests: dict[Path, str], context: ToolContext
+    ) -> None:
+        """For the files of a folder that was moved, by their paths in it."""
+        context._details["moved_files"] = {
+            Path(folder.inside, path).as_posix(): digest for path, digest in digests.items()
+        }
+        if context._in_run is None:
+            self._outside_runs |= {folder.resolved / path: digests[path] for path in digests}
 
     def _require_read_and_unchanged(
         self, place: CheckedPath, data: bytes, context: ToolContext
     ) -> None:
-        digest, seen = digest_of(data), self._digests.get(place.resolved)
-        if digest == seen:
-            return
-        seen = _digest_in_conversation(place, context) or seen
-        if seen is None:
+        seen = set(_digests_in_conversation(place, context))
+        if context._in_run is None and place.resolved in self._outside_runs:
+            seen.add(self._outside_runs[place.resolved])
+        if not seen:
             raise ToolError(f"{place.given!r} has not been read. Read it with read_file first.")
-        if seen != digest:
+        if digest_of(data) not in seen:
             raise ToolError(f"{place.given!r} has changed since it was read. Read it again.")
 
 
@@ -38,16 +49,17 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _digest_in_conversation(place: CheckedPath, context: ToolContext) -> str | None:
-    """The digest saved with an earlier result. After a pause, the read was in another process."""
-    digests = [
-        details.get("sha256")
-        for details in context._earlier_details()
-        if isinstance(details, dict) and details.get("workspace_file") == place.inside
-    ]
-    return digests[-1] if digests else None
+def _digests_in_conversation(place: CheckedPath, context: ToolContext) -> Iterator[str]:
+    """They are saved with the results, because a resume may come in another process."""
+    for details in context._earlier_details():
+        if not isinstance(details, dict):
+            continue
+        if details.get("workspace_file") == place.inside:
+            yield str(details.get("sha256"))
+        if isinstance(moved := details.get("moved_files"), dict) and place.inside in moved:
+            yield str(moved[place.inside])
 
 
 def create_workspace_session() -> WorkspaceSession:
-    """A session for the `session` option of the tools that read and write. Use one per agent."""
+    """A session for the `session` option of the tools that read and write."""
     return WorkspaceSession()

@@ -12,6 +12,7 @@ from unicodedata import normalize
 from cyclops.toolkit import ToolError
 from cyclops.tools.workspace._files import MIB, require_file
 from cyclops.tools.workspace._jail import Jail
+from cyclops.tools.workspace._secret_files import SecretFiles
 
 _MAX_NAME_CHARS, _MAX_DESCRIPTION_CHARS, _MAX_FRONT_MATTER_CHARS = 64, 1024, 20_000
 _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
@@ -32,6 +33,7 @@ class Skill(NamedTuple):
 def read_document(jail: Jail, path: str, max_bytes: int) -> str:
     """Text that a person saved: UTF-8, or whatever its byte order mark says, with any line ends."""
     with jail.locate(path) as place:
+        SecretFiles(jail).refuse(place)
         if require_file(place).st_size > max_bytes:
             raise ToolError(f"{path!r} is over the limit of {max_bytes:,} bytes.")
         with os.fdopen(place.folder.open(place.name), "rb") as file:

@@ -68,7 +68,10 @@ class Tree:
                 yield Listing(place.folder, _as_prefix(parts[:-1]), [place.name], [])
                 return
             with place.folder.child(place.name) as folder:
-                rules, tracked = self._inherited_rules(place.resolved), TrackedFiles(self.root)
+                rules, tracked = (
+                    _inherited_rules(self.root, place.resolved),
+                    TrackedFiles(self.root),
+                )
                 yield from self._walk(folder, _as_prefix(parts), rules, tracked, token)
 
     def _walk(
@@ -120,15 +123,27 @@ class Tree:
         git = self._jail.git_folder
         return name == git.name and self._jail.root / path / name == git
 
-    def _inherited_rules(self, start: Path) -> Ignore:
-        """The rules of the folders above, from the top of the repository if the root is in one."""
-        root = self._jail.root
-        top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
-        ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
-        for name in start.relative_to(top).parts:
-            ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
-            top /= name
-        return ignore
+
+def is_ignored(root: Path, path: str) -> bool:
+    """Whether git's rules ignore this file, or a folder between it and the root."""
+    *folders, name = path.split("/")
+    ignore, folder = _inherited_rules(root, root), root
+    for child in folders:
+        ignore = ignore.extended(_rules_at(folder / ".gitignore"))
+        if not ignore.keep([child], are_folders=True):
+            return True
+        ignore, folder = ignore.inside(child), folder / child
+    return not ignore.extended(_rules_at(folder / ".gitignore")).keep([name], are_folders=False)
+
+
+def _inherited_rules(root: Path, start: Path) -> Ignore:
+    """The rules of the folders above, from the top of the repository if the root is in one."""
+    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+    ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
+    for name in start.relative_to(top).parts:
+        ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
+        top /= name
+    return ignore
 
 
 def skipped_note(paths: list[str]) -> str:
