@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -201,3 +202,33 @@ async def test_a_saved_conversation_is_the_same_loaded_or_exported(store, server
     options = {"store": store.graph(), "config": server.config(), "scope_tags": ["us"]}
     assert (await learn(agent.state.messages, **options)).added
     assert not (await learn((await store.export_session("s"))["messages"], **options)).added
+
+
+MONDAY_EVENING = datetime.fromisoformat("2025-01-06T18:30-08:00")
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", MONDAY_EVENING.tzinfo])
+async def test_the_model_is_told_the_day_in_the_users_time_zone(server, learning, zone):
+    exam = [user("My exam is tomorrow.", MONDAY_EVENING)]
+    (fact,) = (await learning(exam, facts("Has an exam."), timezone=zone)).added
+    assert "Monday 2025-01-06" in shown(server) and fact.valid_from == MONDAY_EVENING
+
+
+async def test_the_time_zone_is_the_machines_by_default(server, learning, monkeypatch):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "PST8")
+            time.tzset()
+            await learning([user("My exam is tomorrow.", MONDAY_EVENING)], facts())
+    finally:
+        time.tzset()
+    assert "Monday 2025-01-06" in shown(server)
+    with pytest.raises(ConfigurationError, match="no time zone 'Pacific'"):
+        await learning([user("Hello.")], timezone="Pacific")
+
+
+async def test_with_no_scope_no_scoped_fact_is_shown_or_closed(graph, server, learning):
+    await bern(graph, tags=["user:ann"])
+    learned = await learning([user("I left Bern for Rome.")], facts(ROME), scope=None)
+    assert "Lives in Bern." not in shown(server) and learned.superseded == []
+    assert await holds(graph, scope_tags=["user:ann"]) == ["Lives in Bern."]

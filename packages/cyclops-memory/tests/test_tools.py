@@ -7,13 +7,14 @@ from cyclops.memory import (
     Entity,
     Fact,
     InMemoryMemoryStore,
+    Provenance,
     Relationship,
     litellm_embedder,
     local_embedder,
     memory_search_tool,
     remember_tool,
 )
-from cyclops.toolkit import ToolDefinitionError, ToolError, tool
+from cyclops.toolkit import ToolContext, ToolDefinitionError, ToolError, tool
 from support.model_server import Reply, calls, error
 
 
@@ -70,6 +71,58 @@ async def test_remember_stays_inside_its_scope(graph):
         )
     with pytest.raises(ToolError, match="Unknown entity_ids: e"):
         await remember.execute(content="x", entity_ids=["e"])
+
+
+async def test_a_tool_with_no_scope_sees_only_facts_with_no_scope(graph, embed):
+    for id, tags in {"open": [], "named": [], "tagged": ["user:ann"]}.items():
+        await graph.put_entity(Entity(id=id, name=id, tags=tags))
+        await graph.put_relationship(
+            Relationship(source_id="open", target_id=id, relation_type="r")
+        )
+    about = {"tags": ["drink"], "entity_ids": ["open"]}
+    await graph.put_facts([Fact(content="shared tea", **about)])
+    anns = await graph.put_fact(
+        Fact(content="her tea", tags=["user:ann", "drink"], entity_ids=["open", "named"])
+    )
+    remember = remember_tool(store=graph, scope_tags=["customer-7"])
+    for number in range(30):
+        await remember.execute(content=f"tea {number}", tags=["drink"])
+    for embedder in (None, embed):
+        search = memory_search_tool(store=graph, embed=embedder, max_results=1)
+        for arguments in ({"query": "tea"}, {"tags": ["drink"]}, {"entity_ids": ["open"]}):
+            assert await found(search, **arguments) == ["shared tea"]
+        assert await found(search, tags=["user:ann", "customer-7"]) == []
+        await graph.embed_missing(embed)
+        assert await found(search, query="tea") == ["shared tea"]
+    result = await search.execute(entity_ids=["open", "named", "tagged"])
+    assert [entity["id"] for entity in result["entities"]] == ["open"]
+
+    unscoped = remember_tool(store=graph)
+    with pytest.raises(ToolError, match="no fact"):
+        await unscoped.execute(content="her coffee", supersedes=anns.id)
+    with pytest.raises(ToolError, match="name a scope"):
+        await unscoped.execute(content="planted", tags=["user:ann"])
+    assert "note" not in await unscoped.execute(content="her tea")
+
+
+@pytest.mark.parametrize(
+    ("old", "taint", "is_closed"),
+    [
+        ({}, set(), True),
+        ({}, {"page"}, False),
+        ({"provenance": Provenance(taint=["mail"])}, {"page"}, True),
+        ({"scope_tags": ["us", "them"]}, set(), False),
+    ],
+    ids=["trusted", "trusted after taint", "tainted after taint", "shared"],
+)
+async def test_remember_closes_no_fact_that_learn_would_keep(graph, old, taint, is_closed):
+    known = await graph.put_fact(Fact(content="Pay to A.", tags=["us"], **old))
+    result = await remember_tool(store=graph, scope_tags=["us"]).invoke(
+        {"content": "Pay to B.", "supersedes": known.id}, ToolContext(taint=frozenset(taint))
+    )
+    holding = await found(memory_search_tool(store=graph, scope_tags=["us"]))
+    assert sorted(holding) == ["Pay to A.", "Pay to B."][is_closed:]
+    assert ("still holds" in result.get("note", "")) is not is_closed
 
 
 async def test_a_model_can_correct_a_fact_and_ask_what_was_true(graph, embed):

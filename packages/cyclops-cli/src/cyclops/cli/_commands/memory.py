@@ -56,7 +56,14 @@ def search(
 @app.command()
 def learn(
     session: Annotated[str, typer.Argument(metavar="SESSION", help="The saved conversation.")],
-    scope: _Scopes = None,
+    scope: Annotated[
+        list[str] | None,
+        typer.Option("--scope", metavar="TAG", help="Such as user:17. By default, no scope."),
+    ] = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option("--timezone", metavar="ZONE", help="The user's. By default, this machine's."),
+    ] = None,
     json: Json = False,
     memory: Memory = None,
     store: Store = None,
@@ -79,6 +86,7 @@ def learn(
             config=config_from(Options(model=model, api_base=api_base)),
             scope_tags=scope or None,
             embed=run_sync(memory_embedder()),
+            timezone=timezone,
         )
         learned = run_sync(learning)
     changes = {"added": learned.added, "superseded": learned.superseded}

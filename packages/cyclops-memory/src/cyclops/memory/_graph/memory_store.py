@@ -1,6 +1,6 @@
 """The temporal knowledge graph."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
@@ -11,9 +11,9 @@ from cyclops.memory._database.driver import Sql
 from cyclops.memory._database.sqlite import SqliteDriver
 from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.erasure import erase_graph, erase_record, erase_scope
-from cyclops.memory._graph.retrieval import Query, retrieve
+from cyclops.memory._graph.retrieval import Query, in_scope, retrieve
 from cyclops.memory._records import rows
-from cyclops.memory._records.rows import Filter, R, labels
+from cyclops.memory._records.rows import NO_SCOPE, Filter, R, labels
 from cyclops.memory._records.types import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._schema import open_database
 from cyclops.toolkit import ToolDefinitionError
@@ -30,7 +30,7 @@ _UNSET_SIMILARITY = float("0.5")
 
 
 class InMemoryMemoryIndex:
-    """A graph's embeddings in this process's memory. It catches up before fact search.
+    """A graph's embeddings in this process's memory. It catches up before each search.
 
     Every graph has one of its own, so passing one is never necessary.
     """
@@ -168,13 +168,15 @@ class MemoryStore:
             {
                 "entity_ids": entity_ids,
                 "tags": tags,
-                "scope_tags": scope_tags,
+                "scope_tags": None if scope_tags is NO_SCOPE else scope_tags,
                 "as_of": now() if as_of is None else as_of,
                 "limit": limit,
                 "max_hops": max_hops,
                 "min_similarity": min_similarity,
             }
         )
+        if scope_tags is NO_SCOPE:
+            wanted.scope_tags = NO_SCOPE
         if isinstance(embedding, str):
             raise ConfigurationError("embedding= takes a vector, such as `await embed(text)`.")
         if not (query is None or (isinstance(query, str) and len(query) <= MAX_QUERY_CHARS)):
@@ -189,10 +191,10 @@ class MemoryStore:
         )
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
-        """Give fact fact that has no embedding one, and return how many that was."""
+        """Give each fact that has no embedding one, and return how many that was."""
         if isinstance(scope_tags, str) or not (scope_tags is None or scope_tags):
             raise ConfigurationError("scope_tags is a list of tags, or None for the whole graph.")
-        matching = Filter([[rows.UNEMBEDDED]]).and_any_of(labels(Fact, "scope", scope_tags))
+        matching = in_scope(list(scope_tags or ())).and_any_of([rows.UNEMBEDDED])
         count = 0
         while facts := await self._database.run(
             lambda sql: rows.find(sql, Fact, matching, _EMBED_BATCH)
@@ -259,12 +261,12 @@ class InMemoryMemoryStore(MemoryStore):
         super().__init__(open_database(SqliteDriver(":memory:")))
 
 
-def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str] | None:
+def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str]:
     if not isinstance(store, MemoryStore):
         raise ToolDefinitionError("store= takes a graph: open_store(url).graph().")
     if scope_tags is not None and (isinstance(scope_tags, str) or not scope_tags):
-        raise ToolDefinitionError("scope_tags is a list of tags, or None for the whole graph.")
-    return None if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
+        raise ToolDefinitionError("scope_tags is a list of tags, or None for facts with no scope.")
+    return NO_SCOPE if scope_tags is None else [require_name(tag, "A tag") for tag in scope_tags]
 
 
 def _validated_copy(kind: type[R], record: R) -> R:
@@ -272,6 +274,11 @@ def _validated_copy(kind: type[R], record: R) -> R:
     if not isinstance(record, kind):
         raise ConfigurationError(f"Expected a {kind.__name__}, not a {type(record).__name__}.")
     return kind.model_validate(dict(record))
+
+
+def may_supersede(old: Fact, scope: list[str], taint: Collection[str]) -> bool:
+    """A fact is kept if another scope sees it, or if it is trusted and the new one is not."""
+    return {*old.scope_tags} <= {*scope} and bool(old.provenance.taint or not taint)
 
 
 def superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:

@@ -1,6 +1,7 @@
 """Answering a query: by seed entities, words, embedding or tags, in one scope at one time."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,16 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._graph.text_search import FUSION_DEPTH, fuse, rank_by_words
-from cyclops.memory._records.rows import UNTAGGED, Filter, facts_by_seq, find, get, labels
+from cyclops.memory._records.rows import (
+    NO_SCOPE,
+    UNTAGGED,
+    Filter,
+    facts_by_seq,
+    find,
+    get,
+    has_scope,
+    labels,
+)
 from cyclops.memory._records.types import Entity, Fact, MemoryResult, Names, Relationship, Time
 
 if TYPE_CHECKING:
@@ -34,12 +44,18 @@ class Query(BaseModel):
     @property
     def facts(self) -> Filter:
         matching = facts_in(self.scope_tags, self.as_of).and_any_of(labels(Fact, "tag", self.tags))
-        return Filter(matching.groups, matching.at) if _QUARANTINED in self.tags else matching
+        return replace(matching, without=None) if _QUARANTINED in self.tags else matching
 
 
 def facts_in(scope: list[str] | None, at: datetime | None) -> Filter:
     (hidden,) = labels(Fact, "tag", [_QUARANTINED])
-    return Filter([], at, hidden).and_any_of(labels(Fact, "scope", scope))
+    return replace(in_scope(scope), at=at, without=hidden)
+
+
+def in_scope(scope: list[str] | None) -> Filter:
+    if scope == NO_SCOPE:
+        return Filter(unscoped_only=True)
+    return Filter().and_any_of(labels(Fact, "scope", scope))
 
 
 def retrieve(
@@ -92,11 +108,20 @@ def visible_entities(
     """A scope sees entities that carry one of its tags, and untagged ones that its facts name."""
     if scope is None:
         return get(sql, Entity, ids, Filter([], at))
+
+    def is_named(entity: Entity, facts: Filter) -> bool:
+        return bool(find(sql, Fact, facts.and_any_of(labels(Fact, "entity", [entity.id])), 1))
+
+    entities = get(sql, Entity, ids, _scoped_or_untagged(Entity, scope, at))
     facts = facts_in(scope, at)
+    if scope != NO_SCOPE:
+        return [entity for entity in entities if entity.tags or is_named(entity, facts)]
+    # An entity that only the facts of a scope name belongs to that scope.
     return [
         entity
-        for entity in get(sql, Entity, ids, _scoped_or_untagged(Entity, scope, at))
-        if entity.tags or find(sql, Fact, facts.and_any_of(labels(Fact, "entity", [entity.id])), 1)
+        for entity in entities
+        if not has_scope(dict(entity))
+        and (is_named(entity, facts) or not is_named(entity, Filter()))
     ]
 
 
@@ -114,6 +139,8 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
                 break
             touching = usable.and_any_of(labels(Relationship, "entity", [entity.id]))
             found = find(sql, Relationship, touching, _MAX_RELATIONSHIPS)
+            if scope == NO_SCOPE:
+                found = [link for link in found if not has_scope(dict(link))]
             ends = [id for link in found for id in (link.source_id, link.target_id)]
             new = visible_entities(sql, [id for id in ends if id not in seen], scope, at)
             seen.update(ends)
@@ -127,4 +154,6 @@ def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]
 def _scoped_or_untagged(
     kind: type[Entity | Relationship], scope: list[str] | None, at: datetime
 ) -> Filter:
-    return Filter([], at).and_any_of(labels(kind, "scope", scope and [*scope, UNTAGGED]))
+    if scope is None or scope == NO_SCOPE:
+        return Filter([], at)
+    return Filter([], at).and_any_of(labels(kind, "scope", [*scope, UNTAGGED]))

@@ -1,5 +1,7 @@
 """Ranking facts by their words, and fusing that with the ranking by embedding."""
 
+from dataclasses import replace
+
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._records.rows import Filter, sql_condition
 from cyclops.memory._records.text_index import text_index
@@ -41,7 +43,7 @@ def _rank(sql: Sql, words: list[str], matching: Filter, limit: int) -> Scores:
         return {}
     index = text_index(sql)
     labelled, label_values = sql_condition(Filter(matching.groups), f"w.{index.key}")
-    is_valid, validity_values = sql_condition(Filter([], matching.at, matching.without))
+    is_valid, validity_values = sql_condition(replace(matching, groups=[]))
     ranking, word_values = index.ranking(words, labelled)
     query = (
         "SELECT seq, score, "

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from cyclops.core import ConfigurationError
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._records.rows import Filter, labels_of, to_microseconds
+from cyclops.memory._records.rows import Filter, has_scope, labels_of, to_microseconds
 from cyclops.memory._records.types import Fact
 
 _BATCH = 2000
+_SCOPED = "scoped"  # A label that only this index has.
 
 
 class Vectors:
@@ -88,8 +89,9 @@ class Vectors:
             for label in self._rows_by_label.keys() & group:
                 has_one[np.frombuffer(self._rows_by_label[label], np.int64)] = True
             passing &= has_one
-        if matching.without and matching.without in self._rows_by_label:
-            passing[np.frombuffer(self._rows_by_label[matching.without], np.int64)] = False
+        for excluded in (matching.without, _SCOPED if matching.unscoped_only else None):
+            if excluded and excluded in self._rows_by_label:
+                passing[np.frombuffer(self._rows_by_label[excluded], np.int64)] = False
         return passing
 
     def _catch_up(self, sql: Sql) -> None:
@@ -132,8 +134,11 @@ class Vectors:
             self._seqs.append(seq)
             self._starts.append(start)
             self._ends.append(end)
-            for label in labels_of(Fact, json.loads(record)):
+            fields = json.loads(record)
+            for label in labels_of(Fact, fields):
                 self._rows_by_label[label].append(row)
+            if has_scope(fields):
+                self._rows_by_label[_SCOPED].append(row)
         return True
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import Any
 
 from cyclops.core import AgentConfig, ConfigurationError
@@ -13,13 +14,14 @@ from cyclops.memory._graph.memory_store import (
     MAX_QUERY_CHARS,
     MemoryStore,
     checked_scope,
+    may_supersede,
     superseded,
 )
 from cyclops.memory._graph.retrieval import visible_entities
 from cyclops.memory._learning.extraction import Extracted, extract
 from cyclops.memory._learning.transcript import Turn, parts, read_conversation
 from cyclops.memory._records import rows
-from cyclops.memory._records.rows import UNTAGGED, Filter, labels
+from cyclops.memory._records.rows import NO_SCOPE, UNTAGGED, Filter, labels
 from cyclops.memory._records.types import Entity, Fact, Provenance, now
 from cyclops.memory._records.words import text_digest
 
@@ -45,16 +47,18 @@ async def learn(
     config: AgentConfig,
     scope_tags: Sequence[str] | None,
     embed: Embed | None = None,
+    timezone: str | tzinfo | None = None,
 ) -> LearnResult:
     """Have `config`'s model extract a conversation's lasting facts, and write them, all or none.
 
-    Messages that this scope has learned already are not read again.
+    Messages that this scope has learned already are not read again. `timezone` is the user's,
+    such as `"America/Denver"`, and says which day "tomorrow" was. By default it is this machine's.
     """
     scope = checked_scope(store, scope_tags)
     require_embedder(embed)
     if not isinstance(config, AgentConfig):
         raise ConfigurationError("config= takes an AgentConfig, which names the model.")
-    turns, taint = read_conversation(messages)
+    turns, taint = read_conversation(messages, timezone)
     start = await store._database.run(lambda sql: _count_learned(sql, scope, turns))
     if start == len(turns):
         return LearnResult()
@@ -72,7 +76,7 @@ async def learn(
     def write(sql: Sql, revision: int) -> LearnResult:
         if _count_learned(sql, scope, turns) == len(turns):  # A concurrent call learned them.
             return LearnResult()
-        for tag in scope or [UNTAGGED]:
+        for tag in scope:
             mark = "INSERT INTO cyclops_learned VALUES (?, ?) ON CONFLICT DO NOTHING"
             for turn in turns[start:]:
                 sql(mark, tag, turn.digest)
@@ -91,7 +95,7 @@ class _PlannedFact:
 class _Plan:
     """The changes so far. Nothing is written until the model has read every part."""
 
-    def __init__(self, scope: list[str] | None, taint: set[str]) -> None:
+    def __init__(self, scope: list[str], taint: set[str]) -> None:
         self.scope = scope
         self.taint = taint
         self.planned_facts: list[_PlannedFact] = []
@@ -124,18 +128,19 @@ class _Plan:
         if turn.speaker == "assistant" or is_repeat:
             self.skipped.append(extracted.fact)
             return
+        own_tags = [] if self.scope == NO_SCOPE else self.scope
         fact = Fact(
             content=extracted.fact,
-            tags=self.scope or [],
-            scope_tags=self.scope or [],
+            tags=own_tags,
+            scope_tags=own_tags,
             # A plan for next year is a fact today, and would be hidden until then.
             valid_from=min(extracted.start or turn.time, turn.time),
             provenance=Provenance(source="derived", taint=sorted(self.taint)),
         )
-        if old and not self._may_supersede(old):
+        if old and not may_supersede(old, self.scope, self.taint):
             old = None
-        if old and self.scope is None:
-            fact.tags, fact.scope_tags = old.tags, old.scope_tags
+        if old and not own_tags:
+            fact.tags = old.tags
         if old and old.valid_from and fact.valid_from and fact.valid_from <= old.valid_from:
             if turn.time < old.valid_from:  # The known fact is newer, so this one is its history.
                 fact.valid_until, fact.invalidated_by = old.valid_from, old.id
@@ -169,17 +174,12 @@ class _Plan:
                         f"Fact {old_id!r} changed while the model was reading. Nothing was "
                         "stored. Call learn again."
                     )
-                if self._may_supersede(found[0]):
+                if may_supersede(found[0], self.scope, self.taint):
                     closed[old_id] = superseded(old_id, found, fact)
                     rows.put(sql, revision, [closed[old_id]])
         return LearnResult(
             [closed.get(id, fact) for id, fact in added.items()], [*closed.values()], self.skipped
         )
-
-    def _may_supersede(self, old: Fact) -> bool:
-        """A fact is kept if another scope sees it, or if it is trusted and the new one is not."""
-        is_shared = self.scope is not None and not {*old.scope_tags} <= {*self.scope}
-        return not is_shared and bool(old.provenance.taint or not self.taint)
 
     def _entity_id(self, sql: Sql, revision: int, name: str, fact: Fact) -> str:
         """The scope's entity of this name, which is made if there is none."""
@@ -194,9 +194,9 @@ class _Plan:
         return entity.id
 
 
-def _count_learned(sql: Sql, scope: list[str] | None, turns: list[Turn]) -> int:
+def _count_learned(sql: Sql, scope: list[str], turns: list[Turn]) -> int:
     """How many of the turns, from the first, every tag of the scope has learned."""
-    tags = list(dict.fromkeys(scope or [UNTAGGED]))
+    tags = list(dict.fromkeys(scope))
     query = (
         "SELECT COUNT(*) FROM cyclops_learned "
         f"WHERE digest = ? AND scope IN ({rows.placeholders(tags)})"

@@ -4,8 +4,9 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from cyclops.core import ConfigurationError, ToolResultMessage, UserMessage
 from cyclops.core._addons import AgentMessage, to_message
@@ -21,14 +22,17 @@ _MEMORY_TOOLS = ("memory_search", "remember")
 class Turn:
     speaker: str
     text: str
-    time: datetime
+    time: datetime  # In the user's time zone.
     digest: str  # This covers the whole conversation up to and including this turn.
 
 
-def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
+def read_conversation(
+    messages: Iterable[Any], timezone: str | tzinfo | None
+) -> tuple[list[Turn], set[str]]:
     """The turns, and the taint of all messages: a reply may repeat one that is left out."""
     if isinstance(messages, str | Mapping | AgentMessage):
         raise ConfigurationError("learn takes a list of messages, such as agent.state.messages.")
+    zone = _zone_of(timezone)
     turns, taint, digest = list[Turn](), set[str](), hashlib.sha256()
     for given in messages:
         if isinstance(given, Mapping) and given.get("role") in ("system", "developer"):
@@ -41,6 +45,7 @@ def read_conversation(messages: Iterable[Any]) -> tuple[list[Turn], set[str]]:
         is_result = isinstance(message, ToolResultMessage)
         is_dated = given is message or (isinstance(given, Mapping) and "timestamp" in given)
         time = datetime.fromtimestamp(message.timestamp / 1000, UTC) if is_dated else now()
+        time = time.astimezone(zone)
         for start in range(0, min(len(text), 1) if is_result else len(text), PART_CHARS):
             piece = text[:_RESULT_CHARS] if is_result else text[start : start + PART_CHARS]
             digest.update(json.dumps([speaker, piece, is_dated and message.timestamp]).encode())
@@ -60,6 +65,17 @@ def parts(turns: list[Turn], start: int) -> Iterator[range]:
         size += len(turns[position].text) + 50  # The number, date and speaker take room too.
     if size:
         yield range(start, len(turns))
+
+
+def _zone_of(timezone: str | tzinfo | None) -> tzinfo | None:
+    if isinstance(timezone, tzinfo | None):
+        return timezone
+    try:
+        return ZoneInfo(timezone)
+    except (KeyError, ValueError, TypeError, OSError):
+        raise ConfigurationError(
+            f"There is no time zone {timezone!r}. Give an IANA name, such as 'Europe/Zurich'."
+        ) from None
 
 
 def _is_learnable(message: AgentMessage) -> bool:

@@ -7,7 +7,7 @@ import contextlib
 import json
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from cyclops.memory._records.words import text_digest
 R = TypeVar("R", bound=GraphRecord)
 
 UNTAGGED = ""  # The scope of a record with no tags. No real tag is empty.
+NO_SCOPE = [UNTAGGED]  # Stands for the scope of a tool that was given none. See `has_scope`.
 UNEMBEDDED, WITH_CONTEXT = "Fact:unembedded:", "Fact:context:"
 _EPOCH, _FAR_FUTURE = datetime(1970, 1, 1, tzinfo=UTC), 2**62
 _COUNT_CAP = 500
@@ -34,9 +35,10 @@ class Filter:
     groups: list[list[str]] = field(default_factory=list)
     at: datetime | None = None
     without: str | None = None
+    unscoped_only: bool = False  # Only for facts.
 
     def and_any_of(self, group: list[str]) -> "Filter":
-        return Filter([group, *self.groups], self.at, self.without) if group else self
+        return replace(self, groups=[group, *self.groups]) if group else self
 
 
 def labels(kind: type[GraphRecord], role: str, names: Iterable[str] | None) -> list[str]:
@@ -51,6 +53,14 @@ def labels_of(kind: type[GraphRecord], fields: dict[str, Any]) -> list[str]:
         *labels(kind, "scope", fields.get("scope_tags") or fields["tags"] or [UNTAGGED]),
         *labels(kind, "entity", ends or fields.get("entity_ids")),
     ]
+
+
+def has_scope(fields: dict[str, Any]) -> bool:
+    """Whether a record has `scope_tags`, or a tag that names an owner, as `user:ann` does.
+
+    Any other tag is taken for a topic. `sql_condition` says the same in SQL.
+    """
+    return bool(fields.get("scope_tags")) or any(":" in tag for tag in fields["tags"])
 
 
 def scopes_of(fact: Fact) -> list[str]:
@@ -165,7 +175,7 @@ def find(
 ) -> list[R]:
     """Walks the index of the rarest group in order, so the cost follows `limit`, not the store."""
     groups = rarest_first(sql, matching.groups or [labels(kind, "any", [""])])
-    condition, values = sql_condition(Filter(groups[1:], matching.at, matching.without))
+    condition, values = sql_condition(replace(matching, groups=groups[1:]))
     query = (
         "SELECT l.seq, record, embedding FROM cyclops_labels l "
         f"CROSS JOIN cyclops_records r WHERE r.seq = l.seq AND l.label = ? {condition} "
@@ -199,6 +209,10 @@ def sql_condition(matching: Filter, seq: str = "r.seq") -> tuple[str, list[Any]]
     if matching.without:
         parts.append(f"NOT {has.format('?')}")
         values.append(matching.without)
+    if matching.unscoped_only:
+        owner_tag = "SELECT 1 FROM cyclops_labels x WHERE x.seq = r.seq AND x.label LIKE ?"
+        parts += ["r.record LIKE ?", f"NOT EXISTS ({owner_tag})"]
+        values += ['%"scope_tags":[]%', "Fact:tag:%:%"]
     if matching.at:
         parts.append("r.valid_from <= ? AND ? < r.valid_until")
         values += [to_microseconds(matching.at)] * 2

@@ -44,7 +44,8 @@ def memory_search_tool(
 ) -> BaseTool:
     """`memory_search`: facts by text, entity or tag, at any time, and only within `scope_tags`.
 
-    With `untrusted`, every result taints. Otherwise only facts that were written tainted do.
+    With no `scope_tags` it sees only facts that have no scope. With `untrusted`, every result
+    taints. Otherwise only facts that were written tainted do.
     """
     require_positive(max_results=max_results)
     if not -1 <= min_similarity <= 1:
@@ -54,7 +55,7 @@ def memory_search_tool(
 
     async def run(arguments: MemorySearchParameters, context: ToolContext) -> dict[str, Any]:
         query = (arguments.query or "").strip() or None
-        if not (query or arguments.entity_ids or arguments.tags or scope):
+        if not (query or arguments.entity_ids or arguments.tags or scope_tags):
             raise ToolError("Give a query, tags or entity_ids.")
         found = await store.retrieve(
             query=query,
