@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -31,6 +32,16 @@ async def calculate(expression, **variables):
         ("sqrt((10^20 + 1)^2)", 10**20 + 1),
         ("factorial(25)", math.factorial(25)),
         ("6.022e23 * 2", 1.2044e24),
+        ("1e16+1-1e16", 1),
+        ("1e16 + 1", 10**16 + 1),
+        ("1e30 % 7", 1),
+        ("1e-400 * 1e300", 1e-100),
+        ("0e999999999", 0),
+        ("12345678901234567.89 + 0.01", "12345678901234567.9"),
+        ("-1234567890.12 * 9876543.21", "-12193263112448712.0852"),
+        ("1 + 1e-20", "1.00000000000000000001"),
+        ("1000 * 1.05^10", 1628.8946267774413),
+        ("1 / 3", 1 / 3),
         ("0.1 + 0.2", 0.3),
         ("0.1 + 0.2 == 0.3", True),
         ("1 + 1 >= 3", False),
@@ -67,6 +78,7 @@ async def test_gives_what_a_person_would(expression, expected):
 
 async def test_variables_are_exact_and_hide_constants():
     assert await calculate("x + y * e", x=0.1, y=0.1, e=2) == 0.3
+    assert await calculate("x + 1 - x", x=1e16) == 1
 
 
 @pytest.mark.parametrize(
@@ -74,14 +86,17 @@ async def test_variables_are_exact_and_hide_constants():
     [
         ("9**9**9", "too large"),
         ("10^999 * 10", "too large"),
-        ("1e308 * 10", "too large"),
+        ("1e999 * 10", "too large"),
+        ("1e308 * pi", "too large"),
+        ("1e16 + sqrt(2) - 1e16", "rounding error"),
+        ("1e-999999999", "too close to 0"),
         ("1e999999999", "too large"),
         ("exp(1000)", "too large"),
         ("factorial(10^9)", "too large"),
         ("round(1, 10^9)", "digits"),
         ("1 / 0", "zero"),
         ("1 % 0", "zero"),
-        ("1e30 % 7", "not exact enough"),
+        ("1e30 * pi % 7", "not exact enough"),
         ("0^-1", "zero"),
         ("sqrt(-1)", "no finite real value"),
         ("log(0)", "no finite real value"),
@@ -101,7 +116,6 @@ async def test_variables_are_exact_and_hide_constants():
         ("200 + 10%", "what the percentage is of"),
         ("(200 - 10%) * 2", "what the percentage is of"),
         ("200 + -10%", "what the percentage is of"),
-        ("1e-400 * 1e300", "too close to 0"),
         ("0.5^5000 * 2^3000", "too close to 0"),
         ("10^-400", "too close to 0"),
         ("sqrt(2)^2 == 2", "Round both"),
@@ -127,9 +141,15 @@ async def test_any_expression_gives_a_finite_number_or_a_refusal(expression):
         result = await calculate(expression)
     except ToolError:
         return
-    assert isinstance(result, int) or math.isfinite(result)
+    assert isinstance(result, int | str) or math.isfinite(result)
 
 
 @given(st.integers(), st.integers(), st.integers(0, 9))
 async def test_whole_numbers_agree_with_python(a, b, n):
     assert await calculate(f"{a} * {b} - ({a})^{n}") == a * b - a**n
+
+
+@given(*[st.decimals(-(10**25), 10**25, places=2)] * 3)
+async def test_sums_and_products_of_money_are_exact(a, b, c):
+    result = await calculate(f"{a:f} * {b:f} + {c:f}")
+    assert Fraction(str(result)) == Fraction(a) * Fraction(b) + Fraction(c)

@@ -1,7 +1,9 @@
 """The calculator's numbers: exact fractions while that is possible, then floats."""
 
+import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,27 +13,57 @@ from cyclops.toolkit import ToolError
 Number = Fraction | float
 
 MAX_DIGITS = 1000
+_MAX_PLACES = 500  # An expression has no room for more.
 _TOO_LARGE = 10**MAX_DIGITS
 _EXACT_FLOAT_LIMIT = 2**53  # Past this, a float's last digits are noise.
 
 
-def from_python(value: int | float) -> Number:
-    """A float counts as the decimal that it prints as, so that 0.1 + 0.2 is 0.3."""
-    if isinstance(value, int):
-        return Fraction(value)
-    return Fraction(repr(value)) if abs(value) < _EXACT_FLOAT_LIMIT else limit_size(value)
-
-
 def from_text(text: str) -> Number:
-    digits, has_exponent, _ = text.lower().partition("e")
-    if not has_exponent:
-        return Fraction(text)
-    return from_python(_nonzero(float(text)) if Fraction(digits) else 0)
+    digits, _, exponent = text.lower().partition("e")
+    if not Fraction(digits):
+        return Fraction(0)
+    if abs(int(exponent or 0)) > 2 * MAX_DIGITS:  # Working out the power would take too long.
+        return limit_size(_nonzero(float(text)))
+    return limit_size(Fraction(text))
+
+
+def decimal_places(value: Number) -> float:
+    """How many digits follow the point. Infinite for a float, and for a fraction such as 1/3."""
+    if isinstance(value, float) or 10**_MAX_PLACES % value.denominator:
+        return math.inf
+    return next(n for n in itertools.count() if 10**n % value.denominator == 0)
+
+
+def to_result(value: Number, exact_places: float, prefers_exponent: bool) -> int | float | str:
+    """A number, or digits as text where a float would round a value of up to `exact_places`."""
+    places = decimal_places(value)
+    if 0 < places <= exact_places:
+        digits = str(abs(int(value * 10 ** int(places)))).zfill(int(places) + 1)
+        text = f"{'-' if value < 0 else ''}{digits[: -int(places)]}.{digits[-int(places) :]}"
+        return float(text) if _fits_a_float(value) else text
+    if prefers_exponent and _abs(value) >= _EXACT_FLOAT_LIMIT and _fits_a_float(value):
+        return float(value)  # 1.2e24 is easier to read than its 25 digits.
+    return to_python(value)
+
+
+def _fits_a_float(value: Number) -> bool:
+    return _abs(value) <= sys.float_info.max and Fraction(repr(float(value))) == value
 
 
 def to_python(value: Number) -> int | float:
     whole = value % 1 == 0 and (isinstance(value, Fraction) or abs(value) < _EXACT_FLOAT_LIMIT)
     return int(value) if whole else _nonzero(float(value))
+
+
+def _add(left: Number, right: Number) -> Number:
+    """Refuses where little but rounding error would be left, as in `1e16 + sqrt(2) - 1e16`."""
+    total, largest = left + right, max(_abs(left), _abs(right))
+    if isinstance(total, float) and largest > 10**9 * max(abs(total), 1):
+        raise ToolError(
+            "Two large values nearly cancel, and one is not exact, so the result would be mostly "
+            "rounding error. Rearrange the expression so that they cancel first."
+        )
+    return total
 
 
 def _nonzero(value: float) -> float:
@@ -81,9 +113,7 @@ def _power(base: Number, exponent: Number) -> Number:
 
 def _remainder(dividend: Number, divisor: Number) -> Number:
     if isinstance(dividend, float) and abs(dividend) >= _EXACT_FLOAT_LIMIT:
-        raise ToolError(
-            f"{dividend} is not exact enough for a remainder. Write whole numbers as 10^30."
-        )
+        raise ToolError(f"{dividend} is not exact enough for a remainder.")
     magnitude = _abs(dividend) % _abs(divisor)
     return -magnitude if dividend < 0 else magnitude
 
@@ -141,8 +171,8 @@ class Function(NamedTuple):
 
 
 OPERATORS: dict[str, Callable[[Number, Number], Number]] = {
-    "+": operator.add,
-    "-": operator.sub,
+    "+": _add,
+    "-": lambda left, right: _add(left, -right),
     "*": operator.mul,
     "/": operator.truediv,
     "%": _remainder,

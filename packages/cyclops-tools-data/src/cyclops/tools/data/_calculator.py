@@ -20,7 +20,10 @@ class CalculatorParameters(PackParameters):
 
 
 def calculator_tool(*, timeout_ms: float = 5_000) -> BaseTool:
-    """`calculator`: arithmetic that keeps whole numbers and decimal fractions exact."""
+    """`calculator`: arithmetic that keeps whole numbers and decimal fractions exact.
+
+    A decimal result with more digits than a float holds comes as text.
+    """
 
     async def run(arguments: CalculatorParameters, context: ToolContext) -> dict[str, Any]:
         return {"result": evaluate(arguments.expression, arguments.variables or {})}

@@ -1,5 +1,6 @@
 """The calculator's grammar, evaluated as it is read."""
 
+import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
@@ -24,6 +25,7 @@ _PRECEDENCE = dict.fromkeys(COMPARISONS, 1) | {
     "^": 4,
 }
 _MAX_DEPTH = 100
+_EXACT_PLACES = 6  # Enough for a sum of money times a rate.
 # After these, `%` cannot be a remainder, which needs an operand next.
 _AFTER_PERCENT = re.compile(r"\s*(?:[*/^×·÷),=<>!]|(?:of|x)\s|of\b|\Z)")
 # People write a remainder as `7%2`, `7 % 2` or `7 % -2`. These could be a percentage as well.
@@ -48,13 +50,15 @@ class _Percentage(Fraction):
     """Marks a bare `15%`. Arithmetic on it gives a plain fraction."""
 
 
-def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | float | bool:
+def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | float | str | bool:
     _refuse_thousands_separators(expression)
     parser = _Parser(expression.rstrip().removesuffix("="), variables)
     try:
         value = parser.expression()
         parser.expect("")
-        return value if isinstance(value, bool) else arithmetic.to_python(value)
+        if isinstance(value, bool):
+            return value
+        return arithmetic.to_result(value, parser.exact_places, parser.has_exponent)
     except ZeroDivisionError:
         raise ToolError("Division by zero.") from None
     except OverflowError:
@@ -79,6 +83,8 @@ class _Parser:
         self._tokens = _TOKEN.finditer(expression)
         self._variables = variables
         self._depth = 0
+        self.exact_places: float = _EXACT_PLACES  # Or as many as any number in it has.
+        self.has_exponent = False
         self._text = ""
         self._advance()
 
@@ -134,7 +140,7 @@ class _Parser:
 
     def _operand(self) -> Value:
         if self._token["number"]:
-            return arithmetic.from_text(self._advance())
+            return self._given(self._advance())
         if self._token["name"]:
             name = self._advance()
             return self._call(name) if self._text == "(" else self._look_up(name)
@@ -150,9 +156,16 @@ class _Parser:
         self.expect(")")
         return inner
 
+    def _given(self, text: str) -> Number:
+        number = arithmetic.from_text(text)
+        if (places := arithmetic.decimal_places(number)) < math.inf:
+            self.exact_places = max(self.exact_places, places)
+        self.has_exponent |= "e" in text.lower()
+        return number
+
     def _look_up(self, name: str) -> Number:
         if name in self._variables:
-            return arithmetic.from_python(self._variables[name])
+            return self._given(repr(self._variables[name]))
         if name.lower() in CONSTANTS:
             return CONSTANTS[name.lower()]
         known = ", ".join([*self._variables, *CONSTANTS][:50])
