@@ -9,7 +9,7 @@ import pytest
 
 from cyclops.core import Agent
 from cyclops.memory import open_store
-from cyclops.server import create_app
+from cyclops.server import create_app, owner_decides
 from cyclops.toolkit import ToolContext, tool
 from support.serving import eventually, serving
 
@@ -112,6 +112,7 @@ def serve(shop, tmp_path):
             url=f"sqlite:///{tmp_path}/agents.db", wrap=lambda app: app, prefix="", **options
         ):
             options = {"identify": lambda request: request.cookies.get("user")} | options
+            options.setdefault("may_decide", owner_decides)
             app = create_app(shop.make_agent, stack.enter_context(open_store(url)), **options)
             address = stack.enter_context(serving(wrap(app))) + prefix
             return lambda user: stack.enter_context(Client(address, user))

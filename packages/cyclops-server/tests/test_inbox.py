@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cyclops.core import Agent
+from cyclops.core import Agent, ConfigurationError
 from cyclops.memory import open_store
 from support.model_server import calls
 
@@ -57,6 +57,33 @@ def test_may_decide_binds_every_route_that_takes_a_decision(as_user, server, sho
     assert ana.decide(call, approved=True).status_code == 404
     assert staff.decide(call, approved=True, arguments={"amount": 999}).status_code == 403
     assert (ana.pending(), staff.pending(), shop.done) == ([], [call, question], [])
+
+
+def test_an_app_with_users_must_say_who_decides(serve):
+    with pytest.raises(ConfigurationError, match="may_decide=owner_decides"):
+        serve(may_decide=None)
+
+
+@pytest.mark.parametrize(
+    ("may_decide", "rule", "is_offered"),
+    [
+        (lambda user, owner, call: True, True, True),
+        (lambda user, owner, call: True, lambda arguments: arguments["amount"] > 10, False),
+        (staff_only, True, False),
+    ],
+    ids=["plain", "a predicate asked", "may_decide reads the arguments"],
+)
+def test_always_is_offered_only_where_it_can_cover_a_call(
+    serve, server, shop, may_decide, rule, is_offered
+):
+    shop.tools[0] = shop.tools[0].with_options(requires_approval=rule)
+    staff = serve(may_decide=may_decide)("staff")
+    server.script(calls(REFUND), "Done.")
+    staff.run("Refund me")
+    (call,) = staff.pending()
+    assert staff.get(f"/api/inbox/{call['id']}").json()["canApproveAlways"] is is_offered
+    decided = staff.decide(call, approved=True, always=True)
+    assert (decided.status_code, staff.pending()) == ((200, []) if is_offered else (400, [call]))
 
 
 def test_staff_see_the_untrusted_text_and_nothing_else(as_user, server, shop):

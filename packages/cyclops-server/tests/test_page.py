@@ -196,6 +196,14 @@ def test_the_inbox_shows_why_and_takes_each_kind_of_decision(visit, serve, serve
     expect(page.locator("#badge")).to_be_hidden()
 
 
+def test_a_card_offers_no_always_where_a_predicate_asked(visit, ana, server, shop):
+    shop.tools[0] = shop.tools[0].with_options(requires_approval=lambda arguments: True)
+    server.script(calls(REFUND))
+    ana.run("Refund me")
+    buttons = visit(ana, "#/inbox").locator(".card").get_by_role("button")
+    expect(buttons).to_have_text(["Approve", "Edit…", "Deny…"])
+
+
 def test_a_question_with_a_schema_is_a_form(visit, ana, server, shop):
     @tool(external=True)
     def form(message: str, requested_schema: dict) -> str: ...

@@ -13,7 +13,7 @@ import socket, sys, uvicorn
 from cyclops import Agent, AgentConfig, tool
 from cyclops.memory import open_store
 from cyclops.memory._sessions import leases
-from cyclops.server import create_app
+from cyclops.server import create_app, owner_decides
 
 leases.LEASE_S, leases.RENEW_EVERY_S = 2, 0.2
 
@@ -27,7 +27,8 @@ def mail(to: str) -> str:
 
 config = AgentConfig(model="openai/m", api_base=sys.argv[2], api_key="x")
 make_agent = lambda session, user: Agent(config, [refund, mail], session=session)
-app = create_app(make_agent, open_store(sys.argv[1]), identify=lambda request: "ana")
+store = open_store(sys.argv[1])
+app = create_app(make_agent, store, identify=lambda request: "ana", may_decide=owner_decides)
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 uvicorn.Server(uvicorn.Config(app, log_config=None)).run([listener])

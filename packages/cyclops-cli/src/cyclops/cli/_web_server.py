@@ -16,7 +16,7 @@ from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note, write
 from cyclops.cli._user_code import TracebacksToStderr
 from cyclops.memory import Store
-from cyclops.server import create_app
+from cyclops.server import create_app, owner_decides
 
 _MIN_TOKEN_CHARS = 16
 _COOKIE = "cyclops_token"
@@ -63,7 +63,7 @@ class _TokenApp:
     """Whoever has the token is the one user. A visit with `?token=` trades it for a cookie."""
 
     def __init__(self, make_agent: Any, store: Store, token: str) -> None:
-        self._app = create_app(make_agent, store, identify=self._identify)
+        self._app = create_app(make_agent, store, identify=self._identify, may_decide=owner_decides)
         self._digest = _digest(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -16,7 +16,7 @@ from cyclops.memory import Store
 from cyclops.server._http.bodies import json_response
 from cyclops.server._http.guard import Guard, Identify
 from cyclops.server._protocols.routes import protocol_routes
-from cyclops.server._runs.manager import MakeAgent, MayDecide, Runs
+from cyclops.server._runs.manager import MakeAgent, MayDecide, Runs, owner_decides
 from cyclops.server._web_ui.conversation_routes import conversation_routes
 from cyclops.server._web_ui.inbox_routes import inbox_routes
 
@@ -35,13 +35,20 @@ def create_app(
 
     `make_agent(session, user)` builds the agent of that user's conversation. `identify(request)`
     gives the user's id, or `None` for a 401; without it, only this machine is served.
-    `may_decide(user, owner, call)` says who may see and answer a pending call, if not its owner.
+    `may_decide(user, owner, call)` says who may see and answer a pending call. It is required with
+    `identify`. Give `owner_decides` if users approve their own calls.
     """
     if not isinstance(store, Store):
         raise ConfigurationError("store takes what open_store(url) returns.")
     if not all(map(callable, [make_agent, *filter(None, [identify, may_decide])])):
         raise ConfigurationError("make_agent, identify and may_decide take functions.")
-    runs = Runs(make_agent, store, may_decide)
+    if identify and not may_decide:
+        raise ConfigurationError(
+            "With identify, say who may approve a call, or a customer could approve their own "
+            "refund. Pass may_decide=lambda user, owner, call: user in STAFF, or "
+            "may_decide=owner_decides (from cyclops.server) if users approve their own calls."
+        )
+    runs = Runs(make_agent, store, may_decide or owner_decides)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:

@@ -4,12 +4,13 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from typing import Any, NoReturn
 
-from cyclops.core import Agent, ApprovalRequired, GuardrailError, PendingApproval
+from cyclops.core import Agent, ApprovalRequired, Approve, GuardrailError, PendingApproval
 from cyclops.core._addons import Prompt, Resume, Retry, SessionHandle, SessionLog, drive, session_of
 from cyclops.memory import Store
 from cyclops.memory._addons import ServedSession
-from cyclops.server._http.failures import Busy, as_refusal
+from cyclops.server._http.failures import Busy, Refusal, as_refusal
 from cyclops.server._runs import notes
 from cyclops.server._runs.browser_tools import add_browser_tools
 from cyclops.server._runs.live_run import LiveRun
@@ -33,10 +34,22 @@ MayDecide = Callable[[str, str, PendingApproval], bool | Awaitable[bool]]
 _SHUTDOWN_WAIT_S = 5
 
 
+class _UnknownArguments(dict[str, Any]):
+    """Empty, and even `get` raises, so that a default of 0 cannot pass for a small amount."""
+
+    def get(self, key: str, default: object = None) -> NoReturn:
+        raise KeyError(key)
+
+
+def owner_decides(user: str, owner: str, call: PendingApproval) -> bool:
+    """The `may_decide` for an app in which users approve their own calls."""
+    return user == owner
+
+
 class Runs:
-    def __init__(self, make_agent: MakeAgent, store: Store, may_decide: MayDecide | None) -> None:
+    def __init__(self, make_agent: MakeAgent, store: Store, may_decide: MayDecide) -> None:
         self.store, self._make_agent, self._may_decide = store, make_agent, may_decide
-        self.only_owners_decide = may_decide is None
+        self.only_owners_decide = may_decide is owner_decides
         self.live: dict[str, LiveRun] = {}  # By the session's id.
         self.signals = Signals(store, self.live)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -45,14 +58,25 @@ class Runs:
         return ServedSession(self.store, owner, checked_thread(thread))
 
     async def may_decide(self, user: str, owner: str, call: PendingApproval) -> bool:
-        if self._may_decide is None:
-            return user == owner
         try:
             verdict = await maybe_await(self._may_decide(user, owner, call.model_copy(deep=True)))
         except Exception:  # One odd call must not take the whole inbox down.
             log.exception("may_decide failed on a call of %s, which counts as no.", call.name)
             return False
         return verdict is True
+
+    async def may_approve_always(self, user: str, owner: str, call: PendingApproval) -> bool:
+        """`always` approves arguments that nobody has seen, so `may_decide` must do without them.
+
+        Otherwise someone who may approve refunds of up to 100 could let any refund through.
+        """
+        if not call.can_approve_always:
+            return False
+        unseen = call.model_copy(update={"arguments": _UnknownArguments()})
+        try:
+            return await maybe_await(self._may_decide(user, owner, unseen)) is True
+        except Exception:
+            return False
 
     async def paused_at(self, owner: str, pending: Sequence[PendingApproval]) -> End:
         own = [call for call in pending if await self.may_decide(owner, owner, call)]
@@ -103,6 +127,12 @@ class Runs:
         agent, saved = await self._loaded_agent(session)
         may_decide = partial(self.may_decide, user, session.owner)
         plan = await plan_for(submission, agent, saved, user, may_decide)
+        for call, decision in plan.decisions.values():
+            is_always = isinstance(decision, Approve) and decision.always
+            if is_always and not await self.may_approve_always(user, session.owner, call):
+                raise Refusal(
+                    400, f"always is not offered for this call of {call.name}. It is still pending."
+                )
         messages = agent.state.messages
         wants_resume = submission.retry or plan.repeats_from is not None
         if plan.prompts or plan.decisions:

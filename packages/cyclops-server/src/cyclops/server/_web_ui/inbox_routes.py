@@ -75,8 +75,11 @@ def inbox_routes(runs: Runs) -> list[Route]:
             session = runs.session(entry.owner, entry.thread)
             entries = await session.read()
             saved = await run_in_thread(lambda: replay(entries))
-            if any(call.id == entry.call.id for call in saved.pending_approvals):
-                evidence = untrusted_text(saved, entry.call.tool_call_id)
+            if call := next((c for c in saved.pending_approvals if c.id == entry.call.id), None):
+                evidence = untrusted_text(saved, call.tool_call_id)
+                evidence["canApproveAlways"] = await runs.may_approve_always(
+                    user_of(request), entry.owner, call
+                )
                 if patch := await runs.patch_of(session, entry.call):
                     evidence["patch"] = patch
             else:

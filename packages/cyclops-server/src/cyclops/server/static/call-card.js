@@ -64,12 +64,12 @@ export function callCard(id, { inInbox = false } = {}) {
     const json = asText(call.arguments);
     const editor = el("textarea.code", { value: json, rows: Math.min(14, json.split("\n").length), spellcheck: false });
     const always = button("Approve always", () => decide({ approved: true, always: true }), ".quiet");
-    always.title = `Stop asking about ${call.name} for this reason, in this conversation`;
+    always.title = `Stop asking about ${call.name} for this reason and these recipients, in this conversation`;
     show(el("div.row",
       button("Approve", () => decide({ approved: true }), ".primary"),
       button("Edit…", () => ask(call, "Arguments, as JSON", editor, el("button.primary", "Approve edited"),
         (text) => ({ approved: true, arguments: JSON.parse(text) }))),
-      deny, el("span.grow"), always));
+      deny, el("span.grow"), call.canApproveAlways && always));
   }
 
   async function load() {
