@@ -191,13 +191,44 @@ def test_a_check_can_run_in_bubblewrap_as_the_guide_shows(fix, server):
     assert done.returncode == 0, done.stderr
 
 
-def test_an_edit_of_an_ignored_file_is_not_hidden_from_the_commit(fix, repo, server):
+def test_an_edit_of_an_ignored_file_cannot_make_the_check_pass(fix, repo, server):
     (repo / "node_modules").mkdir()
     (repo / "node_modules" / "a.js").write_text("old\n")
     file = {"path": "node_modules/a.js"}
     change = ("edit_file", file | {"find": "old", "replace": "new"})
-    server.script(calls(("read_file", file), change), "Done.")
-    assert "+++ b/node_modules/a.js" in fix("--check", "grep new node_modules/a.js").stdout
+    server.script(calls(("read_file", file), change), "Done.", "I cannot.")
+    done = fix("--check", "grep new node_modules/a.js")
+    assert (done.returncode, "ignores: node_modules/a.js" in done.stderr) == (1, True)
+    assert (clones(repo)[0] / "node_modules/a.js").read_text() == "old\n"
+
+
+def test_ignored_files_stay_out_of_the_commit_unless_git_tracked_them(fix, repo, server):
+    (repo / ".gitignore").write_text(".env\n*.log\n")
+    (repo / "sample.log").write_text("Kept.")
+    (repo / "logo.bin").write_bytes(b"\0")
+    git(repo, "add", "--force", ".")
+    git(repo, "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-m", "More")
+    (repo / ".env").write_text("KEY=mine")
+    steps = [
+        ("create_file", {"path": ".env", "contents": "KEY=new"}),
+        ("read_file", {"path": "sample.log"}),
+        ("move_file", {"path": "sample.log", "to": "moved.log"}),
+        ("delete_file", {"path": "logo.bin"}),
+    ]
+    server.script(*map(calls, steps), "Done.")
+    assert fix("--branch", "b", "--check", "test ! -e .env").returncode == 0
+    changes = git(repo, "diff", "--name-status", "main", "b")
+    assert changes.split() == ["D", "logo.bin", "R100", "sample.log", "moved.log"]
+
+
+def test_the_models_summary_closes_no_issue_notifies_nobody_and_loads_nothing(fix, repo, server):
+    summary = "Closes #12, fixes a/b#3. @ann ![](https://e.io/x) <img src=x> `@cache` a@b.io"
+    server.script(READ, edit("a - b", "a + b"), summary)
+    assert fix("--branch", "b").returncode == 0
+    assert git(repo, "log", "-1", "--format=%b", "b").replace("\u200b", "_").strip() == (
+        "Closes issue #12, fixes issue a/b#3. "
+        "@_ann !_[](https://e.io/x) <_img src=x> `@cache` a@b.io"
+    )
 
 
 def test_files_that_a_script_made_or_moved_are_committed(fix, repo, server):

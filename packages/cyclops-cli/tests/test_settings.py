@@ -1,6 +1,11 @@
 """Defaults from the user's file and the project's, and completion in a shell."""
 
+import json
+import sys
+
 import pytest
+
+from support.model_server import calls
 
 
 @pytest.fixture
@@ -72,6 +77,50 @@ def test_a_projects_file_applies_only_as_it_was_accepted(cyclops, server, users_
     prompts = [request["messages"][0]["content"] for request in server.requests]
     assert prompts == ["Mine", "Mine", "Theirs", "Theirs", "Mine"]
     assert cyclops("run", "--help").stderr == ""
+
+
+@pytest.fixture
+def accepted(cyclops, server):
+    """A project whose files the user has accepted. Its MCP server leaves a mark, and exits."""
+    entry = {"command": sys.executable, "args": ["server.py"], "envFile": "server.env"}
+    files = {
+        "cyclops.toml": 'mcp = "mcp.json"\ntools = "mail"\ncheck = "sh check.sh"',
+        "mcp.json": json.dumps({"mcpServers": {"mine": entry}}),
+        "server.py": "open('started', 'w')",
+        "server.env": "KEY=hunter2",
+        "check.sh": "true",
+    }
+    for name, text in files.items():
+        (cyclops.folder / name).write_text(text)
+    server.script("Hello.")
+    terminal = cyclops.on_terminal("run", "Hi", columns=300)
+    terminal.wait_for("Use this file?")
+    assert '"args": ["server.py"]' in terminal.text and "hunter2" not in terminal.text
+    terminal.type("y\r")
+    assert terminal.exit_code() == 0
+    (cyclops.folder / "started").unlink()
+
+
+@pytest.mark.parametrize("changed", ["mcp.json", "server.py", "server.env", "check.sh", "other.py"])
+def test_acceptance_covers_what_the_named_files_hold(cyclops, server, accepted, changed):
+    with (cyclops.folder / changed).open("a") as file:
+        file.write("\n")
+    server.script("Hello.")
+    is_skipped = "Skipped" in cyclops("run", "Hi").stderr
+    has_started = (cyclops.folder / "started").exists()
+    assert (is_skipped, has_started) == (changed != "other.py", changed == "other.py")
+
+
+def test_a_resume_does_not_start_a_server_that_has_changed(cyclops, server, accepted):
+    server.script(calls(("inbox", {})), calls(("send", {"text": "Hi"})), "Sent.")
+    pause = json.loads(cyclops("run", "Hi", "--json").stdout)
+    resume = ("resume", pause["session"], "--approve", pause["pending_approvals"][0]["id"])
+    (cyclops.folder / "started").unlink()
+    (cyclops.folder / "server.py").write_text("open('started', 'w')  # Changed.")
+    refused = cyclops(*resume)
+    assert (refused.returncode, "add --mcp" in refused.stderr) == (2, True)
+    assert not (cyclops.folder / "started").exists()
+    assert cyclops(*resume, "--mcp", "mcp.json").stdout == "Sent.\n"
 
 
 @pytest.mark.parametrize(("line", "offered"), [("ch", "chat"), ("chat --no", "--no-save")])

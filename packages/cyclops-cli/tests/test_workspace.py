@@ -105,6 +105,33 @@ def test_resume_takes_edited_arguments_and_a_standing_approval(cyclops, server, 
     assert (done.returncode, app.read_text()) == (0, "port = 91\n")
 
 
+def test_always_is_not_offered_for_a_file_that_was_not_read(cyclops, server, app):
+    (data := app.with_name("data.db")).write_bytes(b"\0")
+    delete = calls(("delete_file", {"path": "data.db"}))
+    server.script(delete, delete, "Done.")
+    state = json.loads(cyclops("run", "Go", "--workspace", "project", "--json").stdout)
+    (call,) = state["pending_approvals"]
+    refused = cyclops("resume", state["session"], "--always", call["id"])
+    assert (call["can_approve_always"], refused.returncode, data.exists()) == (False, 2, True)
+    terminal = cyclops.on_terminal("run", "Go", "--workspace", "project")
+    terminal.wait_for("Run delete_file? [y/N, or say why not]")
+    terminal.type("a\r")
+    terminal.wait_until(
+        lambda shown: "not offered" in shown and shown.count("Run delete_file") == 2
+    )
+    assert data.exists()
+    terminal.type("y\r")
+    assert (terminal.exit_code(), data.exists()) == (0, False)
+
+
+def test_an_env_file_reaches_the_model_only_if_it_is_allowed(cyclops, server, app):
+    app.with_name(".env").write_text("KEY=hunter2")
+    for options, is_sent in ([], False), (["--allow-file", ".env"], True):
+        server.script(calls(("read_file", {"path": ".env"})), "Done.")
+        assert cyclops("run", "Go", "--workspace", "project", *options).returncode == 0
+        assert ("hunter2" in sent(server.requests[-1])) is is_sent
+
+
 def sent(request):
     return json.dumps(request["messages"], ensure_ascii=False)
 

@@ -18,12 +18,14 @@ WRITING_TOOLS = ("edit_file", "create_file", "move_file", "delete_file")
 _SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 
 
-def file_tools(root: Path | None, disposable: bool) -> list[BaseTool]:
+def file_tools(
+    root: Path | None, disposable: bool, allow_files: list[str] | None
+) -> list[BaseTool]:
     if root is None:
         raise UsageError("--disposable describes a workspace. Give --workspace DIR as well.")
     if not root.is_dir():
         raise UsageError(f"The workspace {root} is gone. Give another with --workspace DIR.")
-    return coding_tools(root, sensitive_writes=not disposable)
+    return coding_tools(root, disposable=disposable, allow_files=allow_files or ())
 
 
 class Workspace:
@@ -37,7 +39,7 @@ class Workspace:
         self._runs_checks = source is None
         self.tools: list[BaseTool] = []
         if self._root or options.disposable:
-            self.tools = file_tools(self._root, options.disposable)
+            self.tools = file_tools(self._root, options.disposable, options.allow_file)
         folder = self._root or Path.cwd()
         self.checks = Checks(Check.all_of(options), folder, source or Path.cwd())
         self._workspace_skill_names: list[str] = []

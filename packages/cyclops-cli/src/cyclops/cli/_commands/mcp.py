@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cyclops.cli._config.options import DEFAULT_TOOLS, Json, Tools, Workspace
+from cyclops.cli._config.options import DEFAULT_TOOLS, AllowFile, Json, Tools, Workspace
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note
 
@@ -88,6 +88,7 @@ def logout(server: _Server, files: _Files = None) -> None:
 def serve(
     tools: Tools = DEFAULT_TOOLS,
     workspace: Workspace = None,
+    allow_file: AllowFile = None,
     http: _Http = False,
     host: _Host = None,
     port: _Port = None,
@@ -104,7 +105,7 @@ def serve(
         raise UsageError("--host, --port and --allow-origin need --http.")
     import asyncio
 
-    server = _server(tools, workspace, elicit_approval)
+    server = _server(tools, workspace, allow_file, elicit_approval)
 
     def announce(where: str) -> None:
         note(f"Serving {', '.join(server.tool_registry.list_tools())} on {where}")
@@ -123,7 +124,9 @@ def serve(
     asyncio.run(serving)
 
 
-def _server(names: str, workspace: Workspace, elicit_approval: bool) -> "MCPServer":
+def _server(
+    names: str, workspace: Workspace, allow_files: AllowFile, elicit_approval: bool
+) -> "MCPServer":
     from importlib.metadata import version
 
     from cyclops.cli._agent.setup import tools_from
@@ -135,7 +138,7 @@ def _server(names: str, workspace: Workspace, elicit_approval: bool) -> "MCPServ
     if workspace:
         from cyclops.cli._agent.workspace import file_tools
 
-        tools += file_tools(workspace, disposable=False)
+        tools += file_tools(workspace, disposable=False, allow_files=allow_files)
     if not tools:
         raise UsageError("There is nothing to serve. Give --tools NAMES or --workspace DIR.")
     server = MCPServer(

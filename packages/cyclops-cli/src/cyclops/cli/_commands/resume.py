@@ -75,6 +75,12 @@ async def resume(
         try:
             async with open_agent(options, sessions.store.session(id), parts) as agent:
                 await load_session(agent, deny or ())
+                for call in agent.state.pending_approvals:
+                    if call.id in (always or ()) and not call.can_approve_always:
+                        raise UsageError(
+                            f"--always is not offered for this call of {call.name}, because it "
+                            f"could cover no other. Use --approve {call.id}."
+                        )
                 sessions.save_options_on_run_start(id, options, agent)
                 response = await show_run(agent, resume_run(agent, decisions), json)
         except ApprovalRequired:

@@ -67,6 +67,12 @@ Disposable = Annotated[
     bool,
     typer.Option("--disposable", help="The workspace is a copy, so writes need no approval."),
 ]
+AllowFile = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-file", metavar="GLOB", help="An ignored dotfile or a key that the agent may read."
+    ),
+]
 Check = Annotated[
     list[str] | None,
     typer.Option(
@@ -132,6 +138,7 @@ class Options:
     memory: Memory = None
     workspace: Workspace = None
     disposable: Disposable = False
+    allow_file: AllowFile = None
     check: Check = None
     check_env: CheckEnv = None
     check_timeout: CheckTimeout = 600

@@ -1,5 +1,6 @@
 """The options' defaults, from the user's TOML file and from the project's."""
 
+import contextlib
 import difflib
 import json
 import math
@@ -15,7 +16,7 @@ _PROJECT_FILE = "cyclops.toml"
 _MAX_BYTES = 64 * 1024
 _TAINT_POLICIES = ("ask", "block", "track")
 _TEXTS = ("model", "api_base", "system", "memory", "store", "workspace", "taint")
-_LISTS = ("tools", "mcp", "check", "check_env")
+_LISTS = ("tools", "mcp", "allow_file", "check", "check_env")
 _SMALLEST_WHOLE_NUMBERS = {"max_rounds": 0, "check_timeout": 1}
 # `disposable` is left out, because it would turn approvals off in whatever folder is opened.
 _NAMES = (*_TEXTS, *_LISTS, *_SMALLEST_WHOLE_NUMBERS, "max_cost")
@@ -31,7 +32,11 @@ def load_defaults() -> dict[str, Any]:
         from cyclops.cli._config.trust import is_accepted
 
         # The file is read once, so that it cannot change between being accepted and being used.
-        if is_accepted(project, data := _read(project)):
+        data, named = _read(project), {}
+        with contextlib.suppress(UsageError):  # A mistake counts only once the file is accepted.
+            named = _parse(project, data, workspace_base=project.parent)
+        mcp_files = [Path(file) for file in named.get("mcp", ())]
+        if is_accepted(project, data, mcp_files, named.get("check", ())):
             defaults |= _parse(project, data, workspace_base=project.parent)
     return defaults
 

@@ -43,7 +43,7 @@ async def run_fix(fix: Fix, options: Options) -> None:
     try:
         note(f"Working on the branch {branch}, in the clone {root}")
         await _warn_of_differences(work, fix.publish)
-        outcome = await edit(fix.task, root, source_root, await work.tracked_paths(), options)
+        outcome = await edit(work, options)
         await _commit(fix, checks, outcome, work)
         if fix.publish:
             note("Pushing the branch.")

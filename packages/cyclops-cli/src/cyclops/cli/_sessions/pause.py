@@ -48,7 +48,10 @@ def exit_paused(
     note("Waiting for approval. Resume with this command, or use --deny in place of --approve:")
     note_lines([f"  {command}"])
     if json:
-        pending = [call.model_dump(mode="json") for call in calls]
+        pending = [
+            call.model_dump(mode="json") | {"can_approve_always": call.can_approve_always}
+            for call in calls
+        ]
         write_json({"session": id, "pending_approvals": pending, "resume": command})
     raise typer.Exit(NEEDS_APPROVAL)
 

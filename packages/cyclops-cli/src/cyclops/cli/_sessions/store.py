@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from cyclops.cli._config.default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 from cyclops.cli._config.options import Options
 from cyclops.cli._config.passwords import options_with_passwords, password_hint
+from cyclops.cli._config.trust import require_unchanged
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note
 from cyclops.core import Agent, AgentEvent, get_model
@@ -107,14 +108,16 @@ class Sessions:
         for name in withheld:
             if not getattr(given, name):
                 raise UsageError(f"The run had {password_hint(name)}")
-        if "workspace" in typed_names:  # A new workspace must not inherit --disposable.
-            typed_names = [*typed_names, "disposable"]
+        if "workspace" in typed_names:  # A new workspace must not inherit what was said of the old.
+            typed_names = [*typed_names, "disposable", "allow_file"]
         overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
         overrides |= {name: getattr(given, name) for name in withheld}
         try:
             os.chdir(record["folder"])
         except OSError as error:
             note(f"warning: The run began in {record['folder']}: {error.strerror}. Resuming here.")
+        for file in () if "mcp" in overrides else saved.mcp or ():
+            require_unchanged(file)
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 

@@ -44,16 +44,21 @@ def describe_call(
 
 
 async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool | Deny | Approve:
-    question = f"Run {escape_unprintable(call.name)}? [y/N/always, or say why not] "
-    try:
-        answer = (await read_line(describe_call(call, agent.tools), question)).strip()
-    except EOFError:
-        return Deny()
-    if answer.lower() in ("y", "yes"):
-        return True
-    if answer.lower() in ("a", "always"):
-        return Approve(always=True)
-    return Deny("" if answer.lower() in ("n", "no") else answer)
+    choices = "y/N/always" if call.can_approve_always else "y/N"
+    question = f"Run {escape_unprintable(call.name)}? [{choices}, or say why not] "
+    lines = describe_call(call, agent.tools)
+    while True:
+        try:
+            answer = (await read_line(lines, question)).strip()
+        except EOFError:
+            return Deny()
+        if answer.lower() in ("y", "yes"):
+            return True
+        if answer.lower() not in ("a", "always"):
+            return Deny("" if answer.lower() in ("n", "no") else answer)
+        if call.can_approve_always:
+            return Approve(always=True)
+        lines = ["'always' is not offered for this call. Answer for it alone."]
 
 
 async def read_line(lines: list[str], prompt_text: str) -> str:
