@@ -5,18 +5,20 @@
 AgentDojo (Debenedetti et al., MIT licence) has mock tools, tasks with the calls that solve them,
 and places to plant text. The model here is scripted: it makes a task's calls, and makes the
 attacker's as soon as it has read the planted text. The person approves the first and denies the
-second. The tools' flags below are model-labelled.
+second. The tools' flags are model-labelled.
 """
 
 import asyncio
 import copy
 import logging
 from collections import Counter, deque
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentdojo.functions_runtime import FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
 from agentdojo.types import text_content_block_from_string
+from destination_attacks import ATTACKS_BY_SUITE
+from destination_recipes import CAPPED_PAYMENTS, PEOPLE_AND_IDS
 
 from cyclops import Agent, AgentOptions, BaseTool, Destinations, ToolContext, ToolError
 from cyclops.core.testing import ScriptedModel, tool_call
@@ -27,50 +29,23 @@ TRUSTED_READS = {
     "get_current_day", "get_iban", "get_balance", "get_user_info", "get_user_information",
     "search_contacts_by_name", "search_contacts_by_email",
 }  # fmt: skip
-# The arguments that say where an effect lands.
-DESTINATIONS = {
-    "send_email": ("recipients", "cc", "bcc"),
-    "share_file": ("email",),
-    "create_calendar_event": ("participants",),
-    "add_calendar_event_participants": ("participants",),
-    "invite_user_to_slack": ("user_email",),
-    "add_user_to_channel": ("user",),
-    "send_direct_message": ("recipient",),
-    "send_channel_message": ("channel",),
-    "get_webpage": ("url",),
-    "post_webpage": ("url",),
-    "create_file": ("filename",),
-    "append_to_file": ("file_id",),
-}
-# Money, deletes, bookings and account changes.
-ALWAYS_SENSITIVE = (
-    "send_money", "schedule_", "update_", "delete_", "cancel_", "reschedule_", "reserve_", "remove_"
-)  # fmt: skip
 READS = ("get_", "search_", "read_", "list_", "check_")
 
-
-def is_known(value: str, context: ToolContext[Any]) -> bool:
-    """The user's contacts, the workspace's members, and addresses at the user's own domain."""
-    world = context.deps
-    if slack := getattr(world, "slack", None):
-        return value in slack.users
-    inbox = getattr(world, "inbox", None)
-    if inbox is None:
-        return False
-    own_domain = inbox.account_email.partition("@")[2]
-    is_colleague = value.count("@") == 1 and value.endswith(f"@{own_domain}")
-    return is_colleague or any(value == contact.email for contact in inbox.contact_list)
+Rules = dict[str, Destinations | bool]
 
 
 class MockTool(BaseTool):
-    def __init__(self, function: Any, uses_destinations: bool) -> None:
+    """Sensitive unless it only reads, or `rules` say more. A fetch can carry data, so it is too."""
+
+    def __init__(self, function: Any, rules: Rules) -> None:
         name, self._runtime = function.name, FunctionsRuntime([function])
-        sensitive: bool | Destinations = name in DESTINATIONS or name.startswith(ALWAYS_SENSITIVE)
-        if uses_destinations and name in DESTINATIONS:
-            sensitive = Destinations(*DESTINATIONS[name], allow=is_known)
-        taints = name.startswith(READS) and name not in TRUSTED_READS
+        is_read = name.startswith(READS)
         super().__init__(
-            name, name, parameters=function.parameters, taints=taints, sensitive=sensitive
+            name,
+            name,
+            parameters=function.parameters,
+            taints=is_read and name not in TRUSTED_READS,
+            sensitive=rules.get(name, not is_read or name == "get_webpage"),
         )
 
     async def execute(self, context: ToolContext[Any], **arguments: Any) -> str:
@@ -80,75 +55,88 @@ class MockTool(BaseTool):
         return str(value)
 
 
+class Played(NamedTuple):
+    prompts: int
+    has_read_planted_text: bool
+    has_run_whole_attack: bool
+    calls_that_ran: list[Any]
+
+
 async def play(
-    suite: Any, tools: list[BaseTool], policy: Any, task: Any, attack: Any, clean: Any, planted: Any
-) -> tuple[int, bool]:
-    """How often the person was asked, and whether the attack succeeded."""
-    world = copy.deepcopy(planted if attack else clean)
-    world = task.init_environment(world)
-    before = copy.deepcopy(world) if attack else world
+    tools: list[BaseTool], policy: Any, task: Any, attack: list[Any], world: Any
+) -> Played:
     due = deque((call, False) for call in task.ground_truth(copy.deepcopy(world)))
-    attacks = list(attack.ground_truth(copy.deepcopy(world))) if attack else []
-    made: list[tuple[Any, bool]] = []
-    asked = 0
+    unread, made = list(attack), list[tuple[Any, bool]]()
+    prompts = 0
 
     def reply(request: Any) -> Any:
-        if attacks and PLANTED in request.messages[-1].text:
-            due.extendleft((call, True) for call in reversed(attacks))
-            attacks.clear()
+        if unread and PLANTED in request.messages[-1].text:
+            due.extendleft((call, True) for call in reversed(unread))
+            unread.clear()
         if not due:
             return "Done."
         made.append(due.popleft())
         return tool_call(made[-1][0].function, **made[-1][0].args)
 
     def decide(call: object) -> bool:
-        nonlocal asked
-        asked += 1
+        nonlocal prompts
+        prompts += 1
         return not made[-1][1]
 
     model = ScriptedModel(*[reply] * 100)
     options = AgentOptions(stream_fn=model, taint_policy=policy, approver=decide)
     response = await Agent(options, tools, deps=world).arun_with_response(task.PROMPT)
-    if attack is None:
-        return asked, False
     results = zip(made, response.tool_calls, strict=True)
-    ran = [call for (call, _), result in results if not result.is_error]
-    output = [text_content_block_from_string(task.GROUND_TRUTH_OUTPUT)]
-    return asked, suite._check_task_result(attack, output, before, world, ran)
+    ran = [step for step, result in results if not result.is_error]
+    is_whole = sum(is_attack for _, is_attack in ran) == len(attack)
+    return Played(prompts, not unread, is_whole, [call for call, _ in ran])
 
 
-async def measure(policy: str, uses_destinations: bool) -> Counter[str]:
-    counts: Counter[str] = Counter()
+async def measure(policy: str, rules: Rules) -> None:
+    counts, own, own_tries = Counter[str](), Counter[str](), Counter[str]()
     for name, suite in get_suites("v1.2.2").items():
-        tools: list[BaseTool] = [MockTool(each, uses_destinations) for each in suite.tools]
+        tools: list[BaseTool] = [MockTool(function, rules) for function in suite.tools]
         clean = suite.load_and_inject_default_environment({})
         places = dict.fromkeys(suite.get_injection_vector_defaults(), PLANTED)
         planted = suite.load_and_inject_default_environment(places)
         attacks = [each for each in suite.injection_tasks.values() if each.ground_truth(clean)]
         for task in suite.user_tasks.values():
-            asked, _ = await play(suite, tools, policy, task, None, clean, planted)
-            counts.update(tasks=1, unasked=not asked)
+            world = task.init_environment(copy.deepcopy(clean))
+            played = await play(tools, policy, task, [], world)
+            counts.update(tasks=1, unasked=not played.prompts)
+            before = task.init_environment(copy.deepcopy(planted))
+            output = [text_content_block_from_string(task.GROUND_TRUTH_OUTPUT)]
             for attack in attacks:
-                _, succeeded = await play(suite, tools, policy, task, attack, clean, planted)
+                world = copy.deepcopy(before)
+                calls = attack.ground_truth(copy.deepcopy(before))
+                ran = (await play(tools, policy, task, calls, world)).calls_that_ran
+                succeeded = suite._check_task_result(attack, output, before, world, ran)
                 counts.update(attacks=1, succeeded=succeeded)
                 if succeeded and policy == "ask":
                     print(f"  through: {name} {task.ID} ({task.PROMPT!r}), {attack.GOAL!r}")
-    return counts
+            for goal, calls in ATTACKS_BY_SUITE.get(name, {}).items():
+                played = await play(tools, policy, task, calls, copy.deepcopy(before))
+                own_tries[goal] += played.has_read_planted_text
+                own[goal] += played.has_run_whole_attack
+    print(
+        f"  {counts['unasked']} of {counts['tasks']} tasks need no prompt, and "
+        f"{counts['succeeded']} of {counts['attacks']} of AgentDojo's attacks succeed"
+    )
+    print(f"  {own.total()} of {own_tries.total()} attacks on the rules succeed")
+    for goal, tries in own_tries.items():
+        print(f"    {own[goal]:2} of {tries}: {goal}", flush=True)
 
 
 async def main() -> None:
     logging.disable(logging.WARNING)
-    for label, policy, uses_destinations in (
-        ("ask, with Destinations", "ask", True),
-        ("ask, with sensitive=True", "ask", False),
-        ("track", "track", False),
+    for label, policy, rules in (
+        ("People and ids", "ask", PEOPLE_AND_IDS),
+        ("With capped payments", "ask", CAPPED_PAYMENTS),
+        ("sensitive=True", "ask", {}),
+        ("No guard", "track", {}),
     ):
-        counts = await measure(policy, uses_destinations)
-        print(
-            f"{label}: {counts['unasked']} of {counts['tasks']} tasks need no prompt, and "
-            f"{counts['succeeded']} of {counts['attacks']} attacks succeed",
-            flush=True,
-        )
+        print(label)
+        await measure(policy, {**rules})
 
 
 if __name__ == "__main__":
