@@ -34,7 +34,7 @@ def retry(*_):
 def differences(store):
     async def find(tools, **settings):
         before, ran[:] = await store.session("s").read(), []
-        agent = agent_of(tools, approver=pytest.fail, **settings)
+        agent = agent_of(tools, approver=pytest.fail, **{"taint_policy": "track"} | settings)
         report = await replay_session(store.session("s"), agent)
         assert (await store.session("s").read(), ran, agent.messages) == (before, [], [])
         find.reasons = [each.reason for each in report.differences]
@@ -47,13 +47,14 @@ async def test_each_kind_of_change_is_found_and_what_went_wrong_anyway_is_not(st
     mails = [tool_call("send", to=to) for to in ("bo@example.com", "eve@evil.example")]
     faulty = [tool_call("send"), tool_call("nothing")]
     replies = tool_call("read"), mails, faulty, "Done."
-    await agent_of([read, send], *replies, session=store.session("s")).arun("Mail bo@example.com")
+    saved = agent_of([read, send], *replies, session=store.session("s"), taint_policy="track")
+    await saved.arun("Mail bo@example.com")
 
     def by_number(to: int): ...
 
     both, guarded = [read, send], send.with_options(sensitive=Destinations("to"))
     assert await differences(both) == []
-    assert await differences(both, taint_policy="ask") == [("held", "send", 3)] * 2
+    assert await differences(both, taint_policy=None) == [("held", "send", 3)] * 2
     assert await differences([read, guarded], taint_policy="block") == [("blocked", "send", 3)]
     assert "eve@evil.example" in differences.reasons[0]
     assert await differences([send]) == [("missing_tool", "read", 1)]
@@ -62,7 +63,8 @@ async def test_each_kind_of_change_is_found_and_what_went_wrong_anyway_is_not(st
     assert await differences(both, output_guardrails=[retry]) == [("output", None, 9)]
     only_send = {"select_tools": lambda tools, _: tools[1:]}
     assert await differences(both, **only_send) == [("missing_tool", "read", 1)]
-    typed = await replay_session(store.session("s"), agent_of(both), response_model=int)
+    unguarded = agent_of(both, taint_policy="track")
+    typed = await replay_session(store.session("s"), unguarded, response_model=int)
     assert [each.kind for each in typed.differences] == ["output"]
 
     await store.fork_session("s", "fork")

@@ -139,8 +139,8 @@ async def test_arguments_are_checked_here_when_the_schema_allows(raw):
     assert await spell.execute(word="sea") == '{"word": "sea"}'
 
 
-async def test_only_the_operator_lowers_flags(raw):
+async def test_only_the_operator_turns_flags_off(raw):
     (hinted,) = await raw.tools(include=["add"])
-    assert (hinted.taints, hinted.sensitive, hinted.idempotent) == (True, True, False)
+    assert (hinted.taints, bool(hinted.sensitive), hinted.idempotent) == (True, True, False)
     (trusted,) = await raw.tools(include=["add"], sensitive=False)
     assert (trusted.taints, trusted.sensitive) == (True, False)

@@ -106,7 +106,8 @@ def in_new_agent(server, store, peers):
     async def step(url, decisions=None):
         async with MCPClient(can_pause=True) as client:
             await (client.connect_http(url) if url else client.connect_stdio(peers.desk))
-            agent = Agent(server.config(), await client.tools(), session=store.session("s"))
+            tools = await client.tools(sensitive=False)  # So that only the server asks.
+            agent = Agent(server.config(), tools, session=store.session("s"))
             return await (agent.aresume(decisions) if decisions else agent.arun("Go."))
 
     server.default = lambda request: request["messages"][-1]["content"]
