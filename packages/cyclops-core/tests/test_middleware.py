@@ -728,3 +728,16 @@ def test_an_error_of_a_parents_wrapper_in_a_sub_agent_ends_the_parents_run():
     )
     with pytest.raises(ZeroDivisionError):
         agent.run("Go.")
+
+
+def test_an_approver_is_asked_again_after_a_later_one_has_edited_the_call(pay):
+    def raising(call):
+        return Approve({"to": "ann", "amount": 5000})
+
+    helper = agent_with(tool_call("pay", to="ann", amount=5), "No.", tools=[pay], approver=raising)
+    tools = [helper.as_tool("helper", ".")]
+    replies = tool_call("helper", task="Pay."), "No."
+    agent_with(*replies, tools=tools, approver=lambda call: call.arguments["amount"] < 100).run(
+        "Go"
+    )
+    assert pay.seen == []

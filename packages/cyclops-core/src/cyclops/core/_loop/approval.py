@@ -7,12 +7,13 @@ from cyclops.core._loop.standing_approvals import has_standing_approval
 from cyclops.toolkit import (
     Approve,
     BaseTool,
+    Deny,
     PendingApproval,
     RequireApproval,
     ToolError,
     maybe_await,
 )
-from cyclops.toolkit._addons import require_approved
+from cyclops.toolkit._addons import CallDenied, require_approved
 
 _REPEATS_INTERRUPTED = RequireApproval(
     "an identical call was cut off, and may already have taken effect",
@@ -55,14 +56,21 @@ async def decide_now(run: Run, tool: BaseTool, pending: PendingApproval) -> Appr
     """The approval, or False if there is nobody to ask. A denial by any approver is raised."""
     if has_standing_approval(run, tool, pending):
         return True
-    approvals: list[Approve] = []
-    edited = None
-    for approver in run.agent.approvers:
+    approvers, edited = run.agent.approvers, None
+    by_approver: dict[int, Approve] = {}  # Of the arguments as they now stand.
+    editors: set[int] = set()
+    while unasked := [index for index in range(len(approvers)) if index not in by_approver]:
         shown = pending.model_copy(update={} if edited is None else {"arguments": edited})
         with run.meter.paused():  # Waiting for a person spends no budget.
-            answer = await maybe_await(approver(shown.model_copy(deep=True)))
-        approvals.append(approval := require_approved(pending, answer))
-        edited = edited if approval.arguments is None else approval.arguments
+            answer = await maybe_await(approvers[unasked[0]](shown.model_copy(deep=True)))
+        approval = require_approved(pending, answer)
+        if approval.arguments is not None and approval.arguments != edited:
+            if unasked[0] in editors:
+                raise CallDenied(pending.name, Deny("Its approvers disagree on the arguments."))
+            editors.add(unasked[0])
+            by_approver, edited = {}, approval.arguments
+        by_approver[unasked[0]] = approval
+    approvals = list(by_approver.values())
     if not approvals:
         return False
     by = next((approval.by for approval in approvals if approval.by), None)
