@@ -6,7 +6,7 @@ import pickle
 import pytest
 from pydantic import BaseModel
 
-from cyclops import Agent, AgentHooks, AgentOptions, IncompleteAnswer, tool
+from cyclops import Agent, AgentHooks, AgentOptions, IncompleteAnswer, Middleware, Stop, tool
 from cyclops.core import ContextOverflowError, OutputError, RefusalError
 from cyclops.core.testing import ScriptedModel, tool_call
 from support.model_server import calls, error, say
@@ -170,3 +170,16 @@ async def test_with_output_guardrails_no_unchecked_text_reaches_a_listener(serve
     with pytest.raises(OutputError) as raised:
         await agent.arun("Again.", Report)
     assert "secret" not in str(raised.value) + str(agent.state.messages)
+
+
+def test_text_beside_the_tool_calls_that_a_middleware_stops_at_is_no_answer(add):
+    class StopAtOnce(Middleware):
+        def after_turn(self, turn, context):
+            return Stop("enough")
+
+    model = ScriptedModel(["Let me add that.", tool_call("add", a=1, b=2)], "It is 3.")
+    agent = Agent(AgentOptions(stream_fn=model, middleware=[StopAtOnce()]), [add])
+    with pytest.raises(IncompleteAnswer, match="enough") as raised:
+        agent.run("Go.")
+    assert raised.value.response.content == "Let me add that."
+    assert agent.resume() == "It is 3."

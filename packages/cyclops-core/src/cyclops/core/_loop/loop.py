@@ -164,10 +164,9 @@ async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
             return []  # No model is sent an empty reply, so this makes the same request again.
         reason = "empty"
     run.stop_reason = reason
-    is_cut_off = reason == "length" and (
-        results or not (run.last_request or run.agent.request).max_tokens
-    )
-    run.is_incomplete = bool(is_cut_off or reason == "max_iterations" or not has_text)
+    is_cut_off = reason == "length" and not (run.last_request or run.agent.request).max_tokens
+    # Text beside tool calls is no answer, because the model had not seen their results.
+    run.is_incomplete = bool(results or is_cut_off or reason == "max_iterations" or not has_text)
     has_answered = is_last_word and reason in ("stop", "length", "empty")
     if has_answered and (
         queued := queues.next_in(run, "steering") or queues.next_in(run, "follow_up")
