@@ -146,3 +146,38 @@ def test_text_added_to_one_request_taints_the_conversation(server, leak, callbac
     copy = Agent(server.config())
     copy.messages = agent.messages
     assert copy.state.taint == {"search"}
+
+
+def keep_last_as_dicts(agent):
+    agent.messages = agent.messages[-1:]
+
+
+def keep_last_in_place(agent):
+    del agent.state.messages[:-1]
+
+
+def agent_that_has_quoted_the_order(leak, **keywords):
+    read = tool(lambda: ORDER, name="read", taints=True)
+    replies = "Hello.", tool_call("read"), f"It says: {ORDER}", tool_call("leak"), "Done."
+    config = AgentConfig(model="test", stream_fn=ScriptedModel(*replies))
+    agent = Agent(config, [read, leak], **keywords)
+    agent.run("Hello.")
+    agent.run("Read.")
+    return agent
+
+
+@pytest.mark.parametrize("trim", [keep_last_as_dicts, keep_last_in_place])
+def test_a_reply_stays_tainted_when_what_it_quotes_is_trimmed_away(leak, trim):
+    store = open_store("sqlite:///:memory:")
+    agent = agent_that_has_quoted_the_order(leak, session=store.session("s"))
+    trim(agent)
+    with pytest.raises(ApprovalRequired):
+        agent.run("Go on.")
+    assert leak.count == 0
+    assert Agent(agent.config, session=store.session("s")).state.taint == {"read"}
+
+
+def test_going_back_to_before_the_untrusted_content_ends_its_taint(leak):
+    agent = agent_that_has_quoted_the_order(leak)
+    agent.messages = agent.messages[:2]
+    assert agent.run("Go on.") == "Done." and leak.count == 1

@@ -10,6 +10,7 @@ from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import Change, HistoryAppended, HistoryReplaced
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
+from cyclops.core._conversation.trimming import with_taint_of_dropped
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.model import Model, ThinkingLevel
@@ -94,7 +95,7 @@ class AgentState:
     def messages(self, messages: Iterable[Any]) -> None:
         if isinstance(messages, str | dict):
             raise ConfigurationError("messages must be a list of messages.")
-        self._change(HistoryReplaced([self._accept(message) for message in messages]))
+        self._change(self._replacement(messages))
 
     @property
     def is_streaming(self) -> bool:
@@ -150,6 +151,10 @@ class AgentState:
             require_savable(message)
         return message
 
+    def _replacement(self, messages: Iterable[Any]) -> HistoryReplaced:
+        accepted = [self._accept(message) for message in messages]
+        return HistoryReplaced(with_taint_of_dropped(accepted, self._loaded.messages))
+
     def _adopt_edits(self) -> None:
         """Editing the list in place counts as assigning it, but an append stays an append."""
         conversation = self._conversation
@@ -160,5 +165,5 @@ class AgentState:
                     added = [self._accept(each) for each in edited[len(known) :]]
                     conversation.record(HistoryAppended(added))
                 else:
-                    conversation.record(HistoryReplaced(list(map(self._accept, edited))))
+                    conversation.record(self._replacement(edited))
                 edited[:], conversation.editable_messages = conversation.messages, edited
