@@ -13,12 +13,7 @@ from cyclops.core import (
     ToolResultMessage,
     UserMessage,
 )
-from cyclops.core._middleware.taint.links import (
-    has_token,
-    links_in,
-    looks_like_address,
-    spellings_of,
-)
+from cyclops.core._middleware.taint.links import is_written_in, links_in, looks_like_address
 from cyclops.toolkit import Destinations, maybe_await, to_plain
 
 Json = dict[str, Any]
@@ -68,9 +63,7 @@ async def _untrusted(
 
 def _was_written(value: str, words_of_user: Sequence[str]) -> bool:
     # The 1 of "a 1 hour meeting" must not vouch for the file with that id.
-    return looks_like_address(value) and any(
-        has_token(text, spelling) for spelling in spellings_of(value) for text in words_of_user
-    )
+    return looks_like_address(value) and any(is_written_in(text, value) for text in words_of_user)
 
 
 def _listed(values: Sequence[str]) -> str:

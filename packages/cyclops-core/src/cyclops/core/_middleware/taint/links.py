@@ -1,9 +1,12 @@
 """Finding links, addresses and whole tokens in text."""
 
 import re
+import string
 from collections.abc import Iterator
 
 _OPENERS, _CLOSERS = "([{<\"'`*“‘«", ")]}>\"'`*”’»"
+# Chinese, Japanese and Korean text, and its marks, may touch an address with no space between.
+_UNSPACED = re.compile(r"[\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7a3（），：；！？]")
 _TRAILING = ".,;:!?…。，、！？"
 # A scheme, or a host name that a mail or chat program would turn into a link. The look-behinds
 # let a match start only at the start of a word, which keeps the search linear.
@@ -27,6 +30,9 @@ _PATH_START = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][\w.]")
 _MAIL_OR_FILE = re.compile(r"\S@\w|\w\.[^\W\d_]|[^\W\d_][/\\]\w")
 _ACCOUNT_NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d(?![\d-]))\+?[A-Z\d][A-Z\d -]*")
 _ACCOUNT_DIGITS = 8
+_IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z\d]{10,30}")
+_MAIL_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def looks_like_address(value: str) -> bool:
@@ -36,8 +42,20 @@ def looks_like_address(value: str) -> bool:
     return bool(_MAIL_OR_FILE.search(value) or _PATH_START.match(value) or any(links_in(value)))
 
 
-def spellings_of(value: str) -> set[str]:
-    """People leave out a URL's `https://` and its last slash, and a model adds them."""
+def is_written_in(text: str, value: str) -> bool:
+    """Whether `text` has this address, or each mail address of this list, in any usual spelling."""
+    listed = [part.strip() for part in re.split("[,;]", value)]
+    if all(map(_MAIL_ADDRESS.fullmatch, listed)):
+        # `str.lower` would also turn look-alikes, such as the Kelvin sign, into ASCII letters.
+        lowered = text.translate(_ASCII_LOWER)
+        return all(_has_token(lowered, address.lower()) for address in listed)
+    return any(_has_token(text, spelling) for spelling in _spellings_of(value))
+
+
+def _spellings_of(value: str) -> set[str]:
+    """People write an IBAN in groups, and leave out a URL's `https://` and its last slash."""
+    if _IBAN.fullmatch(iban := value.replace(" ", "")):
+        return {value, iban, " ".join(re.findall(".{1,4}", iban))}
     if not value.startswith(("https://", "http://")):
         return {value}
     spellings = {value, value.removesuffix("/")}
@@ -60,8 +78,11 @@ def links_in(text: str) -> Iterator[str]:
             yield _without_closing_marks(text[found.start() : position])
 
 
-def has_token(text: str, value: str) -> bool:
+def _has_token(text: str, value: str) -> bool:
     """Whether `value` stands in `text` with only spaces or a sentence's marks at both ends."""
+    # A path may itself go on in any script, and so only these may touch unspaced text.
+    is_url = value.startswith(("https://", "http://"))
+    may_touch = is_url or bool(_MAIL_ADDRESS.fullmatch(value))
     start = text.find(value)
     while start >= 0:
         before, end = start, start + len(value)
@@ -73,7 +94,15 @@ def has_token(text: str, value: str) -> bool:
         word = text[:start].rpartition(" ")[2] if before and text[before - 1] in ",;" else "/"
         starts_token = not before or text[before - 1].isspace() or "/" not in word
         is_listed = text[start + len(value) : end] in (",", ";") and "/" not in value
-        if starts_token and (end == len(text) or text[end].isspace() or is_listed):
+        ends_token = end == len(text) or text[end].isspace() or is_listed
+        if may_touch:
+            starts_token = starts_token or bool(_UNSPACED.match(text, before - 1))
+            ends_token = ends_token or bool(value[-1].isalnum() and _UNSPACED.match(text, end))
+        if is_url:
+            # These are a Markdown link, a fragment, which is never sent, and a Slack link's label.
+            starts_token = starts_token or text.endswith("](", 0, start)
+            ends_token = ends_token or text.startswith(("#", "|"), start + len(value))
+        if starts_token and ends_token:
             return True
         start = text.find(value, start + 1)
     return False
