@@ -65,6 +65,11 @@ def to_message(value: Any) -> Any:
             raise ConfigurationError(f"Not a valid message: {describe_problems(error)}.") from None
         except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
             raise ConfigurationError(f"Not a valid chat message: {error!r}.") from None
+    if isinstance(value, FileContent | ImageContent | TextContent):
+        raise ConfigurationError(
+            f"A {type(value).__name__} is a part of a message. Put it in one: "
+            'UserMessage(content=[TextContent(text="Read this."), part]).'
+        )
     is_ours = type(value).__module__.startswith(("builtins", "cyclops."))
     if is_ours:
         raise ConfigurationError(
