@@ -159,7 +159,7 @@ async def test_an_unreadable_pdf_says_why(site, fetch, data, why):
 
 async def test_without_the_extra_a_pdf_says_what_to_install(site, fetch, monkeypatch):
     url = site.page("/", pdf("x"), "application/pdf")
-    monkeypatch.setitem(sys.modules, "pypdf", None)
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
     with pytest.raises(ToolError, match=r"cyclops-tools-web\[pdf\]"):
         await fetch(url)
 

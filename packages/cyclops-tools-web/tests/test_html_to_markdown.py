@@ -83,7 +83,7 @@ async def test_a_small_page_that_needs_gigabytes_is_refused_and_the_next_convert
 async def test_a_timeout_stops_the_conversion():
     await converted("A worker is started.")
     workers = [
-        each for each in psutil.Process().children() if "_worker/main.py" in str(each.cmdline())
+        each for each in psutil.Process().children() if "/worker/main.py" in str(each.cmdline())
     ]
     with pytest.raises(ToolError, match="timed out"):
         await html_to_markdown_tool(timeout_ms=50).execute(html=NESTED)

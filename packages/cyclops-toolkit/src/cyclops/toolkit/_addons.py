@@ -44,6 +44,7 @@ from cyclops.toolkit.tool import OUTCOME_UNKNOWN
 # These modules would slow every start-up, so they are imported on first use.
 if TYPE_CHECKING:
     from cyclops.toolkit._arguments.json_schema import adapter_for, schema_of, type_matching
+    from cyclops.toolkit._conversion.converter import Converter
     from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
     from cyclops.toolkit._runtime.workers import (
         DeadlinePassed,
@@ -55,7 +56,12 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        places = ("_arguments.json_schema", "_runtime.child_process", "_runtime.workers")
+        places = (
+            "_arguments.json_schema",
+            "_runtime.child_process",
+            "_runtime.workers",
+            "_conversion.converter",
+        )
         for place in () if name.startswith("_") else places:
             if name in vars(module := importlib.import_module(f"cyclops.toolkit.{place}")):
                 return globals().setdefault(name, getattr(module, name))

@@ -1,15 +1,12 @@
-"""Converting HTML and PDF in worker processes: a small input can need gigabytes, or minutes."""
+"""HTML and PDF as text, through the toolkit's converter, within the web tools' limits."""
 
 import base64
 import functools
-import json
-import sys
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Literal
 
 from cyclops.toolkit import ToolError
-from cyclops.toolkit._addons import OutOfMemory, ReplyTooLarge, WorkerDied, WorkerPool
+from cyclops.toolkit._addons import Converter
 
 Mode = Literal["markdown", "text"]
 
@@ -31,7 +28,7 @@ async def convert_page(html: str, mode: Mode, url: str, whole_page: bool) -> dic
 
 async def pdf_text(data: bytes, max_chars: int) -> tuple[str, bool]:
     """The text of its pages, and whether that was cut at `max_chars`."""
-    if find_spec("pypdf") is None:
+    if find_spec("pypdfium2") is None:
         raise ToolError(
             "The response is a PDF (application/pdf). To read PDFs, the operator must install "
             "cyclops-tools-web[pdf]."
@@ -46,25 +43,11 @@ async def _call(size: float, module: str, function: str, *arguments: object) -> 
     scale = 1
     while scale < size:
         scale *= 2
-    try:
-        reply: dict[str, Any] = await _pool(scale).call([module, function, arguments], _MAX_SECONDS)
-    except (OutOfMemory, ReplyTooLarge, WorkerDied):  # Native code aborts when memory runs out.
-        raise ToolError(
-            f"This document cannot be converted within {scale * _MEMORY_BYTES // _MIB:,} MiB of "
-            "memory. It may be nested very deeply, or hold a very large table."
-        ) from None
-    if "refusal" in reply:
-        raise ToolError(reply["refusal"])
+    converter = _converter(scale)
+    reply: dict[str, Any] = await converter.call(module, function, *arguments, seconds=_MAX_SECONDS)
     return reply
 
 
 @functools.cache
-def _pool(scale: int) -> WorkerPool:
-    # Only absolute entries: the current folder may hold files that a model wrote.
-    search_path = [str(entry) for entry in sys.path if Path(entry).is_absolute()]
-    return WorkerPool(
-        Path(__file__).with_name("_worker") / "main.py",
-        [json.dumps(search_path)],
-        memory_bytes=scale * _MEMORY_BYTES,
-        max_reply_bytes=scale * _MAX_REPLY_BYTES,
-    )
+def _converter(scale: int) -> Converter:
+    return Converter(scale * _MEMORY_BYTES, scale * _MAX_REPLY_BYTES)

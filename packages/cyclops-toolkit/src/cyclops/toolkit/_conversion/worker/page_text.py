@@ -1,8 +1,8 @@
-"""A fetched page as text. This file chooses the region, and `html_text` writes all of it."""
+"""An HTML page as text. This file chooses the region, and `html_text` writes all of it."""
 
 import copy
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 from urllib.parse import urljoin
@@ -21,6 +21,13 @@ _MAX_NAMED_FRAMES = 5
 
 def read(html: str, mode: str, url: str, whole_page: bool) -> dict[str, Any]:
     """`text`, with the URLs to which the page leads by `refresh` or in `frames`."""
+    return convert_region(html, mode, url, lambda page: [page] if whole_page else _article_of(page))
+
+
+def convert_region(
+    html: str, mode: str, url: str, region_of: Callable[[Any], list[Any]]
+) -> dict[str, Any]:
+    """`region_of` is given the page's tree, and returns the elements to convert."""
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
     page = lxml.html.etree.fromstring(html.encode(), parser)
     result: dict[str, Any] = {}
@@ -32,16 +39,29 @@ def read(html: str, mode: str, url: str, whole_page: bool) -> dict[str, Any]:
             import_module("page_rewrites").rewrite(page)
             html = "".join(
                 lxml.html.tostring(part, encoding="unicode", with_tail=False)
-                for part in ([page] if whole_page else _main_content(page))
+                for part in region_of(page)
             )
-    converted: dict[str, Any] = import_module("html_text").convert(html, mode, url)
+    converted: dict[str, Any] = import_module("html_text").convert(html, mode, url or None)
     return result | converted
 
 
-def _main_content(page: Any) -> list[Any]:
+def without_navigation(page: Any) -> list[Any]:
+    """The page's main content if it marks any, and otherwise all but its menus."""
+    if marked := _marked_content(page):
+        return marked
+    body = next(page.iter("body"), page)
+    _drop_navigation(body, body)
+    return [body]
+
+
+def _article_of(page: Any) -> list[Any]:
+    return _marked_content(page) or [_guess_region(page)]
+
+
+def _marked_content(page: Any) -> list[Any]:
     marked = [each for each in page.xpath(_MAIN) if _length(each)]
     if not marked:
-        return [_guess_region(page)]
+        return []
     region, titles = _common_ancestor(marked), page.xpath("//h1")
     has_title_above = len(titles) == 1 and not region.xpath(".//h1 | ancestor-or-self::h1")
     return [*titles, region] if has_title_above else [region]
@@ -51,6 +71,12 @@ def _guess_region(page: Any) -> Any:
     """Around trafilatura's article, and around any heading, code or table that it passed over."""
     body = next(page.iter("body"), page)
     article = _article(page, body)
+    _drop_navigation(body, article)
+    return _common_ancestor([article, *body.iter(*_STRUCTURED_TAGS)])
+
+
+def _drop_navigation(body: Any, article: Any) -> None:
+    """Nothing is dropped from within an `article` that is only a part of the body."""
     kept = {body}
     if article is not body:
         kept = {article, *article.iterancestors()}
@@ -62,7 +88,6 @@ def _guess_region(page: Any) -> Any:
             element.drop_tree()
         else:
             waiting += element
-    return _common_ancestor([article, *body.iter(*_STRUCTURED_TAGS)])
 
 
 def _article(page: Any, body: Any) -> Any:
