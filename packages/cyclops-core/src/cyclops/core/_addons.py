@@ -15,6 +15,7 @@ from cyclops.core._conversation.fork import forked_entry
 from cyclops.core._conversation.session import SessionLog, export_session, notes_in, replay
 from cyclops.core._data.chat_dicts import to_message
 from cyclops.core._data.messages import AgentMessage, Json, UserMessage
+from cyclops.core._loop.sources import number_sources
 from cyclops.core._loop.start import Prompt, Resume, Retry
 from cyclops.core._loop.structured_output import output_schema_of
 from cyclops.core._models.adapters.chat.litellm_library import (

@@ -5,8 +5,10 @@ from typing import Any, Generic
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 from typing_extensions import TypeVar
 
+from cyclops.core._data.citations import unnumbered_sources
 from cyclops.core._data.messages import (
     AssistantMessage,
+    Citation,
     ToolCallContent,
     ToolResultMessage,
     has_failed,
@@ -44,7 +46,8 @@ class AgentResponse(BaseModel, Generic[T]):
     """A run's answer. Tokens and cost sum all of its model calls, and are `None` where unknown.
 
     `stop_reason` is `stop`, `length`, `max_iterations`, `empty`, or that of a middleware's `Stop`.
-    `output` is the parsed `response_model`.
+    `output` is the parsed `response_model`. `citations` has the passages that the answer cites, and
+    then the web pages that providers' searches gave during the run.
     """
 
     model_config = ConfigDict(defer_build=True)
@@ -58,6 +61,7 @@ class AgentResponse(BaseModel, Generic[T]):
     completion_tokens: int | None = None
     stop_reason: str = "stop"
     output: T = None  # type: ignore[assignment]
+    citations: list[Citation] = Field(default=[])
 
 
 class IncompleteAnswer(CyclopsError):
@@ -101,6 +105,7 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
         for call, answers in asked
         if (result := answers.get(call.id))
     ]
+    cited = [source for source in _last_reply(run).citations if source.number is not None]
     usage = None if run.meter.spent.uncounted_calls else run.meter.spent.usage
     return AgentResponse(
         content=answer_text(run),
@@ -112,6 +117,7 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
         cost=usage.cost.total if usage and usage.cost else None,
         stop_reason=run.stop_reason,
         output=run.output.value if run.output else None,
+        citations=[*cited, *unnumbered_sources(run.messages[run.start :])],
     )
 
 

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._data.callbacks import Listener
+from cyclops.core._data.citations import cited_in, numbered_sources, renumbered, unnumbered_sources
 from cyclops.core._data.errors import ApprovalRequired
 from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import UserMessage
 from cyclops.core._loop.inner_calls import InnerCalls
 from cyclops.core._loop.layers import depth_of_source
 from cyclops.core._loop.run import Caller, current_run
+from cyclops.core._loop.sources import add_sources, number_sources
 from cyclops.toolkit import AgentToolResult, TextContent, Tool, ToolContext, ToolError, ToolOptions
 from cyclops.toolkit._addons import InnerCallHeld
 
@@ -89,10 +91,21 @@ async def _delegate(
     finally:
         for source in conversation.taint:
             context.mark_tainted(source)
+    text = _with_sources_passed_on(text, conversation, context)
     if stop_reason == "stop":
         return text
     mark = _MARKS.get(stop_reason, f"[The sub-agent was stopped: {stop_reason}]")
     return f"{mark}\n{text}".strip()
+
+
+def _with_sources_passed_on(answer: str, conversation: Conversation, context: ToolContext) -> str:
+    """The sub-agent has numbered its sources by itself, so the answer gets the caller's numbers."""
+    add_sources(context, unnumbered_sources(conversation.messages))
+    if not (sources := numbered_sources(conversation.messages)):
+        return answer
+    cited = cited_in(answer, sources)
+    pairs = zip(cited, number_sources(context, cited), strict=True)
+    return renumbered(answer, {old.number: new.number for old, new in pairs})
 
 
 def _as_progress(event: AgentEvent) -> AgentToolResult:

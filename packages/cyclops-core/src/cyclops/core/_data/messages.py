@@ -53,11 +53,19 @@ class ProviderContent(Record):
 
 
 class Citation(Record):
-    """A source that a provider's search gave for a reply. `text` is the passage, if it is known."""
+    """A source of a reply: a web page from a provider's search, or a passage of a document.
 
-    url: str
+    `text` is the passage, if it is known. A web page has a `url`. A document's passage has its
+    `document_id`, `heading` and `page`, and the `number` by which the reply cites it, as in `[2]`.
+    """
+
+    url: str = ""
     title: str = ""
     text: str = ""
+    number: int | None = optional_field(None)
+    document_id: str = optional_field("")
+    heading: str = optional_field("")
+    page: int | None = optional_field(None)
 
 
 ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent
@@ -158,6 +166,7 @@ class ToolResultMessage(Record):
     `approved_by` and `edited_arguments` come from an `Approve`. `handoff` names the handoff that
     the call made. `unread_text` is the part of a long result that follows its first page.
     `is_json` tells a script whether to parse the text. It is set where a middleware wraps the call.
+    `sources` are what a later reply can cite of this result.
     """
 
     role: Literal["toolResult"] = "toolResult"
@@ -175,6 +184,7 @@ class ToolResultMessage(Record):
     unread_text: str = optional_field("")
     denied: bool = optional_field(False)
     is_json: bool | None = optional_field(None)
+    sources: tuple[Citation, ...] = optional_field(())
     is_unexpected: bool = optional_field(False)
 
     @property

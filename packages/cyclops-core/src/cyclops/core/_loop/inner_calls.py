@@ -91,6 +91,7 @@ class InnerCalls:
 
     def _note_in_outer_call(self, result: ToolResultMessage) -> None:
         self.outer.marks.update(result.taint)
+        self.outer.sources.extend(result.sources)
         self.outer.has_unexpected_inner_error |= result.is_unexpected
 
     def _journalled_call(self, tool: BaseTool, arguments: Mapping[str, Any]) -> ToolCallContent:

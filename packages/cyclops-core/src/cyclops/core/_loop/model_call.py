@@ -4,6 +4,7 @@ import asyncio
 import copy
 from functools import partial
 
+from cyclops.core._data.citations import with_citations
 from cyclops.core._data.errors import ConfigurationError, ProviderError, RefusalError
 from cyclops.core._data.events import AgentMessageStartEvent, AgentMessageUpdateEvent
 from cyclops.core._data.messages import AssistantMessage, gap_before, taint_of
@@ -26,7 +27,7 @@ async def get_reply(run: Run) -> AssistantMessage:
         with Interruptible(run.token):
             reply = await call.through_middleware(0, True, call.request)
             await call.stream_if_kept_back(reply)
-        reply = call.with_refusals(reply)
+        reply = with_citations(call.with_refusals(reply), run.messages)
     except (Exception, asyncio.CancelledError) as error:
         reply = _failed_reply(run, error)
     call.is_over = True

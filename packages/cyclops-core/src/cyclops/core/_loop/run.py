@@ -20,7 +20,12 @@ from cyclops.core._conversation.writer import SessionWriter
 from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.events import AgentEvent, AgentMessageEndEvent, AgentMessageStartEvent
-from cyclops.core._data.messages import AssistantMessage, HistoryMessage, ToolResultMessage
+from cyclops.core._data.messages import (
+    AssistantMessage,
+    Citation,
+    HistoryMessage,
+    ToolResultMessage,
+)
 from cyclops.core._data.usage import NOTHING_SPENT
 from cyclops.core._loop.context import MiddlewareState
 from cyclops.core._loop.layers import Layer
@@ -140,6 +145,7 @@ class Run:
         self.refused_input: dict[str | None, Exception] = {}  # By the id of the queued message.
         self.stop_reason = "stop"
         self.tool_values: dict[int, Any] = {}  # What tools returned, by the `id()` of the result.
+        self.numbered_sources: dict[int, Citation] = {}  # Also those of calls that still run.
         self.saved_with_claim: list[MessageAdded] = []  # They are yet to join the history.
         self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
         self.has_failed_save = self._is_suspended = False

@@ -12,9 +12,11 @@ from typing import Any, Protocol
 
 from cyclops.core._conversation import changes
 from cyclops.core._conversation.journal import CallState
+from cyclops.core._data.citations import without_removed_text
 from cyclops.core._data.errors import GuardrailError
 from cyclops.core._data.messages import (
     AssistantMessage,
+    Citation,
     Json,
     ToolCallContent,
     ToolResultMessage,
@@ -95,6 +97,7 @@ class CallJob:
         self._gates = Gates(run, reply, call, taint, cannot_wait, is_inner)
         self._wrappers = run.layers[_WRAP]
         self.marks: set[str] = set()  # The sources that taint its result.
+        self.sources: list[Citation] = []  # What a reply can cite of its result.
         self.result: ToolResultMessage | None = None
         self.is_left_open = self.is_json = False
         self.has_value = False  # Whether `value` is what the tool returned, and nobody changed it.
@@ -258,6 +261,10 @@ class CallJob:
         if self._pack_details and isinstance(details, dict | None):
             # A file stays read, for example, though a wrapper has redacted its text.
             details = self._pack_details | (details or {})
+        sources = result.sources or tuple(self.sources)
+        if sources and not self.has_value:
+            text = result.text + result.unread_text
+            sources = tuple(without_removed_text(source, text) for source in sources)
         return ToolResultMessage(
             tool_call_id=self.call.id,
             tool_name=self.call.name,
@@ -267,6 +274,7 @@ class CallJob:
             is_unexpected=result.is_unexpected,
             taint=tuple(sorted(taint)),
             unread_text=result.unread_text,
+            sources=sources,
         )
 
     def _after_failed_wrapper(self, error: BaseException) -> ToolResultMessage:
@@ -316,6 +324,8 @@ class CallJob:
             self.is_left_open = self.result is None
             raise _NoResult
         taint = tuple(sorted(self.marks))
+        if self.sources:
+            fields["sources"] = tuple(dict.fromkeys(self.sources))
         if self._wrappers:
             fields["is_json"] = self.is_json
             run.conversation.record(changes.CallRan(call.id, list(taint), "is_error" in fields))
