@@ -24,7 +24,7 @@ from cyclops.memory import (
     Relationship,
     open_store,
 )
-from cyclops.memory._records.words import query_words
+from cyclops.memory._search.words import query_words
 
 sys.path.append(str(Path(__file__).parents[1] / "eval"))
 from sample_facts import write_facts

@@ -14,9 +14,11 @@ from support.programs import free_port, require
 
 
 class Postgres:
-    def __enter__(self):
+    def __init__(self, pg_ctl=None):
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))
-        self._pg_ctl = str(debian[-1]) if debian else require("pg_ctl")
+        self._pg_ctl = pg_ctl or (str(debian[-1]) if debian else require("pg_ctl"))
+
+    def __enter__(self):
         self._user = "nobody" if os.geteuid() == 0 else None  # The server refuses to be root.
         self._folder, self._numbers = tempfile.mkdtemp(prefix="cyclops-pg-"), itertools.count()
         if self._user:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from cyclops.memory._database.database import Database
 from cyclops.memory._database.driver import Driver, Sql, StoreError
-from cyclops.memory._records.rows import text_label
-from cyclops.memory._records.text_index import index_fact, text_index
+from cyclops.memory._records.rows import copy_embedding, index_fact, text_label, unpack_embedding
+from cyclops.memory._search.text_index import PASSAGE_WORDS, text_index
 
 
 def _index_existing_records(sql: Sql) -> None:
-    for statement in text_index(sql).create:
+    for statement in (*text_index(sql).set_up, *text_index(sql).create):
         sql(statement)
     page = (
         "SELECT seq, kind, record FROM cyclops_records WHERE seq > ? AND record IS NOT NULL "
@@ -23,6 +23,22 @@ def _index_existing_records(sql: Sql) -> None:
             sql("INSERT INTO cyclops_labels VALUES (?, ?)", text_label(kind, text), seq)
             if kind == "Fact":
                 index_fact(sql, seq, text, None)
+
+
+def _create_passage_index(sql: Sql) -> None:
+    for statement in text_index(sql, PASSAGE_WORDS).create:
+        sql(statement)
+
+
+def _copy_existing_embeddings(sql: Sql) -> None:
+    page = (
+        "SELECT seq, embedding FROM cyclops_records WHERE seq > ? AND embedding IS NOT NULL "
+        "ORDER BY seq LIMIT 500"
+    )
+    seq = 0
+    while sql.engine == "postgresql" and (facts := sql.rows(page, seq)):
+        for seq, embedding in facts:
+            copy_embedding(sql, seq, unpack_embedding(embedding))
 
 
 # Step N takes a database from version N - 1 to N. A released step never changes: add another.
@@ -79,6 +95,29 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
         "DELETE FROM cyclops_values WHERE namespace = ''",
         "ALTER TABLE cyclops_entries ADD COLUMN worker {name}",
         "CREATE TABLE cyclops_workers (id {name} NOT NULL PRIMARY KEY, expires_at BIGINT NOT NULL)",
+        # This also takes the graph's writers' lock, so that no embedding is left uncopied.
+        "ALTER TABLE cyclops_schema ADD COLUMN graph_languages TEXT NOT NULL DEFAULT ''",
+        """CREATE TABLE cyclops_vectors (
+            seq {serial}, dimensions INTEGER NOT NULL, embedding {vector} NOT NULL)""",
+        _copy_existing_embeddings,
+        """CREATE TABLE cyclops_collections (
+            seq {serial}, name {name} NOT NULL UNIQUE, revision BIGINT NOT NULL DEFAULT 0,
+            next_passage BIGINT NOT NULL DEFAULT 0, languages TEXT NOT NULL DEFAULT '',
+            embedder TEXT NOT NULL DEFAULT '', dimensions INTEGER)""",
+        # A document has the seq of its first passage. `embedded` counts those with an embedding.
+        """CREATE TABLE cyclops_documents (
+            seq {serial}, collection BIGINT NOT NULL, id {name} NOT NULL, title TEXT NOT NULL,
+            pages INTEGER, digest TEXT NOT NULL, metadata TEXT NOT NULL, passages INTEGER NOT NULL,
+            embedded INTEGER NOT NULL, UNIQUE (collection, id))""",
+        """CREATE INDEX cyclops_unembedded ON cyclops_documents (collection)
+            WHERE embedded < passages""",
+        """CREATE TABLE cyclops_document_labels (
+            document BIGINT NOT NULL, label {name} NOT NULL, PRIMARY KEY (document, label))
+            {clustered}""",
+        """CREATE TABLE cyclops_passages (
+            seq {serial}, document BIGINT NOT NULL, page INTEGER, headings TEXT NOT NULL,
+            text TEXT NOT NULL)""",
+        _create_passage_index,
     ],
 ]
 

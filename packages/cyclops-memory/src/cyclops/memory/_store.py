@@ -1,4 +1,4 @@
-"""Opening a database, and reaching its sessions, key-value memory and graph."""
+"""Opening a database, and reaching its sessions, key-value memory, graph and documents."""
 
 import re
 from typing import Any, Self
@@ -9,9 +9,12 @@ from cyclops.core.memory import Memory
 from cyclops.memory._database.database import Database
 from cyclops.memory._database.driver import Driver, StoreError
 from cyclops.memory._database.sqlite import SqliteDriver
+from cyclops.memory._documents.documents import Documents
+from cyclops.memory._documents.search import PassageSearch
 from cyclops.memory._graph.memory_store import MemoryStore
 from cyclops.memory._key_value import StoredMemory
 from cyclops.memory._schema import open_database
+from cyclops.memory._search.embedders import Embed
 from cyclops.memory._sessions.leases import Worker
 from cyclops.memory._sessions.session import Session, SessionInfo, list_sessions
 from cyclops.toolkit import run_in_thread
@@ -24,11 +27,24 @@ class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._graph = MemoryStore(database)
+        self._passage_search = PassageSearch(self._graph._pgvector)
         self._worker = PerProcess(lambda: Worker(database))
 
-    def graph(self) -> MemoryStore:
-        """The knowledge graph."""
-        return self._graph
+    def graph(self, *, language: str | None = None) -> MemoryStore:
+        """The knowledge graph. With a `language`, such as `"de"`, its words are stemmed in that.
+
+        The graph keeps each language that it was given. Without any, it stems English.
+        """
+        return self._graph._in_language(language)
+
+    def documents(
+        self, name: str = "default", *, language: str | None = None, embed: Embed | None = None
+    ) -> Documents:
+        """The collection of documents with this name, new or saved. Collections share nothing.
+
+        `language` is as in `graph`. With `embed`, passages are found by their meaning as well.
+        """
+        return Documents(self._database, self._passage_search, name, language, embed)
 
     def memory(self, namespace: str = "default") -> Memory:
         """A key-value memory, for `Agent(memory=...)`. Namespaces share nothing."""

@@ -1,7 +1,7 @@
 """One connection, and the `Driver` that hides how SQLite and PostgreSQL differ."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Protocol
 
 from cyclops.core import StoreError as StoreError
@@ -40,8 +40,10 @@ class Sql:
         self._dialect = driver.dialect
 
     def __call__(self, statement: str, *values: Any) -> Any:
-        text = statement.format_map(self._dialect).replace("?", self._dialect["parameter"])
-        return self.connection.execute(text, values)
+        return self.connection.execute(self._in_dialect(statement), values)
+
+    def for_each(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.connection.cursor().executemany(self._in_dialect(statement), rows)
 
     def rows(self, statement: str, *values: Any) -> list[Any]:
         cursor = self(statement, *values)
@@ -57,3 +59,6 @@ class Sql:
             with contextlib.suppress(Exception):  # A failed rollback must not hide the cause.
                 self.connection.rollback()
             raise
+
+    def _in_dialect(self, statement: str) -> str:
+        return statement.format_map(self._dialect).replace("?", self._dialect["parameter"])

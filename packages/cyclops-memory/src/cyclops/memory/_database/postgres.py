@@ -98,6 +98,7 @@ class PostgresDriver:
             # An index in a locale's order is slower, and an upgrade of libc can corrupt it.
             "name": 'TEXT COLLATE "C"',
             "bytes": "BYTEA",
+            "vector": "REAL[]",
             "clustered": "",
             "lock_against_delete": "FOR KEY SHARE",
             # Extensions such as PostGIS add tables even to a new database, so theirs are left out.

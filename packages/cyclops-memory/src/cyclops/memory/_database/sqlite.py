@@ -33,6 +33,7 @@ class SqliteDriver:
             "serial": "INTEGER PRIMARY KEY",
             "name": "TEXT",
             "bytes": "BLOB",
+            "vector": "BLOB",
             "clustered": "WITHOUT ROWID",
             "lock_against_delete": "",
             "tables": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",

@@ -5,8 +5,8 @@ import json
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._records import rows
 from cyclops.memory._records.rows import WITH_CONTEXT, Filter, labels
-from cyclops.memory._records.text_index import text_index
 from cyclops.memory._records.types import Entity, Fact, Relationship
+from cyclops.memory._search.text_index import text_index
 
 _LABELLED = "seq IN (SELECT seq FROM cyclops_labels WHERE label = ?)"
 _PAGE = 500

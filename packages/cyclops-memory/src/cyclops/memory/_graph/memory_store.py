@@ -1,5 +1,6 @@
 """The temporal knowledge graph."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -9,13 +10,17 @@ from cyclops.core import ConfigurationError
 from cyclops.memory._database.database import Database, require_name
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._database.sqlite import SqliteDriver
-from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.erasure import erase_graph, erase_record, erase_scope
 from cyclops.memory._graph.retrieval import Query, in_scope, retrieve
+from cyclops.memory._graph.vector_search import VectorSearch
 from cyclops.memory._records import rows
 from cyclops.memory._records.rows import NO_SCOPE, Filter, R, labels
 from cyclops.memory._records.types import Entity, Fact, MemoryResult, Relationship, as_id, now
 from cyclops.memory._schema import open_database
+from cyclops.memory._search.embedders import EMBED_BATCH, Embed, embed_all, require_embedder
+from cyclops.memory._search.languages import checked_language
+from cyclops.memory._search.pgvector import Pgvector
+from cyclops.memory._search.words import require_query
 from cyclops.toolkit import ToolDefinitionError
 
 if TYPE_CHECKING:
@@ -23,8 +28,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_QUERY_CHARS = 10_000
-_EMBED_BATCH = 64
 # An object of its own, so that this default can be told from a 0.5 that the caller chose.
 _UNSET_SIMILARITY = float("0.5")
 
@@ -32,7 +35,7 @@ _UNSET_SIMILARITY = float("0.5")
 class InMemoryMemoryIndex:
     """A graph's embeddings in this process's memory. It catches up before each search.
 
-    Every graph has one of its own, so passing one is never necessary.
+    Every graph has one of its own, so passing one is never necessary. With pgvector it is unused.
     """
 
     def __init__(self) -> None:
@@ -42,7 +45,10 @@ class InMemoryMemoryIndex:
         """Load the embeddings now, so that the first search does not have to."""
         vars(self).pop("_vectors", None)
         self._store = None
-        await store._database.run(self._vectors_for(store).load)
+        await store._database.run(self._search_for(store).prepare)
+
+    def _search_for(self, store: "MemoryStore") -> VectorSearch:
+        return VectorSearch(store._pgvector, lambda: self._vectors_for(store))
 
     def _vectors_for(self, store: "MemoryStore") -> "Vectors":
         if self._store not in (None, store._database):
@@ -64,6 +70,8 @@ class MemoryStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._index = InMemoryMemoryIndex()
+        self._pgvector = Pgvector(database.driver)
+        self._language: str | None = None
 
     async def put_fact(self, fact: Fact) -> Fact:
         """Write a fact. To change what is true and keep what was, use `supersede_fact`."""
@@ -179,16 +187,14 @@ class MemoryStore:
             wanted.scope_tags = NO_SCOPE
         if isinstance(embedding, str):
             raise ConfigurationError("embedding= takes a vector, such as `await embed(text)`.")
-        if not (query is None or (isinstance(query, str) and len(query) <= MAX_QUERY_CHARS)):
-            raise ConfigurationError(f"query= takes text of up to {MAX_QUERY_CHARS:,} characters.")
+        if query is not None:
+            require_query(query)
         require_embedder(embed)
         if embed and embedding is None and query and query.strip():
             await self.embed_missing(embed, scope_tags=wanted.scope_tags)
             (embedding,) = await embed_all(embed, [query])
-        index = index or self._index
-        return await self._database.run(
-            lambda sql: retrieve(sql, wanted, query, embedding, lambda: index._vectors_for(self))
-        )
+        vectors = (index or self._index)._search_for(self)
+        return await self._run(lambda sql: retrieve(sql, wanted, query, embedding, vectors))
 
     async def embed_missing(self, embed: Embed, *, scope_tags: Sequence[str] | None = None) -> int:
         """Give each fact that has no embedding one, and return how many that was."""
@@ -197,7 +203,7 @@ class MemoryStore:
         matching = in_scope(list(scope_tags or ())).and_any_of([rows.UNEMBEDDED])
         count = 0
         while facts := await self._database.run(
-            lambda sql: rows.find(sql, Fact, matching, _EMBED_BATCH)
+            lambda sql: rows.find(sql, Fact, matching, EMBED_BATCH)
         ):
             texts = [fact.content for fact in facts]
             vectors = dict(zip(texts, await embed_all(embed, texts), strict=True))
@@ -224,7 +230,7 @@ class MemoryStore:
                 rows.put(sql, revision, checked)
             return checked
 
-        return await self._database.run(work)
+        return await self._run(work)
 
     async def _get(self, kind: type[R], id: str) -> R | None:
         id = as_id(id)
@@ -251,14 +257,32 @@ class MemoryStore:
             with rows.write_transaction(sql) as revision:
                 return change(sql, revision)
 
-        return await self._database.run(work)
+        return await self._run(work)
+
+    async def _run(self, work: Callable[[Sql], T]) -> T:
+        """For work that indexes or searches words, before which the graph gets its language."""
+
+        def in_language(sql: Sql) -> T:
+            if self._language:
+                rows.add_language(sql, self._language)
+            return work(sql)
+
+        return await self._database.run(in_language)
+
+    def _in_language(self, language: str | None) -> "MemoryStore":
+        if language is None:
+            return self
+        graph = copy.copy(self)  # The embeddings in memory are shared.
+        graph._language = checked_language(language)
+        return graph
 
 
 class InMemoryMemoryStore(MemoryStore):
-    """A graph that is gone when the process ends."""
+    """A graph that is gone when the process ends. `language` is as in `Store.graph`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, language: str | None = None) -> None:
         super().__init__(open_database(SqliteDriver(":memory:")))
+        self._language = checked_language(language)
 
 
 def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[str]:

@@ -1,14 +1,14 @@
 """Answering a query: by seed entities, words, embedding or tags, in one scope at one time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._graph.text_search import FUSION_DEPTH, fuse, rank_by_words
+from cyclops.memory._graph.text_search import rank_by_words
+from cyclops.memory._graph.vector_search import VectorSearch
 from cyclops.memory._records.rows import (
     NO_SCOPE,
     UNTAGGED,
@@ -20,9 +20,7 @@ from cyclops.memory._records.rows import (
     labels,
 )
 from cyclops.memory._records.types import Entity, Fact, MemoryResult, Names, Relationship, Time
-
-if TYPE_CHECKING:
-    from cyclops.memory._graph.vectors import Vectors
+from cyclops.memory._search.fusion import FUSION_DEPTH, fuse
 
 _MAX_ENTITIES = 500
 _MAX_RELATIONSHIPS = 2000
@@ -63,7 +61,7 @@ def retrieve(
     query: Query,
     text: str | None,
     embedding: Sequence[float] | None,
-    vectors: "Callable[[], Vectors]",
+    vectors: VectorSearch,
 ) -> MemoryResult:
     result, matching, min_score = MemoryResult(), query.facts, query.min_similarity
     if query.entity_ids:
@@ -79,8 +77,8 @@ def retrieve(
         by_words = rank_by_words(sql, text, matching, depth) if text else {}
         cosines = {}
         if embedding is not None:
-            cosines = vectors().search(sql, embedding, matching, depth, min_score, by_words)
-        best = fuse(by_words, cosines)[: query.limit]
+            cosines = vectors.search(sql, embedding, matching, depth, min_score, by_words)
+        best = list(fuse(by_words, cosines))[: query.limit]
         for seq, fact in facts_by_seq(sql, best, matching).items():
             result.facts.append(fact)
             if seq in cosines:

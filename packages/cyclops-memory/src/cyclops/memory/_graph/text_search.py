@@ -1,37 +1,18 @@
-"""Ranking facts by their words, and fusing that with the ranking by embedding."""
+"""Ranking facts by their words."""
 
 from dataclasses import replace
 
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._records.rows import Filter, sql_condition
-from cyclops.memory._records.text_index import text_index
-from cyclops.memory._records.words import query_characters, query_words
-
-FUSION_DEPTH = 40  # A fused search takes this many extra candidates from each ranking.
-_WORDS_SHARE = 0.4
-
-Scores = dict[int, float]  # By the seq of a fact's row, the best first.
+from cyclops.memory._records.rows import Filter, graph_languages, sql_condition
+from cyclops.memory._search.fusion import Scores
+from cyclops.memory._search.text_index import text_index
+from cyclops.memory._search.words import query_characters, query_words
 
 
 def rank_by_words(sql: Sql, text: str, matching: Filter, limit: int) -> Scores:
-    return _rank(sql, query_words(text), matching, limit) or _rank(
+    return _rank(sql, query_words(text, graph_languages(sql)), matching, limit) or _rank(
         sql, query_characters(text), matching, limit
     )
-
-
-def fuse(by_words: Scores, cosines: Scores) -> list[int]:
-    """Adds the two scores, each scaled to end at 1, since embedders' cosines differ in range.
-
-    Unlike a sum of ranks, this keeps a clear winner of one ranking, such as an exact id, first.
-    """
-    best_words = max(by_words.values(), default=0) or 1
-    lowest, highest = min(cosines.values(), default=0), max(cosines.values(), default=0)
-
-    def score(seq: int) -> float:
-        similarity = (cosines.get(seq, lowest) - lowest) / (highest - lowest or 1)
-        return _WORDS_SHARE * by_words.get(seq, 0) / best_words + (1 - _WORDS_SHARE) * similarity
-
-    return sorted(by_words | cosines, key=score, reverse=True)
 
 
 def _rank(sql: Sql, words: list[str], matching: Filter, limit: int) -> Scores:

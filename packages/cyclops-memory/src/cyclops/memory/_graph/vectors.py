@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cyclops.core import ConfigurationError
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._records.rows import Filter, has_scope, labels_of, to_microseconds
 from cyclops.memory._records.types import Fact
+from cyclops.memory._search.vector_table import checked_query, normalized
 
 _BATCH = 2000
 _SCOPED = "scoped"  # A label that only this index has.
@@ -51,24 +51,11 @@ class Vectors:
             self._catch_up(sql)
             if not self._row_of:
                 return {}
-            query = self._checked(embedding)
+            query = checked_query(embedding, self._matrix.shape[1])
             scores = self._top_scores(query, matching, limit, min_score)
             others = [seq for seq in also if seq in self._row_of and seq not in scores]
             cosines = self._matrix[[self._row_of[seq] for seq in others]] @ query
             return scores | dict(zip(others, np.minimum(cosines, 1).tolist(), strict=True))
-
-    def _checked(self, embedding: Sequence[float]) -> NDArray[np.float32]:
-        query, matrix = np.asarray(embedding, np.float32), self._matrix
-        if query.ndim != 1:
-            raise ConfigurationError(f"embedding= takes one vector, not the shape {query.shape}.")
-        if query.shape != matrix.shape[1:]:
-            raise ConfigurationError(
-                f"The query has {query.size} dimensions, but the stored facts have "
-                f"{matrix.shape[1]}. Search with the embedder that made them."
-            )
-        if not np.isfinite(query).all():
-            raise ConfigurationError("The query's embedding has a value that is not finite.")
-        return _normalized(query)
 
     def _top_scores(
         self, query: NDArray[np.float32], matching: Filter, limit: int, min_score: float
@@ -128,7 +115,7 @@ class Vectors:
             grown = np.empty((needed * 2, added.shape[1]), np.float32)
             grown[:used] = self._matrix[:used].reshape(used, added.shape[1])
             self._matrix = grown
-        self._matrix[used:needed] = _normalized(added)
+        self._matrix[used:needed] = normalized(added)
         for row, (seq, start, end, record, _) in enumerate(batch, used):
             self._row_of[seq] = row
             self._seqs.append(seq)
@@ -140,9 +127,3 @@ class Vectors:
             if has_scope(fields):
                 self._rows_by_label[_SCOPED].append(row)
         return True
-
-
-def _normalized(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    lengths = np.linalg.norm(vectors.astype(np.float64), axis=-1, keepdims=True)
-    unit: NDArray[np.float32] = (vectors / np.where(lengths, lengths, 1)).astype(np.float32)
-    return unit

@@ -9,9 +9,7 @@ from typing import Any
 from cyclops.core import AgentConfig, ConfigurationError
 from cyclops.memory._database.driver import Sql, StoreError
 from cyclops.memory._graph.duplicates import find_duplicate
-from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.memory_store import (
-    MAX_QUERY_CHARS,
     MemoryStore,
     checked_scope,
     may_supersede,
@@ -23,7 +21,8 @@ from cyclops.memory._learning.transcript import Turn, parts, read_conversation
 from cyclops.memory._records import rows
 from cyclops.memory._records.rows import NO_SCOPE, UNTAGGED, Filter, labels
 from cyclops.memory._records.types import Entity, Fact, Provenance, now
-from cyclops.memory._records.words import text_digest
+from cyclops.memory._search.embedders import Embed, embed_all, require_embedder
+from cyclops.memory._search.words import MAX_QUERY_CHARS, text_digest
 
 _KNOWN_FACTS = 30
 _EARLIER_TURNS = 2

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 from cyclops.core import ConfigurationError
 from cyclops.memory._database.database import require_storable
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._records.text_index import index_fact, text_index
 from cyclops.memory._records.types import Entity, Fact, GraphRecord, Relationship
-from cyclops.memory._records.words import text_digest
+from cyclops.memory._search.text_index import text_index
+from cyclops.memory._search.vector_table import normalized, put_vectors
+from cyclops.memory._search.words import indexed_words, text_digest
 
 R = TypeVar("R", bound=GraphRecord)
 
@@ -89,6 +90,7 @@ def write_transaction(sql: Sql) -> Iterator[int]:
 
 
 def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
+    languages = graph_languages(sql)
     for record in records:
         kind, fields = type(record), record.model_dump(mode="json", exclude={"embedding"})
         vector = record.embedding if isinstance(record, Fact) else None
@@ -106,7 +108,8 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
         )
         names = labels_of(kind, fields)
         if isinstance(record, Fact):
-            index_fact(sql, seq, record.content, record.context)
+            index_fact(sql, seq, record.content, record.context, languages)
+            copy_embedding(sql, seq, vector)
             names.append(text_label("Fact", record.content))
             if not vector:
                 names.append(UNEMBEDDED)
@@ -123,6 +126,43 @@ def put(sql: Sql, revision: int, records: Sequence[GraphRecord]) -> None:
         _require_same_dimensions(sql)
 
 
+def graph_languages(sql: Sql) -> list[str]:
+    languages: str = sql.rows("SELECT graph_languages FROM cyclops_schema")[0][0]
+    return languages.split()
+
+
+def add_language(sql: Sql, language: str) -> None:
+    """Unless the graph has it already, index all facts again with this language's stems as well."""
+    if language in graph_languages(sql):
+        return
+    with write_transaction(sql):
+        languages, seq = list(dict.fromkeys([*graph_languages(sql), language])), 0
+        sql("UPDATE cyclops_schema SET graph_languages = ?", " ".join(languages))
+        page = (
+            "SELECT seq, record FROM cyclops_records WHERE seq > ? AND kind = 'Fact' "
+            f"AND record IS NOT NULL ORDER BY seq LIMIT {_BATCH}"
+        )
+        while facts := sql.rows(page, seq):
+            for seq, record in facts:
+                fields = json.loads(record)
+                index_fact(sql, seq, fields["content"], fields.get("context"), languages)
+
+
+def index_fact(
+    sql: Sql, seq: int, content: str, context: str | None, languages: Sequence[str] = ()
+) -> None:
+    words = indexed_words(content, languages), indexed_words(context or "", languages)
+    sql(text_index(sql).upsert, seq, *words)
+
+
+def copy_embedding(sql: Sql, seq: int, embedding: Sequence[float] | None) -> None:
+    """On PostgreSQL, a fact's embedding is also kept in the form that pgvector can search."""
+    if sql.engine == "postgresql" and embedding:
+        put_vectors(sql, [seq], normalized([embedding]))
+    elif sql.engine == "postgresql":
+        sql("DELETE FROM cyclops_vectors WHERE seq = ?", seq)
+
+
 def delete(sql: Sql, revision: int, where: str, *values: Any) -> int:
     erased = sql.rows(
         "UPDATE cyclops_records SET revision = ?, id = NULL, valid_from = NULL, valid_until = NULL,"
@@ -132,7 +172,11 @@ def delete(sql: Sql, revision: int, where: str, *values: Any) -> int:
     )
     for start in range(0, len(erased), _BATCH):
         seqs = [seq for (seq,) in erased[start : start + _BATCH]]
-        for table, key in ("cyclops_labels", "seq"), ("cyclops_words", text_index(sql).key):
+        for table, key in (
+            ("cyclops_labels", "seq"),
+            ("cyclops_vectors", "seq"),
+            ("cyclops_words", text_index(sql).key),
+        ):
             sql(f"DELETE FROM {table} WHERE {key} IN ({placeholders(seqs)})", *seqs)
     return len(erased)
 
@@ -198,8 +242,12 @@ def rarest_first(sql: Sql, groups: list[list[str]]) -> list[list[str]]:
 def from_row(kind: type[R], record: str, embedding: bytes | None) -> R:
     parsed = kind.model_validate(json.loads(record))
     if embedding is not None and isinstance(parsed, Fact):
-        parsed.embedding = list(struct.unpack(f"<{len(embedding) // 4}f", embedding))
+        parsed.embedding = unpack_embedding(embedding)
     return parsed
+
+
+def unpack_embedding(packed: bytes) -> list[float]:
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
 
 
 def sql_condition(matching: Filter, seq: str = "r.seq") -> tuple[str, list[Any]]:

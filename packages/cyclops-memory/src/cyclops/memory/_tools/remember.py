@@ -9,11 +9,11 @@ from pydantic import Field
 from cyclops.core import ConfigurationError
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._graph.duplicates import find_duplicate
-from cyclops.memory._graph.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._graph.memory_store import MemoryStore, checked_scope, may_supersede, superseded
 from cyclops.memory._graph.retrieval import visible_entities
 from cyclops.memory._records import rows
 from cyclops.memory._records.types import Fact, Name, Names, Provenance, Time, now
+from cyclops.memory._search.embedders import Embed, embed_all, require_embedder
 from cyclops.memory._tools.search import fact_for_model
 from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from cyclops.memory._graph.embedders import Embed, require_embedder
 from cyclops.memory._graph.memory_store import InMemoryMemoryIndex, MemoryStore, checked_scope
 from cyclops.memory._records.types import Fact, GraphRecord, MemoryResult, Names, Time
+from cyclops.memory._search.embedders import Embed, require_embedder
 from cyclops.toolkit import (
     BaseTool,
     PackParameters,

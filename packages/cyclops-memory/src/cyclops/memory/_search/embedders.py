@@ -22,6 +22,7 @@ from cyclops.toolkit._addons import PerProcess, is_async
 
 Embed = Callable[[str], Sequence[float] | Awaitable[Sequence[float]]]
 
+EMBED_BATCH = 64
 _MINI_LM = "Xenova/all-MiniLM-L6-v2"
 _TIMEOUT_S = 60
 _model_load_lock = PerProcess(threading.Lock)
@@ -30,7 +31,10 @@ _model_load_lock = PerProcess(threading.Lock)
 class _BatchEmbedder:
     """An `Embed` that can also take many texts at once."""
 
-    def __init__(self, embed_batch: Callable[[list[str]], Awaitable[list[list[float]]]]) -> None:
+    def __init__(
+        self, model: str, embed_batch: Callable[[list[str]], Awaitable[list[list[float]]]]
+    ) -> None:
+        self.model = model
         self.embed_batch = embed_batch
 
     async def __call__(self, text: str) -> list[float]:
@@ -56,7 +60,7 @@ def litellm_embedder(model: str, **options: Any) -> Callable[[str], Awaitable[li
         error.without_secrets(options.get("api_key"), *keys_in_env())
         raise error
 
-    return _BatchEmbedder(embed_batch)
+    return _BatchEmbedder(model, embed_batch)
 
 
 def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[float]]]:
@@ -69,7 +73,7 @@ def local_embedder(model: str = _MINI_LM) -> Callable[[str], Awaitable[list[floa
             loaded = _load(model)
         return [vector.tolist() for vector in loaded.embed(texts)]
 
-    return _BatchEmbedder(lambda texts: run_in_thread(lambda: compute(texts)))
+    return _BatchEmbedder(model, lambda texts: run_in_thread(lambda: compute(texts)))
 
 
 @functools.cache
@@ -95,6 +99,11 @@ def require_embedder(embed: Embed | None) -> None:
         raise ToolDefinitionError(
             "embed= takes a function, such as litellm_embedder(MODEL) or local_embedder()."
         )
+
+
+def model_of(embed: Embed) -> str:
+    """Without its provider, since several may serve one model. Empty for a user's own function."""
+    return embed.model.rpartition("/")[2] if isinstance(embed, _BatchEmbedder) else ""
 
 
 async def embed_all(embed: Embed, texts: list[str]) -> list[list[float]]:

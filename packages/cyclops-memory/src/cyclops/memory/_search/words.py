@@ -1,15 +1,19 @@
 """Text as the words that are indexed and searched for, alike on both databases.
 
-The databases do the stemming. What `indexed_words` and `text_digest` give is stored, so a change
-to either needs a migration.
+What `indexed_words` and `text_digest` give is stored, so a change to either needs a migration.
 """
 
+import functools
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from cyclops.core import ConfigurationError
+from cyclops.memory._search.languages import function_words, stemmers
+
+MAX_QUERY_CHARS = 10_000
 MAX_QUERY_WORDS = 256
 _MAX_WORD_CHARS = 64
 _MAX_INDEXED_BYTES = 450_000  # A fact's content and context share a tsvector, of at most 1 MB.
@@ -27,26 +31,20 @@ _ONE_HAN = re.compile(f"[{_HAN}]")
 _LONE_HAN = re.compile(f"(?<![{_HAN}])[{_HAN}](?![{_HAN}])")
 # Accents, Hebrew and Arabic vowel points, the soft hyphen and zero-width joiners.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u00ad\u200c\u200d]")
-# Letters whose stroke is no accent to Unicode, and the hyphens that word processors put in.
+# Letters whose stroke is no accent to Unicode.
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
-    | dict.fromkeys("\u2010\u2013", "-")
 )
-# These are left out of queries, because facts seldom have them and they would rank as rare words.
-# Those that are also names, such as Will, May, IT and US, are not listed.
-_FUNCTION_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """a about an and any are as at be been being but by could did do does for from had has
-        have he her him his how i if in into is me my of on or our s she should so t than that the
-        their them then there these they this those to was we were what when where which who whom
-        whose why with would you your""",
-    )
-)
+_HYPHENS = str.maketrans("\u2010\u2013", "--")  # Word processors put these in.
 
 
-def indexed_words(text: str) -> str:
-    words = list(_words(text, with_characters=True))
+def require_query(query: str) -> None:
+    if not (isinstance(query, str) and len(query) <= MAX_QUERY_CHARS):
+        raise ConfigurationError(f"query= takes text of up to {MAX_QUERY_CHARS:,} characters.")
+
+
+def indexed_words(text: str, languages: Sequence[str] = ()) -> str:
+    words = _stems(_words(text, with_characters=True), languages, also_unaccented=True)
     if sum(len(word.encode()) + 2 for word in words) <= _MAX_INDEXED_BYTES // 2:
         return " ".join(words)
     kept, size = [], 0
@@ -57,14 +55,16 @@ def indexed_words(text: str) -> str:
     return " ".join(kept)
 
 
-def query_words(text: str) -> list[str]:
-    words = list(dict.fromkeys(_words(text, with_characters=False)))
-    return ([word for word in words if word not in _FUNCTION_WORDS] or words)[:MAX_QUERY_WORDS]
+def query_words(text: str, languages: Sequence[str] = ()) -> list[str]:
+    words = list(_words(text, with_characters=False))
+    left_out = function_words(*languages)
+    telling = [word for word in words if word not in left_out] or words
+    return list(dict.fromkeys(_stems(telling, languages, also_unaccented=False)))[:MAX_QUERY_WORDS]
 
 
 def query_characters(text: str) -> list[str]:
     """Chinese has words of one character, which the pairs of a longer query do not find."""
-    return list(dict.fromkeys(_ONE_HAN.findall(_folded(text))))[:MAX_QUERY_WORDS]
+    return list(dict.fromkeys(_ONE_HAN.findall(_lowered(text))))[:MAX_QUERY_WORDS]
 
 
 def text_digest(text: str) -> str:
@@ -73,13 +73,36 @@ def text_digest(text: str) -> str:
     return hashlib.sha256(plain.encode(errors="replace")).hexdigest()[:32]
 
 
-def _folded(text: str) -> str:
-    apart = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+def _stems(words: Iterable[str], languages: Sequence[str], *, also_unaccented: bool) -> list[str]:
+    """Accents go after the stemming, which needs them: Russian has endings with a breve.
+
+    A word that is typed without its accents may get another stem, so that one is indexed too.
+    """
+    stem_functions, stems = stemmers(languages) or [str], []
+    for word in words:
+        if word.isascii() and len(stem_functions) == 1:
+            stems.append(stem_functions[0](word) or word)
+            continue
+        forms = [word, _unaccented(word)] if also_unaccented else [word]
+        found = (stem(form) or form for stem in stem_functions for form in forms)
+        stems += dict.fromkeys(_unaccented(each)[:_MAX_WORD_CHARS] for each in found)
+    return stems
+
+
+def _lowered(text: str) -> str:
+    """In lower case and plain width, with only those accents that are part of a letter."""
+    lower = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", _IGNORED.sub("", lower)).translate(_HYPHENS)
+
+
+@functools.lru_cache(maxsize=10_000)
+def _unaccented(word: str) -> str:
+    apart = unicodedata.normalize("NFD", word)
     return unicodedata.normalize("NFC", _IGNORED.sub("", apart)).translate(_PLAIN)
 
 
 def _words(text: str, *, with_characters: bool) -> Iterator[str]:
-    for piece in _PIECE.finditer(_folded(text)):
+    for piece in _PIECE.finditer(_lowered(text)):
         if run := piece[1]:
             yield from map("".join, pairwise(run))
             yield from run if with_characters or len(run) == 1 else _LONE_HAN.findall(run)

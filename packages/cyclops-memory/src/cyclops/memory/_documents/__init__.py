@@ -1,0 +1,1 @@
+"""Collections of documents: reading files, storing their passages, and searching them."""
