@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from playwright.sync_api import expect
 
 from cyclops.core import Agent, AssistantMessage, TextContent
-from cyclops.memory import open_store
-from cyclops.toolkit import tool
+from cyclops.memory import document_search_tool, open_store
+from cyclops.toolkit import FileContent, tool
 from cyclops.toolkit._addons import run_sync
 from cyclops.tools.workspace import edit_file_tool
 from support.model_server import STALL, Reply, calls, chunk, error, stream
@@ -319,3 +319,17 @@ def test_the_inbox_shows_an_edit_as_a_diff(visit, ana, server, shop, tmp_path):
     page = visit(ana, "#/inbox")
     expect(page.locator(".diff .removed")).to_have_text("-port = 80")
     expect(page.locator(".diff .added")).to_have_text("+port = <b>81")
+
+
+def test_a_cited_passage_opens_as_text_also_after_a_reload(visit, ana, shop, server):
+    file = FileContent(b"# <i>Leave\n\nYou get <b>27</b> days.", "text/markdown", "<u>a.md")
+    with open_store("sqlite:///:memory:") as store:
+        run_sync(store.documents().add(file))
+        shop.tools.append(document_search_tool(store.documents()))
+        server.script(calls(("document_search", {"query": "days"})), "27 [1], not [2].")
+        page = visit(ana)
+        send(page, "How many days?")
+        expect(page.locator(".source summary")).to_have_text(["[1] <u>a.md, <i>Leave"])
+    page.reload()
+    page.locator(".source summary").click()
+    expect(page.locator(".source pre")).to_have_text("You get <b>27</b> days.")

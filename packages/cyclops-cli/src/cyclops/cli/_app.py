@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 from cyclops.cli._commands import (
     chat,
+    docs,
     fix,
     mcp,
     memory,
@@ -23,7 +24,16 @@ from cyclops.cli._commands import (
 from cyclops.cli._failures import BROKEN_PIPE, INTERRUPTED, explain
 from cyclops.cli._terminal import output
 
-_COMMANDS_WITH_SETTINGS_FILES = ("run", "chat", "resume", "fix", "serve", "sessions", "memory")
+_COMMANDS_WITH_SETTINGS_FILES = (
+    "run",
+    "chat",
+    "resume",
+    "fix",
+    "serve",
+    "sessions",
+    "memory",
+    "docs",
+)
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -37,6 +47,7 @@ app.command()(fix.fix)
 app.command()(serve.serve)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(memory.app, name="memory")
+app.add_typer(docs.app, name="docs")
 app.command()(tools.tools)
 app.add_typer(mcp.app, name="mcp")
 app.command()(temporal.worker)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from cyclops.cli._config.default_model import (
     DEFAULT_MODEL,
+    DEFAULT_MODEL_DOCUMENTS_PROMPT,
     DEFAULT_MODEL_PROMPT,
     default_model_notice,
 )
-from cyclops.cli._config.options import Options
+from cyclops.cli._config.options import DEFAULT_TOOLS, Options
 from cyclops.cli._failures import UsageError
 from cyclops.cli._mcp.servers import McpServers
 from cyclops.cli._terminal.approval import with_inner_tools
@@ -35,7 +36,7 @@ class AgentParts:
         self.workspace = workspace
         self._options = options
         self._code_tool: BaseTool | None = None
-        self.tools = tools_from(options.tools)
+        self.tools = tools_from(_tool_names(options))
         if workspace is None and (options.workspace or options.disposable or options.check):
             from cyclops.cli._agent.workspace import Workspace
 
@@ -63,15 +64,25 @@ class AgentParts:
 
 @asynccontextmanager
 async def open_agent(
-    options: Options, session: SessionLog | None = None, parts: AgentParts | None = None
+    options: Options,
+    session: SessionLog | None = None,
+    parts: AgentParts | None = None,
+    store: str | None = None,
 ) -> AsyncIterator[Agent]:
-    """An agent whose MCP servers and memory store stay open until the block ends."""
+    """An agent whose MCP servers and stores stay open until the block ends."""
     async with AsyncExitStack() as stack:
         parts = parts or AgentParts(options)
         config = config_from(options)
         await parts.servers.start(options.mcp or (), stack)
         if options.memory:
-            parts.tools += await _memory_tools(options.memory, stack)
+            parts.tools += await _memory_tools(options.memory, options.language, stack)
+        if options.docs or options.collection:
+            from cyclops.cli._agent.documents import search_tool
+
+            parts.tools.append(await search_tool(options, store, stack))
+        elif options.embed or (options.language and not options.memory):
+            option = "--embed" if options.embed else "--language"
+            raise UsageError(f"{option} needs --docs FOLDER or --collection NAME.")
         yield parts.new_agent(config, session)
 
 
@@ -99,8 +110,16 @@ async def load_session(agent: Agent, denied: Collection[str] = ()) -> None:
 
 
 def system_prompt_from(options: Options) -> str | None:
-    is_default = options.system is None and options.model in (None, DEFAULT_MODEL)
-    return DEFAULT_MODEL_PROMPT if is_default else options.system
+    if options.system is not None or options.model not in (None, DEFAULT_MODEL):
+        return options.system
+    has_documents = options.docs or options.collection
+    return DEFAULT_MODEL_DOCUMENTS_PROMPT if has_documents else DEFAULT_MODEL_PROMPT
+
+
+def _tool_names(options: Options) -> str:
+    """Beside the default tools, the default model would ask the clock about days of holiday."""
+    is_default = options.tools == DEFAULT_TOOLS and options.model in (None, DEFAULT_MODEL)
+    return "" if is_default and (options.docs or options.collection) else options.tools
 
 
 def config_from(options: Options) -> AgentConfig:
@@ -150,8 +169,9 @@ async def memory_embedder() -> Callable[[str], Awaitable[list[float]]] | None:
     return embed
 
 
-async def _memory_tools(url: str, stack: AsyncExitStack) -> list[BaseTool]:
+async def _memory_tools(url: str, language: str | None, stack: AsyncExitStack) -> list[BaseTool]:
     from cyclops.memory import memory_search_tool, open_store, remember_tool
 
-    graph, embed = stack.enter_context(open_store(url)).graph(), await memory_embedder()
+    graph = stack.enter_context(open_store(url)).graph(language=language)
+    embed = await memory_embedder()
     return [memory_search_tool(store=graph, embed=embed), remember_tool(store=graph, embed=embed)]

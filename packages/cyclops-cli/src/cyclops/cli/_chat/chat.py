@@ -24,6 +24,7 @@ from cyclops.cli._terminal.run_view import (
     show_totals,
     show_usage_so_far,
 )
+from cyclops.cli._terminal.sources import show_sources
 from cyclops.core import (
     Agent,
     AgentEvent,
@@ -194,6 +195,7 @@ class Chat:
         agent, has_finished = self._agent, False
         try:
             if response := await work:
+                show_sources(agent, response)
                 show_totals(response)
             has_finished = True
         except RunAborted:

@@ -48,7 +48,7 @@ async def chat(
         elif sessions and session is not None:
             options = await sessions.keep_model(checked_id(session), options)
         state = ChatState(options, AgentParts(options), sessions, session or new_id())
-        async with open_agent(options, state.log, state.parts) as agent:
+        async with open_agent(options, state.log, state.parts, store) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
             await state.open(agent)
             if session:

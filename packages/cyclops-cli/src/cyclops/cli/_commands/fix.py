@@ -23,12 +23,13 @@ _Branch = Annotated[
     str | None,
     typer.Option("--branch", metavar="NAME", help="A new branch. By default, named for the task."),
 ]
+_DOCUMENT_OPTIONS = ("docs", "collection", "language", "embed")
 _Publish = Annotated[
     bool, typer.Option("--publish", help="On success, push the branch and open a pull request.")
 ]
 
 
-@functools.partial(agent_command, without=("workspace", "disposable"))
+@functools.partial(agent_command, without=("workspace", "disposable", *_DOCUMENT_OPTIONS))
 async def fix(
     options: Options,
     task: _Task,

@@ -73,7 +73,7 @@ async def resume(
         options = await sessions.restore(id, options, typed_options(context))
         parts = AgentParts(options)
         try:
-            async with open_agent(options, sessions.store.session(id), parts) as agent:
+            async with open_agent(options, sessions.store.session(id), parts, store) as agent:
                 await load_session(agent, deny or ())
                 for call in agent.state.pending_approvals:
                     if call.id in (always or ()) and not call.can_approve_always:

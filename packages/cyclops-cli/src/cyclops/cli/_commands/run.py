@@ -46,7 +46,7 @@ async def run(
             options = await sessions.keep_model(session, options)
         parts = AgentParts(options)
         try:
-            async with open_agent(options, log, parts) as agent:
+            async with open_agent(options, log, parts, store) as agent:
                 if sessions and session:
                     sessions.save_options_on_run_start(session, options, agent)
                 response = await show_run(agent, agent.arun_with_response(message), json)

@@ -57,7 +57,7 @@ async def serve(
         else:
             parts = AgentParts(options)
             parts.servers.uses_terminal = False
-            first = await stack.enter_async_context(open_agent(options, parts=parts))
+            first = await stack.enter_async_context(open_agent(options, parts=parts, store=store))
 
             def make_agent(session: SessionLog, user: str) -> Agent:
                 config = first.config.model_copy(

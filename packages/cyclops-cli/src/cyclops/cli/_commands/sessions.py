@@ -101,7 +101,7 @@ async def replay(
         raise UsageError(f"{flag} has no effect on the agent that {factory} makes. Set it there.")
     with Sessions(store) as sessions:
         ids = only or [s.id for s in await sessions.store.list_sessions(prefix=prefix, limit=limit)]
-        async with agent_maker(options, factory) as make_agent:
+        async with agent_maker(options, factory, store) as make_agent:
             report = await replay_all(sessions.store, list(dict.fromkeys(ids)), make_agent)
     if json:
         write_json(report)

@@ -11,6 +11,10 @@ DEFAULT_MODEL_PROMPT = (
     "You are a knowledgeable assistant. You explain things, write, translate and answer questions "
     "of fact yourself."
 )
+DEFAULT_MODEL_DOCUMENTS_PROMPT = (
+    "You answer questions from the user's documents. Always call document_search first. End your "
+    "answer with the number of the passage that you used, in square brackets."
+)
 _LARGER_LOCAL_MODEL = "local/HuggingFaceTB/SmolLM3-3B"
 
 _MODEL_FOR_KEY = {

@@ -52,6 +52,28 @@ Memory = Annotated[
         help="A database in which the agent can remember and search facts.",
     ),
 ]
+Docs = Annotated[
+    Path | None,
+    typer.Option(
+        "--docs",
+        metavar="FOLDER",
+        exists=True,
+        resolve_path=True,
+        help="Answer from the PDF, DOCX, HTML, Markdown and text files in this folder.",
+    ),
+]
+Collection = Annotated[
+    str | None,
+    typer.Option("--collection", metavar="NAME", help="Answer from what 'docs add' has added."),
+]
+Language = Annotated[
+    str | None,
+    typer.Option("--language", metavar="CODE", help="Of documents and facts, such as de."),
+]
+Embed = Annotated[
+    bool,
+    typer.Option("--embed", help="Find passages by meaning too, with a local English model."),
+]
 Workspace = Annotated[
     Path | None,
     typer.Option(
@@ -136,6 +158,10 @@ class Options:
     mcp: Mcp = None
     code_mode: CodeMode = False
     memory: Memory = None
+    docs: Docs = None
+    collection: Collection = None
+    language: Language = None
+    embed: Embed = False
     workspace: Workspace = None
     disposable: Disposable = False
     allow_file: AllowFile = None

@@ -36,10 +36,13 @@ _PLAIN_PROGRESS_EVERY = 1000
 
 
 @asynccontextmanager
-async def agent_maker(options: Options, factory: str | None) -> AsyncIterator[MakeAgent]:
+async def agent_maker(
+    options: Options, factory: str | None, store: str | None
+) -> AsyncIterator[MakeAgent]:
     if factory is None:
         # No model is called. A hosted one is named because a local one is given fewer tools.
-        async with open_agent(dataclasses.replace(options, model="openai/unused")) as agent:
+        hosted = dataclasses.replace(options, model="openai/unused")
+        async with open_agent(hosted, store=store) as agent:
             if all(tool.name != ASK_USER.name for tool in agent.tools):
                 agent.tools = [*agent.tools, ASK_USER]
             yield lambda session: agent

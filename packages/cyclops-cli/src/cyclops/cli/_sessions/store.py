@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from pydantic import TypeAdapter
 from cyclops.cli._config.default_model import DEFAULT_MODEL, FORMER_DEFAULT_MODEL
 from cyclops.cli._config.options import Options
 from cyclops.cli._config.passwords import options_with_passwords, password_hint
+from cyclops.cli._config.stores import absolute_sqlite_url, open_named_store
 from cyclops.cli._config.trust import require_unchanged
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note
@@ -31,28 +31,12 @@ def _provider_of(model: str) -> str:
     return prefix if has_prefix else get_model("", prefix).provider
 
 
-def absolute_sqlite_url(url: str) -> str:
-    """A URL that names the same database from any working directory."""
-    scheme, found, path = url.strip().partition("sqlite:///")
-    if scheme or not found or path in ("", ":memory:"):
-        return url
-    return f"sqlite:///{Path(path).expanduser().absolute()}"
-
-
 class Sessions:
     """The store that `--store` names. A SQLite file that is named but absent needs `create`."""
 
     def __init__(self, url: str | None, *, create: bool = False, option: str = "--store") -> None:
-        from platformdirs import user_data_path
-
-        from cyclops.memory import open_store
-
         self.url = absolute_sqlite_url(url) if url else None
-        named = re.fullmatch("sqlite:///(/.*)", self.url or "")
-        if named and not create and not Path(named[1]).exists():
-            raise UsageError(f"There is no store at {named[1]}. Check {option}.")
-        default = user_data_path("cyclops", appauthor=False) / "sessions.db"
-        self.store = open_store(self.url or f"sqlite:///{default}")
+        self.store = open_named_store(url, create=create, option=option)
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Mapping
 from cyclops.cli._terminal import approval, questions
 from cyclops.cli._terminal.forms import ReadLine
 from cyclops.cli._terminal.output import note, note_lines, one_line, shortened, write, write_json
+from cyclops.cli._terminal.sources import show_sources
 from cyclops.core import Agent, AgentEvent, AgentResponse, ApprovalRequired
 from cyclops.core._addons import Decision, Resume, drive
 from cyclops.toolkit import CancellationToken
@@ -36,6 +37,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
         write_json(response.model_dump(mode="json"))
     elif not view.has_written and response.content:
         write(f"{response.content}\n")
+    show_sources(agent, response)
     show_totals(response)
     return response
 

@@ -22,7 +22,7 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
             "html": render(message.text),
             "thinking": thinking_of(message),
             "calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
-            "sources": [{"url": source.url, "title": source.title} for source in message.citations],
+            "sources": [source.model_dump() for source in message.citations],
             "stopReason": message.stop_reason,
             "error": failure_of(message, notes),
         }

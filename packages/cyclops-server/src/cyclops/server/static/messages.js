@@ -43,6 +43,10 @@ export function reply(message, { fork }) {
       node.append(el("ul.chips", links.map(({ url, title }) =>
         el("li", el("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, title || url)))));
     }
+    for (const { number, document_id, page, heading, text } of message.sources.filter((source) => source.number)) {
+      const place = [document_id, page && `page ${page}`, heading].filter(Boolean).join(", ");
+      node.append(fold("source", `[${number}] ${place}`, () => el("pre", text)));
+    }
     if (message.error) node.append(el("p.error", message.error));
     else if (message.stopReason === "aborted") node.append(el("p.muted", "Stopped."));
     else if (message.stopReason === "length") node.append(el("p.muted", "The reply reached its length limit. Ask for the rest."));
