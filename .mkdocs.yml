@@ -105,6 +105,7 @@ nav:
       - Tool schemas: reference/tool-schemas.md
       - reference/session-log.md
       - Memory: reference/memory.md
+      - Documents: reference/documents.md
       - MCP: reference/mcp.md
       - Web tools: reference/web-tools.md
       - Data tools: reference/data-tools.md
