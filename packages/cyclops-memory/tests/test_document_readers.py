@@ -52,9 +52,13 @@ def blank_pdf(pages):
 
 
 def zip_bomb(part="word/document.xml"):
-    output = io.BytesIO()
+    """The handbook, with its text in that part and followed by 65 MiB of spaces."""
+    output, original = io.BytesIO(), zipfile.ZipFile(io.BytesIO(DOCX))
     with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(part, b" " * (65 * 2**20))
+        archive.writestr(part, original.read("word/document.xml") + b" " * (65 * 2**20))
+        links = original.read("_rels/.rels").replace(b"word/document.xml", part.encode())
+        archive.writestr("_rels/.rels", links)
+        archive.writestr("word/footnotes.xml", original.read("word/footnotes.xml"))
     return output.getvalue()
 
 
@@ -123,6 +127,7 @@ async def test_a_pdf_that_only_forbids_editing_is_read_whatever_its_name(documen
         ("cut.docx", lambda: DOCX[:2000], "damaged"),
         ("locked.docx", lambda: b"\xd0\xcf\x11\xe0" + bytes(600), "needs a password"),
         ("bomb.docx", zip_bomb, "unpacks to over 64 MiB"),
+        ("hidden.docx", lambda: zip_bomb("word/media/a.png"), "damaged"),
         ("old.txt", lambda: "Café".encode("cp1252"), "Save it as UTF-8"),
         ("empty.md", bytes, "empty"),
         ("app.html", lambda: b"<script>draw()</script>", "no text"),

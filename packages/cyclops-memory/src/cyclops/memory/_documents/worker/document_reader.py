@@ -16,6 +16,7 @@ MAX_DOCX_XML_BYTES = 64 * 2**20
 
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"  # Word keeps an encrypted file in its old container.
 _DOCX_STYLES = "p[style-name='Title'] => h1:fresh"
+_ATTACHMENT = re.compile(r"(^|/)(media|embeddings|fonts)/")
 _OUTSIDE_LINK = re.compile(r"\s*(https?|mailto):", re.IGNORECASE)
 _PERMALINK_SIGNS = ("¶", "§", "#")
 
@@ -99,13 +100,12 @@ def _docx(data: bytes) -> Reply:
     if data.startswith(_OLE_SIGNATURE):
         return {"refusal": "It needs a password, or is an old .doc. Save it as a plain .docx."}
     try:
-        # zipfile never unpacks more than the size that an entry declares. Images are not unpacked.
-        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        size = sum(entry.file_size for entry in entries if not _is_attachment(entry))
-        if size > MAX_DOCX_XML_BYTES:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        parts = [entry for entry in archive.infolist() if not _ATTACHMENT.search(entry.filename)]
+        if sum(part.file_size for part in parts) > MAX_DOCX_XML_BYTES:
             return {"refusal": f"It unpacks to over {MAX_DOCX_XML_BYTES // 2**20} MiB of XML."}
         html = mammoth.convert_to_html(
-            io.BytesIO(data),
+            _archive_with_only(parts, archive),
             style_map=_DOCX_STYLES,
             include_embedded_style_map=False,
             convert_image=mammoth.images.img_element(lambda image: {}),
@@ -128,8 +128,14 @@ def _inline_notes(page: Any) -> None:
         note.drop_tree()
 
 
-def _is_attachment(entry: zipfile.ZipInfo) -> bool:
-    return bool(re.search(r"(^|/)(media|embeddings|fonts)/", entry.filename))
+def _archive_with_only(parts: list[zipfile.ZipInfo], archive: zipfile.ZipFile) -> io.BytesIO:
+    """Only what was measured is unpacked, so that XML cannot pass the limit as an image."""
+    copy = io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as output:
+        for part in parts:
+            with archive.open(part) as source:
+                output.writestr(part.filename, source.read(part.file_size))
+    return copy
 
 
 def _pdf(data: bytes) -> Reply:
