@@ -106,7 +106,7 @@ async def test_splitting_loses_no_word_and_repeats_a_tables_header(documents, ad
     await add("a.txt", " ".join(words).encode())
     found = await documents.search("a", limit=100)  # The file's name finds them all.
     assert sorted(word for passage in found for word in passage.text.split()) == sorted(words)
-    assert max(len(passage.text) for passage in found) <= 600
+    assert max(len(passage.text) for passage in found) <= 500
     rows = "".join(f"| item{n} | {n} |\n" for n in range(200))
     await add("b.md", f"| Item | Price |\n|---|---|\n{rows}".encode())
     assert (await documents.search("item199"))[0].text.startswith("| Item | Price |\n")

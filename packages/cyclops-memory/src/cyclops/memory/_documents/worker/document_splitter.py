@@ -8,7 +8,7 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
-MAX_PASSAGE_CHARS = 600
+MAX_PASSAGE_CHARS = 500
 _MAX_HEADING_CHARS = 300
 # The splitter takes quadratic time on text with no full stops, so it gets this much at once.
 _WINDOW_CHARS = 20 * MAX_PASSAGE_CHARS
