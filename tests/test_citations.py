@@ -1,12 +1,13 @@
 """Citations of documents, together with sessions, approvals, taint, sub-agents and scripts."""
 
+import asyncio
 import json
 
 import pytest
 from pydantic import BaseModel
 
 from cyclops import Agent, ApprovalRequired, FileContent, Middleware, tool
-from cyclops.core import TextContent
+from cyclops.core import RunAborted, TextContent
 from cyclops.memory import document_search_tool, open_store
 from cyclops.tools.sandbox import code_tool
 from support.model_server import calls
@@ -75,6 +76,28 @@ async def test_numbers_last_through_an_approval_and_a_new_agent(server, store, s
     (source,) = resumed.state.messages[-1].citations
     assert (source.document_id, source.text) == ("handbook.md", "You get 27 days.")
     assert cited(await agent().arun_with_response("?")) == [(1, "Holiday"), (2, "Wifi")]
+
+
+async def test_numbers_last_through_a_history_of_chat_dicts(server, search):
+    first, second = (Agent(server.config(), [search]) for _ in range(2))
+    server.script(calls(HOLIDAY), "27 [1]", calls(WIFI), "[1] [2]")
+    await first.arun("?")
+    second.messages = json.loads(json.dumps(first.messages))
+    assert cited(await second.arun_with_response("?")) == [(1, "Holiday"), (2, "Wifi")]
+    assert "sources" not in str(server.requests[-1])
+
+
+async def test_an_aborted_search_cites_nothing_and_the_next_run_works(server, store, search):
+    async def abort(query, passages):
+        agent.abort()
+        await asyncio.Event().wait()
+
+    stalling = document_search_tool(store.documents(), rerank=abort, name="stalling")
+    agent = Agent(server.config(), [search, stalling], session=store.session("s"))
+    server.script(calls(("stalling", {"query": "holiday"})), calls(WIFI), "[1] [2]")
+    with pytest.raises(RunAborted):
+        await agent.arun("?")
+    assert cited(await agent.arun_with_response("?")) == [(1, "Wifi")]
 
 
 async def test_trusted_documents_do_not_taint(server, store, search):

@@ -18,7 +18,10 @@ from cyclops.core._data.messages import (
 from cyclops.toolkit import FileContent, ImageContent, TextContent
 from cyclops.toolkit._addons import describe_problems
 
-_MARKS = {"user": ("synthetic",), "tool": ("handoff", "edited_arguments", "unread_text")}
+_MARKS = {
+    "user": ("synthetic",),
+    "tool": ("handoff", "edited_arguments", "unread_text", "sources"),
+}
 
 
 class Message(BaseModel):
@@ -47,6 +50,8 @@ def to_marked_chat(message: AgentMessage) -> Json:
     chat = message.to_chat_dict()
     names = [name for name in _MARKS.get(chat["role"], ()) if getattr(message, name)]
     marks = {name: getattr(message, name) for name in names}
+    if "sources" in marks:
+        marks["sources"] = [source.model_dump(exclude_defaults=True) for source in marks["sources"]]
     return chat | marks | ({"taint": list(message.taint)} if message.taint else {})
 
 
