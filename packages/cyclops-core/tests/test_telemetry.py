@@ -1,12 +1,15 @@
 import asyncio
 
 import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from cyclops import ToolContext, tool
-from cyclops.core import Agent, Compaction, TelemetryHooks
+from cyclops.core import Agent, AgentConfig, Compaction, ModelCost, TelemetryHooks, get_model
+from cyclops.memory import open_store
 from support.model_server import calls, error
 
 
@@ -78,3 +81,39 @@ async def test_summaries_inner_calls_names_and_tracebacks_show_in_spans(server, 
     inner = spans["execute_tool look_up"]
     assert inner.parent.span_id == spans["execute_tool outer"].context.span_id
     assert "in look_up" in inner.events[0].attributes["exception.stacktrace"]
+
+
+async def test_spans_name_the_conversation_and_its_cost_and_metrics_count_each_call_once(traced):
+    class Adapter:
+        async def send(self, request, reply):
+            if len(request.messages) == 1:
+                reply.tool_call("c", "fail", "{}")
+            else:
+                reply.text("Done.")
+            reply.usage(input=10, output=5, cache_read=90)
+            reply.finish("stop")
+
+    def fail():
+        raise OSError
+
+    (provider, finished), reader = traced, InMemoryMetricReader()
+    hooks = TelemetryHooks(tracer_provider=provider, meter_provider=MeterProvider([reader]))
+    cost = ModelCost(input=1000, output=2000, cache_read=100)
+    config = AgentConfig(model=get_model("acme", "m", adapter=Adapter(), cost=cost), hooks=hooks)
+    await Agent(config, [fail], session=open_store("sqlite:///:memory:").session("s")).arun("Go.")
+
+    assert {span.attributes["gen_ai.conversation.id"] for span in finished()} == {"s"}
+    run = finished()[-1].attributes
+    assert run["gen_ai.usage.cache_read.input_tokens"] == 180
+    assert run["cyclops.usage.cost"] == pytest.approx(0.058)
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {metric.name: metric.data.data_points for metric in scope.metrics}
+    tokens = points["gen_ai.client.token.usage"]
+    assert {p.attributes["gen_ai.token.type"]: p.sum for p in tokens} == {
+        "input": 200,
+        "output": 10,
+    }
+    assert {
+        (p.attributes["gen_ai.operation.name"], p.attributes.get("error.type"), p.count)
+        for p in points["gen_ai.client.operation.duration"]
+    } == {("chat", None, 2), ("execute_tool", "tool_error", 1), ("invoke_agent", None, 1)}

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         tools_from_server,
     )
     from cyclops.toolkit import (
+        NOT_DONE,
         BaseTool,
         CyclopsError,
         Destinations,
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "NOT_DONE",
     "Agent",
     "AgentConfig",
     "AgentHooks",

@@ -8,6 +8,7 @@ from cyclops.toolkit._data.plain_data import to_plain
 from cyclops.toolkit._destinations import Destinations
 from cyclops.toolkit._errors import CyclopsError, RunAborted, ToolDefinitionError, ToolError
 from cyclops.toolkit._pack import PackParameters, PackTool
+from cyclops.toolkit._reconcile import NOT_DONE
 from cyclops.toolkit._redaction import redact
 from cyclops.toolkit._runtime.cancellation import CancellationToken
 from cyclops.toolkit._runtime.loops import PerLoop
@@ -27,6 +28,7 @@ from cyclops.toolkit.types import (
 )
 
 __all__ = [
+    "NOT_DONE",
     "AgentToolResult",
     "Answer",
     "Approve",

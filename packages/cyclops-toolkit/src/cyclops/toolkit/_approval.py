@@ -6,6 +6,7 @@ An agent, the MCP server and `ToolContext.call_tool` all follow the rules in thi
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from cyclops.toolkit._data.record import Record, optional_field
@@ -43,6 +44,8 @@ class PendingApproval(Record):
     kind: Literal["approval", "external"] = optional_field("approval")
     code: str | None = optional_field(None)
     reasons: tuple[RequireApproval, ...] = optional_field(())
+    created_at: datetime | None = optional_field(None)
+    """When the call began to wait. `None` if a release before 0.3 saved it."""
 
     @property
     def can_approve_always(self) -> bool:
@@ -98,8 +101,14 @@ class CallDenied(ToolError):
 def new_approval(
     name: str, arguments: dict[str, Any], reasons: Sequence[RequireApproval], tool_call_id: str
 ) -> PendingApproval:
-    id, why = uuid.uuid4().hex[:16], join_reasons(reasons)
-    return PendingApproval(id=id, name=name, arguments=arguments, tool_call_id=tool_call_id, **why)
+    return PendingApproval(
+        id=uuid.uuid4().hex[:16],
+        name=name,
+        arguments=arguments,
+        tool_call_id=tool_call_id,
+        created_at=datetime.now(UTC),
+        **join_reasons(reasons),
+    )
 
 
 def join_reasons(reasons: Sequence[RequireApproval]) -> dict[str, Any]:

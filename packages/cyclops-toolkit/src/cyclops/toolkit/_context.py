@@ -1,5 +1,6 @@
 """What a tool may know about the call that it serves."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol
@@ -12,6 +13,10 @@ from cyclops.toolkit._pause import Resumed
 from cyclops.toolkit._runtime.cancellation import CancellationToken
 
 Deps = TypeVar("Deps", default=Any)
+
+
+def new_idempotency_key() -> str:
+    return os.urandom(16).hex()
 
 
 class CallInRun(Protocol):
@@ -42,10 +47,12 @@ class ToolContext(Generic[Deps]):
     """Injected into a parameter with this annotation, and hidden from the model.
 
     `taint` names the untrusted sources that the model had read when it wrote the call.
+    `idempotency_key` is the same for every attempt at one call, and different for every other call.
     """
 
     tool_call_id: str = ""
     tool_name: str = ""
+    idempotency_key: str = field(default_factory=new_idempotency_key)
     cancellation: CancellationToken = field(default_factory=CancellationToken)
     deps: Deps = field(default=None, repr=False)  # type: ignore[assignment]
     memory: Any = None

@@ -32,6 +32,7 @@ from cyclops.toolkit._errors import (
     describe_error,
     errors_in,
 )
+from cyclops.toolkit._reconcile import Reconcile
 from cyclops.toolkit._runtime.cancellation import CancellationToken, Interruptible
 from cyclops.toolkit._runtime.log import log
 from cyclops.toolkit._runtime.threads import is_async, maybe_await, run_in_thread
@@ -60,6 +61,9 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     """A person must approve each call. May be a predicate on the arguments."""
     idempotent: bool = False
     """A call that a crash cut off may be run again."""
+    reconcile: Reconcile | None = None
+    """`reconcile(arguments, context)` gives the result of a call that a crash cut off, or
+    `NOT_DONE`. If it raises, the outcome is unknown."""
     sequential: bool = False
     """A batch that calls it runs one call at a time."""
     external: bool = False
@@ -216,6 +220,8 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
                 value is None or (isinstance(value, int | float) and value >= 0)
             ):
                 raise ToolDefinitionError(f"timeout_ms must be 0 or more, not {value!r}.")
+            if option == "reconcile" and not (value is None or callable(value)):
+                raise ToolDefinitionError("reconcile takes a function of (arguments, context).")
             setattr(self, option, value)
         if isinstance(self.sensitive, Destinations):
             self.sensitive._require_among(self._parameters.schema["properties"], self.name)
@@ -244,6 +250,12 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         keywords = self._parameters.values(parsed)
         keywords.update(dict.fromkeys(self._context_names, context))
         return await _call_function(self.execute, (), keywords)
+
+    async def _reconcile(self, arguments: Mapping[str, Any], context: ToolContext) -> Any:
+        assert self.reconcile is not None
+        values = self._parameters.values(self._parameters.parse(arguments))
+        async with asyncio.timeout(self.timeout_ms / 1000 if self.timeout_ms else None):
+            return await _call_function(self.reconcile, (values, context), {})
 
     def _is_safe_to_cut_off(self, parsed: Any) -> bool:
         """Otherwise a call that began and did not end may have acted: a charge that awaits its

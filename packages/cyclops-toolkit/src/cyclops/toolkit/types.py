@@ -8,6 +8,7 @@ from typing import Any, Self, TypedDict
 from pydantic import BaseModel, ConfigDict, Field
 
 from cyclops.toolkit._destinations import Destinations
+from cyclops.toolkit._reconcile import Reconcile
 
 Flag = bool | Callable[[dict[str, Any]], bool | Awaitable[bool]]
 
@@ -30,6 +31,7 @@ class ToolOptions(TypedDict, total=False):
     sensitive: Flag | Destinations
     requires_approval: Flag
     idempotent: bool
+    reconcile: Reconcile | None
     sequential: bool
     external: bool
     examples: Sequence[ToolExample]

@@ -148,10 +148,11 @@ class CallAsked(Change):
 class CallStarted(Change):
     kind = "started"
     call_id: str
+    idempotency_key: str = ""  # Releases before 0.3 saved none.
 
 
 class CallPostponed(Change):
-    """The call did not start after all, because saving that it would had failed."""
+    """The call did not start after all: saving that it would had failed, or `reconcile` says so."""
 
     kind = "postponed"
     call_id: str

@@ -19,6 +19,7 @@ class CallState:
     asked: changes.CallAsked | None = None
     answer: Decision | None = None  # To `asked`.
     started: bool = False
+    idempotency_key: str = ""
     ran: changes.CallRan | None = None
     result: ToolResultMessage | None = None
     # Only for an inner call:
@@ -66,8 +67,11 @@ class Journal:
 
     def apply(self, change: changes.Change) -> None:
         match change:
-            case changes.CallStarted() | changes.CallPostponed():
-                self.state_of(change.call_id).started = isinstance(change, changes.CallStarted)
+            case changes.CallStarted():
+                state = self.state_of(change.call_id)
+                state.started, state.idempotency_key = True, change.idempotency_key
+            case changes.CallPostponed():
+                self.state_of(change.call_id).started = False
             case changes.CallRan():
                 self.state_of(change.call_id).ran = change
             case changes.CallEnded(result=result):

@@ -27,6 +27,7 @@ from cyclops.core._loop.gates import Gates
 from cyclops.core._loop.handoffs import HandoffTool
 from cyclops.core._loop.layers import depth_of_source
 from cyclops.core._loop.middleware import ToolCallRequest
+from cyclops.core._loop.reconcile import Settled, reconcile, remember_arguments
 from cyclops.core._loop.results import MAX_WHOLE_RESULT_CHARS, is_json, unfinished_result
 from cyclops.core._loop.run import Run
 from cyclops.toolkit import (
@@ -53,6 +54,7 @@ from cyclops.toolkit._addons import (
     clean_text,
     describe_error,
     log,
+    new_idempotency_key,
     to_result,
 )
 
@@ -80,6 +82,7 @@ class CallJob:
     has_unexpected_inner_error = False  # Then its own error may quote that one.
     runs_alone = False  # Then its result joins the history as soon as it ends.
     _request: ToolCallRequest
+    _settled: Settled | None = None
 
     def __init__(
         self,
@@ -135,13 +138,10 @@ class CallJob:
                 )
                 self._from_tool = state.result
             return
-        if state and state.started:
-            is_replayable = tool and tool._is_replayable and _REPLAYABLE in state.remembered
-            if not (is_replayable or (tool and (tool.idempotent or tool.external))):
-                self.result = unfinished_result(call, run.conversation, run.agent.tool_rules)
-                return
         try:
             with Interruptible(self._token):
+                if state and state.started and not await self._may_run_again(state):
+                    return
                 request = await self._gates.pass_all(tool)
         except (RunAborted, asyncio.CancelledError) as error:
             if not self.is_inner:
@@ -162,6 +162,22 @@ class CallJob:
                 await run.save()
             else:
                 self._request = request
+
+    async def _may_run_again(self, state: CallState) -> bool:
+        """For a call that a crash cut off. If not, it has its result or is settled."""
+        call, tool, conversation = self.call, self.tool, self.run.conversation
+        # Without the key that the call had, the service would not find it, and it would run twice.
+        if tool and tool.reconcile and state.idempotency_key:
+            self._settled = settled = await reconcile(conversation, call, tool, self._context())
+            if settled:
+                self._request = self._gates.as_passed(tool, settled.arguments)
+                self.marks.update([tool.name] if tool.taints else ())
+                return False
+        is_replayable = tool and tool._is_replayable and _REPLAYABLE in state.remembered
+        if not state.started or is_replayable or (tool and (tool.idempotent or tool.external)):
+            return True
+        self.result = unfinished_result(call, conversation, self.run.agent.tool_rules)
+        return False
 
     async def execute(
         self,
@@ -302,20 +318,8 @@ class CallJob:
         run, call = self.run, self.call
         if self.is_over or not await self._record_start(self._request.tool):
             raise _NoResult
-        context = ToolContext(
-            tool_call_id=call.id,
-            tool_name=call.name,
-            cancellation=self._token,
-            deps=run.deps,
-            memory=run.memory,
-            taint=self.taint,
-            on_update=on_update,
-            _marks=self.marks,
-            _details=self._pack_details,
-            _earlier_details=run.conversation.result_details,
-            _resumed=_resumed(self.state),
-            _in_run=(inner_calls := make_inner_calls()),
-        )
+        inner_calls = make_inner_calls()
+        context = self._context(on_update=on_update, _in_run=inner_calls)
         try:
             fields = await self._invoke(context)
         finally:
@@ -332,13 +336,34 @@ class CallJob:
             await run.save()
         return ToolResultMessage(tool_call_id=call.id, tool_name=call.name, taint=taint, **fields)
 
+    def _context(self, **fields: Any) -> ToolContext:
+        run, state = self.run, self.state
+        return ToolContext(
+            tool_call_id=self.call.id,
+            tool_name=self.call.name,
+            idempotency_key=(state and state.idempotency_key) or new_idempotency_key(),
+            cancellation=self._token,
+            deps=run.deps,
+            memory=run.memory,
+            taint=self.taint,
+            _marks=self.marks,
+            _details=self._pack_details,
+            _earlier_details=run.conversation.result_details,
+            _resumed=_resumed(state),
+            **fields,
+        )
+
     async def _invoke(self, context: ToolContext) -> Json | None:
         """The fields of the result, or `None` to leave the call open."""
         run, request = self.run, self._request
         tool, request.value, request.error = request.tool, None, None
         try:
             try:
-                self.value = request.value = await tool.invoke(request._raw_arguments, context)
+                if self._settled:
+                    request.value = self._settled.value
+                else:
+                    request.value = await tool.invoke(request._raw_arguments, context)
+                self.value = request.value
             except NeedsAnswer as question:
                 shown, state = to_plain(question.arguments), to_plain(question.state)
                 self._gates.ask(RequireApproval(question.reason, "question"), shown, request, state)
@@ -373,7 +398,10 @@ class CallJob:
         conversation, id, state = self.run.conversation, self.call.id, self.state
         is_first_start = not ((state and state.started) or self._token.is_cancelled)
         if is_first_start:
-            conversation.record(changes.CallStarted(id))
+            key = state.idempotency_key if state else ""
+            conversation.record(changes.CallStarted(id, key or new_idempotency_key()))
+            if tool.reconcile:
+                remember_arguments(conversation, self.call, self._request._raw_arguments)
             if tool._is_replayable:
                 conversation.record(changes.CallRemembered(id, _REPLAYABLE, True))
             await self.run.save()
