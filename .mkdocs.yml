@@ -83,6 +83,7 @@ nav:
       - Compaction: production/compaction.md
       - production/retries.md
       - production/prompt-caching.md
+      - Background runs: production/background-runs.md
       - production/crash-recovery.md
       - Observability: production/observability.md
       - Databases: production/databases.md
@@ -112,6 +113,7 @@ nav:
       - Workspace tools: reference/workspace-tools.md
       - Git delivery: reference/git-delivery.md
       - Server: reference/server.md
+      - Runner: reference/runner.md
       - Temporal: reference/temporal.md
   - Alternative APIs:
       - reference/alternatives/agent-options.md
@@ -129,6 +131,7 @@ nav:
       - reference/api/data.md
       - reference/api/sandbox.md
       - reference/api/workspace.md
+      - reference/api/runner.md
       - reference/api/server.md
       - reference/api/temporal.md
   - Contributing:

@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import httpx
 import psycopg
 import pytest
 
@@ -17,8 +18,11 @@ from cyclops import Agent, FileStorage, tool
 from cyclops.core import Compaction
 from cyclops.core.testing import Recording, ScriptedModel, replay_session, tool_call
 from cyclops.memory import Fact, open_store
+from cyclops.runner import Runner
+from cyclops.server import create_app, owner_decides
 from support import every_new_change, standing_approvals
 from support.every_change import hold_conversation, without_times_and_ids
+from support.serving import serving
 
 EVERY_CHANGE = (Path(__file__).parent / "stored/1/entries.jsonl").read_text("utf-8").splitlines()
 
@@ -35,6 +39,8 @@ def stored(request):
 def old_store(stored, store_url):
     kind, _, path = store_url.partition("://")
     dump = (stored / f"{kind}.sql").read_text(encoding="utf-8")
+    if (inbox := stored / "inbox.sql").exists():
+        dump += "RESET search_path;" * (kind == "postgresql") + inbox.read_text(encoding="utf-8")
     if kind == "sqlite":
         with contextlib.closing(sqlite3.connect(path[1:])) as connection:
             connection.executescript(dump)
@@ -98,6 +104,41 @@ async def test_a_paused_conversation_goes_on(old_store, server):
     assert server.requests[-1]["messages"][-1]["content"] == "Then thank them."
 
 
+async def test_a_runner_continues_a_paused_conversation(old_store, server):
+    pay = tool(lambda amount: "Paid.", name="pay", requires_approval=True)
+    server.script("Paid.", "Thanks.")
+    agents = {"main": lambda session: Agent(server.config(), [pay], session=session)}
+    async with Runner(agents, old_store) as runner:
+        (call,) = await runner.pending_approvals("paused")
+        run = await runner.answer("paused", {call.id: True})
+        assert (await runner.result("paused", run)).content == "Thanks."
+
+
+@pytest.mark.parametrize("stored", [STORED / "2"], indirect=True)
+def test_the_servers_inbox_keeps_its_pending_and_decided_calls(old_store, server):
+    refund = tool(lambda amount: f"Sent {amount}.", name="refund", requires_approval=True)
+    server.script(lambda request: request["messages"][-1]["content"])
+    app = create_app(
+        lambda session, user: Agent(server.config(), [refund], session=session),
+        old_store,
+        identify=lambda request: "ana",
+        may_decide=owner_decides,
+    )
+    with serving(app) as url, httpx.Client(base_url=url, trust_env=False, timeout=30) as http:
+        (listed,) = http.get("/api/conversations").json()["conversations"]
+        (call,) = http.get("/api/inbox").json()["pending"]
+        assert (listed["title"], listed["waiting"], call["arguments"]) == (
+            "Refund 5.",
+            1,
+            {"amount": 30},
+        )
+        resume = [{"interruptId": call["id"], "status": "resolved", "payload": True}]
+        answer = http.post("/ag-ui", json={"threadId": "t", "messages": [], "resume": resume})
+        assert '"delta":"Sent 30."' in answer.text
+        runs = http.get("/api/conversations/t/timeline").json()["runs"]
+    assert [span["by"] for run in runs for span in run["spans"] if "by" in span] == ["staff", "ana"]
+
+
 async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_store, server):
     config = server.config(compaction=Compaction(context_window=100_000))
     agent = Agent(config, session=old_store.session("compacted"))
@@ -109,8 +150,10 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
 
 def changes_in(entries):
     """The changes, less those that say that nothing is spent yet, and the fields of version 3."""
+    added = r', "denied": true|, "code": "\w+", "reasons": \[.*?}\]'
+    added += r'|, "(idempotency_key|created_at)": "[^"]+"'
     return [
-        re.sub(r', "denied": true|, "code": "\w+", "reasons": \[.*?}\]', "", change)
+        re.sub(added, "", change)
         for _, changes in map(without_times_and_ids, entries)
         for change in changes
         if json.loads(change).get("spent", {}).get("tokens", {}).get("total_tokens") != 0

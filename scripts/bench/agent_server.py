@@ -181,12 +181,12 @@ def copy_conversations(path: str, times: int) -> None:
     with sqlite3.connect(path) as database:
         for n in range(1, times):
             for copy in [
-                "cyclops_entries SELECT session_id || :n, position, saved_at, digest, entry "
-                "FROM cyclops_entries",
+                "cyclops_entries SELECT session_id || :n, position, saved_at, digest, entry, "
+                "NULL FROM cyclops_entries",
                 "cyclops_threads SELECT session_id || :n, owner, thread || :n, title, updated_at "
                 "FROM cyclops_threads",
-                "cyclops_held_calls SELECT NULL, id || :n, session_id || :n, owner, thread || :n, "
-                "held_call, held_at, 0, NULL, NULL FROM cyclops_held_calls",
+                "cyclops_approvals (id, session_id, call, created_at) "
+                "SELECT id || :n, session_id || :n, call, created_at FROM cyclops_approvals",
             ]:
                 database.execute(
                     f"INSERT INTO {copy} WHERE session_id NOT LIKE '%-%'", {"n": f"-{n}"}

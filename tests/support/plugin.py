@@ -42,6 +42,14 @@ def postgres():
         yield started
 
 
+@pytest.fixture(scope="session")
+def temporal():
+    from support.temporal import Temporal
+
+    with Temporal() as started:
+        yield started
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def store_url(request, tmp_path):
     """An empty database. A test that takes this runs on both kinds."""

@@ -29,6 +29,7 @@ MODULES = [
     "cyclops.tools.web",
     "cyclops.tools.workspace",
     "cyclops.local",
+    "cyclops.runner",
     "cyclops.server",
     "cyclops.temporal",
     "cyclops.cli",

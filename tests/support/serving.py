@@ -1,5 +1,6 @@
 """An ASGI app on a real socket, and a real Chromium."""
 
+import asyncio
 import contextlib
 import shutil
 import socket
@@ -8,6 +9,7 @@ import time
 
 import uvicorn
 
+from cyclops.toolkit import maybe_await
 from support.programs import require
 
 
@@ -41,4 +43,12 @@ def eventually(check, seconds=20):
     while not (value := check()):
         assert time.monotonic() < deadline, "It never came true."
         time.sleep(0.03)
+    return value
+
+
+async def soon(check, seconds=20):
+    """`eventually`, for async code. `check` may be async."""
+    async with asyncio.timeout(seconds):
+        while not (value := await maybe_await(check())):
+            await asyncio.sleep(0.02)
     return value

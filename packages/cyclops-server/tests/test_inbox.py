@@ -143,6 +143,18 @@ def test_a_new_prompt_closes_a_call_unless_prompts_queue(ana, server, shop):
     assert [m.get("text") for m in ana.settled()["messages"][-3:-1]] == ["Refunded 30.", "Hello?"]
 
 
+def test_a_new_prompt_waits_behind_a_call_that_someone_else_decides(as_user, server):
+    ana, staff = as_user("ana"), as_user("staff")
+    server.script(calls(REFUND), "Both done.")
+    ana.run("Refund me")
+    assert ana.says("Any news?") == "" and ana.settled()["queued"] == ["Any news?"]
+    staff.decide(staff.pending()[0], approved=True)
+    assert [m.get("text") for m in ana.settled()["messages"][-3:-1]] == [
+        "Refunded 30.",
+        "Any news?",
+    ]
+
+
 def test_a_call_that_was_decided_outside_the_server_leaves_the_inbox(ana, server, shop, tmp_path):
     server.script(calls(REFUND), "Done.")
     ana.run("Refund me")

@@ -3,6 +3,8 @@
 import contextlib
 
 import httpx
+import pytest
+from fastapi import FastAPI
 
 from support.model_server import STALL, Reply, calls, chunk
 from support.programs import start_python
@@ -12,10 +14,7 @@ SERVER = """
 import socket, sys, uvicorn
 from cyclops import Agent, AgentConfig, tool
 from cyclops.memory import open_store
-from cyclops.memory._sessions import leases
 from cyclops.server import create_app, owner_decides
-
-leases.LEASE_S, leases.RENEW_EVERY_S = 2, 0.2
 
 @tool(requires_approval=True)
 def refund(amount: int) -> str:
@@ -44,22 +43,44 @@ def killed_afterwards(store_url, server):
             process.kill()
 
 
-def test_a_kill_loses_no_pending_approval_and_repeats_no_call(serve, store_url, server, shop):
-    ana = serve(store_url)("ana")
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_a_run_continues_by_itself_after_a_kill_which_loses_no_pending_approval(
+    serve, store_url, server, shop, is_mounted
+):
+    def mounted(app):
+        outer = FastAPI(lifespan=app.router.lifespan_context)
+        outer.mount("", app)
+        return outer
+
     server.script(calls(("refund", {"amount": 5})), calls(("mail", {"to": "bo"})), Reply([STALL]))
     with (
         killed_afterwards(store_url, server) as url,
         httpx.Client(trust_env=False, timeout=30) as http,
     ):
-        http.post(f"{url}/ag-ui", json=ana.body("Refund me"))
+        prompt = {"id": "m", "role": "user", "content": "Refund me"}
+        http.post(f"{url}/ag-ui", json={"threadId": "t", "messages": [prompt]})
         http.post(f"{url}/api/conversations/cut/messages", json={"id": "m", "text": "Mail Bo"})
         server.stalled.wait()
-    server.script("Refunded.", "Mailed.")
+    server.script("Mailed.", "Refunded.")
+    ana = serve(store_url, wrap=mounted if is_mounted else lambda app: app)("ana")
+    eventually(lambda: len(server.requests) == 4)  # No request has reached the new server.
+    assert "Mailed." in ana.settled("cut")["messages"][-1]["html"]
     assert ana.decide(ana.pending()[0], approved=True).status_code == 200
     ana.settled()
-    assert ana.settled("cut")["wasCutOff"] and ana.act("retry", "cut").status_code == 202
-    assert "Mailed." in ana.settled("cut")["messages"][-1]["html"]
     assert shop.done == [("refund", 5, "ana")]
+
+
+def test_steering_that_was_accepted_outlives_a_kill(serve, store_url, server):
+    server.script(Reply([STALL]), "Brief.")
+    with (
+        killed_afterwards(store_url, server) as url,
+        httpx.Client(base_url=f"{url}/api/conversations/t", trust_env=False, timeout=30) as http,
+    ):
+        http.post("/messages", json={"id": "1", "text": "Go"})
+        server.stalled.wait()
+        assert http.post("/steer", json={"id": "2", "text": "Be brief"}).status_code == 202
+    messages = serve(store_url)("ana").settled()["messages"]
+    assert [message.get("text") for message in messages] == ["Go", "Be brief", None]
 
 
 def test_a_run_is_seen_steered_and_stopped_through_another_server(serve, store_url, server, shop):

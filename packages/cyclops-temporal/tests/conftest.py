@@ -7,13 +7,6 @@ import pytest
 from cyclops.core import Agent
 from cyclops.memory import open_store
 from cyclops.temporal import AgentClient, run_worker
-from support.temporal import Temporal
-
-
-@pytest.fixture(scope="session")
-def temporal():
-    with Temporal() as started:
-        yield started
 
 
 @pytest.fixture

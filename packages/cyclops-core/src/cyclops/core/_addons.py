@@ -8,13 +8,20 @@ from typing import Any
 
 from cyclops.core._agent.compacting import compact
 from cyclops.core._agent.response import AgentResponse
+from cyclops.core._conversation import changes
 from cyclops.core._conversation.changes import Noted, QueueCleared, Queued, QueueName, Rewound
 from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.decisions import decision_from_json, decision_to_json
 from cyclops.core._conversation.fork import forked_entry
-from cyclops.core._conversation.session import SessionLog, export_session, notes_in, replay
+from cyclops.core._conversation.session import (
+    SessionLog,
+    changes_in,
+    export_session,
+    notes_in,
+    replay,
+)
 from cyclops.core._data.chat_dicts import to_message
-from cyclops.core._data.messages import AgentMessage, Json, UserMessage
+from cyclops.core._data.messages import AgentMessage, Json, ToolResultMessage, UserMessage
 from cyclops.core._loop.sources import number_sources
 from cyclops.core._loop.start import Prompt, Resume, Retry
 from cyclops.core._loop.structured_output import output_schema_of
@@ -64,6 +71,7 @@ class SessionHandle:
         self._agent, self._conversation = agent, agent.state._conversation
         self.log = agent._session.log
         self.read = agent._session.load  # Unlike `Agent.aload`, this writes nothing.
+        self.save = agent._session.save
 
     @property
     def notes(self) -> Mapping[str, Any]:
@@ -72,9 +80,34 @@ class SessionHandle:
     def set_note(self, key: str, value: Any) -> None:
         self._conversation.record(Noted(key, value))
 
-    def enqueue(self, id: str, queue: QueueName, message: UserMessage, note: Any) -> None:
-        """The note, whose key is `id`, is saved in the same entry as the message."""
-        self._agent._enqueue(Queued(id, queue, message), Noted(id, note))
+    @property
+    def has_started(self) -> bool:
+        """Whether a run is under way, and has saved its first entry."""
+        return bool(self._agent._run and self._agent._run.has_started)
+
+    @property
+    def failure(self) -> BaseException | None:
+        """What is ending the run under way."""
+        return self._agent._run.failure if self._agent._run else None
+
+    @property
+    def message_count(self) -> int:
+        return len(self._conversation.messages)
+
+    @property
+    def finished_calls(self) -> int:
+        """It changes whenever a call ends, also in a sub-agent or a script."""
+        return _finished_calls(self._conversation)
+
+    def prompt(self, messages: list[UserMessage]) -> Prompt:
+        """Raises if the model cannot read them."""
+        return self._agent._prompt_from(messages)
+
+    def enqueue(
+        self, id: str, queue: QueueName, message: UserMessage, notes: Mapping[str, Any]
+    ) -> None:
+        """The notes are saved in the same entry as the message."""
+        self._agent._enqueue(Queued(id, queue, message), *(Noted(*note) for note in notes.items()))
 
     def check(self, decisions: Mapping[str, Decision]) -> None:
         """Raise `ConfigurationError` if they do not fit the pending calls."""
@@ -106,6 +139,12 @@ class SessionHandle:
     def run_has_prompt(self) -> bool:
         latest = self._conversation.messages[self._conversation.run_start :]
         return any(isinstance(message, UserMessage) for message in latest)
+
+
+def _finished_calls(conversation: Conversation) -> int:
+    results = [*conversation.messages, *(s.result for s in conversation.journal.calls.values())]
+    own = sum(isinstance(result, ToolResultMessage) for result in results)
+    return own + sum(map(_finished_calls, conversation.children.values()))
 
 
 def session_of(agent: object) -> SessionHandle | None:

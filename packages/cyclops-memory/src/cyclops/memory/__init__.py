@@ -7,7 +7,7 @@ from cyclops.memory._graph.memory_store import InMemoryMemoryIndex, InMemoryMemo
 from cyclops.memory._learning.learn import LearnResult, learn
 from cyclops.memory._records.types import Entity, Fact, MemoryResult, Provenance, Relationship
 from cyclops.memory._search.embedders import litellm_embedder, local_embedder
-from cyclops.memory._sessions.session import SessionInfo
+from cyclops.memory._sessions.listing import SessionInfo
 from cyclops.memory._store import Store, open_store
 from cyclops.memory._tools.document_search import DocumentSearchParameters, document_search_tool
 from cyclops.memory._tools.remember import RememberParameters, remember_tool

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from cyclops.memory._database.database import Database
 from cyclops.memory._database.driver import Driver, Sql, StoreError
 from cyclops.memory._records.rows import copy_embedding, index_fact, text_label, unpack_embedding
+from cyclops.memory._runs.tables import RUNNER_TABLES
 from cyclops.memory._search.text_index import PASSAGE_WORDS, text_index
 
 
@@ -118,6 +119,7 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
             seq {serial}, document BIGINT NOT NULL, page INTEGER, headings TEXT NOT NULL,
             text TEXT NOT NULL)""",
         _create_passage_index,
+        *RUNNER_TABLES,
     ],
 ]
 

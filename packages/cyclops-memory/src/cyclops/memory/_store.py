@@ -1,6 +1,9 @@
 """Opening a database, and reaching its sessions, key-value memory, graph and documents."""
 
 import re
+import time
+from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 
 from cyclops.core import ConfigurationError, SessionConflict
@@ -16,7 +19,14 @@ from cyclops.memory._key_value import StoredMemory
 from cyclops.memory._schema import open_database
 from cyclops.memory._search.embedders import Embed
 from cyclops.memory._sessions.leases import Worker
-from cyclops.memory._sessions.session import Session, SessionInfo, list_sessions
+from cyclops.memory._sessions.listing import (
+    SessionInfo,
+    delete_session,
+    export_runs,
+    list_sessions,
+    session_ids,
+)
+from cyclops.memory._sessions.session import Session
 from cyclops.toolkit import run_in_thread
 from cyclops.toolkit._addons import PerProcess
 
@@ -79,12 +89,36 @@ class Store:
         """All that is stored of a conversation, as JSON data.
 
         Its `messages` can be assigned to `agent.messages`. Its `entries` are the whole log.
+        One that a runner has served also has `runs` and `approvals`.
         """
-        return {"id": id, **export_session(await self._entries_of(id))}
+        session = Session(self._database, id, self._worker)
+        runs = await self._database.run(lambda sql: export_runs(sql, id))
+        entries = await session.read() if runs else await self._entries_of(id)
+        return {"id": id, **export_session(entries), **runs}
 
     async def delete_session(self, id: str) -> bool:
         """Delete a conversation, and say whether it was there. A run on it stops."""
         return await Session(self._database, id, self._worker).delete()
+
+    async def delete_sessions(
+        self, *, prefix: str = "", idle_for: float | timedelta | None = None
+    ) -> int:
+        """Delete the conversations whose ids start with `prefix`, and say how many there were.
+
+        With `idle_for`, in seconds, those that have changed since then are kept, and so are those
+        with a run that is queued, running or paused in a runner.
+        """
+        seconds = idle_for.total_seconds() if isinstance(idle_for, timedelta) else idle_for
+        if seconds is None and not prefix:
+            raise ConfigurationError("Give prefix or idle_for, or every session would be deleted.")
+        if seconds is not None and not (type(seconds) in (int, float) and 0 <= seconds < 1e10):
+            raise ConfigurationError(f"idle_for is a number of seconds from 0, not {idle_for!r}.")
+        since, deleted = None if seconds is None else time.time() - seconds, 0
+        for id in await self._database.run(lambda sql: session_ids(sql, prefix)):
+            if await self._database.run(partial(delete_session, id=id, idle_since=since)):
+                self._worker.get().leases.pop(id, None)
+                deleted += 1
+        return deleted
 
     def close(self) -> None:
         """Finish the work under way and close the connections. Exit does this too."""

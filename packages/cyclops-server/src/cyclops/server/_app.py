@@ -1,7 +1,5 @@
 """The ASGI app."""
 
-import contextlib
-from collections.abc import AsyncIterator
 from importlib.resources import files
 
 from starlette.applications import Starlette
@@ -16,7 +14,9 @@ from cyclops.memory import Store
 from cyclops.server._http.bodies import json_response
 from cyclops.server._http.guard import Guard, Identify
 from cyclops.server._protocols.routes import protocol_routes
-from cyclops.server._runs.manager import MakeAgent, MayDecide, Runs, owner_decides
+from cyclops.server._runs.lifetime import Lifetime
+from cyclops.server._runs.manager import MakeAgent, Runs
+from cyclops.server._runs.permissions import MayDecide, Permissions, owner_decides
 from cyclops.server._web_ui.conversation_routes import conversation_routes
 from cyclops.server._web_ui.inbox_routes import inbox_routes
 
@@ -48,13 +48,8 @@ def create_app(
             "refund. Pass may_decide=lambda user, owner, call: user in STAFF, or "
             "may_decide=owner_decides (from cyclops.server) if users approve their own calls."
         )
-    runs = Runs(make_agent, store, may_decide or owner_decides)
-
-    @contextlib.asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        yield
-        await runs.close()
-
+    runs = Runs(make_agent, store, Permissions(may_decide or owner_decides))
+    lifetime = Lifetime(runs.runner)
     return Starlette(
         routes=[
             *protocol_routes(runs),
@@ -62,9 +57,9 @@ def create_app(
             *inbox_routes(runs),
             *_static_routes(),
         ],
-        middleware=[Middleware(Guard, identify=identify)],
+        middleware=[Middleware(Guard, identify=identify), Middleware(lifetime.middleware)],
         exception_handlers={HTTPException: _no_such_route},
-        lifespan=lifespan,
+        lifespan=lifetime.lifespan,
     )
 
 

@@ -11,10 +11,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import notes_in
 from cyclops.memory import Store, StoreError
+from cyclops.memory._addons import Attempt, Factories, error_from, error_outcome, is_passing
 from cyclops.temporal import _parking as parking
-from cyclops.temporal._attempt import Attempt, Factories, saved_outcome
-from cyclops.temporal._outcomes import error_from, error_outcome, with_key_order
-from cyclops.temporal._payloads import Outcome, Request, Step
+from cyclops.temporal._attempt import TemporalAttempt, saved_outcome
+from cyclops.temporal._outcomes import to_sent_outcome
+from cyclops.temporal._payloads import SentOutcome, SentRequest, Step
 from cyclops.temporal._signals import follow_signals
 from cyclops.temporal._workflow import ADVANCE, CHECK, LOOK_UP, PARK
 from cyclops.toolkit import CyclopsError
@@ -28,13 +29,13 @@ class Activities:
         self._factories, self._store, self._max_attempts = factories, store, max_attempts
 
     @activity.defn(name=ADVANCE)
-    async def advance(self, step: Step) -> Outcome:
+    async def advance(self, step: Step) -> SentOutcome:
         info = activity.info()
         parked = [each for each in (step.request, *step.joining) if each.is_parked]
         if parked:
             with _retried_on_store_error():
                 await parking.restore_parked(self._store, step)
-        attempt = Attempt(step, self._store.session(step.conversation), self._factories)
+        attempt = TemporalAttempt(step, self._store, self._factories)
         times = info.scheduled_time.timestamp(), info.started_time.timestamp()
         work = asyncio.create_task(attempt.advance(*times, self._max_attempts))
         helpers = [
@@ -50,7 +51,7 @@ class Activities:
             if error is None:
                 with _retried_on_store_error():
                     await parking.delete_finished(self._store, parked, step, work.result())
-                return with_key_order(work.result())
+                return to_sent_outcome(work.result())
         finally:
             attempt.release()  # First, so that the run does not record this as an abort.
             for task in (work, *helpers):
@@ -61,22 +62,22 @@ class Activities:
     @activity.defn(name=CHECK)
     async def check(self, step: Step) -> str:
         with _retried_on_store_error():
-            attempt = Attempt(step, self._store.session(step.conversation), self._factories)
+            attempt = TemporalAttempt(step, self._store, self._factories)
             return await attempt.check_decisions()
 
     @activity.defn(name=LOOK_UP)
-    async def look_up(self, conversation: str, id: str) -> Outcome:
+    async def look_up(self, conversation: str, id: str) -> SentOutcome:
         try:
             notes = notes_in(await self._store.session(conversation).read())
         except CyclopsError as error:
-            if isinstance(error, StoreError) and error.retryable:
+            if is_passing(error):
                 raise
-            return error_outcome(error)
+            return to_sent_outcome(error_outcome(error))
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")
-        return with_key_order(saved_outcome(notes, id) or error_outcome(unknown))
+        return to_sent_outcome(saved_outcome(notes, id) or error_outcome(unknown))
 
     @activity.defn(name=PARK)
-    async def park(self, requests: list[Request]) -> None:
+    async def park(self, requests: list[SentRequest]) -> None:
         with _retried_on_store_error():
             await parking.park(self._store, requests)
 
@@ -98,7 +99,7 @@ async def _send_heartbeats(timeout: timedelta | None) -> None:
 
 async def _release_on_shutdown(attempt: Attempt) -> None:
     await activity.wait_for_worker_shutdown()
-    attempt.release_after_tool_calls()
+    await attempt.release_after_tool_calls()
     await asyncio.Future()  # Never return: `advance` expects a helper to end only by raising.
 
 
@@ -107,7 +108,7 @@ def _retryable_error(error: BaseException) -> ApplicationError:
     benign = ApplicationErrorCategory.BENIGN
     if activity.is_worker_shutdown():
         return ApplicationError("Handed over.", next_retry_delay=_IMMEDIATE_RETRY, category=benign)
-    described = error_outcome(error).error or {}
+    described = error_outcome(error, activity.info().workflow_id or "").error or {}
     log.warning(
         "A run will be tried again: %s", error_from(described), extra={"cyclops_event": "run_retry"}
     )

@@ -1,10 +1,9 @@
 """Calling agents that workers serve."""
 
 import asyncio
-import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from temporalio.client import (
     Client,
@@ -21,19 +20,17 @@ from cyclops.core import (
     Approve,
     ConfigurationError,
     PendingApproval,
-    UserMessage,
 )
-from cyclops.core._addons import Decision, output_schema_of, problem_with_decision, to_message
-from cyclops.memory._addons import require_name
+from cyclops.core._addons import Decision
+from cyclops.memory._addons import Request, checked_name, new_request, require_fitting
 from cyclops.temporal._connection import as_cyclops_errors, connect
 from cyclops.temporal._decisions import to_sent
-from cyclops.temporal._outcomes import approval_from, response_from
+from cyclops.temporal._outcomes import approval_from, response_in
 from cyclops.temporal._payloads import (
     MAX_PAYLOAD_BYTES,
     Backlog,
-    Outcome,
-    Request,
-    as_text,
+    SentOutcome,
+    SentRequest,
     size_of,
 )
 from cyclops.temporal._workflow import IS_FULL, TOO_MANY_WATCHERS, ConversationWorkflow
@@ -41,7 +38,6 @@ from cyclops.toolkit import CyclopsError
 
 T = TypeVar("T")
 
-_MAX_ID_CHARS = 200
 # Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
 _MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 6_000, 10 * 2**20
 _RETRY_DELAY_S = 0.5
@@ -61,7 +57,7 @@ class AgentClient:
     """
 
     def __init__(self, temporal: Client, *, task_queue: str = "cyclops") -> None:
-        self._temporal, self._task_queue = temporal, _checked_name(task_queue, "A task queue")
+        self._temporal, self._task_queue = temporal, checked_name(task_queue, "A task queue")
         self._send_locks = weakref.WeakValueDictionary[object, asyncio.Lock]()
 
     @classmethod
@@ -86,16 +82,15 @@ class AgentClient:
         agent: str | None = None,
         id: str | None = None,
         response_model: Any = None,
+        data: Any = None,
     ) -> str:
         """Queue a prompt and return the run's id. An `id` that was used before runs nothing.
 
-        `agent` defaults to the conversation's last one, or to the worker's only one.
+        `agent` defaults to the conversation's last one, or to the worker's only one. `data` is JSON
+        for a factory that has a `data` parameter, and defaults to the last run's. With `None` as
+        the prompt, the run continues the conversation, for example after a failure.
         """
-        request = _request("prompt", prompt, id)
-        request.agent = agent if agent is None else _checked_name(agent, "An agent's name")
-        if response_model is not None:
-            request.output_schema = output_schema_of(response_model)
-            request.output_schema_json = as_text(request.output_schema)
+        request = new_request("prompt", prompt, id, agent, response_model, data)
         return await self._send(conversation, request)
 
     async def result(
@@ -107,11 +102,11 @@ class AgentClient:
         through_pauses: bool = False,
     ) -> AgentResponse[T]:
         """Wait for a run, or raise its error. A pause raises too, unless `through_pauses`."""
-        id, outcome = _checked_name(id, "A run's id"), None
+        id, outcome = checked_name(id, "A run's id"), None
         with as_cyclops_errors(self._temporal):
             while outcome is None:
                 outcome = await self._watch(conversation, id, through_pauses)
-        return response_from(outcome, response_model)
+        return response_in(outcome, response_model)
 
     async def run(
         self,
@@ -121,24 +116,25 @@ class AgentClient:
         agent: str | None = None,
         id: str | None = None,
         response_model: type[T] | None = None,
+        data: Any = None,
     ) -> AgentResponse[T]:
         """`submit`, then `result`. Cancelling the wait leaves the run going."""
         id = await self.submit(
-            conversation, prompt, agent=agent, id=id, response_model=response_model
+            conversation, prompt, agent=agent, id=id, response_model=response_model, data=data
         )
         return await self.result(conversation, id, response_model=response_model)
 
     async def steer(self, conversation: str, message: Any, *, id: str | None = None) -> str:
         """Add a message before the run's next model call. With no run, it starts one."""
-        return await self._send(conversation, _request("steering", message, id))
+        return await self._send(conversation, new_request("steering", message, id))
 
     async def follow_up(self, conversation: str, message: Any, *, id: str | None = None) -> str:
         """Add a message for when the run would end. With no run, it starts one."""
-        return await self._send(conversation, _request("follow_up", message, id))
+        return await self._send(conversation, new_request("follow_up", message, id))
 
     async def abort(self, conversation: str, id: str | None = None) -> None:
         """Stop the run under way or paused, or else the one with this id."""
-        id = id if id is None else _checked_name(id, "A run's id")
+        id = id if id is None else checked_name(id, "A run's id")
         await self._call_if_workflow_open(
             self._handle(conversation).signal, ConversationWorkflow.abort, id
         )
@@ -152,12 +148,8 @@ class AgentClient:
 
     async def answer(self, conversation: str, decisions: Mapping[str, Decision]) -> str:
         """Answer pending approvals by id. Returns the id of the run, which goes on."""
-        if not isinstance(decisions, Mapping):
-            raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
         kinds = {call.id: call.kind for call in await self.pending_approvals(conversation)}
-        for key, decision in decisions.items():
-            if problem := problem_with_decision(decision, key, kinds.get(key)):
-                raise ConfigurationError(problem)
+        require_fitting(decisions, kinds)
         sent = {key: to_sent(decision) for key, decision in decisions.items()}
         _require_payload_fits(sent)
         update = self._handle(conversation).execute_update
@@ -175,7 +167,8 @@ class AgentClient:
             raise ConfigurationError(f"Conversation {conversation!r} has no pending approvals.")
         return run_id
 
-    async def _send(self, conversation: str, request: Request) -> str:
+    async def _send(self, conversation: str, asked: Request) -> str:
+        request = SentRequest(**vars(asked), output_schema=asked.schema)
         _require_payload_fits(request)
         handle = self._handle(conversation)
         key = asyncio.get_running_loop(), handle.id
@@ -206,7 +199,7 @@ class AgentClient:
             or await state.memo_value(IS_FULL, False)
         )
 
-    async def _watch(self, conversation: str, id: str, through_pauses: bool) -> Outcome | None:
+    async def _watch(self, conversation: str, id: str, through_pauses: bool) -> SentOutcome | None:
         start = WithStartWorkflowOperation(
             ConversationWorkflow.run,
             Backlog(conversation),
@@ -254,24 +247,8 @@ class AgentClient:
                 await asyncio.sleep(_RETRY_DELAY_S)
 
     def _handle(self, conversation: str) -> WorkflowHandle[Any, Any]:
-        name = _checked_name(conversation, "A conversation's id")
+        name = checked_name(conversation, "A conversation's id")
         return self._temporal.get_workflow_handle(f"{self._task_queue}/{name}")
-
-
-def _request(
-    kind: Literal["prompt", "steering", "follow_up"], given: Any, id: str | None
-) -> Request:
-    message = to_message(given)
-    if not isinstance(message, UserMessage):
-        raise ConfigurationError("A worker takes text, a user's chat dict or a UserMessage.")
-    id = uuid.uuid4().hex if id is None else _checked_name(id, "A run's id")
-    return Request(id, kind, message.model_dump())
-
-
-def _checked_name(name: str, what: str) -> str:
-    if len(require_name(name, what)) > _MAX_ID_CHARS:
-        raise ConfigurationError(f"{what} can have at most {_MAX_ID_CHARS} characters.")
-    return name
 
 
 def _require_payload_fits(payload: Any) -> None:

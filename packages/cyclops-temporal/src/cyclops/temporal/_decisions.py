@@ -3,7 +3,8 @@
 import json
 
 from cyclops.core._addons import Decision, decision_from_json, decision_to_json
-from cyclops.temporal._payloads import SentDecision, as_text
+from cyclops.memory._addons import as_text
+from cyclops.temporal._payloads import SentDecision
 
 
 def to_sent(decision: Decision) -> SentDecision:

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
+
+from cyclops.memory._addons import Outcome, Request
 
 MAX_PAYLOAD_BYTES = 1_500_000  # Temporal refuses a payload of 2 MB.
 # A string is a denial's reason. A dict holds an `Approve` or an `Answer`, as JSON text.
@@ -11,17 +13,13 @@ SentDecision = bool | str | dict[str, str]
 
 
 @dataclass
-class Request:
-    """A prompt, or a message that joins the run under way and else is a prompt itself."""
+class SentRequest(Request):
+    output_schema: dict[str, Any] | None = None  # Version 0.1 sent only this, with sorted keys.
+    is_parked: bool = False  # The message, the schema and the data are in the database instead.
 
-    id: str
-    kind: Literal["prompt", "steering", "follow_up"]
-    message: dict[str, Any]
-    agent: str | None = None
-    output_schema: dict[str, Any] | None = None
-    aborted: bool = False
-    output_schema_json: str | None = None  # The same as text, since Temporal sorts a dict's keys.
-    is_parked: bool = False  # The message and the schema are in the database instead.
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        return super().schema or self.output_schema
 
 
 @dataclass
@@ -29,19 +27,13 @@ class Step:
     """A run up to its end or next pause."""
 
     conversation: str
-    request: Request
-    joining: list[Request]
+    request: SentRequest
+    joining: list[SentRequest]
     decisions: dict[str, SentDecision]
 
 
 @dataclass
-class Outcome:
-    """A run's response, its error, or the approvals it waits on. `joined` are messages it took."""
-
-    response: dict[str, Any] | None = None
-    error: dict[str, Any] | None = None
-    pending: list[dict[str, Any]] = field(default_factory=list)
-    joined: list[str] = field(default_factory=list)
+class SentOutcome(Outcome):
     response_json: str | None = None  # In place of `response`, since Temporal sorts a dict's keys.
 
 
@@ -50,7 +42,7 @@ class Backlog:
     """All that a conversation's workflow knows. The first request is the run under way."""
 
     conversation: str
-    requests: list[Request] = field(default_factory=list)
+    requests: list[SentRequest] = field(default_factory=list)
     pending: list[dict[str, Any]] = field(default_factory=list)
     decisions: dict[str, SentDecision] = field(default_factory=dict)
 
@@ -68,10 +60,6 @@ def next_step(backlog: Backlog) -> Step:
         if later.kind != "prompt" and (room := room - size_of(later)) > 0:
             step.joining.append(later)
     return step
-
-
-def as_text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def size_of(payload: Any) -> int:

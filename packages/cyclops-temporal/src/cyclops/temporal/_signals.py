@@ -8,7 +8,7 @@ from temporalio import activity
 from temporalio.converter import WorkflowSerializationContext
 from temporalio.service import RPCError, RPCStatusCode
 
-from cyclops.temporal._payloads import Request
+from cyclops.temporal._payloads import SentRequest
 
 _RETRY_DELAY_S = 1
 _LASTING_STATUSES = (
@@ -20,7 +20,7 @@ _LASTING_STATUSES = (
 
 
 async def follow_signals(
-    on_request: Callable[[Request], None],
+    on_request: Callable[[SentRequest], None],
     on_abort: Callable[[str | None], None],
     caught_up: asyncio.Event,
 ) -> None:
@@ -35,7 +35,7 @@ async def follow_signals(
     converter = client.data_converter.with_context(context)
     handle = client.get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
     handlers: dict[str, tuple[Callable[[Any], None], Any]] = {
-        "submit": (on_request, Request),
+        "submit": (on_request, SentRequest),
         "abort": (on_abort, str | None),
     }
     pages, is_scheduled = handle.fetch_history_events(wait_new_event=True), False

@@ -13,9 +13,9 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from cyclops.temporal._payloads import (
     MAX_PAYLOAD_BYTES,
     Backlog,
-    Outcome,
-    Request,
     SentDecision,
+    SentOutcome,
+    SentRequest,
     Step,
     next_step,
     size_of,
@@ -39,8 +39,8 @@ class ConversationWorkflow:
     @workflow.init
     def __init__(self, backlog: Backlog) -> None:
         self._backlog, self._requests = backlog, backlog.requests
-        self._outcomes: dict[str, Outcome] = {}
-        self._step: workflow.ActivityHandle[Outcome] | None = None
+        self._outcomes: dict[str, SentOutcome] = {}
+        self._step: workflow.ActivityHandle[SentOutcome] | None = None
         self._finished_steps = self._watchers = 0
         self._is_continuing_as_new = self._limits_history = False
         self._watches = 0
@@ -70,7 +70,7 @@ class ConversationWorkflow:
                 await self._take_step()
 
     @workflow.signal
-    def submit(self, request: Request) -> None:
+    def submit(self, request: SentRequest) -> None:
         """Drops a repeated id. One from an earlier execution is caught by its saved outcome."""
         if request.id not in self._outcomes and not self._is_in_backlog(request.id):
             self._requests.append(request)
@@ -112,7 +112,7 @@ class ConversationWorkflow:
         """Why edited arguments do not fit, which only a worker knows. Empty if they fit."""
         if not self._requests:
             return ""
-        request = Request("", "prompt", {}, self._requests[0].agent)
+        request = SentRequest("", "prompt", {})  # The session knows its agent and its data.
         problem: str = await workflow.execute_activity(
             CHECK,
             Step(self._backlog.conversation, request, [], decisions),
@@ -123,14 +123,14 @@ class ConversationWorkflow:
         return problem
 
     @workflow.update
-    async def watch(self, id: str, through_pauses: bool) -> Outcome | None:
+    async def watch(self, id: str, through_pauses: bool) -> SentOutcome | None:
         """The outcome, or `None` after the next step: the caller then asks again."""
         self._watches += 1
         outcome = await self._wait_for_outcome(id, through_pauses)
         await self._wait_for_room(size_of(outcome))
         return outcome
 
-    async def _wait_for_outcome(self, id: str, through_pauses: bool) -> Outcome | None:
+    async def _wait_for_outcome(self, id: str, through_pauses: bool) -> SentOutcome | None:
         if self._must_wait(id, through_pauses):
             seen = self._finished_steps
             self._watchers += 1
@@ -191,13 +191,13 @@ class ConversationWorkflow:
     def _must_wait(self, id: str, through_pauses: bool) -> bool:
         return self._is_in_backlog(id) and self._known_outcome(id, through_pauses) is None
 
-    def _known_outcome(self, id: str, through_pauses: bool) -> Outcome | None:
+    def _known_outcome(self, id: str, through_pauses: bool) -> SentOutcome | None:
         is_current = any(
             request.id == id and (request is self._requests[0] or request.kind != "prompt")
             for request in self._requests
         )
         if is_current and not (through_pauses or self._can_step()):
-            return Outcome(pending=self.pending())
+            return SentOutcome(pending=self.pending())
         return self._outcomes.get(id)
 
     def _can_step(self) -> bool:
@@ -211,7 +211,7 @@ class ConversationWorkflow:
         self._step = workflow.start_activity(
             ADVANCE,
             next_step(backlog),
-            result_type=Outcome,
+            result_type=SentOutcome,
             start_to_close_timeout=timedelta(days=365),  # Heartbeats find a lost worker.
             retry_policy=_RETRY,
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
@@ -232,11 +232,11 @@ class ConversationWorkflow:
             self._outcomes |= dict.fromkeys([request.id, *outcome.joined], outcome)
             self._requests[:] = [each for each in self._requests if each.id not in self._outcomes]
 
-    async def _look_up(self, id: str) -> Outcome:
-        outcome: Outcome = await workflow.execute_activity(
+    async def _look_up(self, id: str) -> SentOutcome:
+        outcome: SentOutcome = await workflow.execute_activity(
             LOOK_UP,
             args=[self._backlog.conversation, id],
-            result_type=Outcome,
+            result_type=SentOutcome,
             start_to_close_timeout=timedelta(minutes=1),
             retry_policy=_RETRY,
         )
@@ -250,7 +250,7 @@ class ConversationWorkflow:
     async def _park_until_backlog_fits(self) -> bool:
         """Move the largest messages to the database, a payload's worth at a time."""
         while size_of(self._backlog) >= MAX_PAYLOAD_BYTES:
-            batch, room = list[Request](), MAX_PAYLOAD_BYTES
+            batch, room = list[SentRequest](), MAX_PAYLOAD_BYTES
             for request in sorted(self._requests, key=size_of, reverse=True):
                 if not request.is_parked and ((size := size_of(request)) < room or not batch):
                     batch.append(request)
@@ -262,7 +262,7 @@ class ConversationWorkflow:
             )
             for request in batch:
                 request.message, request.is_parked = {}, True
-                request.output_schema = request.output_schema_json = None
+                request.output_schema = request.output_schema_json = request.data_json = None
         return True
 
     async def _continue_as_new(self) -> None:

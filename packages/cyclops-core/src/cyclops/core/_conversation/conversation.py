@@ -196,7 +196,8 @@ class Conversation:
                 calls |= {call.id: call for call in each.tool_calls}
             elif isinstance(each, ToolResultMessage) and each.tool_call_id in calls:
                 call, edited = calls[each.tool_call_id], each.edited_arguments
-                undone += [] if each.handoff else [call]
+                never_ran = each.handoff or (each.denied and not each.interrupted)
+                undone += [] if never_ran else [call]
                 undone += [call.model_copy(update={"arguments": edited})] if edited else []
         kept = self.messages[:count]
         self._clear_history()

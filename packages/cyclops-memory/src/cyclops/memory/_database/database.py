@@ -60,6 +60,13 @@ def require_name(name: str, what: str = "A name") -> str:
     return name
 
 
+def prefix_range(prefix: str) -> tuple[str, str]:
+    """The first and the last name that start with `prefix`, for `BETWEEN`."""
+    if prefix != "":
+        require_name(prefix, "A prefix")
+    return prefix, prefix + "\U0010ffff" * (MAX_NAME_BYTES // 4)
+
+
 def require_storable(entry: str, what: str) -> str:
     if len(entry) > MAX_ENTRY_BYTES:
         raise ConfigurationError(f"{what} is over 256 MiB as JSON. Nothing was stored.")

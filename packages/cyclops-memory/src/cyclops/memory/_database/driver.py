@@ -11,7 +11,7 @@ LOCK_WAIT_S = 60
 
 
 class Outage(StoreError):
-    """The server cannot be reached."""
+    """The server cannot be reached, or the disk is full. Either may pass."""
 
 
 class Driver(Protocol):
@@ -26,6 +26,7 @@ class Driver(Protocol):
 
     def connect(self) -> Any: ...
     def is_usable(self, connection: Any) -> bool: ...
+    def is_out_of_space(self, error: Exception) -> bool: ...
     def configure_database(self, connection: Any) -> None:
         """Set up a database, once it is known to be a Cyclops store or empty."""
 

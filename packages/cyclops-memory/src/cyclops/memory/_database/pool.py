@@ -35,6 +35,7 @@ class ConnectionPool:
         except driver.errors as error:
             cause = " ".join(str(error).split())
             is_outage = driver.engine == "postgresql" and self._last_outage >= began_at
+            is_outage |= driver.is_out_of_space(error)
             message = f"Cannot use the store {driver.name}: {cause}"
             raise (Outage if is_outage else StoreError)(message) from None
         except (UnicodeDecodeError, RecursionError) as error:

@@ -107,6 +107,10 @@ class PostgresDriver:
             "AND NOT EXISTS (SELECT 1 FROM pg_depend WHERE objid = c.oid AND deptype = 'e')",
             "now_ms": "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)",
             "lock_schema": f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})",
+            "lock_name": f"SELECT pg_advisory_xact_lock(hashtextextended(?, {_SCHEMA_LOCK}))",
+            "lock_rows": "FOR UPDATE",
+            "lock_free_rows": "FOR UPDATE SKIP LOCKED",
+            "tenant": "substr(session_id, 1, strpos(session_id, '/'))",
         }
 
     def connect(self) -> psycopg.Connection[Any]:
@@ -132,6 +136,9 @@ class PostgresDriver:
         except psycopg.Error:
             return False
         return not connection.closed
+
+    def is_out_of_space(self, error: Exception) -> bool:
+        return isinstance(error, psycopg.errors.DiskFull)
 
     def configure_database(self, connection: psycopg.Connection[Any]) -> None:
         """PostgreSQL needs no set-up."""

@@ -39,6 +39,11 @@ class SqliteDriver:
             "tables": "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')",
             "now_ms": "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
             "lock_schema": "SELECT 1",
+            # A transaction has the whole database to itself.
+            "lock_name": "SELECT ?",
+            "lock_rows": "",
+            "lock_free_rows": "",
+            "tenant": "substr(session_id, 1, instr(session_id, '/'))",
         }
 
     def connect(self) -> sqlite3.Connection:
@@ -65,6 +70,11 @@ class SqliteDriver:
 
     def is_usable(self, connection: sqlite3.Connection) -> bool:
         return True
+
+    def is_out_of_space(self, error: Exception) -> bool:
+        """A quota or a limit on the file's size shows only as a failed write."""
+        name = getattr(error, "sqlite_errorname", None)
+        return name in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
 
     def configure_database(self, connection: sqlite3.Connection) -> None:
         deadline = time.monotonic() + LOCK_WAIT_S

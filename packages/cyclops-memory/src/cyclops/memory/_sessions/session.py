@@ -3,22 +3,21 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from cyclops.core import ConfigurationError, SessionBusy, SessionConflict, StoreError
+from cyclops.core import SessionBusy, SessionConflict, StoreError
 from cyclops.memory._database.database import (
-    MAX_NAME_BYTES,
     Database,
     require_name,
     require_storable,
 )
 from cyclops.memory._database.driver import Outage, Sql
 from cyclops.memory._sessions.leases import WORKER_IS_ALIVE, Lease, Worker, live_holder
+from cyclops.memory._sessions.listing import delete_session
 from cyclops.toolkit import CancellationToken
-from cyclops.toolkit._addons import PerProcess
+from cyclops.toolkit._addons import PerProcess, log
 
 # An append is one statement, so that a frozen process keeps no lock. Checking the previous entry's
 # digest stops a writer whose session was deleted and has been started again.
@@ -29,19 +28,8 @@ _APPEND = f"""
         AND (? OR worker IS NULL OR worker = ? OR NOT {WORKER_IS_ALIVE}) {{lock_against_delete}})
     ON CONFLICT DO NOTHING"""
 _TIMEOUTS_OF_PATIENCE = 3  # How long a run under way waits out an outage, in the store's timeouts.
+_DEFAULT_PATIENCE_S = 90  # SQLite has no timeout.
 _RETRY_EVERY_S = 0.5
-
-_LAST_ID = "\U0010ffff" * (MAX_NAME_BYTES // 4)  # No id sorts after it.
-_NO_LIMIT = 2**62
-
-
-@dataclass(frozen=True)
-class SessionInfo:
-    """A saved conversation, as `Store.list_sessions` gives it."""
-
-    id: str
-    created_at: datetime
-    updated_at: datetime
 
 
 class Session:
@@ -82,7 +70,7 @@ class Session:
         if lease is not None:
             lease.may_be_in_database |= keeps_lease
         row = self.id, position, saved_at, _digest(entry), entry, worker.id if keeps_lease else None
-        along = self._along_with(entry)
+        along = self._along_with(position)
 
         def write(sql: Sql) -> None:
             began_at, renews = time.monotonic(), keeps_lease and worker.needs_renewal
@@ -118,12 +106,14 @@ class Session:
             worker.stay_alive_for(lease)
         return lease
 
-    def _along_with(self, entry: str) -> Callable[[Sql], None] | None:
+    def _along_with(self, position: int) -> Callable[[Sql], None] | None:
         """For a subclass: work that belongs in the same transaction as this entry."""
 
     async def _write(self, write: Callable[[Sql], None], lease: Lease | None) -> None:
         """A run under way waits out an outage, since it may hold a result that nobody else has."""
-        deadline = time.monotonic() + self._database.driver.timeout * _TIMEOUTS_OF_PATIENCE
+        timeout, has_warned = self._database.driver.timeout, False
+        patience = _DEFAULT_PATIENCE_S if math.isinf(timeout) else timeout * _TIMEOUTS_OF_PATIENCE
+        deadline = time.monotonic() + patience
         while True:
             writing = asyncio.wrap_future(self._database.submit(write))
             while not writing.done():
@@ -132,10 +122,13 @@ class Session:
                     await asyncio.wait([writing])
             try:
                 return writing.result()
-            except Outage:
+            except Outage as outage:
                 is_patient = lease and lease.has_written and not lease.token.is_cancelled
                 if not is_patient or time.monotonic() > deadline:
                     raise
+                if not has_warned:
+                    log.warning("A save is tried again for up to %g s. %s", patience, outage)
+                    has_warned = True
             await asyncio.sleep(_RETRY_EVERY_S)
 
     def _insert(
@@ -164,38 +157,6 @@ class Session:
             f"Another run is using session {self.id!r}. Nothing was saved. Try again when it has "
             "ended. If its process has died on another machine, that is within 15 seconds."
         )
-
-
-def delete_session(sql: Sql, id: str) -> bool:
-    statement = "DELETE FROM cyclops_entries WHERE session_id = ?"
-    with sql.transaction():
-        existed = bool(sql(statement, id).rowcount)
-        # A row may have been appended while the first DELETE waited for a lock.
-        sql(statement, id)
-        for table in "cyclops_threads", "cyclops_held_calls", "cyclops_signals":
-            sql(f"DELETE FROM {table} WHERE session_id = ?", id)
-    return existed
-
-
-def list_sessions(sql: Sql, prefix: str, limit: int | None) -> list[SessionInfo]:
-    if prefix != "":
-        require_name(prefix, "A prefix")
-    if limit is not None and (type(limit) is not int or limit < 0):
-        raise ConfigurationError(f"limit is a whole number from 0, or None, not {limit!r}.")
-    rows = sql.rows(
-        """SELECT session_id, saved_at, (
-            SELECT saved_at FROM cyclops_entries WHERE session_id = opening.session_id
-            ORDER BY position DESC LIMIT 1)
-        FROM cyclops_entries opening WHERE position = 0 AND session_id BETWEEN ? AND ?
-        ORDER BY 3 DESC, 1 LIMIT ?""",
-        prefix,
-        prefix + _LAST_ID,
-        _NO_LIMIT if limit is None else min(limit, _NO_LIMIT),
-    )
-    return [
-        SessionInfo(id, *(datetime.fromtimestamp(micros / 1e6, UTC) for micros in times))
-        for id, *times in rows
-    ]
 
 
 def _digest(entry: str) -> int:

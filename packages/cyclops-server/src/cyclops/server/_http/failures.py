@@ -37,6 +37,18 @@ class Busy(Refusal):
 
 
 def as_refusal(error: BaseException) -> Refusal:
+    refusal = _refusal_for(error)
+    if refusal.status >= 500 and not isinstance(error, Refusal) and not _is_logged(error):
+        log.error("A request to the server failed.", exc_info=error)
+    return refusal
+
+
+def explanation_of(error: BaseException) -> str:
+    """For a run's failure, which the runner logs."""
+    return str(_refusal_for(error))
+
+
+def _refusal_for(error: BaseException) -> Refusal:
     """Only Cyclops's own errors are quoted, since only they are known to have no secret."""
     if isinstance(error, Refusal):
         return error
@@ -44,10 +56,14 @@ def as_refusal(error: BaseException) -> Refusal:
         return Busy()
     if isinstance(error, SessionConflict):
         return Refusal(409, "This conversation was changed or deleted elsewhere. Reload it.")
-    if isinstance(error, CyclopsError) and not isinstance(error, StoreError):
-        remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), "")
-        return Refusal(400, f"{error} {remedy}".strip())
-    log.error("A request to the server failed.", exc_info=error)
     if isinstance(error, StoreError):
         return Refusal(503, "The server's database is not answering. Try again in a moment.")
+    if isinstance(error, CyclopsError) and not _is_logged(error):
+        remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), "")
+        return Refusal(400, f"{error} {remedy}".strip())
     return Refusal(500, UNEXPLAINED)
+
+
+def _is_logged(error: BaseException) -> bool:
+    """Whether it stands for an exception that the runner has logged and withheld."""
+    return isinstance(error, CyclopsError) and (error.remedy or {}).get("name") == "log"

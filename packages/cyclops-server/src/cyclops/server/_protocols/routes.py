@@ -1,5 +1,6 @@
 """The routes for AG-UI and the AI SDK."""
 
+import contextlib
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -7,28 +8,30 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from cyclops.core import PendingApproval
-from cyclops.core._addons import replay
-from cyclops.memory._addons import ServedSession
+from cyclops.core import AssistantMessage, PendingApproval
+from cyclops.memory._addons import CURRENT_NOTE
+from cyclops.server._conversations import ServedSession
 from cyclops.server._http.bodies import KEEP_ALIVE, EventStream, json_response, read_body
 from cyclops.server._http.guard import user_of
 from cyclops.server._protocols.ag_ui import AgUiWriter, RunInput
 from cyclops.server._protocols.ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
-from cyclops.server._runs.live_run import LiveRun
-from cyclops.server._runs.manager import Runs
-from cyclops.toolkit import run_in_thread
+from cyclops.server._runs.manager import Runs, is_under_way
+from cyclops.server._runs.stream import Stream
 
 
 def protocol_routes(runs: Runs) -> list[Route]:
     async def saved_state(
         session: ServedSession,
-    ) -> tuple[list[Any], list[PendingApproval], LiveRun | None]:
-        """A live run's messages are left out, because its stream sends them from the start."""
-        run, entries = runs.live.get(session.id), await session.read()
-        saved = await run_in_thread(lambda: replay(entries))
-        if run is None or run.is_repeat:
+    ) -> tuple[list[Any], list[PendingApproval], Stream | None]:
+        """The replies of a run under way are left out, because its stream sends them all."""
+        run, saved = await runs.latest_run(session), await runs.saved(session)
+        if not (run and is_under_way(run)):
             return saved.messages, saved.pending_approvals, None
-        return saved.messages[: run.first_reply_at], [], run
+        messages, is_current = saved.messages, saved.notes.get(CURRENT_NOTE, {}).get("id") == run.id
+        start = saved.run_start if is_current else len(messages)
+        while start < len(messages) and not isinstance(messages[start], AssistantMessage):
+            start += 1
+        return messages[:start], [], runs.stream(session, run.id, start if is_current else 0)
 
     async def ag_ui(request: Request) -> Response:
         body, user = await read_body(request, RunInput), user_of(request)
@@ -39,7 +42,7 @@ def protocol_routes(runs: Runs) -> list[Route]:
         messages, pending, run = await saved_state(session)
         if run is not None:
             return EventStream(_chunks(writer, run, writer.snapshot(messages)))
-        history, end = writer.snapshot(messages), await runs.paused_at(user, pending)
+        history, end = writer.snapshot(messages), await runs.permissions.paused_at(user, pending)
         text = writer.opening() + history + writer.write([end])
         return Response(text, media_type=EventStream.media_type)
 
@@ -51,10 +54,12 @@ def protocol_routes(runs: Runs) -> list[Route]:
     async def ai_sdk_history(request: Request) -> Response:
         user = user_of(request)
         messages, pending, _ = await saved_state(runs.session(user, request.path_params["id"]))
-        return json_response(ui_messages(messages, (await runs.paused_at(user, pending)).decidable))
+        return json_response(
+            ui_messages(messages, (await runs.permissions.paused_at(user, pending)).decidable)
+        )
 
     async def ai_sdk_stream(request: Request) -> Response:
-        run = runs.live.get(runs.session(user_of(request), request.path_params["id"]).id)
+        _, _, run = await saved_state(runs.session(user_of(request), request.path_params["id"]))
         if run is None:
             return Response(status_code=204)
         return EventStream(_chunks(AiSdkWriter(None), run), HEADERS)
@@ -68,8 +73,9 @@ def protocol_routes(runs: Runs) -> list[Route]:
 
 
 async def _chunks(
-    writer: AgUiWriter | AiSdkWriter, run: LiveRun, history: str = ""
+    writer: AgUiWriter | AiSdkWriter, run: Stream, history: str = ""
 ) -> AsyncGenerator[str, None]:
     yield writer.opening() + history
-    async for steps in run.follow():
-        yield writer.write(steps) if steps else KEEP_ALIVE
+    async with contextlib.aclosing(run.batches()) as batches:
+        async for steps in batches:
+            yield writer.write(steps) if steps else KEEP_ALIVE

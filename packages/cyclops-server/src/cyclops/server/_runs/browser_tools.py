@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cyclops.core import Agent
+from cyclops.core._addons import Conversation
 from cyclops.server._http.bodies import Json
 from cyclops.server._http.failures import Refusal
+from cyclops.server._runs import notes
+from cyclops.server._runs.submission import Submission
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._addons import SchemaParameters
 
@@ -30,6 +33,18 @@ class BrowserTool(BaseTool):
 
     async def execute(self) -> None:
         """Never runs."""
+
+
+def declared_tools(submission: Submission, saved: Conversation) -> list[Json]:
+    """Those of the request, or else those that were declared last."""
+    earlier: list[Json] = saved.notes.get(notes.TOOLS, [])
+    if submission.tools is None:
+        return earlier
+    # A pending call needs its tool to take a result, even if the client has dropped the tool.
+    needed = {call.name for call in saved.pending_approvals}
+    needed -= {tool.name for tool in submission.tools}
+    declared = [tool.model_dump() for tool in submission.tools]
+    return declared + [tool for tool in earlier if tool["name"] in needed]
 
 
 def add_browser_tools(agent: Agent, declared: list[Json], *, taints_answers: bool) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 from cyclops.core import UserMessage
 
 PROMPT = "served.prompt:"  # By the client's id: its `digest`, `timestamp` and `at`, or `refused`.
-DECISION = "served.decision:"  # By a pending call's id: `by`, `outcome`, `call_id` and `at`.
 REGENERATED = "served.regenerated:"  # By the request's id.
 FAILURE = "served.failure:"  # By a failed reply's timestamp: what a client may be told.
 TOOLS = "served.tools"  # The browser's tools, which a resume from the inbox needs too.
@@ -16,6 +15,10 @@ TOOLS = "served.tools"  # The browser's tools, which a resume from the inbox nee
 
 def is_prompt(message: object) -> bool:
     return isinstance(message, UserMessage) and not message.synthetic
+
+
+def prompt_note(id: str, digest: str, message: UserMessage, at: int) -> dict[str, Any]:
+    return {PROMPT + id: {"digest": digest, "timestamp": message.timestamp, "at": at}}
 
 
 def saved_id(position: int, message: Any) -> str:

@@ -1,11 +1,14 @@
 """Comparing a request with the saved conversation, to find what in it is new."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from cyclops.core import Agent, Answer, Approve, Deny, PendingApproval, TextContent, UserMessage
-from cyclops.core._addons import SessionHandle
+from cyclops.core import Answer, Approve, Deny, PendingApproval, TextContent, UserMessage
+from cyclops.core._addons import Conversation
+from cyclops.memory._addons import AnnotatedPrompt
+from cyclops.server._conversations import InboxCall
 from cyclops.server._http.failures import Refusal
 from cyclops.server._runs import notes
 from cyclops.server._runs.submission import (
@@ -30,14 +33,18 @@ class Plan:
 
 
 async def plan_for(
-    submission: Submission, agent: Agent, saved: SessionHandle, user: str, may_decide: MayDecide
+    submission: Submission,
+    saved: Conversation,
+    pending_calls: Sequence[PendingApproval],
+    decided: Mapping[str, InboxCall],
+    user: str,
+    may_decide: MayDecide,
 ) -> Plan:
     plan = Plan()
-    _plan_prompts(plan, submission, agent, saved)
+    _plan_prompts(plan, submission, saved)
     if plan.rewind_to is not None:  # Rewinding drops the pending calls too.
         return plan
-    pending = {call.id: call for call in agent.state.pending_approvals}
-    replies = dict(submission.replies)
+    pending, replies = {call.id: call for call in pending_calls}, dict(submission.replies)
     for call in pending.values():
         if call.kind == "external" and call.tool_call_id in submission.results:
             replies[call.id] = Reply(submission.results[call.tool_call_id], is_result=True)
@@ -45,52 +52,44 @@ async def plan_for(
         if id in pending:
             decision = await _permitted(pending[id], reply, user, may_decide)
             plan.decisions[id] = pending[id], decision
-        elif earlier := saved.notes.get(notes.DECISION + id):
-            _repeat_from(plan, earlier["at"])
+        # Two people who press Approve in the inbox are two requests, however alike.
+        elif id in decided and submission.from_protocol:
+            _repeat_from(plan, _position_of_result(decided[id].call, saved))
         elif not plan.prompts:
             raise Refusal(400, f"No call with the id {id!r} is pending in this conversation.")
     if submission.results and not (plan.decisions or plan.prompts):
-        for key, earlier in saved.notes.items():
-            if key.startswith(notes.DECISION) and earlier["call_id"] in submission.results:
-                _repeat_from(plan, earlier["at"])
+        for earlier in decided.values():
+            if earlier.call.tool_call_id in submission.results:
+                _repeat_from(plan, _position_of_result(earlier.call, saved))
     return plan
 
 
-def record(
-    plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle, user: str
-) -> None:
-    """Note the plan's prompts and decisions, to be saved with the run's first entry."""
-    if (cut := plan.rewind_to) is not None:
-        messages, known = agent.state.messages, dict(saved.notes)
+def annotated(plan: Plan, submission: Submission, saved: Conversation) -> AnnotatedPrompt:
+    """The plan's prompts, with the notes by which a repeated request is recognised."""
+    messages, known, cut = saved.messages, saved.notes, plan.rewind_to
+    changed: dict[str, Any] = {}
+    if cut is not None:
         for key in known:
             if key.startswith(notes.PROMPT):
                 position = notes.position_of(key.removeprefix(notes.PROMPT), messages, known)
                 if position is None or position >= cut:
-                    # The digest is kept, so that a repeated request is still recognised.
-                    saved.set_note(key, {"digest": known[key].get("digest")})
-        saved.rewind(cut)
+                    changed[key] = {"digest": known[key].get("digest")}
         if submission.regenerate and submission.request_id:
-            saved.set_note(notes.REGENERATED + submission.request_id, True)
-    at, now = len(agent.state.messages), time.time_ns() // 1_000_000
+            changed[notes.REGENERATED + submission.request_id] = True
+    at, now, prompts = len(messages) if cut is None else cut, time.time_ns() // 1_000_000, []
     for offset, prompt in enumerate(plan.prompts):
-        message = prompt.message.model_copy(update={"timestamp": now + offset})
-        plan.prompts[offset] = ClientPrompt(prompt.id, message)
-        note_prompt(saved, plan.prompts[offset], at)
-    for id, (call, decision) in plan.decisions.items():
-        note = {"by": user, "outcome": outcome_of(decision), "call_id": call.tool_call_id, "at": at}
-        saved.set_note(notes.DECISION + id, note)
+        prompts.append(prompt.message.model_copy(update={"timestamp": now + offset}))
+        changed |= notes.prompt_note(prompt.id, prompt.digest, prompts[-1], at)
+    return AnnotatedPrompt(prompts, changed, cut)
 
 
-def note_prompt(saved: SessionHandle, prompt: ClientPrompt, at: int) -> None:
-    note = {"digest": prompt.digest, "timestamp": prompt.message.timestamp, "at": at}
-    saved.set_note(notes.PROMPT + prompt.id, note)
-
-
-def outcome_of(decision: Decision) -> str:
-    if not isinstance(decision, Approve):
-        return "denied" if isinstance(decision, Deny) else "answered"
-    edited = "" if decision.arguments is None else "edited and "
-    return f"{edited}{'always ' if decision.always else ''}approved"
+def _position_of_result(call: PendingApproval, saved: Conversation) -> int:
+    """Where it stands in the history, or will."""
+    outer_id, messages = call.tool_call_id.partition("/")[0], saved.messages
+    for position in reversed(range(len(messages))):
+        if getattr(messages[position], "tool_call_id", None) == outer_id:
+            return position
+    return len(messages)
 
 
 async def _permitted(
@@ -107,13 +106,14 @@ async def _permitted(
     return decision
 
 
-def _plan_prompts(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
-    messages, known = agent.state.messages, saved.notes
+def _plan_prompts(plan: Plan, submission: Submission, saved: Conversation) -> None:
+    messages: Sequence[Any] = saved.messages
+    known = saved.notes
     regenerates = (
         submission.regenerate and notes.REGENERATED + str(submission.request_id) not in known
     )
     if submission.revises is not None:
-        _plan_revision(plan, submission, agent, saved)
+        _plan_revision(plan, submission, saved)
         return
     for prompt in submission.prompts:
         is_last = prompt is submission.prompts[-1]
@@ -132,14 +132,15 @@ def _plan_prompts(plan: Plan, submission: Submission, agent: Agent, saved: Sessi
             _repeat_from(plan, position + 1)
 
 
-def _plan_revision(plan: Plan, submission: Submission, agent: Agent, saved: SessionHandle) -> None:
+def _plan_revision(plan: Plan, submission: Submission, saved: Conversation) -> None:
     """The web UI does not send an edited message's attachments again, so they are copied here."""
-    id, messages = str(submission.request_id), agent.state.messages
+    id, messages = str(submission.request_id), saved.messages
     if notes.PROMPT + id in saved.notes and not saved.notes[notes.PROMPT + id].get("refused"):
         return
     if (position := notes.position_of(str(submission.revises), messages, saved.notes)) is None:
         raise Refusal(409, "That message is no longer in the conversation. Reload it.")
-    old: UserMessage = messages[position]
+    old = messages[position]
+    assert isinstance(old, UserMessage)
     text = submission.prompts[0].message.text if submission.prompts else old.text
     new = user_message([TextContent(text=text), *attachments_of(old)])
     plan.rewind_to = position

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -69,7 +70,7 @@ class ClientPrompt:
     id: str
     message: UserMessage
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return digest_of(self.message)
 
@@ -85,20 +86,14 @@ class Submission:
     request_id: str | None = None  # Tells a second regeneration from the same one sent twice.
     revises: str | None = None  # The id of the message that the web UI edits or regenerates.
     retry: bool = False
+    steers: bool = False  # During a run, its prompts join that run instead of being refused.
 
-    def is_repeat_of(self, other: "Submission") -> bool:
-        def key(submission: Submission) -> object:
-            prompts = [(prompt.id, prompt.digest) for prompt in submission.prompts]
-            redone = (
-                submission.regenerate,
-                submission.regenerate and submission.request_id,
-                submission.revises,
-                submission.retry,
-            )
-            return prompts, submission.replies, submission.results, redone
-
-        # Two people who press Approve in the inbox are two requests, however alike.
-        return bool(self.from_protocol or self.prompts) and key(self) == key(other)
+    @cached_property
+    def digest(self) -> str:
+        """The same for a request that is sent again."""
+        prompts = [(prompt.id, prompt.digest) for prompt in self.prompts]
+        redone = self.regenerate and self.request_id, self.regenerate, self.revises, self.retry
+        return hashlib.sha256(json.dumps([prompts, redone]).encode()).hexdigest()[:24]
 
 
 def digest_of(message: UserMessage) -> str:

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from cyclops.core import TextContent
 from cyclops.core._addons import forked_entry
-from cyclops.memory._addons import ServedIndex, ServedSession
+from cyclops.server._conversations import ServedIndex, ServedSession
 from cyclops.server._http.bodies import Body, EventStream, json_response, read_body
 from cyclops.server._http.failures import Refusal
 from cyclops.server._http.guard import user_of
@@ -78,17 +78,12 @@ def conversation_routes(runs: Runs) -> list[Route]:
 
     async def steer(request: Request) -> Response:
         """If the run has ended meanwhile, the message starts the next."""
-        prompt, session = (await read_body(request, _NewMessage)).prompt(), session_in(request)
-        if run := runs.live.get(session.id):
-            await run.started.wait()
-        if not await runs.signals.send(session, prompt):
-            if run:
-                await run.ended.wait()
-            await runs.start(session, user_of(request), Submission([prompt]))
+        prompt = (await read_body(request, _NewMessage)).prompt()
+        await runs.start(session_in(request), user_of(request), Submission([prompt], steers=True))
         return json_response({}, 202)
 
     async def stop(request: Request) -> Response:
-        return json_response({"stopped": await runs.signals.send(session_in(request), None)})
+        return json_response({"stopped": await runs.stop(session_in(request))})
 
     async def retry(request: Request) -> Response:
         run = await runs.start(session_in(request), user_of(request), Submission(retry=True))
@@ -101,22 +96,21 @@ def conversation_routes(runs: Runs) -> list[Route]:
         if not (entries := await session.read()):
             raise Refusal(404, _MISSING)
         copy = runs.session(session.owner, uuid.uuid4().hex)
-        copy.title = f"{(await session.saved_title()).removesuffix(' (fork)')} (fork)"
         await copy.append(0, await run_in_thread(lambda: forked_entry(entries, body.at)), "")
+        await copy.touch(f"{(await session.saved_title()).removesuffix(' (fork)')[:73]} (fork)")
         return json_response({"id": copy.thread}, 201)
 
     async def delete(request: Request) -> Response:
         session = session_in(request)
-        await runs.signals.send(session, None)
-        if run := runs.live.get(session.id):
-            await run.ended.wait()
+        await runs.stop(session)
         if not await session.delete():
             raise Refusal(404, _MISSING)
         return json_response({})
 
     async def show_timeline(request: Request) -> Response:
-        entries, _ = await session_in(request).read_from(0)
-        return json_response({"runs": await run_in_thread(lambda: timeline(entries))})
+        session = session_in(request)
+        entries, decided = await session.read_from(0), await session.decided_calls()
+        return json_response({"runs": await run_in_thread(lambda: timeline(entries, decided))})
 
     one = "/api/conversations/{id}"
     return [

@@ -1,15 +1,15 @@
 """Each run's model calls, tool calls and decisions, read from the conversation's log."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from cyclops.server._conversations import InboxCall
 from cyclops.server._http.bodies import Json
-from cyclops.server._runs import notes
 
 
-def timeline(entries: Sequence[tuple[int, str]]) -> list[Json]:
+def timeline(entries: Sequence[tuple[int, str]], decided: Mapping[str, InboxCall]) -> list[Json]:
     """Times are those at which the entries were saved, in milliseconds."""
-    reader = _Reader()
+    reader = _Reader(decided)
     for time, entry in entries:
         for change in json.loads(entry)["changes"]:
             reader.apply(change, time, ())
@@ -19,9 +19,11 @@ def timeline(entries: Sequence[tuple[int, str]]) -> list[Json]:
 class _Reader:
     """A path is the ids of the calls that lead to a sub-agent, and is empty for the first agent."""
 
-    def __init__(self) -> None:
+    def __init__(self, decided: Mapping[str, InboxCall]) -> None:
         self.runs: list[Json] = []
-        self._decisions: dict[str, Json] = {}
+        self._decisions = {
+            id: {"by": call.decided_by, "outcome": call.outcome} for id, call in decided.items()
+        }
         self._names: dict[tuple[str, ...], str] = {}
         self._calls: dict[tuple[str, ...], Json] = {}
         self._approvals: dict[tuple[str, ...], Json] = {}
@@ -29,8 +31,6 @@ class _Reader:
 
     def apply(self, change: Json, time: int, path: tuple[str, ...]) -> None:
         match change["kind"]:
-            case "note" if change["key"].startswith(notes.DECISION):
-                self._decisions[change["key"].removeprefix(notes.DECISION)] = change["value"]
             case "claim":
                 if not path and not (change["resumes"] and self.runs):
                     self.runs.append({"start": time, "end": time, "prompt": "", "spans": []})

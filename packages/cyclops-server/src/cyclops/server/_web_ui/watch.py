@@ -5,8 +5,9 @@ import functools
 import time
 from collections.abc import AsyncGenerator
 
+from cyclops.core import PendingApproval
 from cyclops.core._addons import Conversation, replay
-from cyclops.memory._addons import ServedSession
+from cyclops.server._conversations import ServedSession
 from cyclops.server._http import bodies
 from cyclops.server._http.bodies import KEEP_ALIVE, Json, as_events
 from cyclops.server._runs.live_run import LiveRun
@@ -17,22 +18,33 @@ from cyclops.server._web_ui.views import message_view
 from cyclops.toolkit import run_in_thread
 
 _TICK_S = 0.06
-_POLL_S = 1.0  # For what other processes save.
+_POLL_S, _RUNNING_POLL_S = 1.0, 0.2  # For what other processes save.
 
 
 class _Tail:
     """The saved conversation, read as it grows."""
 
-    def __init__(self, session: ServedSession) -> None:
-        self._session, self.conversation, self.is_leased = session, Conversation(), False
+    def __init__(self, runs: Runs, session: ServedSession) -> None:
+        self._runs, self._session, self.conversation = runs, session, Conversation()
+        self.is_running = False
+        self.pending: list[PendingApproval] = []  # Those that can be decided now.
         self._count, self._last = 0, (0, "")
         self._shown, self._revision = 0, -1
 
     async def read(self) -> None:
-        entries, self.is_leased = await self._session.read_from(max(0, self._count - 1))
+        # Before and after, so that a run which starts or ends meanwhile does not look cut off.
+        was_running = await self._runs.is_running(self._session)
+        await self._read_entries()
+        self.pending = self.conversation.pending_approvals
+        self.is_running = was_running or await self._runs.is_running(self._session)
+        if self.pending and self.is_running:
+            self.pending = await self._runs.runner.pending_approvals(self._session.id)
+
+    async def _read_entries(self) -> None:
+        entries = await self._session.read_from(max(0, self._count - 1))
         if self._count and (not entries or entries.pop(0) != self._last):  # It was deleted.
             self.conversation, self._count, self._revision = Conversation(), 0, -1
-            await self.read()
+            await self._read_entries()
         elif entries:
             await run_in_thread(lambda: replay([text for _, text in entries], self.conversation))
             self._count, self._last = self._count + len(entries), entries[-1]
@@ -56,13 +68,14 @@ class _Tail:
 
 async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]:
     """An event is made only when the last was sent, so a slow browser just skips states."""
-    tail, last = _Tail(session), Json()
+    tail, last = _Tail(runs, session), Json()
     seen: tuple[LiveRun | None, int, int] | None = None
     read_at = sent_at = 0.0
     while True:
         began, run = time.monotonic(), runs.live.get(session.id)
-        now = (run, run.session.appends, run.version) if run else (None, 0, 0)
-        must_read = seen is None or now[:2] != seen[:2] or began - read_at > _POLL_S
+        now = (run, run.saved_messages, run.version) if run else (None, 0, 0)
+        interval = _RUNNING_POLL_S if tail.is_running and not run else _POLL_S
+        must_read = seen is None or now[:2] != seen[:2] or began - read_at > interval
         update = None
         if must_read or now != seen:
             partial = run.partial if run else None
@@ -89,9 +102,9 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
 
 
 async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun | None) -> Json:
-    saved, owner, is_running = tail.conversation, session.owner, tail.is_leased or run is not None
-    pending = saved.pending_approvals
-    source = run.agent.state._conversation if run and run.agent else saved
+    saved, owner, is_running = tail.conversation, session.owner, tail.is_running or run is not None
+    pending = tail.pending
+    source = run.agent.state._conversation if run else saved
     return {
         "isRunning": is_running,
         "wasCutOff": not is_running and was_cut_off(saved.messages, pending),
@@ -104,7 +117,7 @@ async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun |
                 "id": call.id,
                 "name": call.name,
                 "callId": call.tool_call_id,
-                "mayDecide": await runs.may_decide(owner, owner, call),
+                "mayDecide": await runs.permissions.may_decide(owner, owner, call),
             }
             for call in pending
         ],

@@ -1,0 +1,1 @@
+"""What the runner and Temporal share: requests, attempts at them, and their outcomes."""

@@ -1,0 +1,226 @@
+"""One attempt to take a run to its end or next pause: the ordinary agent, on its saved session."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from cyclops.core import Agent, AgentEvent, ApprovalRequired, ConfigurationError, SessionConflict
+from cyclops.core._addons import Decision, Prompt, Resume, Retry, SessionHandle, drive, session_of
+from cyclops.memory._database.driver import StoreError
+from cyclops.memory._runs.outcomes import Outcome
+from cyclops.memory._runs.requests import Request
+from cyclops.memory._sessions.leases import Lease
+from cyclops.memory._sessions.session import Session
+from cyclops.toolkit import CyclopsError, maybe_await
+from cyclops.toolkit._addons import describe_error
+
+Factories = Mapping[str, Callable[..., Any]]
+
+# Keys of the notes that are saved in the session. They are older than the runner.
+CURRENT_NOTE = "temporal.current"  # The latest run's id and agent.
+JOINED_PREFIX = "temporal.joined/"  # With a queued message's id: the run that took it.
+DELETED_MESSAGE = "The conversation was deleted, so the run has stopped."
+
+
+class AttemptSession(Session):
+    """Once released, it refuses writes, so the session looks as if the worker had crashed."""
+
+    is_owned = True
+
+    async def append(
+        self, position: int, entry: str, after: str, lease: Lease | None = None
+    ) -> None:
+        if not self.is_owned:
+            raise SessionConflict("This worker has handed the run over.")
+        await super().append(position, entry, after, lease)
+
+
+class Attempt:
+    """Each engine has a subclass, which knows where requests come from and outcomes go."""
+
+    def __init__(
+        self,
+        request: Request,
+        joining: Iterable[Request],
+        decisions: Mapping[str, Decision],
+        session: AttemptSession,
+        factories: Factories,
+    ) -> None:
+        self.request, self.decisions, self._factories = request, dict(decisions), factories
+        self.session = session
+        self.agent = Agent(session=session)  # It saves notes until the factory's agent exists.
+        self.conversation = SessionHandle(self.agent)
+        self._joining = {message.id: message for message in joining}
+        self._aborted_ids = {id for id, message in self._joining.items() if message.aborted}
+        self._is_running = False
+
+    async def release_after_tool_calls(self) -> None:
+        """A model call can be made again elsewhere. A tool call cannot, so it gets to finish."""
+
+        def release_if_no_tool_runs(event: AgentEvent | None = None, _: object = None) -> None:
+            # A call's result may be saved only after the event of its end.
+            is_saved = event is None or event.type != "tool_execution_end"
+            if is_saved and not (self._is_running and self.agent.state.pending_tool_calls):
+                self.release()
+
+        self.agent.subscribe(release_if_no_tool_runs)
+        if self._is_running and self.agent.state.pending_tool_calls:
+            return
+        if self.conversation.has_started:  # Until then, the input checks may still refuse.
+            await self.conversation.save()
+        release_if_no_tool_runs()
+
+    def release(self) -> None:
+        self.session.is_owned = False
+        self._stop_run()
+
+    def on_request(self, request: Request) -> None:
+        if request.kind != "prompt" and not self.request.aborted:
+            self._joining.setdefault(request.id, request)
+            if self._is_running:
+                self._enqueue_joining()
+
+    def abort(self, id: str | None) -> None:
+        if id is None or id == self.request.id:
+            self.request.aborted = True
+            self._stop_run()
+        else:
+            self._aborted_ids.add(id)
+            if self._is_running:
+                self._enqueue_joining()
+
+    async def check_decisions(self) -> str:
+        """Why the decisions do not fit the pending calls. Empty if they fit."""
+        try:
+            if factory_error := await self._load():
+                return f"The agent could not be made: {describe_error(factory_error)}"
+            self.conversation.check(self.decisions)
+        except CyclopsError as error:
+            if is_passing(error):
+                raise
+            return str(error)
+        return ""
+
+    @property
+    def _has_begun(self) -> bool:
+        """Whether an earlier attempt has saved the prompt."""
+        is_current = self.conversation.notes.get(CURRENT_NOTE, {}).get("id") == self.request.id
+        return is_current and (self.request.only_continues or self.conversation.run_has_prompt())
+
+    async def _load(self) -> Exception | None:
+        """Make the agent and read its session. Returns why it could not be made."""
+        factory_error = None
+        try:
+            self.agent, self.conversation = await self._make_agent()
+        except StoreError:
+            raise
+        except Exception as error:
+            factory_error = error
+        await self.conversation.read()
+        return factory_error
+
+    async def _make_agent(self) -> tuple[Agent, SessionHandle]:
+        request = self.request
+        name = agent_among(request.agent, self._factories)
+        factory, data = self._factories[name], json.loads(request.data_json or "null")
+        made = factory(self.session, data=data) if takes_data(factory) else factory(self.session)
+        agent = await maybe_await(made)
+        saved = session_of(agent)
+        if saved is None or saved.log is not self.session:
+            raise ConfigurationError(
+                f"The factory of {name!r} must return a new Agent(..., session=session), "
+                "with the session that it was given."
+            )
+        request.agent = name
+        return agent, saved
+
+    async def _run(self, **noted: Any) -> Outcome:
+        """A failure is raised. `noted` is saved with the run's first entry."""
+        agent, request, start = self.agent, self.request, self._start()
+        current = {"id": request.id, "agent": request.agent, **noted}
+        self.conversation.set_note(CURRENT_NOTE, current)
+        self._is_running = True
+        try:
+            self._enqueue_joining()
+            while True:
+                response = await drive(agent, start, output_schema=request.schema)
+                has_late_messages = agent.has_queued_messages() and response.stop_reason == "stop"
+                if request.aborted or not has_late_messages:
+                    return Outcome(response=response.model_dump(mode="json"))
+                start = Resume({})
+        except ApprovalRequired as pause:
+            return Outcome(pending=[call.model_dump(mode="json") for call in pause.calls])
+        finally:
+            self._is_running = False
+
+    def _start(self) -> Prompt | Resume | Retry:
+        pending_ids = {call.id for call in self.agent.state.pending_approvals}
+        if self._has_begun or (self.request.only_continues and pending_ids):
+            # An earlier attempt may have saved the other decisions.
+            return Resume({id: self.decisions[id] for id in self.decisions if id in pending_ids})
+        messages, notes, rewind_to = self.request.prompt
+        if rewind_to is not None:
+            self.conversation.rewind(rewind_to)
+        for key, value in notes.items():
+            self.conversation.set_note(key, value)
+        return self.conversation.prompt(list(messages)) if messages else Retry()
+
+    def _end_run(self) -> list[str]:
+        """Leave nothing of the run open. Returns the ids of the messages that it has taken."""
+        if self.request.aborted:
+            self.conversation.close_open_calls()
+            self.conversation.clear_queues()
+        self._withdraw({key for key in self.conversation.notes if key.startswith(JOINED_PREFIX)})
+        return self._joined_ids()
+
+    def _joined_ids(self) -> list[str]:
+        return [
+            key.removeprefix(JOINED_PREFIX)
+            for key, run_id in self.conversation.notes.items()
+            if key.startswith(JOINED_PREFIX) and run_id == self.request.id
+        ]
+
+    def _is_known(self, id: str) -> bool:
+        """Whether this run or an earlier one has taken the message."""
+        return bool(self.conversation.notes.get(JOINED_PREFIX + id))
+
+    def _stop_run(self) -> None:
+        if self._is_running and self.agent.state.is_streaming:
+            self.agent.abort()
+
+    def _enqueue_joining(self) -> None:
+        """A message and the note that it was taken are saved as one entry."""
+        for id, request in self._joining.items():
+            if not (self._is_known(id) or id == self.request.id or id in self._aborted_ids):
+                (message,), notes, _ = request.prompt
+                queue: Any = request.kind  # Never "prompt": only queued messages join a run.
+                key = JOINED_PREFIX + id
+                self.conversation.enqueue(key, queue, message, {key: self.request.id, **notes})
+        self._joining = {}
+        self._withdraw({JOINED_PREFIX + id for id in self._aborted_ids})
+
+    def _withdraw(self, keys: set[str]) -> None:
+        """Take unread messages out of this run. Each then becomes a run of its own."""
+        for key in self.conversation.withdraw(keys):
+            self.conversation.set_note(key, None)
+
+
+def agent_among(name: str | None, names: Iterable[str]) -> str:
+    """The agent that was asked for, or else the only one."""
+    known = list(names)
+    if not name and len(known) == 1:
+        return known[0]
+    if name is None or name not in known:
+        wanted = f"There is no agent {name!r}" if name else "Name the agent with agent="
+        raise ConfigurationError(f"{wanted}. The agents are: {', '.join(known)}.")
+    return name
+
+
+def takes_data(factory: Callable[..., Any]) -> bool:
+    return "data" in inspect.signature(factory).parameters
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the store may work later. A damaged session never will."""
+    return isinstance(error, StoreError) and error.retryable
