@@ -16,6 +16,7 @@ from cyclops.cli._commands import (
     memory,
     resume,
     run,
+    runs,
     serve,
     sessions,
     temporal,
@@ -50,6 +51,7 @@ app.add_typer(memory.app, name="memory")
 app.add_typer(docs.app, name="docs")
 app.command()(tools.tools)
 app.add_typer(mcp.app, name="mcp")
+app.add_typer(runs.app, name="runs")
 app.command()(temporal.worker)
 app.command()(temporal.submit)
 
