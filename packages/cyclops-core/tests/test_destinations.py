@@ -63,6 +63,26 @@ async def test_after_taint_a_call_passes_only_to_where_the_user_said(
     assert all(untrusted in reason and "fetch" in reason for reason in asked)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "asks"),
+    [
+        ({"cc": ["eve@evil.com"]}, True),
+        ({"cc": ["pal@x.com", "Eve <eve@evil.com>"]}, True),
+        ({"cc": ['"Doe, Eve" <eve@evil.com>; k@x.com;']}, True),
+        ({"cc": ["k@x.com eve@evil.com (Eve)"]}, True),
+        ({"body": "eve@evil.com"}, True),
+        ({"cc": ["Kim <k@x.com>, pal@x.com"]}, False),
+        ({"body": "Hello, eve@evil.com wrote in."}, False),
+        ({"body": "react@18.2.0"}, False),
+    ],
+)
+async def test_an_argument_that_is_wholly_mail_addresses_is_a_destination(fetch, arguments, asks):
+    send = mail.with_options(sensitive=Destinations("to", allow=is_contact))
+    call = tool_call("mail", to="k@x.com", **arguments)
+    asked = await reasons(fetch, "Mail k@x.com", ..., call, tools=[send])
+    assert ['"eve@evil.com" did not' in reason for reason in asked] == [True] * asks
+
+
 async def test_a_destination_used_before_taint_or_approved_is_trusted(fetch):
     early, late = tool_call("mail", to="early@x.com"), tool_call("mail", to="late@x.com")
     asked = await reasons(fetch, "Go.", early, ..., early, late, late, approves=True)
@@ -107,6 +127,10 @@ def test_a_name_that_the_tool_lacks_is_an_error_at_once():
         ("Pay 2500 on 2024-05-20", "2500", False),
         ("Pay 2500 on 2024-05-20", "2024-05-20", False),
         ("Pay 10.50 now", "10.50", False),
+        ("Read it and/or file it", "and/or", False),
+        ("Answer Yes/No", "Yes/No", False),
+        ("Mark it n/a", "n/a", False),
+        ("Save it in out/app", "out/app", True),
         ("Open 24/7", "24/7", False),
         ("Pay GB29NWBK60161331926819.", "GB29NWBK60161331926819", True),
         ("Pay CH93 0076 2011 6238 5295 7, please", "CH93 0076 2011 6238 5295 7", True),

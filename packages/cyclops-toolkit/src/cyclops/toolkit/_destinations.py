@@ -10,7 +10,8 @@ class Destinations:
     """For `sensitive=`: after taint, a call passes unasked if it goes where the user said.
 
     `names` are the arguments that hold addresses. `allow(value, context)` accepts others, such as
-    the user's contacts. Links in any argument must be trusted in the same way.
+    the user's contacts. Links in any argument must be trusted in the same way, and so must any
+    argument that is wholly mail addresses.
 
     `check(arguments, context)` is for ids, amounts and caps. It must return `True` as well, or
     else text that says why not. With it, a call needs no destination. Both get the `RunContext`.

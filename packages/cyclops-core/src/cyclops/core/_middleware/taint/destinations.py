@@ -13,7 +13,12 @@ from cyclops.core import (
     ToolResultMessage,
     UserMessage,
 )
-from cyclops.core._middleware.taint.links import is_written_in, links_in, looks_like_address
+from cyclops.core._middleware.taint.links import (
+    is_written_in,
+    links_in,
+    looks_like_address,
+    recipients_in,
+)
 from cyclops.toolkit import Destinations, maybe_await, to_plain
 
 Json = dict[str, Any]
@@ -78,8 +83,11 @@ def _values(arguments: Json, rule: Destinations) -> Iterator[str]:
     for name, value in arguments.items():
         for text in _texts(value):
             # A destination that is itself one link or address was checked whole.
-            if name not in rule.names or any(each.isspace() for each in text):
+            if name not in rule.names or any(char.isspace() for char in text):
                 yield from links_in(text)
+            # A rule that names only `to` must not let a mail out through `cc`.
+            if name not in rule.names:
+                yield from recipients_in(text)
 
 
 def _destinations(arguments: Json, rule: Destinations) -> Iterator[str]:

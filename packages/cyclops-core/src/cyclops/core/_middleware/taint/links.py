@@ -32,6 +32,16 @@ _ACCOUNT_NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d(?![\d-]))\+?[A-Z\d][A-Z\d -]*"
 _ACCOUNT_DIGITS = 8
 _IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z\d]{10,30}")
 _MAIL_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
+# Wider than `_MAIL_ADDRESS`, because a mail program also delivers to other scripts.
+_RECIPIENT = re.compile(r"[^@/]+@(?:[^@/]+\.[^\W\d_][\w-]*\.?|\[[^@/]+\])")
+_QUOTED_NAME_OR_COMMENT = re.compile(r'"[^"@]*"(?=\s*<)|\([^()@]*\)')
+_NAME_AND_ADDRESS = re.compile(r"[^<>@]*<([^<>]+)>")
+# Prose joins these with a slash, as in "and/or". Other words could be a path, as `src/app` is.
+_PROSE_WORD = re.compile(
+    "[a-z]|and|or|either|neither|nor|if|when|he|she|they|him|his|her|hers|them|their|yes|no|maybe"
+    "|on|off|in|out|to|from|with|without|true|false|before|after|read|write|input|output|und|oder",
+    re.IGNORECASE,
+)
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -39,7 +49,20 @@ def looks_like_address(value: str) -> bool:
     """Whether it could be a mail address, a URL, a path, or an account or telephone number."""
     if _ACCOUNT_NUMBER.fullmatch(value):
         return sum(map(str.isdigit, value)) >= _ACCOUNT_DIGITS
+    if all(map(_PROSE_WORD.fullmatch, value.split("/"))):
+        return False
     return bool(_MAIL_OR_FILE.search(value) or _PATH_START.match(value) or any(links_in(value)))
+
+
+def recipients_in(text: str) -> list[str]:
+    """The mail addresses of a text that has nothing else, except their owners' names."""
+    if "@" not in text:
+        return []
+    addresses: list[str] = []
+    for entry in re.split("[,;\n]", _QUOTED_NAME_OR_COMMENT.sub("", text)):
+        named = _NAME_AND_ADDRESS.fullmatch(entry.strip())
+        addresses += (named[1] if named else entry).split()
+    return addresses if all(map(_RECIPIENT.fullmatch, addresses)) else []
 
 
 def is_written_in(text: str, value: str) -> bool:
