@@ -15,7 +15,13 @@ from cyclops import (
     ToolError,
     tool,
 )
-from cyclops.core import ConfigurationError, ImageContent, OutputError, SessionConflict
+from cyclops.core import (
+    AgentStateError,
+    ConfigurationError,
+    ImageContent,
+    OutputError,
+    SessionConflict,
+)
 from support.model_server import calls
 
 PAY_ANN = ("pay", {"to": "ann", "amount": 90})
@@ -319,3 +325,24 @@ async def test_the_type_of_a_waiting_prompt_checks_the_answer(server, store, pay
     await paused(agent().arun("List the amounts.", list[int]))
     (held,) = await paused(agent().arun("Thanks."))
     assert await agent().aresume({held.id: True}) == "[90]"
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_a_message_cannot_be_added_behind_a_pending_call(server, store, pay, in_place):
+    def agent():
+        return Agent(server.config(), [pay], session=store.session("s"))
+
+    server.script(calls(PAY_ANN), "Done.")
+    first = agent()
+    (pending,) = await paused(first.arun("Pay Ann."))
+    before = first.messages
+    with pytest.raises(AgentStateError, match=r"pending \(pay\).*steer.*resume.*abort"):
+        if in_place:
+            first.state.messages.append("A note.")
+            await first.arun("Go on.")
+        else:
+            first.messages = [*before, "A note."]
+    assert first.messages == before
+    first.messages = ["An earlier note.", *before]
+    assert await agent().aresume({pending.id: True}) == "Done."
+    assert pay.seen == [("ann", 90)]

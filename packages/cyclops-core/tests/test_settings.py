@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from cyclops import Agent, AgentConfig, AgentHooks, AgentOptions, Budget, tool
+from cyclops import Agent, AgentConfig, AgentHooks, AgentOptions, Budget, Middleware, tool
 from cyclops.core import AgentTool, BudgetExceeded, Compaction, ConfigurationError, RunAborted
 from cyclops.core.testing import ScriptedModel, tool_call
 from support.model_server import STALL, Reply, calls
@@ -133,3 +133,10 @@ async def test_a_sub_agent_takes_its_parents_compaction_and_a_list_prompt_stays_
     config.stream_fn = ScriptedModel(tool_call("clerk", task="Read."), "Done.")
     response = await Agent(config, [clerk]).arun_with_response("Go.")
     assert response.tool_calls[0].result == "Done."
+
+
+def test_a_class_in_place_of_an_instance_is_named():
+    class Timing(Middleware): ...
+
+    with pytest.raises(ValueError, match=r"Timing is a class. Pass an instance of it: Timing\(\)"):
+        AgentConfig(model="test", middleware=[Timing])

@@ -234,6 +234,8 @@ KILLED_AFTER_STEPS = """
     def take(agent, name, text):
         if name == "messages":
             agent.messages = [*agent.messages, text]
+        elif name == "prepend":
+            agent.messages = [text, *agent.messages]
         elif name == "resume":
             agent.resume({call.id: True for call in agent.state.pending_approvals})
         elif asyncio.iscoroutine(work := getattr(agent, name)(*([text] if text else []))):
@@ -258,7 +260,7 @@ KILLED_AFTER_STEPS = """
 STEPS = [
     *[("run", "hello"), ("run", "pause"), ("arun", "pause"), ("resume", ""), ("messages", "added")],
     *[(name, "") for name in ("abort", "aabort", "reset", "areset", "clear_all_queues")],
-    *[(name, name) for name in ("steer", "asteer", "follow_up", "afollow_up")],
+    *[(name, name) for name in ("steer", "asteer", "follow_up", "afollow_up", "prepend")],
 ]
 
 

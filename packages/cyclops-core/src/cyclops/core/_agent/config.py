@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation, field_validator
 
 from cyclops.core._data import callbacks
 from cyclops.core._data.callbacks import AgentHooks, MaybeAwaitable
+from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import UserMessage
 from cyclops.core._data.model import Model, ThinkingLevel, Transport
 from cyclops.core._loop.context import Deps, RunContext
@@ -133,6 +134,15 @@ class Settings(_GenericInDeps[Deps]):
     steering_mode: QueueMode = "one-at-a-time"
     follow_up_mode: QueueMode = "one-at-a-time"
     hooks: InstanceOf[AgentHooks] | list[InstanceOf[AgentHooks]] | None = None
+
+    @field_validator("middleware", "hooks", "budget", "compaction", mode="before")
+    @classmethod
+    def _refuse_classes(cls, value: Any) -> Any:
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, type):
+                name = item.__name__
+                raise ConfigurationError(f"{name} is a class. Pass an instance of it: {name}().")
+        return value
 
 
 class AgentConfig(Settings[Deps]):

@@ -12,7 +12,7 @@ from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
 from cyclops.core._conversation.trimming import with_taint_of_dropped
 from cyclops.core._data.chat_dicts import to_message
-from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.errors import AgentStateError, ConfigurationError
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.usage import Usage
 from cyclops.core._loop.run import Status
@@ -153,6 +153,7 @@ class AgentState:
 
     def _replacement(self, messages: Iterable[Any]) -> HistoryReplaced:
         accepted = [self._accept(message) for message in messages]
+        _require_no_stranded_calls(self._loaded, accepted)
         return HistoryReplaced(with_taint_of_dropped(accepted, self._loaded.messages))
 
     def _adopt_edits(self) -> None:
@@ -163,7 +164,20 @@ class AgentState:
             if edited != known:
                 if edited[: len(known)] == known:
                     added = [self._accept(each) for each in edited[len(known) :]]
+                    _require_no_stranded_calls(conversation, [*known, *added])
                     conversation.record(HistoryAppended(added))
                 else:
                     conversation.record(self._replacement(edited))
                 edited[:], conversation.editable_messages = conversation.messages, edited
+
+
+def _require_no_stranded_calls(conversation: Conversation, history: list[Any]) -> None:
+    if conversation.would_strand_pending_calls(history):
+        # An edit in place is undone, or else every later use of the agent would raise too.
+        conversation.editable_messages[:] = conversation.messages
+        names = ", ".join(call.name for call in conversation.pending_approvals)
+        raise AgentStateError(
+            f"A message cannot be added to the history while a call is pending ({names}), so "
+            "the history is unchanged. Queue the message with agent.steer(message), or first "
+            "answer the call with agent.resume({id: True}) or deny it with agent.abort()."
+        )

@@ -111,6 +111,24 @@ class Conversation:
                 return (message, unanswered) if unanswered else None
         return None
 
+    def would_strand_pending_calls(self, history: Sequence[HistoryMessage]) -> bool:
+        """Whether `history` keeps a waiting call, but goes on past it, so that it could not run."""
+        batch = self.open_batch()
+        if batch is None or not self.pending_approvals:
+            return False
+        unanswered = {call.id for call in batch[1]}
+        goes_on = False
+        for message in reversed(history):
+            if isinstance(message, ToolResultMessage):
+                unanswered.discard(message.tool_call_id)
+            elif not isinstance(message, AssistantMessage):
+                goes_on = True
+            elif any(call.id in unanswered for call in message.tool_calls):
+                return goes_on
+            elif not has_failed(message):
+                goes_on = True
+        return False
+
     def result_details(self) -> list[Any]:
         """The `details` of every tool result, and then those of inner calls."""
         with self.lock:
