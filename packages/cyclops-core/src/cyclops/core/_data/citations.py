@@ -9,7 +9,12 @@ from cyclops.core._data.messages import AssistantMessage, Citation, ToolResultMe
 
 # Sources count from 1, so [0, 1] is no mark.
 _NUMBERS = r"[1-9]\d{0,5}(?:[-\u2013]\d{1,6})?"
-_MARK = re.compile(rf"[\[【]\^?({_NUMBERS}(?:\s?[,;、]\s?{_NUMBERS})*)[\]】]")
+# A model may add where in the source it looked, as in [2, p. 4] or 【2†L1-L3】.
+_PLACE = r"(?:,\s?(?:pp?\.|pages?|S\.)\s?\d{1,6}(?:[-\u2013]\d{1,6})?|†[^\[\]【】\n]{0,80})?"
+_MARK = re.compile(
+    rf"\\?[\[【\uff3b]\^?(?P<numbers>{_NUMBERS}(?:\s?[,;、\uff0c]\s?{_NUMBERS})*)"
+    rf"(?P<place>{_PLACE})\\?[\]】\uff3d]"
+)
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]+`", re.DOTALL)
 _JSON = re.compile(r'\s*(?:```\w*\s*)?(?:\{\s*"|\[\s*["{]|\[[\d\s,.]*\]\s*\Z)')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
@@ -40,7 +45,10 @@ def renumbered(text: str, new_numbers: Mapping[int | None, int | None]) -> str:
     for mark in _marks_in(text):
         numbers = [str(new_numbers[old]) for old in _numbers_of(mark) if old in new_numbers]
         parts.append(text[start : mark.start()])
-        parts.append(f"[{', '.join(numbers)}]" if numbers else f"({mark[1]})")
+        if numbers:
+            parts.append(f"[{', '.join(numbers)}{mark['place']}]")
+        else:
+            parts.append(f"({mark['numbers']}{mark['place']})")
         start = mark.end()
     return "".join([*parts, text[start:]])
 
@@ -80,7 +88,7 @@ def _marks_in(text: str) -> Iterator[re.Match[str]]:
 
 
 def _numbers_of(mark: re.Match[str]) -> Iterator[int]:
-    for first, last in re.findall(r"(\d+)(?:[-\u2013](\d+))?", mark[1]):
+    for first, last in re.findall(r"(\d+)(?:[-\u2013](\d+))?", mark["numbers"]):
         numbers = range(int(first), int(last or first) + 1)
         if len(numbers) <= _LONGEST_RANGE:
             yield from numbers
