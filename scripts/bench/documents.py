@@ -183,6 +183,7 @@ async def search(folder: str, url: str) -> None:
     ms = {name: statistics.median(samples[QUERIES:]) for name, samples in times.items()}
     print(", ".join(f"{name} {value:.1f} ms" for name, value in ms.items()))
     print(f"meaning / bare vector: {ms['meaning'] / ms['bare vector']:.2f}")
+    print(f"words and meaning / bare vector: {ms['words and meaning'] / ms['bare vector']:.2f}")
     both = ms["bare vector"] + ms["bare words"]
     print(f"words and meaning / both bare queries: {ms['words and meaning'] / both:.2f}")
     print(f"{found / QUERIES / 10:.1%} of the exact top ten")

@@ -24,6 +24,10 @@ def test_documents_are_added_searched_listed_and_removed(cyclops, wiki):
     assert found.startswith("wiki/leave.md, Holiday") and "\x1b" not in found
     assert "No passage" in cyclops("docs", "search", "holiday", "--where", "team=it").stderr
     assert json.loads(cyclops("docs", "list", "--json").stdout)[0]["id"] == "wiki/leave.md"
+    (wiki / "gone.txt").write_text("Soon gone.")
+    cyclops("docs", "add", "wiki")
+    (wiki / "gone.txt").unlink()
+    assert "1 removed" in cyclops("docs", "add", "wiki", "--delete-missing").stderr
     assert "Nothing was removed" in cyclops("docs", "remove", "wiki", "typo").stderr
     assert "Removed 1 document." in cyclops("docs", "remove", "wiki").stderr
 

@@ -144,6 +144,33 @@ async def test_a_failed_file_keeps_its_earlier_version_and_the_rest_is_added(sto
     assert [found.text for found in await documents.search("tea")] == ["The old rule is tea."]
 
 
+async def test_a_blank_file_in_a_folder_is_no_error_and_its_old_text_goes(store, tmp_path):
+    folder, documents = tmp_path / "wiki", store.documents()
+    folder.mkdir()
+    (folder / "a.md").write_text("The password is tea.")
+    (folder / "b.txt").touch()
+    assert (await documents.add(folder)).skipped == ["wiki/b.txt"]
+    (folder / "a.md").write_text("\n")
+    assert (await documents.add(folder)).deleted == ["wiki/a.md"]
+    assert await ids(documents, "password") == []
+
+
+async def test_delete_missing_takes_only_the_folders_files_that_are_gone(store, tmp_path):
+    folder, documents = tmp_path / "wiki", store.documents()
+    folder.mkdir()
+    for name in "old.md", "damaged.md":
+        (folder / name).write_text("Tea.")
+    await documents.add(folder)
+    await documents.add(note("wiki2/a.md", "Tea."))
+    (folder / "old.md").rename(folder / "new.md")
+    assert (await documents.add(folder)).deleted == []
+    (folder / "damaged.md").write_bytes(b"\x89PNG\0")
+    with pytest.raises(DocumentError) as caught:
+        await documents.add(folder, delete_missing=True)
+    assert caught.value.result.deleted == ["wiki/old.md"]
+    assert sorted(await ids(documents, "tea")) == ["wiki/damaged.md", "wiki/new.md", "wiki2/a.md"]
+
+
 async def test_a_kill_in_the_middle_leaves_the_earlier_version_whole(store, store_url):
     documents = store.documents()
     await documents.add(note("rules.md", "The old rule is tea."))

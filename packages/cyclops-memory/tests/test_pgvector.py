@@ -9,7 +9,8 @@ import psycopg
 import pytest
 
 from cyclops.memory import Fact, open_store
-from cyclops.memory._search import pgvector
+from cyclops.memory._documents.rows import get_collection
+from cyclops.memory._search import pgvector, word_sample
 from cyclops.toolkit import FileContent
 from support.postgres import Postgres
 from support.programs import TOOLS
@@ -123,3 +124,25 @@ async def test_a_role_that_may_not_create_the_extension_searches_in_memory(url):
         await documents.add(file_of("many", words))
         found = await documents.search("query")
     assert [passage.text for passage in found] == await nearest("query", words)
+
+
+async def test_common_words_count_only_together_unless_more_results_are_needed(url, monkeypatch):
+    monkeypatch.setattr(word_sample, "MAX_RANKED_PASSAGES", 20)
+    texts = [*["tea"] * 40, *["cups"] * 50, *["tea cups"] * 3, "kettle"]
+    with open_store(url) as store:
+        documents = store.documents()
+        await documents.add(file_of("old", ["kettle"]), metadata={"old": True})
+        assert len(await documents.search("kettles")) == 1
+        await documents.add(file_of("new", texts))
+        for limit in 5, 7:
+            found = await documents.search("teas cup kettles", limit=limit)
+            best = [*["kettle"] * 2, *["tea cups"] * 3, *["tea"] * (limit - 5)]
+            assert sorted(passage.text for passage in found) == sorted(best)
+        (found,) = await documents.search("tea cup kettle", limit=1, where={"old": True})
+        assert found.document_id == "old"
+
+        def shortlist(sql):
+            sample = documents._search._sample_of(sql, get_collection(sql, "default"))
+            return sample.shortlist(["teas", "cup", "kettles"])
+
+        assert (await documents._database.run(shortlist)).groups == [("kettles",), ("teas", "cup")]

@@ -32,7 +32,10 @@ async def open_collection(
 
 
 async def add_with_progress(
-    documents: Documents, path: Path, metadata: dict[str, str] | None = None
+    documents: Documents,
+    path: Path,
+    metadata: dict[str, str] | None = None,
+    delete_missing: bool = False,
 ) -> AddResult:
     """Files that cannot be read are in the result, and are not raised."""
     from rich.console import Console
@@ -46,6 +49,7 @@ async def add_with_progress(
             return await documents.add(
                 path,
                 metadata=metadata,
+                delete_missing=delete_missing,
                 on_progress=lambda done, total: bar.update(task, completed=done, total=total),
             )
         except DocumentError as error:
@@ -57,7 +61,8 @@ async def add_with_progress(
 def summary_of(result: AddResult) -> str:
     counts = {
         "unchanged": len(result.unchanged),
-        "skipped (other types or links)": len(result.skipped),
+        "removed": len(result.deleted),
+        "skipped (blank, other types or links)": len(result.skipped),
         "failed": len(result.failed),
     }
     others = "".join(f", {count:,} {name}" for name, count in counts.items() if count)
@@ -85,12 +90,8 @@ async def search_tool(options: Options, url: str | None, stack: AsyncExitStack) 
 
 async def _mirror(documents: Documents, folder: Path) -> None:
     """The collection is the folder's own, so a file that has left the folder leaves it too."""
-    result = await add_with_progress(documents, folder)
-    present = {*result.added, *result.unchanged, *result.failed}
-    for document in await documents.list():
-        if document.id not in present:
-            await documents.delete(document.id)
+    result = await add_with_progress(documents, folder, delete_missing=folder.is_dir())
     for problem in result.failed.values():
         note(f"warning: {problem}")
-    if result.added:
+    if result.added or result.deleted:
         note(summary_of(result))

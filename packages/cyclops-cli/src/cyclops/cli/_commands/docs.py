@@ -23,6 +23,9 @@ _Metadata = Annotated[
     list[str] | None,
     typer.Option("--metadata", metavar="KEY=VALUE", help="For search's --where; may be repeated."),
 ]
+_DeleteMissing = Annotated[
+    bool, typer.Option("--delete-missing", help="Remove a folder's documents whose files are gone.")
+]
 _Where = Annotated[
     list[str] | None,
     typer.Option("--where", metavar="KEY=VALUE", help="Only documents with this metadata."),
@@ -34,6 +37,7 @@ def add(
     paths: _Paths,
     collection: _Collection = "default",
     metadata: _Metadata = None,
+    delete_missing: _DeleteMissing = False,
     language: Language = None,
     embed: Embed = False,
     store: Store = None,
@@ -57,10 +61,13 @@ def add(
     async def add_all() -> None:
         documents = await open_collection(opened, collection, language, embed)
         for path in path_by_name.values():
-            result = await add_with_progress(documents, path, fields)
+            result = await add_with_progress(
+                documents, path, fields, delete_missing and path.is_dir()
+            )
             total.added += result.added
             total.unchanged += result.unchanged
             total.skipped += result.skipped
+            total.deleted += result.deleted
             total.failed |= result.failed
             for problem in result.failed.values():
                 note(f"error: {problem}")

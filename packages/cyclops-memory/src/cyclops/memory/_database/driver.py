@@ -50,6 +50,19 @@ class Sql:
         cursor = self(statement, *values)
         return list(cursor.fetchall()) if cursor.description else []
 
+    def rows_with_settings(self, settings: str, query: str, *values: Any) -> list[Any]:
+        """PostgreSQL only: SET LOCAL statements and a query, in one round trip.
+
+        The server runs them as one transaction, but takes no parameters for several statements.
+        """
+        from psycopg import ClientCursor
+
+        cursor = ClientCursor(self.connection)
+        cursor.execute(self._in_dialect(f"{settings}; {query}"), values)
+        while cursor.nextset():
+            pass
+        return list(cursor.fetchall())
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         try:

@@ -99,6 +99,9 @@ class Adding:
         except ToolError as error:
             self._fail(file, str(error))
             return None
+        if not read["passages"]:
+            await self._skip_blank(file)
+            return None
         if scanned := read.get("scanned"):
             log.warning(
                 "%s: %d of its pages are images with no text, and cannot be searched. The first is "
@@ -108,6 +111,29 @@ class Adding:
         title = " ".join(clean_text(read.get("title", "")).replace("\0", "").split())
         title = title[:_MAX_TITLE_CHARS] or file.id.rpartition("/")[2]
         return NewDocument(file.id, title, read.get("pages"), version, read["passages"])
+
+    async def _skip_blank(self, file: File) -> None:
+        """A blank note is usual in a folder. What was erased from it must not be found any more."""
+        if not file.is_from_folder:
+            self._fail(file, "It holds no text.")
+        elif await self._delete(file.id):
+            self._result.deleted.append(file.id)
+        else:
+            self._result.skipped.append(file.id)
+
+    async def delete_missing(self, folder_id: str) -> None:
+        """A document stays if its file, or a subfolder above it, could not be read."""
+        result = self._result
+        present = {*result.added, *result.unchanged, *result.failed}
+        unread = tuple(f"{id}/" for id in result.failed)
+        stored = await self._database.run(lambda sql: rows.list_documents(sql, self._name, None, 0))
+        for id in (document.id for document in stored):
+            is_missing = id not in present and not id.startswith(unread)
+            if id.startswith(f"{folder_id}/") and is_missing and await self._delete(id):
+                result.deleted.append(id)
+
+    async def _delete(self, id: str) -> bool:
+        return await self._database.run(lambda sql: rows.delete_by_id(sql, self._name, id))
 
     async def _write(self, document: NewDocument) -> None:
         if self._embed:

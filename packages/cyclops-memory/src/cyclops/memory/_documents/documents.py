@@ -10,7 +10,7 @@ from cyclops.memory._database.database import Database, require_name
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._documents import rows
 from cyclops.memory._documents.adding import Adding, OnProgress, embed_missing, metadata_as_json
-from cyclops.memory._documents.files import find_files, require_readers
+from cyclops.memory._documents.files import find_files, folder_id, require_readers
 from cyclops.memory._documents.search import PassageSearch, Query, label_groups
 from cyclops.memory._documents.types import AddResult, DocumentError, DocumentInfo, Passage
 from cyclops.memory._search.embedders import Embed, embed_all, model_of, require_embedder
@@ -48,12 +48,14 @@ class Documents:
         id: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         on_progress: OnProgress | None = None,
+        delete_missing: bool = False,
     ) -> AddResult:
         """Add a PDF, DOCX, HTML, Markdown or text file, or all of those in a folder.
 
         A document's id is its file's name, or its path from the folder's parent. `id` replaces the
         name of the file or of the folder. Adding an id again replaces that document and its
-        `metadata`, all at once. `on_progress(done, total)` counts files.
+        `metadata`, all at once. `on_progress(done, total)` counts files. With `delete_missing`,
+        the documents under a folder's id are deleted if their files are no longer in it.
 
         Raises `DocumentError` if a file cannot be read, after adding the others.
         """
@@ -63,13 +65,20 @@ class Documents:
         result = AddResult()
         adding = Adding(self._database, self._name, self._embed, metadata_as_json(metadata), result)
         files = await run_in_thread(lambda: find_files(source, id, result))
+        folder = folder_id(source, id)
+        if delete_missing and folder is None:
+            raise ConfigurationError("delete_missing=True is for a folder, and this is a file.")
         await self._database.run(self._add_language)
         await adding.add_all(files, on_progress)
+        if delete_missing and folder is not None:
+            await adding.delete_missing(folder)
         if self._embed:
             await embed_missing(self._database, self._name, self._embed)
             await self._database.run(self._start_index)
         result.added.sort()
         result.unchanged.sort()
+        result.skipped.sort()
+        result.deleted.sort()
         if failures := sorted(result.failed.values()):
             named, more = failures[:_MAX_NAMED_FAILURES], failures[_MAX_NAMED_FAILURES:]
             if more:
@@ -123,14 +132,7 @@ class Documents:
     async def delete(self, id: str) -> bool:
         """Delete a document, and say whether it was there."""
         require_name(id, "A document's id")
-
-        def work(sql: Sql) -> bool:
-            if rows.get_collection(sql, self._name) is None:
-                return False
-            with rows.changing(sql, self._name) as collection:
-                return rows.delete_document(sql, collection, id)
-
-        return await self._database.run(work)
+        return await self._database.run(lambda sql: rows.delete_by_id(sql, self._name, id))
 
     async def clear(self) -> None:
         """Erase the collection, with its languages and its choice of embedder."""

@@ -45,6 +45,7 @@ class File:
     name: str  # As the user knows it, for errors.
     kind: str | None
     content: Path | FileContent
+    is_from_folder: bool = False
 
     def digest(self) -> str:
         """The same while the file would be read the same. It reads the disk."""
@@ -89,8 +90,7 @@ def find_files(
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ConfigurationError("add takes the path of a file or a folder, or a FileContent.")
     given = os.fspath(source)
-    # Links are not resolved here, so that an id has the name that the user gave.
-    path = Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111
+    path = _absolute(given)
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises if the name is too long)
         raise DocumentError(
             f"There is no file or folder {given[:200]!r}. To add text, put it in a FileContent."
@@ -98,6 +98,19 @@ def find_files(
     if path.is_dir():
         return list(_files_under(path, id or _composed(path.name), given, result))
     return [File(id or _composed(path.name), given, _kind_of_named_file(path.name), path)]
+
+
+def folder_id(source: object, id: str | None) -> str | None:
+    """What the ids of a folder's documents start with, or `None` if `source` is no folder."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = _absolute(os.fspath(source))
+    return (id or _composed(path.name)) if path.is_dir() else None
+
+
+def _absolute(given: str) -> Path:
+    """Links are not resolved, so that an id has the name that the user gave."""
+    return Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111
 
 
 def _files_under(folder: Path, prefix: str, given: str, result: AddResult) -> Iterator[File]:
@@ -122,7 +135,13 @@ def _files_under(folder: Path, prefix: str, given: str, result: AddResult) -> It
             if leads_outside or not (kind := _KIND_BY_ENDING.get(path.suffix.lower())):
                 result.skipped.append(id_of(path))
             else:
-                yield File(id_of(path), str(given / path.relative_to(folder)), kind, path)
+                yield File(
+                    id_of(path),
+                    str(given / path.relative_to(folder)),
+                    kind,
+                    path,
+                    is_from_folder=True,
+                )
 
 
 def _is_shown(name: str) -> bool:

@@ -92,6 +92,11 @@ def stored_versions(sql: Sql, name: str, ids: Sequence[str]) -> dict[str, Stored
     return {id: StoredVersion(*rest) for id, *rest in sql.rows(query, name, *ids)} if ids else {}
 
 
+def count_passages(sql: Sql, collection: Collection) -> int:
+    query = "SELECT SUM(passages) FROM cyclops_documents WHERE collection = ?"
+    return int(sql.rows(query, collection.number)[0][0] or 0)
+
+
 def list_documents(sql: Sql, name: str, limit: int | None, offset: int) -> list[DocumentInfo]:
     found = sql.rows(
         "SELECT id, title, pages, passages, metadata FROM cyclops_documents WHERE collection = "
@@ -120,7 +125,7 @@ def put_document(sql: Sql, name: str, document: NewDocument) -> None:
     with changing(sql, name) as collection:
         if collection.languages != languages:
             words = words_in(collection.languages)
-        delete_document(sql, collection, document.id)
+        _delete_document(sql, collection, document.id)
         first, count = collection.seqs.start + collection.next_passage, len(document.passages)
         sql(
             "UPDATE cyclops_collections SET next_passage = next_passage + ? WHERE seq = ?",
@@ -219,7 +224,15 @@ def add_language(sql: Sql, name: str, language: str) -> None:
             seqs = range(page[-1][0] + 1, seqs.stop)
 
 
-def delete_document(sql: Sql, collection: Collection, id: str) -> bool:
+def delete_by_id(sql: Sql, name: str, id: str) -> bool:
+    # Locking the collection would create it, and make searches read its embeddings again.
+    if not stored_versions(sql, name, [id]):
+        return False
+    with changing(sql, name) as collection:
+        return _delete_document(sql, collection, id)
+
+
+def _delete_document(sql: Sql, collection: Collection, id: str) -> bool:
     query = "SELECT seq, passages FROM cyclops_documents WHERE collection = ? AND id = ?"
     found = sql.rows(query, collection.number, id)
     for first, count in found:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cyclops.core import ConfigurationError
 from cyclops.memory._database.driver import Sql
-from cyclops.memory._documents.rows import Collection, label_of
+from cyclops.memory._documents.rows import Collection, count_passages, label_of
 from cyclops.memory._documents.types import Passage
 from cyclops.memory._search.fusion import FUSION_DEPTH, Scores, fuse
 from cyclops.memory._search.pgvector import Narrowing, Pgvector, has_few_rows
-from cyclops.memory._search.text_index import PASSAGE_WORDS, text_index
+from cyclops.memory._search.text_index import PASSAGE_WORDS, TsvectorIndex, text_index
 from cyclops.memory._search.vector_table import normalized, read_vectors, within
+from cyclops.memory._search.word_sample import WordSample
 from cyclops.memory._search.words import query_characters, query_words
 
 if TYPE_CHECKING:
@@ -20,6 +21,15 @@ if TYPE_CHECKING:
 
 MAX_WHERE_VALUES = 1000
 MAX_CACHED_COLLECTIONS = 8
+_CACHED_SAMPLES = 32
+
+
+class _Embeddings(NamedTuple):
+    """A collection's embeddings, as they were at one revision."""
+
+    revision: int
+    seqs: Any
+    matrix: "Matrix"
 
 
 class Query(NamedTuple):
@@ -54,7 +64,9 @@ class PassageSearch:
     def __init__(self, pgvector: Pgvector) -> None:
         self.pgvector = pgvector
         self._lock = threading.Lock()
-        self._matrices: dict[int, tuple[int, Any, Matrix]] = {}  # The revision and seqs too.
+        self._matrices: dict[int, _Embeddings] = {}
+        # Each with the collection's `next_passage` at the time.
+        self._samples: dict[int, tuple[int, WordSample]] = {}
 
     def search(self, sql: Sql, name: str, collection: Collection, query: Query) -> list[Passage]:
         for _ in range(3):  # A document may be replaced between the ranking and the reading.
@@ -71,7 +83,9 @@ class PassageSearch:
 
     def _rank(self, sql: Sql, collection: Collection, query: Query) -> Scores:
         depth = query.limit + (FUSION_DEPTH if query.embedding else 0)
-        by_words = _by_words(sql, collection, query, depth)
+        by_words = self._by_words(sql, collection, query, depth)
+        if not by_words:
+            depth = query.limit  # There is no other ranking to fuse with.
         cosines: Scores = {}
         if query.embedding and collection.dimensions:
             vector = normalized(query.embedding)
@@ -81,27 +95,77 @@ class PassageSearch:
             cosines = {seq: cosine for seq, cosine in nearest.items() if cosine > 0} | others
         return dict(list(fuse(by_words, cosines).items())[: query.limit])
 
+    def _by_words(self, sql: Sql, collection: Collection, query: Query, limit: int) -> Scores:
+        index, values = text_index(sql, PASSAGE_WORDS), list[str]()
+        condition = f"AND {within(collection.seqs, f'w.{index.key}')}"
+        if query.label_groups:
+            select, values = _matching_passages(collection, query)
+            condition += f" AND EXISTS ({select} AND p.seq = w.{index.key})"
+
+        def best_of(ranking: str, word_values: list[Any]) -> Scores:
+            best = f"{ranking} ORDER BY score DESC, seq LIMIT ?"
+            return dict(sql.rows(best, *word_values, *values, limit))
+
+        for words in query_words(query.text, collection.languages), query_characters(query.text):
+            if not words:
+                continue
+            if isinstance(index, TsvectorIndex) and (
+                shortlist := self._sample_of(sql, collection).shortlist(words)
+            ):
+                found = best_of(*index.ranking(words, condition, shortlist))
+                if len(found) == limit:  # Otherwise, passages with commoner words are needed too.
+                    return found
+            if found := best_of(*index.ranking(words, condition)):
+                return found
+        return {}
+
+    def _sample_of(self, sql: Sql, collection: Collection) -> WordSample:
+        """It is taken again once a tenth of the collection is new."""
+        taken_at, sample = self._samples.get(collection.number, (0, None))
+        if sample is None or collection.next_passage - taken_at > sample.total / 10:
+            taken_at = collection.next_passage
+            sample = WordSample(sql, collection.seqs, count_passages(sql, collection))
+        with self._lock:
+            self._samples.pop(collection.number, None)  # The one that was used last goes last.
+            self._samples[collection.number] = taken_at, sample
+            if len(self._samples) > _CACHED_SAMPLES:
+                del self._samples[next(iter(self._samples))]
+        return sample
+
     def _in_database(
-        self, sql: Sql, collection: Collection, query: Query, vector: "Matrix", n: int, also: Scores
+        self,
+        sql: Sql,
+        collection: Collection,
+        query: Query,
+        vector: "Matrix",
+        limit: int,
+        by_words: Scores,
     ) -> tuple[Scores, Scores]:
         narrowing = Narrowing()
         if query.label_groups:
             select, values = _matching_passages(collection, query)
             is_few = has_few_rows(sql, select, *values)
             narrowing = Narrowing(f"AND v.seq IN ({select})", tuple(values), is_few)
-        return self.pgvector.search(sql, collection.seqs, vector, narrowing, n, also)
+        return self.pgvector.search(sql, collection.seqs, vector, narrowing, limit, by_words)
 
     def _in_memory(
-        self, sql: Sql, collection: Collection, query: Query, vector: "Matrix", n: int, also: Scores
+        self,
+        sql: Sql,
+        collection: Collection,
+        query: Query,
+        vector: "Matrix",
+        limit: int,
+        by_words: Scores,
     ) -> tuple[Scores, Scores]:
+        """The cosines of the nearest passages, and of those that were found by words."""
         import numpy as np
 
         with self._lock:
             cached = self._matrices.pop(collection.number, None)
-            if cached is None or cached[0] != collection.revision:
+            if cached is None or cached.revision != collection.revision:
                 cached = None  # The old matrix is freed before the new one is read.
                 found, matrix = read_vectors(sql, collection.seqs, len(vector))
-                cached = collection.revision, np.array(found, np.int64), matrix
+                cached = _Embeddings(collection.revision, np.array(found, np.int64), matrix)
             self._matrices[collection.number] = cached
             if len(self._matrices) > MAX_CACHED_COLLECTIONS:
                 del self._matrices[next(iter(self._matrices))]
@@ -115,23 +179,10 @@ class PassageSearch:
         def scores(rows: Any) -> Scores:
             return dict(zip(seqs[rows].tolist(), cosines[rows].tolist(), strict=True))
 
-        top = np.argpartition(cosines, -n)[-n:] if len(seqs) > n else np.arange(len(seqs))
-        return scores(top[np.argsort(-cosines[top])]), scores(np.isin(seqs, list(also)))
-
-
-def _by_words(sql: Sql, collection: Collection, query: Query, limit: int) -> Scores:
-    index, values = text_index(sql, PASSAGE_WORDS), list[str]()
-    condition = f"AND {within(collection.seqs, f'w.{index.key}')}"
-    if query.label_groups:
-        select, values = _matching_passages(collection, query)
-        condition += f" AND EXISTS ({select} AND p.seq = w.{index.key})"
-    for words in query_words(query.text, collection.languages), query_characters(query.text):
-        if words:
-            ranking, word_values = index.ranking(words, condition)
-            best = f"{ranking} ORDER BY score DESC, seq LIMIT ?"
-            if found := sql.rows(best, *word_values, *values, limit):
-                return dict(found)
-    return {}
+        top = (
+            np.argpartition(cosines, -limit)[-limit:] if len(seqs) > limit else np.arange(len(seqs))
+        )
+        return scores(top[np.argsort(-cosines[top])]), scores(np.isin(seqs, list(by_words)))
 
 
 def _matching_passages(collection: Collection, query: Query) -> tuple[str, list[str]]:

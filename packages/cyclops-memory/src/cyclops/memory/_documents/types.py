@@ -38,14 +38,16 @@ class DocumentInfo:
 class AddResult:
     """What `add` did, by document id.
 
-    `added` includes the replaced ones. `skipped` has a folder's files of other types, and its links
-    that lead outside it. `failed` has the reason for each file that could not be read.
+    `added` includes the replaced ones. `skipped` has a folder's files of other types, its blank
+    ones, and its links that lead outside it. `failed` has the reason for each file that could not
+    be read. `deleted` has those whose files have become blank or, with `delete_missing`, are gone.
     """
 
     added: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
+    deleted: list[str] = field(default_factory=list)
 
 
 class DocumentError(CyclopsError):

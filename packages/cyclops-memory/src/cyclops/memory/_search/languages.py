@@ -42,11 +42,18 @@ def function_words(*languages: str) -> frozenset[str]:
     return frozenset(word for code in languages or ["en"] for word in lists.get(code, "").split())
 
 
+def english_stemmer() -> Callable[[str], str]:
+    import Stemmer  # type: ignore[import-not-found]
+
+    stem: Callable[[str], str] = Stemmer.Stemmer("en").stemWord
+    return stem
+
+
 def stemmers(languages: Sequence[str]) -> list[Callable[[str], str]]:
     """They are made anew each time, because two threads cannot share one."""
     if {*languages} <= {*_NOT_STEMMED_HERE}:
         return []
-    import Stemmer  # type: ignore[import-not-found]
+    import Stemmer
 
     return [
         str if language in _NOT_STEMMED_HERE else Stemmer.Stemmer(language).stemWord

@@ -81,19 +81,16 @@ class Pgvector:
         narrowed = f"{rows} {narrowing.condition}"
         found = []
         if not narrowing.is_few and self.has_index(sql, seqs, size):
-            with sql.transaction():
-                # Sorting is turned off because the planner may not know yet how many rows there
-                # are. An iterative scan goes on past rows that are dead or fail the condition.
-                sql(
-                    "SET LOCAL enable_sort = off; SET LOCAL jit = off; "
-                    f"SET LOCAL hnsw.ef_search = {max(_CANDIDATES, limit)}; "
-                    "SET LOCAL hnsw.iterative_scan = relaxed_order"
-                )
-                found = sql.rows(
-                    f"SELECT seq, {self._product('halfvec', size)} AS product {narrowed} "
-                    "ORDER BY product LIMIT ?",
-                    *(array, *narrowing.values, limit),
-                )
+            # Sorting is turned off because the planner may not know yet how many rows there are.
+            # An iterative scan goes on past rows that are dead or fail the condition.
+            found = sql.rows_with_settings(
+                "SET LOCAL enable_sort = off; SET LOCAL jit = off; "
+                f"SET LOCAL hnsw.ef_search = {max(_CANDIDATES, limit)}; "
+                "SET LOCAL hnsw.iterative_scan = relaxed_order",
+                f"SELECT seq, {self._product('halfvec', size)} AS product {narrowed} "
+                "ORDER BY product LIMIT ?",
+                *(array, *narrowing.values, limit),
+            )
         if len(found) < limit:
             found = sql.rows(
                 f"SELECT seq, {product} AS product {narrowed} ORDER BY product, seq DESC LIMIT ?",

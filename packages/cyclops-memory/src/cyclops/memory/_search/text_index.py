@@ -1,12 +1,20 @@
 """The full-text indexes: FTS5 on SQLite, and a tsvector with GIN on PostgreSQL."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cyclops.memory._database.driver import Sql
 
 FACT_WORDS, PASSAGE_WORDS = "cyclops_words", "cyclops_passage_words"
 _CONTEXT_WEIGHT = 0.5  # A word in a row's context counts half as much as one in its content.
+
+
+class Shortlist(NamedTuple):
+    """Only the rows that have every word of one of the `groups` are ranked."""
+
+    groups: list[tuple[str, ...]]
+    total: int  # The number of rows that are searched.
+    estimates: dict[str, int]  # How many rows have each word whose rows are not all ranked.
 
 
 class Fts5Index:
@@ -56,30 +64,35 @@ class TsvectorIndex:
             "to_tsvector('cyclops_text', ?)) ON CONFLICT (seq) DO UPDATE SET words = excluded.words"
         )
 
-    def ranking(self, words: Sequence[str], condition: str) -> tuple[str, list[Any]]:
-        """BM25 from parts, since ts_rank knows how often a fact has a word but not how rare it is.
+    def ranking(
+        self, words: Sequence[str], condition: str, shortlist: Shortlist | None = None
+    ) -> tuple[str, list[Any]]:
+        """BM25 from parts, since ts_rank knows how often a row has a word but not how rare it is.
 
-        Rarity is counted among the matches, in the one pass that reads them. They are taken to be
-        a quarter of all facts: counting those would cost more than the search.
+        Rarity is counted among the matches, in the one pass that reads them. With no shortlist,
+        they are taken to be a quarter of all rows: counting those would cost more than the search.
         """
         word, numbers = "plainto_tsquery('cyclops_text', ?)", range(len(words))
         weights = f"'{{{{{_CONTEXT_WEIGHT}, 0, 0, 1}}}}'"
-        # @@ is several times cheaper than ts_rank, and most facts have only a few of the words.
+        # @@ is several times cheaper than ts_rank, and most rows have only a few of the words.
         rank = f"CASE WHEN words @@ {word} THEN ts_rank({weights}, words, {word}) ELSE 0 END"
         ranks = ", ".join(f"{rank} AS rank{n}" for n in numbers)
+        groups = shortlist.groups if shortlist else [(text,) for text in words]
+        estimates = shortlist.estimates if shortlist else {}
+        searched = f"GREATEST({shortlist.total}, COUNT(*))" if shortlist else "4 * COUNT(*)"
         rarities = ", ".join(
-            f"ln(4 * (COUNT(*) + 1) / (COUNT(*) FILTER (WHERE rank{n} > 0) + 0.5::float8)) "
-            f"AS rarity{n}"
+            f"ln(({searched} + 4) / (GREATEST(COUNT(*) FILTER (WHERE rank{n} > 0), "
+            f"{estimates.get(words[n], 0)}) + 0.5::float8)) AS rarity{n}"
             for n in numbers
         )
         total = " + ".join(f"rank{n} * rarity{n}" for n in numbers)
         return (
             f"""WITH matches AS MATERIALIZED (
                 SELECT seq, length(words) AS size, {ranks} FROM {self.table} w
-                WHERE words @@ ({" || ".join([word] * len(words))}) {condition}),
+                WHERE words @@ ({" || ".join([word] * len(groups))}) {condition}),
             overall AS MATERIALIZED (SELECT AVG(size)::float8 AS mean, {rarities} FROM matches)
             SELECT seq, ({total}) / (0.6 + 0.4 * size / mean) AS score FROM matches, overall""",
-            [*(value for value in words for _ in range(2)), *words],
+            [*(value for value in words for _ in range(2)), *map(" ".join, groups)],
         )
 
 

@@ -58,8 +58,10 @@ def indexed_words(text: str, languages: Sequence[str] = ()) -> str:
 def query_words(text: str, languages: Sequence[str] = ()) -> list[str]:
     words = list(_words(text, with_characters=False))
     left_out = function_words(*languages)
-    telling = [word for word in words if word not in left_out] or words
-    return list(dict.fromkeys(_stems(telling, languages, also_unaccented=False)))[:MAX_QUERY_WORDS]
+    meaningful = [word for word in words if word not in left_out] or words
+    return list(dict.fromkeys(_stems(meaningful, languages, also_unaccented=False)))[
+        :MAX_QUERY_WORDS
+    ]
 
 
 def query_characters(text: str) -> list[str]:
@@ -85,7 +87,7 @@ def _stems(words: Iterable[str], languages: Sequence[str], *, also_unaccented: b
             continue
         forms = [word, _unaccented(word)] if also_unaccented else [word]
         found = (stem(form) or form for stem in stem_functions for form in forms)
-        stems += dict.fromkeys(_unaccented(each)[:_MAX_WORD_CHARS] for each in found)
+        stems += dict.fromkeys(_unaccented(stem)[:_MAX_WORD_CHARS] for stem in found)
     return stems
 
 

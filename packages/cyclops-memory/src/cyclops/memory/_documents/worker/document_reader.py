@@ -24,12 +24,17 @@ Reply = dict[str, Any]
 
 
 def read(kind: str, path: str | None, encoded: str | None) -> Reply:
-    """The `title`, and `passages` as [page, headings, text]. Or else a `refusal`."""
+    """The `title`, and `passages` as [page, headings, text]. Or else a `refusal`.
+
+    A blank text or Markdown file has no passages.
+    """
     try:
         data = Path(path).read_bytes() if path else base64.b64decode(encoded or "")
     except OSError as error:
         return {"refusal": f"It cannot be read: {error.strerror}."}
-    if not data:
+    # In the other formats, a lack of text may mean images, scripts or a download that was cut off.
+    may_be_blank = kind in ("markdown", "text")
+    if not (data or may_be_blank):
         return {"refusal": "It is empty."}
     if data.startswith(b"%PDF-"):  # A download often has the wrong ending.
         kind = "pdf"
@@ -46,7 +51,7 @@ def read(kind: str, path: str | None, encoded: str | None) -> Reply:
         title, reply["sections"] = splitter.markdown_sections(reply.pop("text"))
         reply["title"] = reply.get("title") or title
     reply["passages"] = splitter.split(reply.pop("sections"), kind not in ("pdf", "text"))
-    return reply if reply["passages"] else {"refusal": "It holds no text."}
+    return reply if reply["passages"] or may_be_blank else {"refusal": "It holds no text."}
 
 
 def _text(data: bytes) -> Reply:

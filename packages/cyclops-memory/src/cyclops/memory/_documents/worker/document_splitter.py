@@ -57,7 +57,7 @@ def markdown_sections(text: str) -> tuple[str, list[Section]]:
         if token.type != "heading_open" or token.level or not token.map:
             continue
         source = tokens[index + 1].content
-        # A whole paragraph with a line of dashes below it is a heading to Markdown alone.
+        # Markdown takes a whole paragraph above a line of dashes for a heading. It stays text.
         if len(source) > _MAX_HEADING_CHARS or not (heading := _without_markup(source)):
             continue
         sections.append(Section(None, outline.headings, "\n".join(lines[start : token.map[0]])))
@@ -91,7 +91,7 @@ def split(sections: list[Section], is_markdown: bool) -> list[Section]:
     for index, (page, headings, text) in enumerate(sections):
         headings = [_UNSTORABLE.sub("", heading) for heading in headings]
         pieces = list(_pieces(_UNSTORABLE.sub("", text), is_markdown))
-        if headings and not pieces and _is_alone(sections, index):
+        if headings and not pieces and _is_only_use_of_heading(sections, index):
             pieces = [headings[-1]]
         passages += [Section(page, headings, piece) for piece in pieces]
     return passages
@@ -109,8 +109,8 @@ def _unwrapped(page: str) -> str:
     return _END_OF_LONG_LINE.sub(joint, page)
 
 
-def _is_alone(sections: list[Section], index: int) -> bool:
-    """Whether no neighbour is under this section's heading, whose words would then be lost."""
+def _is_only_use_of_heading(sections: list[Section], index: int) -> bool:
+    """Whether no neighbour is under this heading, so that no other passage has its words."""
     headings = sections[index][1]
     neighbours = [*sections[max(index - 1, 0) : index], *sections[index + 1 : index + 2]]
     return all(other[1][: len(headings)] != headings for other in neighbours)
