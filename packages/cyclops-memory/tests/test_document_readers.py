@@ -110,6 +110,8 @@ async def test_splitting_loses_no_word_and_repeats_a_tables_header(documents, ad
     rows = "".join(f"| item{n} | {n} |\n" for n in range(200))
     await add("b.md", f"| Item | Price |\n|---|---|\n{rows}".encode())
     assert (await documents.search("item199"))[0].text.startswith("| Item | Price |\n")
+    await add("b.md", f"| Item | Price | \n|---|---| \n{rows}".encode())
+    assert (await documents.search("item199"))[0].text.startswith("| Item | Price | \n")
 
 
 async def test_a_pdf_that_only_forbids_editing_is_read_whatever_its_name(documents, add):

@@ -19,7 +19,7 @@ _TITLE_FIELD = re.compile(r"^title:(.*)", re.MULTILINE)
 _WRAPPED_LINE = re.compile(r"(?<![.!?:。\n])\n(?!\n)")
 _END_OF_LONG_LINE = re.compile(r"(?<=.{30}\S) ?\n(?=\S)")
 _WIDE = re.compile("[\u3001-\u30ff\u4e00-\u9fff\uff01-\uff60]")  # Chinese and Japanese.
-_TABLE_HEADER = re.compile(r"^\|.{1,300}\n\|[-:| ]+\|$", re.MULTILINE)
+_TABLE_HEADER = re.compile(r"^\|.{1,300}\n\|[-:| ]+\| *$", re.MULTILINE)
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
