@@ -36,6 +36,15 @@ except ImportError as error:
     assert "cyclops-mcp" in str(error)
 else:
     raise AssertionError("MCPClient came without its package")
+from cyclops.core import ConfigurationError
+assert Agent("openai/gpt-5.4-mini").run_with_response("Hi.").cost > 0
+for model, extra in [("cohere/command-r", "litellm"), ("vertex_ai/gemini-2.5-pro", "vertex")]:
+    try:
+        Agent(model).run("Hi.")
+    except ConfigurationError as error:
+        assert f"pip install 'cyclops-core[{extra}]'" in str(error)
+    else:
+        raise AssertionError(model)
 """,
     "cyclops-local": """
 from cyclops import Agent, AgentConfig
@@ -134,7 +143,12 @@ def test_a_wheel_works_alone(package, built, server, tmp_path):
         variables["CLOSED_ADDRESS"] = f"127.0.0.1:{closed.getsockname()[1]}"
         run(programs / "python", "use.py", cwd=tmp_path, **variables)
     installed = run(UV, "pip", "freeze", "--python", ".venv", cwd=tmp_path)
-    assert ("litellm" in installed) is (package not in WITHOUT_CORE)
+    assert ("litellm" in installed) is (package == "cyclops-cli")
+    assert ("cyclops-core" in installed) is (package not in WITHOUT_CORE)
+    if package == "cyclops-core":
+        files = (programs.parent / "lib").rglob("*")
+        size = sum(file.stat().st_size for file in files if file.suffix != ".pyc")
+        assert len(installed.splitlines()) <= 25 and size <= 30_000_000
 
 
 def test_an_install_from_the_repositorys_url_runs_the_command(clone, server, tmp_path):

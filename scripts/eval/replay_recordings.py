@@ -44,7 +44,13 @@ class Expected:
     thinking: str = ""
     calls: list[tuple[str, Json]] = field(default_factory=list)
     tokens: tuple[int, int, int] = (0, 0, 0)  # The whole prompt, its cached part, and the output.
-    cost: float | None = None
+    cost: float | None = None  # As the provider states it.
+    cache_write: int = 0
+    searches: int = 0
+    tier: str = ""
+    advisors: list[Json] = field(default_factory=list)  # Their tokens are among `tokens`.
+    fees: float = 0
+    audio_in: int = 0
     wanted_back: list[Json] = field(default_factory=list)  # In this order, in the next request.
 
 
@@ -68,11 +74,17 @@ def read_anthropic(events: list[Json]) -> Expected:
             block.pop("caller", None)
     cached = usage.get("cache_read_input_tokens", 0)
     prompt = usage["input_tokens"] + cached + usage.get("cache_creation_input_tokens", 0)
+    advisors = [step for step in usage.get("iterations") or () if step["type"] != "message"]
+    prompt += sum(step["input_tokens"] for step in advisors)
+    output = usage["output_tokens"] + sum(step["output_tokens"] for step in advisors)
     return Expected(
+        advisors=advisors,
+        cache_write=usage.get("cache_creation_input_tokens", 0),
+        searches=(usage.get("server_tool_use") or {}).get("web_search_requests", 0),
         text="".join(block.get("text", "") for block in blocks),
         thinking="".join(block.get("thinking", "") for block in blocks),
         calls=[(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"],
-        tokens=(prompt, cached, usage["output_tokens"]),
+        tokens=(prompt, cached, output),
         wanted_back=[block for block in blocks if block.get("text", "x").strip()],
     )
 
@@ -89,7 +101,12 @@ def read_responses(events: list[Json]) -> Expected:
     )
     calls = [item for item in items if item["type"] == "function_call"]
     cached = usage["input_tokens_details"]["cached_tokens"]
+    containers = {item["container_id"] for item in items if "container_id" in item}
     return Expected(
+        cache_write=usage["input_tokens_details"].get("cache_write_tokens", 0),
+        tier="_flex" if response.get("service_tier") == "flex" else "",
+        searches=sum(item.get("action", {}).get("type") == "search" for item in items),
+        fees=0.03 * len(containers) + 0.0025 * sum(i["type"] == "file_search_call" for i in items),
         text="".join(part["text"] for part in parts if part["type"] == "output_text"),
         thinking="".join(part["text"] for part in parts if part["type"] != "output_text"),
         calls=[(call["name"], json.loads(call["arguments"])) for call in calls],
@@ -103,7 +120,13 @@ def read_gemini(events: list[Json]) -> Expected:
     parts = [part for content in contents for part in content.get("parts", ())]
     count = events[-1]["usageMetadata"].get
     calls = [part["functionCall"] for part in parts if "functionCall" in part]
+    grounding = events[-1]["candidates"][0].get("groundingMetadata", {})
+    queries = len(grounding.get("webSearchQueries", ()))
+    by_medium = {d["modality"]: d.get("tokenCount", 0) for d in count("promptTokensDetails", ())}
     return Expected(
+        searches=queries if "gemini-3" in events[-1]["modelVersion"] else min(queries, 1),
+        tier="_flex" if count("trafficType") == "ON_DEMAND_FLEX" else "",
+        audio_in=by_medium.get("AUDIO", 0),
         text="".join(part.get("text", "") for part in parts if not part.get("thought")),
         thinking="".join(part["text"] for part in parts if part.get("thought")),
         calls=[(call["name"], call.get("args", {})) for call in calls],
@@ -118,7 +141,8 @@ def read_gemini(events: list[Json]) -> Expected:
 
 def read_chat(events: list[Json]) -> Expected:
     deltas = [c.get("delta") or c.get("message") or {} for e in events for c in e["choices"]]
-    usage = [event["usage"] for event in events if event.get("usage")][-1]
+    usages = (event.get("usage") or event.get("x_groq", {}).get("usage") for event in events)
+    usage = list(filter(None, usages))[-1]
     calls: list[list[str]] = []
     for call in (call for delta in deltas for call in delta.get("tool_calls") or ()):
         calls += [[call["id"], call["function"]["name"], ""]] if call.get("id") else []
@@ -135,6 +159,7 @@ def read_chat(events: list[Json]) -> Expected:
         calls=[(name, json.loads(arguments)) for _, name, arguments in calls],
         tokens=(usage["prompt_tokens"], cached, usage["completion_tokens"]),
         cost=usage.get("cost"),
+        cache_write=(usage.get("prompt_tokens_details") or {}).get("cache_write_tokens") or 0,
         wanted_back=[{"id": id} for id, _, _ in calls] + opaque,
     )
 
@@ -142,15 +167,24 @@ def read_chat(events: list[Json]) -> Expected:
 def read_bedrock(events: list[Json]) -> Expected:
     deltas = [event["delta"] for event in events if "delta" in event]
     thoughts = [delta["reasoningContent"] for delta in deltas if "reasoningContent" in delta]
+    calls: dict[int, Json] = {}
+    for event in events:
+        if "start" in event:
+            calls[event["contentBlockIndex"]] = event["start"]["toolUse"] | {"input": ""}
+        elif "toolUse" in event.get("delta", ()):
+            calls[event["contentBlockIndex"]]["input"] += event["delta"]["toolUse"]["input"]
     count = events[-1]["usage"].get
     cached = count("cacheReadInputTokens", 0)
     prompt = count("inputTokens") + cached + count("cacheWriteInputTokens", 0)
     thinking = "".join(each.get("text", "") for each in thoughts)
+    signed = [{"text": thinking, **each} for each in thoughts if "signature" in each]
     return Expected(
         text="".join(delta.get("text", "") for delta in deltas),
         thinking=thinking,
+        calls=[(call["name"], json.loads(call["input"] or "{}")) for call in calls.values()],
         tokens=(prompt, cached, count("outputTokens")),
-        wanted_back=[{"text": thinking, **each} for each in thoughts if "signature" in each],
+        cache_write=count("cacheWriteInputTokens", 0),
+        wanted_back=signed + [{"toolUseId": call["toolUseId"]} for call in calls.values()],
     )
 
 
@@ -168,8 +202,14 @@ def bedrock_stream(reply: Json) -> bytes:
     events: list[tuple[str, Json]] = [("messageStart", {"role": "assistant"})]
     for index, block in enumerate(reply["output"]["message"]["content"]):
         thought = block.get("reasoningContent", {}).get("reasoningText", {})
-        deltas = [{"reasoningContent": {k: thought[k]}} for k in ("text", "signature") if thought]
+        deltas = [
+            {"reasoningContent": {k: thought[k]}} for k in ("text", "signature") if k in thought
+        ]
         at = {"contentBlockIndex": index}
+        if use := block.get("toolUse"):
+            start = {"toolUse": {key: use[key] for key in ("toolUseId", "name")}}
+            events.append(("contentBlockStart", {"start": start, **at}))
+            deltas = [{"toolUse": {"input": json.dumps(use["input"])}}]
         events += [("contentBlockDelta", {"delta": delta, **at}) for delta in deltas or [block]]
         events.append(("contentBlockStop", at))
     events.append(("messageStop", {"stopReason": reply["stopReason"]}))
@@ -214,16 +254,13 @@ def config_for(protocol: str, request: Json, url: str) -> AgentConfig:
     settings: Json = {"api_base": url, "api_key": "recorded", "max_retries": 0}
     settings["temperature"] = None  # Or a recorded complaint about one would be retried without it.
     if protocol == "bedrock-converse":
-        # Without thinking on, LiteLLM leaves signed thinking out of a request.
-        thinks = "thinking" in request["body"].get("additionalModelRequestFields", {})
-        level: Json = {"thinking_level": "low"} if thinks else {}
-        return AgentConfig(model=f"bedrock/{path.split('/')[2]}", **settings, **level)
+        return AgentConfig(model=f"bedrock/{path.split('/')[2]}", **settings)
     if protocol == "gemini":
         name = path.rpartition("/")[2].partition(":")[0]
         if "/projects/" not in path:
             return AgentConfig(model=f"gemini/{name}", **settings)
-        login = {"vertex_project": "example", "vertex_credentials": service_account(url)}
-        return AgentConfig(model=f"vertex_ai/{name}", model_params=login, **settings)
+        place = {"vertex_project": "example", "vertex_location": "global"}
+        return AgentConfig(model=f"vertex_ai/{name}", model_params=place, **settings)
     if protocol == "anthropic-messages":
         return AgentConfig(model=f"anthropic/{name}", **settings)
     if protocol == "openai-responses":
@@ -231,18 +268,6 @@ def config_for(protocol: str, request: Json, url: str) -> AgentConfig:
     host = next((host for start, host in CHAT_HOSTS.items() if path.startswith(start)), "openai")
     host = "mistral" if name.startswith("mistral") else host
     return AgentConfig(model=f"{host}/{name}", transport="direct", **settings)
-
-
-def service_account(url: str) -> str:
-    """Vertex's login, made up, with its token from the loopback server."""
-    from cryptography.hazmat.primitives import serialization as forms
-    from cryptography.hazmat.primitives.asymmetric import rsa
-
-    key = rsa.generate_private_key(65537, 2048).private_bytes(
-        forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()
-    )
-    account = {"type": "service_account", "client_email": "replay@example.com"}
-    return json.dumps(account | {"private_key": key.decode(), "token_uri": f"{url}/token"})
 
 
 class AnyTool(AgentTool):
@@ -266,20 +291,50 @@ def holds(sent: Any, wanted: Any) -> bool:
     return bool(sent == wanted)
 
 
+def listed_cost(reply: AssistantMessage, expected: Expected) -> float | None:
+    """From LiteLLM's own table, which Cyclops's is made from."""
+    import litellm
+
+    def row_of(name: str) -> Json:
+        table = litellm.model_cost
+        bare = table.get(name, {})
+        is_own = bare.get("litellm_provider", "").startswith(reply.provider)
+        return dict(table.get(f"{reply.provider}/{name}") or (bare if is_own else {}))
+
+    row, (prompt, cached, output) = row_of(reply.model), expected.tokens
+    search = row.get("search_context_cost_per_query", {}).get("search_context_size_medium")
+    if "input_cost_per_token" not in row or (expected.searches and search is None):
+        return None
+    total = expected.fees + expected.searches * (search or 0)
+    for step in expected.advisors:
+        total += step["input_tokens"] * row_of(step["model"])["input_cost_per_token"]
+        total += step["output_tokens"] * row_of(step["model"])["output_cost_per_token"]
+        prompt, output = prompt - step["input_tokens"], output - step["output_tokens"]
+    counts = {
+        "input_cost_per_token": prompt - cached - expected.cache_write - expected.audio_in,
+        "input_cost_per_audio_token": expected.audio_in,
+        "cache_read_input_token_cost": cached,
+        "cache_creation_input_token_cost": expected.cache_write,
+        "output_cost_per_token": output,
+    }
+    usual = row["input_cost_per_token" + expected.tier]
+    return float(total + sum(n * row.get(key + expected.tier, usual) for key, n in counts.items()))
+
+
 def differences(reply: AssistantMessage, expected: Expected, next_request: Json) -> Iterator[str]:
     usage = reply.usage
     thinking = "".join(block.thinking for block in reply.content if block.type == "thinking")
     prompt = usage.input + usage.cache_read + usage.cache_write
     pairs = {
         "error": (reply.error_message, None),
-        "text": (reply.text, expected.text),
-        # Cyclops puts a blank line between the parts of a summary.
+        # Cyclops puts a blank line between the parts of a summary, and between passages.
+        "text": (reply.text.replace("\n\n", ""), expected.text.replace("\n\n", "")),
         "thinking": (thinking.replace("\n\n", ""), expected.thinking.replace("\n\n", "")),
         "calls": ([(call.name, call.arguments) for call in reply.tool_calls], expected.calls),
         "tokens": ((prompt, usage.cache_read, usage.output), expected.tokens),
     }
-    if expected.cost is not None:
-        pairs["cost"] = usage.cost and usage.cost.total, expected.cost
+    cost = listed_cost(reply, expected) if expected.cost is None else expected.cost
+    pairs["cost"] = usage.cost and round(usage.cost.total, 10), cost and round(cost, 10)
     for name, (found, wanted) in pairs.items():
         if found != wanted:
             yield f"{name}: {found!r:.300}, but the recording has {wanted!r:.300}"
@@ -298,11 +353,14 @@ async def replay(recording: Json) -> list[str]:
         READERS[protocol](list(events_in(*body))) if response["status"] == 200 else None
         for response, body in zip(responses, bodies, strict=True)
     ]
+    call_ids: set[str] = set()
+    for part in (part for each in expected if each for part in each.wanted_back):
+        if part.get("call_id") in call_ids:
+            del part["call_id"]  # Cyclops replaces an id that a server has given out twice.
+        call_ids |= {part["call_id"]} if "call_id" in part else set()
     requests: list[Json] = []
 
     async def answer(request: web.BaseRequest) -> web.Response:
-        if request.path == "/token":
-            return web.json_response({"access_token": "recorded", "expires_in": 3600})
         requests.append(json.loads(await request.content.read()))
         if len(requests) > len(bodies):
             return web.json_response({"error": {"message": "The recording ends."}}, status=402)
@@ -314,6 +372,7 @@ async def replay(recording: Json) -> list[str]:
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     url = f"http://127.0.0.1:{runner.addresses[0][1]}"
     names = {name for each in expected if each for name, _ in each.calls}
+    names -= set(re.findall(r"undeclared function: (\w+)", json.dumps(responses)))
     tools = [AnyTool(name=name, label=name, description=name, parameters={}) for name in names]
     agent = Agent(config_for(protocol, exchanges[0]["request"], url), tools)
     for _ in range(len(exchanges) + 1):
@@ -342,7 +401,7 @@ async def main() -> int:
     paths = sorted(parser.parse_args().folder.rglob("*.json"))
     if not paths:
         parser.error("the folder has no .json file")
-    os.environ |= {"AWS_REGION_NAME": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+    os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     failed = 0
     for path in paths:
         found = await replay(json.loads(path.read_bytes()))

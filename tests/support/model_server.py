@@ -131,7 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.last_body = self.rfile.read(int(self.headers["content-length"]))
+        request = json.loads(server.last_body)
         server.requests.append(request)
         server.headers.append(self.headers)
         server.paths.append(self.path)

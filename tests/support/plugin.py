@@ -8,6 +8,9 @@ from support.model_server import ModelServer
 from support.postgres import Postgres
 
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+# No cloud's library may look for credentials at a metadata address.
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 settings.register_profile(
     "seeded",
     derandomize=True,

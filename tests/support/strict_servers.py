@@ -11,8 +11,11 @@ import itertools
 import json
 import random
 import re
+import struct
+import zlib
 from collections import deque
 from dataclasses import dataclass
+from functools import cache
 
 from support import model_server
 from support.model_server import ModelServer, Reply, error
@@ -401,9 +404,100 @@ class GeminiServer(StrictServer):
             yield {"candidates": [ending], "usageMetadata": usage}
 
 
+def aws_frame(kind, event, message_type="event"):
+    names = {f":{message_type}-type": kind, ":message-type": message_type}
+    headers = b"\x05:date\x08" + bytes(8)  # A header that is not text.
+    for name, value in names.items():
+        headers += bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value))
+        headers += value.encode()
+    payload = json.dumps(event, ensure_ascii=False).encode()
+    frame = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+@cache
+def converse_shape():
+    from botocore.session import Session
+
+    return Session().get_service_model("bedrock-runtime").operation_model("ConverseStream")
+
+
+class ConverseServer(StrictServer):
+    model = "bedrock/global.anthropic.claude-sonnet-4-6"
+
+    def config(self, **settings):
+        return super().config(**{"api_base": self.url.removesuffix("/v1"), **settings})
+
+    def check(self, request):
+        from botocore.validate import ParamValidator
+
+        report = ParamValidator().validate(request | {"modelId": "m"}, converse_shape().input_shape)
+        refuse_if(report.has_errors(), report.generate_report())
+        thinking = request.get("additionalModelRequestFields", {}).get("thinking", {})
+        thinks = thinking.get("type") in ("enabled", "adaptive")
+        refuse_if(thinks and "temperature" in request["inferenceConfig"], "temperature must be 1")
+        refuse_if(json.dumps(request).count('"cachePoint"') > 4, "At most 4 cachePoint blocks.")
+        asked, role, names = [], "assistant", []
+        for message in request["messages"]:
+            blocks = message["content"]
+            refuse_if(message["role"] == role or not blocks, "Turns must alternate, from the user.")
+            results = [block["toolResult"] for block in blocks if "toolResult" in block]
+            refuse_if(
+                [each["toolUseId"] for each in results] != asked, "Expected toolResult blocks"
+            )
+            is_mixed = 0 < len(results) < len(blocks) and "llama" in self.paths[-1]
+            refuse_if(is_mixed, "Conversation blocks and tool result blocks cannot be provided")
+            asked = [block["toolUse"]["toolUseId"] for block in blocks if "toolUse" in block]
+            refuse_if(asked and "toolConfig" not in request, "The toolConfig field must be defined")
+            role = message["role"]
+            for block in [*blocks, *(part for each in results for part in each["content"])]:
+                refuse_if(not block.get("text", "x").strip(), "A text field is blank.")
+                form = block.get("image", {}).get("format", "png")
+                refuse_if(form not in ("png", "jpeg", "gif", "webp"), "Invalid image format.")
+                names += [block["document"]["name"]] if "document" in block else []
+                if signed := block.get("reasoningContent", {}).get("reasoningText"):
+                    is_valid = self.signed.get(signed["signature"]) == signed["text"]
+                    refuse_if(not is_valid, "Invalid `signature` in `thinking` block")
+        refuse_if(len(set(names)) < len(names) or "." in "".join(names), "Bad document name.")
+        refuse_if(role != "user", "The last turn must be the user's.")
+
+    def encode(self, events):
+        return b"".join(aws_frame(*event) for event in events)
+
+    def events(self, turn, request):
+        yield "messageStart", {"role": "assistant", "p": "abc"}
+        blocks = list(turn.blocks)
+        if turn.think:
+            pieces = [{"text": each} for each in halves(turn.think)]
+            pieces.append({"signature": self.sign(turn.think)})
+            blocks.insert(0, (None, [{"reasoningContent": each} for each in pieces]))
+        if turn.say:
+            blocks.append((None, [{"text": each} for each in halves(turn.say)]))
+        for name, arguments in turn.calls:
+            start = {"toolUse": {"toolUseId": f"tooluse_{next(_ids)}", "name": name}}
+            pieces = halves(json.dumps(arguments))
+            blocks.append((start, [{"toolUse": {"input": each}} for each in pieces]))
+        for index, (start, deltas) in enumerate(blocks):
+            at = {"contentBlockIndex": index}
+            yield from [("contentBlockStart", {"start": start, **at})] if start else ()
+            yield from (("contentBlockDelta", {"delta": delta, **at}) for delta in deltas)
+            yield "contentBlockStop", at
+        yield "novelEvent", {}
+        if turn.end == "failure":
+            yield "validationException", {"message": "It broke."}, "exception"
+        elif turn.end != "early":
+            endings = {"length": "max_tokens", "refusal": "content_filtered"}
+            endings["stop"] = "tool_use" if turn.calls else "end_turn"
+            yield "messageStop", {"stopReason": endings.get(turn.end, turn.end)}
+            usage = {"inputTokens": 70, "cacheReadInputTokens": 30, "outputTokens": 20}
+            yield "metadata", {"usage": usage | {"totalTokens": 120}}
+
+
 SERVERS = {
     "chat": ChatServer,
     "messages": MessagesServer,
     "responses": ResponsesServer,
     "gemini": GeminiServer,
+    "converse": ConverseServer,
 }

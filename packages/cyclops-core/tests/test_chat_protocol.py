@@ -119,13 +119,13 @@ def test_broken_arguments_are_reported_and_resent_empty(server, config, add, arg
 def test_a_silent_server_times_out(server, config):
     server.script(Reply([chunk(content="a"), chunk(content="b"), STALL]))
     with pytest.raises(ProviderError, match="timed out"):
-        Agent(config(timeout=1.5)).run("go")
+        list(Agent(config(timeout=1.5)).stream("go"))
 
 
 def test_a_stream_with_no_end_marker_is_incomplete(server, config):
     server.script(Reply([chunk(content="a"), chunk(content="b")]))
     with pytest.raises(ProviderError, match="incomplete"):
-        Agent(config()).run("go")
+        list(Agent(config()).stream("go"))
 
 
 @pytest.mark.parametrize("marker", [chunk("stop"), b"data: [DONE]\n\n"])

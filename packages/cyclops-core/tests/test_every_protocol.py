@@ -58,7 +58,8 @@ async def test_thinking_text_and_parallel_calls_stream_and_go_back(provider, add
     }
     assert deltas == {"thinking": ["Hm", " 🙂.", "S", "o."], "text": ["Addi", "ng €.", "10", " ✓"]}
     usage = agent.state.usage
-    assert (usage.input, usage.cache_read, usage.output, usage.reasoning) == (140, 60, 40, 10)
+    assert (usage.input, usage.cache_read, usage.output) == (140, 60, 40)
+    assert usage.reasoning == (0 if "bedrock" in provider.model else 10)  # Converse does not say.
     if price := agent.state.model.cost:
         assert response.cost == pytest.approx(
             (140 * price.input + 60 * price.cache_read + 40 * price.output) / 1e6
@@ -181,7 +182,10 @@ async def test_the_closing_request_forbids_tools(provider, add):
         await Agent(provider.config(max_iterations=1), [add]).arun("Add.")
     assert raised.value.response.content == "Enough."
     assert "used all your rounds" in json.dumps(provider.requests[1])
-    assert ['"none"' in json.dumps(each).lower() for each in provider.requests] == [False, True]
+    if "bedrock" in provider.model:  # Converse cannot forbid the tools that it is sent.
+        assert ["toolConfig" in each for each in provider.requests] == [True, False]
+    else:
+        assert ['"none"' in json.dumps(each).lower() for each in provider.requests] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -192,13 +196,13 @@ async def test_the_closing_request_forbids_tools(provider, add):
         ("messages", "anthropic/claude-opus-4-8", "disabled", '"adaptive"'),
         ("messages", "anthropic/claude-sonnet-5", "disabled", '"adaptive"'),
         ("messages", "anthropic/claude-sonnet-5-5", "between_tools", '"adaptive"'),
-        ("messages", "anthropic/claude-opus-5-5", None, '"adaptive"'),
-        ("responses", "gpt-5", None, '"summary": "auto"'),
+        ("messages", "anthropic/claude-opus-5-5", '"effort": "low"', '"adaptive"'),
+        ("responses", "gpt-5", '"effort": "minimal"', '"summary": "auto"'),
         ("responses", "gpt-5.5", '"effort": "none"', '"effort": "high"'),
         ("gemini", "gemini/gemini-2.5-flash", '"thinkingBudget": 0', '"thinkingBudget": 16384'),
-        ("gemini", "gemini/gemini-2.5-pro", None, '"includeThoughts": true'),
-        ("gemini", "gemini/gemini-3-flash-preview", None, '"thinkingLevel": "HIGH"'),
-        ("gemini", "gemini/gemini-3.1-pro-preview", None, '"thinkingLevel": "HIGH"'),
+        ("gemini", "gemini/gemini-2.5-pro", '"thinkingBudget": 128', '"includeThoughts": true'),
+        ("gemini", "gemini/gemini-3-flash-preview", "MINIMAL", '"thinkingLevel": "HIGH"'),
+        ("gemini", "gemini/gemini-3.1-pro-preview", "LOW", '"thinkingLevel": "HIGH"'),
     ],
 )
 async def test_every_thinking_level_is_taken_by_every_generation(wire, model, off, high):
@@ -208,7 +212,7 @@ async def test_every_thinking_level_is_taken_by_every_generation(wire, model, of
             await Agent(server.config(model=model, max_tokens=500, **level)).arun("Hi.")
     unset, *sent = map(json.dumps, server.requests)
     assert server.refusals == [] and "thinking" not in unset and "effort" not in unset
-    assert (off in sent[0] if off else sent[0] == unset) and high in sent[LEVELS.index("high")]
+    assert off in sent[0] and high in sent[LEVELS.index("high")]
 
 
 @pytest.mark.parametrize(
@@ -222,7 +226,7 @@ async def test_every_thinking_level_is_taken_by_every_generation(wire, model, of
 )
 async def test_a_bad_ending_is_an_error_and_runs_no_call(provider, add, end, kind, words):
     provider.script(Turn("Half", "Hm.", [ADD], end), "Whole.")
-    agent = Agent(provider.config(thinking_level="low"), [add])
+    agent = Agent(provider.config(thinking_level="low", max_retries=0), [add])
     with pytest.raises(kind, match=words):
         await agent.arun("Add.")
     assert (add.seen, await agent.arun("Again."), provider.refusals) == ([], "Whole.", [])

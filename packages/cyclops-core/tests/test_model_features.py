@@ -235,10 +235,10 @@ async def test_when_all_fail_each_cause_is_named(server):
         await Agent(server.config(fallback_models=["openai/b", "openai/c"])).arun("Hi.")
 
 
-async def test_no_spare_answers_once_the_reply_has_been_heard(server):
+def test_no_spare_answers_once_the_reply_has_been_heard(server):
     server.script(Reply(say("Half").parts[:1]))
     with pytest.raises(ProviderError, match="incomplete"):
-        await Agent(server.config(fallback_models=["openai/b"])).arun("Hi.")
+        list(Agent(server.config(fallback_models=["openai/b"])).stream("Hi."))
     assert len(server.requests) == 1
 
 

@@ -99,7 +99,7 @@ def test_the_default_config_streams_from_a_claude_that_refuses_a_temperature(ser
 def test_an_anthropic_stream_that_stops_halfway_is_incomplete(server):
     server.script(Reply(claude_text("a", "b").parts[:4]))
     with pytest.raises(ProviderError, match="incomplete"):
-        Agent(claude(server)).run("go")
+        list(Agent(claude(server)).stream("go"))
 
 
 def responses(*items):

@@ -54,7 +54,7 @@ def test_the_default_temperature_is_not_sent_to_models_known_to_refuse_it(server
     [
         ("gpt-5", "xhigh", "high"),
         ("gpt-5.4-mini", "xhigh", "xhigh"),
-        ("gpt-5", "off", None),
+        ("gpt-5", "off", "minimal"),
         ("gpt-4o", "high", None),
         ("unlisted", "low", "low"),
     ],

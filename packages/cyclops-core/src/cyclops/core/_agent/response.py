@@ -14,7 +14,7 @@ from cyclops.core._data.messages import (
     has_failed,
 )
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import CyclopsError, to_plain
+from cyclops.toolkit import CyclopsError, FileContent, to_plain
 
 T = TypeVar("T", default=Any)
 
@@ -54,6 +54,10 @@ class AgentResponse(BaseModel, Generic[T]):
 
     content: str
     tool_calls: list[ToolCall] = Field(default=[])
+    files: list[FileContent] = Field(default=[])
+    """The images, audio and other files that the model made during the run."""
+    agent_name: str | None = None
+    """The `name` of the agent that answered, which may be a handoff's target."""
     model: str = ""
     tokens_used: int | None = None
     cost: float | None = None
@@ -110,6 +114,8 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
     return AgentResponse(
         content=answer_text(run),
         tool_calls=calls,
+        files=_files_made_in(run),
+        agent_name=run.agent.name,
         model=model_name or _last_reply(run).model,
         tokens_used=usage.total_tokens if usage else None,
         prompt_tokens=usage.input + usage.cache_read + usage.cache_write if usage else None,
@@ -119,6 +125,11 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
         output=run.output.value if run.output else None,
         citations=[*cited, *unnumbered_sources(run.messages[run.start :])],
     )
+
+
+def _files_made_in(run: Run) -> list[FileContent]:
+    replies = (each for each in run.messages[run.start :] if isinstance(each, AssistantMessage))
+    return [file for reply in replies if not reply.has_failed for file in reply.files]
 
 
 def _last_reply(run: Run) -> AssistantMessage:

@@ -8,12 +8,20 @@ from cyclops.core._data.callbacks import Listener
 from cyclops.core._data.citations import cited_in, numbered_sources, renumbered, unnumbered_sources
 from cyclops.core._data.errors import ApprovalRequired
 from cyclops.core._data.events import AgentEvent
-from cyclops.core._data.messages import UserMessage
+from cyclops.core._data.messages import AssistantMessage, UserMessage
 from cyclops.core._loop.inner_calls import InnerCalls
 from cyclops.core._loop.layers import depth_of_source
 from cyclops.core._loop.run import Caller, current_run
 from cyclops.core._loop.sources import add_sources, number_sources
-from cyclops.toolkit import AgentToolResult, TextContent, Tool, ToolContext, ToolError, ToolOptions
+from cyclops.toolkit import (
+    AgentToolResult,
+    FileContent,
+    TextContent,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolOptions,
+)
 from cyclops.toolkit._addons import InnerCallHeld
 
 _MAX_DEPTH = 16
@@ -43,7 +51,7 @@ class SubAgentTool(Tool[..., Any]):
     def __init__(
         self, agent: Any, name: str, description: str, can_pause: bool, options: ToolOptions
     ) -> None:
-        async def delegate(task: str, context: ToolContext) -> str:
+        async def delegate(task: str, context: ToolContext) -> Any:
             """Args:
             task: The whole task. The other agent sees nothing else of this conversation.
             """
@@ -55,7 +63,7 @@ class SubAgentTool(Tool[..., Any]):
 
 async def _delegate(
     run_child: RunChild, task: str, context: ToolContext, function: object, can_pause: bool
-) -> str:
+) -> str | list[TextContent | FileContent]:
     in_run = context._in_run
     job = in_run.outer if isinstance(in_run, InnerCalls) else None
     parent = job.run if job else current_run.get()
@@ -93,7 +101,7 @@ async def _delegate(
             context.mark_tainted(source)
     text = _with_sources_passed_on(text, conversation, context)
     if stop_reason == "stop":
-        return text
+        return _with_files(text, conversation)
     mark = _MARKS.get(stop_reason, f"[The sub-agent was stopped: {stop_reason}]")
     return f"{mark}\n{text}".strip()
 
@@ -106,6 +114,12 @@ def _with_sources_passed_on(answer: str, conversation: Conversation, context: To
     cited = cited_in(answer, sources)
     pairs = zip(cited, number_sources(context, cited), strict=True)
     return renumbered(answer, {old.number: new.number for old, new in pairs})
+
+
+def _with_files(answer: str, conversation: Conversation) -> str | list[TextContent | FileContent]:
+    replies = (each for each in conversation.messages if isinstance(each, AssistantMessage))
+    files = [file for reply in replies if not reply.has_failed for file in reply.files]
+    return [TextContent(text=answer or "I made these files."), *files] if files else answer
 
 
 def _as_progress(event: AgentEvent) -> AgentToolResult:

@@ -124,6 +124,10 @@ def _block(part: Mapping[str, Any]) -> Any:
         mime_type, data = _from_data_url(part["image_url"]["url"], "An image")
         return ImageContent(data=data, mime_type=mime_type)
     if part.get("type") == "file" and "file" in part:
+        file = part["file"]
+        if "mime_type" in file and not file.get("file_data"):
+            place = {"url": file.get("file_url"), "file_id": file.get("file_id")}
+            return FileContent("", file["mime_type"], file.get("filename"), **place)
         mime_type, data = _from_data_url(part["file"].get("file_data", ""), "A file")
         return FileContent(data, mime_type, part["file"].get("filename"))
     if part.get("type") == "input_audio":
@@ -134,7 +138,9 @@ def _block(part: Mapping[str, Any]) -> Any:
 def _from_data_url(url: str, subject: str) -> tuple[str, str]:
     head, found, data = url.partition(";base64,")
     if not (found and head.startswith("data:")):
-        raise ConfigurationError(f"{subject} must be a base64 data: URL. Download it first.")
+        raise ConfigurationError(
+            f"{subject} must be a base64 data: URL. For any other, use FileContent.from_url."
+        )
     return head.removeprefix("data:"), data
 
 

@@ -23,7 +23,7 @@ class ProviderError(CyclopsError):
     """A model call failed. `retryable` says whether the same call may work later."""
 
     was_streamed = False
-    """Whether listeners already have a part of the reply, so that no other can take its place."""
+    """Whether listeners already have some of the answer's text, so that no other can follow."""
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field
 
 from cyclops.core._data.usage import Usage, no_usage
-from cyclops.toolkit import ImageContent, TextContent
+from cyclops.toolkit import FileContent, ImageContent, TextContent
 from cyclops.toolkit._addons import Content, Details, Record, optional_field
 
 Json = dict[str, Any]
@@ -68,7 +68,7 @@ class Citation(Record):
     page: int | None = optional_field(None)
 
 
-ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent
+ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent | FileContent
 
 
 class UserMessage(Record):
@@ -140,6 +140,16 @@ class AssistantMessage(Record):
     def tool_calls(self) -> list[ToolCallContent]:
         """The tool calls among the content."""
         return [block for block in self.content if block.type == "toolCall"]
+
+    @property
+    def files(self) -> list[FileContent]:
+        """The images, audio and other files that the model made."""
+        return [block for block in self.content if block.type == "file"]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has neither text nor files."""
+        return not (self.text.strip() or self.files)
 
     @property
     def has_failed(self) -> bool:
@@ -255,4 +265,7 @@ def _chat_part(block: Content) -> Json:
     if isinstance(block, ImageContent):
         return {"type": "image_url", "image_url": {"url": url}}
     named = {"filename": block.name} if block.name else {}
-    return {"type": "file", "file": {**named, "file_data": url}}
+    if block.data:
+        return {"type": "file", "file": {**named, "file_data": url}}
+    place = {"file_url": block.url} if block.url else {"file_id": block.file_id}
+    return {"type": "file", "file": {**named, **place, "mime_type": block.mime_type}}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from cyclops.core._data.model_table import find_row
-from cyclops.toolkit._addons import Record
+from cyclops.toolkit._addons import Record, optional_field
 
 Transport = Literal["auto", "direct", "litellm"]
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh"]
@@ -15,6 +15,7 @@ CHAT_API = "openai-completions"
 RESPONSES_API = "openai-responses"
 MESSAGES_API = "anthropic-messages"
 GEMINI_API = "google-generative-ai"
+CONVERSE_API = "bedrock-converse-stream"
 
 
 class ModelCost(Record):
@@ -24,6 +25,8 @@ class ModelCost(Record):
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    search: float | None = optional_field(None)
+    """US dollars for one search by the provider's own tool, where the table has no price."""
 
 
 class Model(Record):
@@ -67,7 +70,7 @@ class Model(Record):
     @property
     def capabilities(self) -> Mapping[str, Any]:
         """What the table of models says, such as `supports_vision`. Empty for an unknown model."""
-        return find_row(self.provider, self.id)
+        return find_row(self.provider, self.id, self.transport == "litellm")
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.id}" if self.provider else self.id

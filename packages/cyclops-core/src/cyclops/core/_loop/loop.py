@@ -157,16 +157,16 @@ async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
         run.team.activate(run, run.messages)
     if isinstance(outcome, Continue):
         return outcome.messages
-    reason, has_text = outcome.reason, bool(reply.text.strip())
+    reason, has_answer = outcome.reason, not reply.is_empty
     is_last_word = not (results or run.token.is_cancelled)
-    if reason == "stop" and not has_text:
+    if reason == "stop" and not has_answer:
         if is_last_word and run.needs_answer and not _follows_empty_reply(run, reply):
             return []  # No model is sent an empty reply, so this makes the same request again.
         reason = "empty"
     run.stop_reason = reason
     is_cut_off = reason == "length" and not (run.last_request or run.agent.request).max_tokens
     # Text beside tool calls is no answer, because the model had not seen their results.
-    run.is_incomplete = bool(results or is_cut_off or reason == "max_iterations" or not has_text)
+    run.is_incomplete = bool(results or is_cut_off or reason == "max_iterations" or not has_answer)
     has_answered = is_last_word and reason in ("stop", "length", "empty")
     if has_answered and (
         queued := queues.next_in(run, "steering") or queues.next_in(run, "follow_up")
@@ -182,6 +182,4 @@ async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
 
 def _follows_empty_reply(run: Run, reply: AssistantMessage) -> bool:
     earlier = run.messages[-2] if len(run.messages) > 1 and run.messages[-1] is reply else None
-    return isinstance(earlier, AssistantMessage) and not (
-        earlier.has_failed or earlier.text.strip()
-    )
+    return isinstance(earlier, AssistantMessage) and earlier.is_empty and not earlier.has_failed

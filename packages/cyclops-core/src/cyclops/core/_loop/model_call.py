@@ -52,7 +52,7 @@ class ModelCall:
         if run.output is not None:
             self.request = run.output.with_schema(self.request)
         self.taint: set[str] = set()  # Of what the model read that is not in the history.
-        self.is_over = self._is_streaming = self._has_events = False
+        self.is_over = self._is_streaming = self._has_events = self._was_heard = False
         self._streamed: AssistantMessage | None = None  # The reply whose text listeners have.
         self._text_index: int | None = None  # Of the block that they got text of last.
         self._replies: list[tuple[AssistantMessage, ModelRequest]] = []
@@ -82,6 +82,8 @@ class ModelCall:
                     reply = await run.agent.client.call(request, on_event, run.meter.add)
                 except Exception as error:
                     note_no_source(error)
+                    if stream and not self._was_heard:
+                        self._streamed = None  # Another model may answer in its place.
                     raise
                 finally:
                     self._is_streaming &= not stream
@@ -94,7 +96,7 @@ class ModelCall:
             if hasattr(answer, "__await__"):
                 answer = await answer
         except ProviderError as error:
-            error.was_streamed = self._has_events
+            error.was_streamed = self._was_heard
             raise
         except Exception as error:
             if index < len(layers):
@@ -152,15 +154,17 @@ class ModelCall:
                     "agent's. Add one with Middleware.tools, or answer for one in wrap_tool_call."
                 )
 
-    async def _forward(self, event: AssistantMessageEvent) -> None:
+    async def _forward(self, event: AssistantMessageEvent) -> bool:
         run, status = self._run, self._run.status
         if self.is_over:  # A middleware has left this call behind.
             raise ConfigurationError(f"The turn has already got another reply. {_KEEP_BACK}")
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
         is_first, status.streaming_message = status.streaming_message is None, partial
         self._has_events = True
-        if event.type == "text_delta":
-            self._streamed = partial
+        if event.type == "start":  # Each attempt has one.
+            self._streamed = self._text_index = None
+        elif event.type == "text_delta":
+            self._streamed, self._was_heard = partial, run.has_listeners
             if event.content_index != self._text_index:
                 self._text_index = index = event.content_index
                 if index < len(partial.content) and (gap := gap_before(partial.content, index)):
@@ -172,6 +176,7 @@ class ModelCall:
                 await run.emit(AgentMessageUpdateEvent(partial, event), passes_on_cancel=True)
         if run.token.is_cancelled:
             raise RunAborted("The run was aborted.")
+        return self._was_heard
 
 
 def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:

@@ -103,7 +103,7 @@ def _first_page_text(result: ToolResultMessage) -> str:
 
 
 def _text_of(block: Content) -> str | None:
-    if block.type == "file" and block.kind == "text":
+    if block.type == "file" and block.kind == "text" and block.data:
         return block.read_text()
     return block.text if block.type == "text" else None
 

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cyclops.core._data.errors import (
     AuthenticationError,
@@ -14,19 +14,22 @@ from cyclops.core._data.errors import (
     ProviderError,
 )
 from cyclops.core._data.messages import AssistantMessage
-from cyclops.core._data.model import Model
+from cyclops.core._data.model import CHAT_API, RESPONSES_API, Model
 from cyclops.core._data.usage import Usage
 from cyclops.core._models.adapters.common import failures
 from cyclops.core._models.adapters.common.history import RoundCache
 from cyclops.core._models.limiter import Limiter, on_any_loop
 from cyclops.core._models.prompted_reply import PromptedReply
 from cyclops.core._models.prompted_tools import PromptedTools
-from cyclops.core._models.reply_writer import OnEvent, ReplyWriter
+from cyclops.core._models.reply_writer import TOO_LARGE, OnEvent, ReplyWriter
 from cyclops.core._models.request import Endpoint, ModelAdapter, ModelRequest
 from cyclops.core._models.routes import adapter_class, explain_withheld_key, find_route
 from cyclops.core._models.sizes import estimate_tokens
 from cyclops.toolkit import maybe_await
 from cyclops.toolkit._addons import log
+
+if TYPE_CHECKING:
+    from cyclops.core._models.adapters.clouds.sign_in import SignIn
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 _MAX_PAUSES = 20
@@ -44,7 +47,8 @@ class _Connection(NamedTuple):
     model: Model  # With the address, and the key as text.
     adapter: _Adapter
     prompted: PromptedTools
-    endpoint: Endpoint | None = None
+    endpoint: Endpoint | None
+    sign_in: "SignIn | None"
 
 
 class ModelCaller(Protocol):
@@ -84,11 +88,12 @@ class ModelClient:
         retries = pauses = blocks_at_pause = 0
         if request.provider_tools and request.model is not self._usual.model:
             request = self._without_foreign_provider_tools(request)
-        model, adapter, prompted, endpoint = await self._connect(request)
-        if _is_on_ollama(model):
-            await self._require_room_on_ollama(request, model)
+        connection = await self._connect(request)
+        if _is_on_ollama(connection.model):
+            await self._require_room_on_ollama(request, connection.model)
         has_new_key = False
         while True:
+            model, adapter, prompted, endpoint, sign_in = connection
             if not pauses:
                 sent, reply = request, ReplyWriter(model, on_event)
                 if prompted.is_needed(request, endpoint):
@@ -100,28 +105,43 @@ class ModelClient:
             except ProviderError as caught:
                 in_url = failures.secrets_in_url(model.base_url)
                 in_request = self.last_key, *(model.headers or {}).values(), *in_url
-                error = caught.without_secrets(*in_request, *failures.keys_in_env())
+                signed_with = sign_in.secrets if sign_in else ()
+                error = caught.without_secrets(*in_request, *signed_with, *failures.keys_in_env())
             else:
                 if reply._is_finished:
                     return reply.message
                 pauses, blocks_at_pause = pauses + 1, len(reply.message.content)
-                reply._was_heard = False
                 if pauses > _MAX_PAUSES:
                     raise failures.bad_ending("pause_turn", f"it paused over {_MAX_PAUSES} times")
                 continue
-            # What listeners or a paused reply already have cannot be taken back.
-            if reply._was_heard or (pauses and len(reply.message.content) > blocks_at_pause):
-                raise error
-            if isinstance(error, AuthenticationError) and not has_new_key:
+            if error.code == TOO_LARGE:
+                reply._keep_only_the_start()
+            # Text that a listener has cannot be taken back. A paused reply goes on from its pause.
+            if not pauses or len(reply.message.content) > blocks_at_pause:
+                if reply.has_reached_listener:
+                    raise error
+                pauses = 0
+                await reply._abandon()
+            if isinstance(error, AuthenticationError) and error.status_code and sign_in:
+                if not has_new_key:
+                    has_new_key = True
+                    sign_in.forget()
+                    continue
+                error.args = (str(error).replace(failures.CHECK_THE_KEY, sign_in.advice),)
+            elif isinstance(error, AuthenticationError) and not (has_new_key or sign_in):
                 refused_key, self._last = self.last_key, None  # It may have been replaced since.
-                model, adapter, prompted, endpoint = await self._connect(request)
+                connection = await self._connect(request)
                 if has_new_key := self.last_key != refused_key:
                     continue
                 explain_withheld_key(error, self._bind(request.model))
-            if not (prompted.recover(error, sent) or adapter.recover(error)):
+            if not (
+                self._switch_to_responses(error, request, connection)
+                or prompted.recover(error, sent)
+                or adapter.recover(error)
+            ):
                 await _wait_to_retry(error, retries, request)
                 retries += 1
-            model, adapter, prompted, endpoint = await self._connect(request)
+            connection = await self._connect(request)
 
     async def context_window(self, request: ModelRequest) -> int:
         """The model's window. A local model is started, because only its server knows."""
@@ -167,18 +187,42 @@ class ModelClient:
             if not isinstance(key := await maybe_await(get_key()), str | None):
                 raise ConfigurationError(f"The function for the key of {model} must return text.")
             model = model.model_copy(update={"api_key": key})
-        protocol = ""
+        protocol, sign_in = "", None
         if model.adapter is None:
-            protocol, model, endpoint = await find_route(request._with(model=model))
-        place = protocol, model.base_url, model.provider, model.id
-        if place not in self._adapters:
-            adapter = adapter_class(protocol)() if protocol else _UsersAdapter()
-            self._adapters[place] = adapter, PromptedTools()
-        connection = _Connection(model, *self._adapters[place], endpoint)
+            may_switch = not model.api
+            protocol, model, endpoint, sign_in = await find_route(request._with(model=model))
+            is_chat = protocol == CHAT_API and may_switch
+            if is_chat and _place(RESPONSES_API, model, sign_in) in self._adapters:
+                protocol, model = RESPONSES_API, model.model_copy(update={"api": RESPONSES_API})
+        connection = _Connection(
+            model, *self._adapter_for(protocol, model, sign_in), endpoint, sign_in
+        )
         self.last_key = model.api_key if isinstance(model.api_key, str) else None
         # A function may give another key next time, and a plugin's server may have died by then.
         self._last = None if callable(get_key) or endpoint else (request.model, needs, connection)
         return connection
+
+    def _adapter_for(
+        self, protocol: str, model: Model, sign_in: "SignIn | None"
+    ) -> tuple[_Adapter, PromptedTools]:
+        if (place := _place(protocol, model, sign_in)) not in self._adapters:
+            adapter = adapter_class(protocol)(sign_in) if protocol else _UsersAdapter()
+            self._adapters[place] = adapter, PromptedTools()
+        return self._adapters[place]
+
+    def _switch_to_responses(
+        self, error: ProviderError, request: ModelRequest, connection: _Connection
+    ) -> bool:
+        """A gateway may lack that API, so it is used there only once the server asks for it."""
+        model = connection.model
+        is_asked_for = error.status_code in (400, 404) and "v1/responses" in str(error)
+        if not is_asked_for or model.api != CHAT_API or model.adapter or request.model.api:
+            return False
+        if model.transport == "litellm":
+            return False
+        self._adapter_for(RESPONSES_API, model, connection.sign_in)
+        self._last = None
+        return True
 
     async def _attempt(
         self, adapter: _Adapter, request: ModelRequest, reply: ReplyWriter, on_usage: OnUsage
@@ -199,6 +243,10 @@ class ModelClient:
         if not (reply._is_finished or reply._is_paused):
             raise failures.incomplete_reply()
         await reply.flush()
+
+
+def _place(protocol: str, model: Model, sign_in: object) -> tuple[object, ...]:
+    return protocol, model.base_url, model.provider, model.id, sign_in
 
 
 def _is_on_ollama(model: Model) -> bool:

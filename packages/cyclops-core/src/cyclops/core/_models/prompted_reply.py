@@ -47,6 +47,8 @@ class PromptedReply(ReplyWriter):
         self.text(message.text[self._forwarded_chars :])
         for call in message.tool_calls:
             self.tool_call(call.id, call.name, json.dumps(call.arguments))
+        for file in message.files:
+            self.file(file)
         self._count(message.usage)
         self.set(taint=message.taint)
         self.finish("length" if message.stop_reason == "length" else "stop")
@@ -65,6 +67,7 @@ class PromptedReply(ReplyWriter):
 
     def _text_for_the_user(self, text: str) -> str:
         """The part of `text` that is surely no tool call. The rest is held back."""
+        self._grow(len(text) if self._buffer else 0)
         self._buffer += text
         if self._mode == "undecided":
             start = self._buffer.lstrip()

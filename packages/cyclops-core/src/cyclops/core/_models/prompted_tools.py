@@ -144,8 +144,8 @@ def _reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
 
 def _plain_turns(round: Round, answers_as_json: bool) -> list[AgentMessage]:
     message, results = round
-    if not isinstance(message, AssistantMessage):
-        return [message]
+    if not isinstance(message, AssistantMessage) or (message.files and not results):
+        return [message]  # An image model has no tools, and edits the images that it made.
     if not results:
         return [_answered(message.text) if answers_as_json else _reply(message.text)]
     turns: list[AgentMessage] = []

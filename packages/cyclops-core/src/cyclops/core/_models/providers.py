@@ -1,13 +1,14 @@
 """The table of providers, and where the keys in their environment variables may be sent."""
 
 import os
+import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cyclops.core._data.model import CHAT_API, GEMINI_API, MESSAGES_API, RESPONSES_API
+from cyclops.core._data.model import CHAT_API, CONVERSE_API, GEMINI_API, MESSAGES_API, RESPONSES_API
 
-OPENAI_URL = "https://api.openai.com/v1"
+CLOUDS = ("azure", "bedrock", "bedrock_mantle", "vertex_ai")
 NO_KEY = "none"  # Given to LiteLLM, which would otherwise take a key from the environment.
 _SIGN_IN_WITHOUT_KEYS = ("bedrock", "sagemaker", "vertex_ai")
 _AZURE_DOMAINS = (
@@ -21,6 +22,11 @@ _AZURE_DOMAINS = (
     "azure-api.net",
 )
 
+_BEDROCK_HOSTS = (
+    r"(vpce-[\w-]+\.)?bedrock-(runtime|mantle)(-fips)?\.[a-z]+(-[a-z]+)+-\d+"
+    r"\.(vpce\.)?(amazonaws\.(com|com\.cn|eu)|api\.aws)"
+)
+
 
 class Provider(NamedTuple):
     """Where it names no variables, they are `PREFIX_API_BASE` and `PREFIX_API_KEY`."""
@@ -31,11 +37,14 @@ class Provider(NamedTuple):
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
     domains: tuple[str, ...] = ()  # Its own, beside the host of `url`. Subdomains count.
+    hosts: str = ""  # A pattern for its own hosts, where strangers share their domain.
 
 
 PROVIDERS = {
     "openai": Provider(
-        OPENAI_URL, url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"), domains=("openai.com",)
+        "https://api.openai.com/v1",
+        url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        domains=("openai.com",),
     ),
     "anthropic": Provider(
         "https://api.anthropic.com",
@@ -52,8 +61,38 @@ PROVIDERS = {
     "azure": Provider(
         "",
         RESPONSES_API,
-        key_variables=("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"),
+        url_variables=("AZURE_API_BASE", "AZURE_OPENAI_ENDPOINT"),
+        key_variables=(
+            "AZURE_OPENAI_API_KEY",
+            "AZURE_API_KEY",
+            "AZURE_OPENAI_AD_TOKEN",
+            "AZURE_AD_TOKEN",
+        ),
         domains=_AZURE_DOMAINS,
+    ),
+    "bedrock": Provider(
+        "",
+        CONVERSE_API,
+        url_variables=(
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+            "AWS_BEDROCK_RUNTIME_ENDPOINT",
+            "AWS_ENDPOINT_URL",
+        ),
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        hosts=_BEDROCK_HOSTS,
+    ),
+    "bedrock_mantle": Provider(
+        "",
+        url_variables=("BEDROCK_MANTLE_API_BASE",),
+        key_variables=("BEDROCK_MANTLE_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"),
+        hosts=_BEDROCK_HOSTS,
+    ),
+    "vertex_ai": Provider(
+        "",
+        GEMINI_API,
+        url_variables=("VERTEXAI_API_BASE", "VERTEX_API_BASE"),
+        key_variables=("VERTEXAI_API_KEY",),
+        hosts=r"([\w-]+-)?aiplatform(\.\w+\.rep)?\.googleapis\.com",
     ),
     "cerebras": Provider("https://api.cerebras.ai/v1"),
     "deepinfra": Provider("https://api.deepinfra.com/v1/openai"),
@@ -119,6 +158,11 @@ def is_own_address(prefix: str, url: str | None) -> bool:
     return not url or _is_own_address(prefix, url, url_from_environment(prefix))
 
 
+def is_openai_address(url: str) -> bool:
+    """Also that of a region, such as `eu.api.openai.com`."""
+    return bool(re.match(r"https://(\w+\.)?api\.openai\.com(/|$)", url))
+
+
 def key_for_litellm(prefix: str, url: str | None) -> str | None:
     """A placeholder where LiteLLM must not look for a key itself."""
     if is_own_address(prefix, url) or prefix.startswith(_SIGN_IN_WITHOUT_KEYS):
@@ -134,4 +178,7 @@ def _is_own_address(prefix: str, url: str, url_in_variable: str | None) -> bool:
         return True
     domains = provider.domains + ((usual.netloc,) if usual.scheme == "https" else ())
     host = f".{address.hostname}"
-    return address.scheme == "https" and any(host.endswith(f".{domain}") for domain in domains)
+    is_in_domain = any(host.endswith(f".{domain}") for domain in domains)
+    return address.scheme == "https" and bool(
+        is_in_domain or re.fullmatch(provider.hosts, host[1:])
+    )

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from cyclops.core._data import stream_events as events
-from cyclops.core._data.errors import ConfigurationError
+from cyclops.core._data.errors import ConfigurationError, ProviderError
 from cyclops.core._data.messages import (
     AssistantMessage,
     Citation,
@@ -20,11 +20,20 @@ from cyclops.core._data.messages import (
 from cyclops.core._data.model import Model
 from cyclops.core._data.usage import Cost, Usage, no_usage
 from cyclops.core._models.call_arguments import parse_arguments
-from cyclops.core._models.catalog import as_model, cost_of, search_price
-from cyclops.toolkit import TextContent
+from cyclops.core._models.catalog import as_model
+from cyclops.core._models.pricing import Billing, cost_of
+from cyclops.toolkit import FileContent, TextContent
 from cyclops.toolkit._addons import clean_text
 
-OnEvent = Callable[[events.AssistantMessageEvent], Awaitable[None]]
+# It returns whether a listener got the event.
+OnEvent = Callable[[events.AssistantMessageEvent], Awaitable[bool | None]]
+
+TOO_LARGE = "too_large"  # The code of an error after which the reply is not worth keeping.
+_MAX_REPLY_CHARS = 4 * 2**20
+_MAX_FILE_BYTES = 64 * 2**20
+_KEPT_CHARS = 10_000
+# What a piece and a block count for besides their text, so that endless small ones end soon too.
+_PIECE_OVERHEAD, _BLOCK_OVERHEAD = 4, 1024
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _CUT_OFF = (
@@ -73,18 +82,17 @@ class ReplyWriter:
         """The reply so far. It grows in place, so that no delta copies it."""
         self.origin = ""
         """The protocol and host that the reply comes from. See `keep_origin`."""
-        self.searches = 0
-        """How often the provider's own web search ran, which is billed by number."""
-        self.hour_long_cache_writes = 0
-        """How many of the tokens written to the cache are kept for an hour, at a higher price."""
-        self.reported_cost: float | None = None
-        """US dollars, where the provider says what the request cost."""
+        self.billing = Billing()
+        """What decides this request's price besides its tokens, such as `searches`."""
         self.open_block: Json = {}
         """The fields of the text or thinking block that is being written."""
         self.real_tool_name: Callable[[str], str] = str
         """Turns a name back, for an adapter that has sent tools under other names."""
         self._model, self._on_event = model, on_event
-        self._is_finished = self._is_paused = self._was_heard = False
+        self.has_reached_listener = False
+        """Whether a listener has some of the answer's text, so that a failure is final."""
+        self._is_finished = self._is_paused = False
+        self._size = self._file_bytes = 0
         self._high_surrogate = ""
         self._counts: tuple[dict[str, int], int, int] | None = None
         self._given_cost: Cost | None = None
@@ -115,6 +123,14 @@ class ReplyWriter:
         self.keep_origin()
         return vars(block)
 
+    def file(self, file: FileContent) -> None:
+        """Add an image, audio or another file that the model made."""
+        self._file_bytes += len(file.data) * 3 // 4
+        if self._file_bytes > _MAX_FILE_BYTES:
+            raise ProviderError("The files in the model's reply are over 64 MiB.", code=TOO_LARGE)
+        self.end_block()
+        self._append(file)
+
     def keep_origin(self) -> None:
         """The reply holds something that may go back only to the server that made it."""
         self.set(origin=self.origin)
@@ -123,10 +139,25 @@ class ReplyWriter:
         """The provider has shown the model untrusted content, such as a web page, in this reply."""
         self.set(taint=tuple(sorted({*self.message.taint, source})))
 
-    def cite(self, url: str | None, title: str | None, text: str | None = None) -> None:
-        """Add a source to the reply's `citations`."""
-        citation = Citation(url=url or "", title=title or "", text=text or "")
-        if url and citation not in self.message.citations:
+    def cite(
+        self,
+        url: str | None,
+        title: str | None,
+        text: str | None = None,
+        *,
+        document_id: str | None = None,
+        page: int | None = None,
+    ) -> None:
+        """Add a source to the reply's `citations`: a web page, or a document that has no URL."""
+        citation = Citation(
+            url=url or "",
+            title=title or "",
+            text=text or "",
+            document_id=document_id or "",
+            page=page,
+        )
+        if (url or document_id) and citation not in self.message.citations:
+            self._grow(len(citation.text) + _BLOCK_OVERHEAD)
             self.set(citations=(*self.message.citations, citation))
 
     def tool_call(self, id: str, name: str, arguments: str = "") -> None:
@@ -153,6 +184,7 @@ class ReplyWriter:
         if not isinstance(delta, str):
             raise self._misuse("tool_call", "the arguments as JSON text", delta)
         if delta:
+            self._grow(len(delta))
             call.pieces.append(delta)
             self._events.append(events.ToolCallDeltaEvent(call.position, delta, self.message))
 
@@ -176,13 +208,14 @@ class ReplyWriter:
     def _take_usage(self) -> Usage | None:
         """Price what the last request used, and add it to the message."""
         counts, self._counts = self._counts, None
+        billing, self.billing = self.billing, Billing()
         if counts is None or not (counts[2] or self._given_cost):
             return None
         tokens, reasoning, total = counts
-        usage = Usage(**tokens, reasoning=reasoning, total_tokens=total, cost=self._cost(tokens))
+        cost = self._given_cost or cost_of(self._model, tokens, billing)
+        usage = Usage(**tokens, reasoning=reasoning, total_tokens=total, cost=cost)
         earlier = self.message.usage
         self.set(usage=earlier._plus(usage) if earlier.total_tokens else usage)
-        self.searches = self.hour_long_cache_writes = 0
         return usage
 
     def pause(self) -> None:
@@ -194,7 +227,7 @@ class ReplyWriter:
         """Label and price the reply as this model's, where a router chose among several."""
         self.set(model=name)
         if not (self._model.cost and name == self._model.id):
-            self._model = as_model(name)
+            self._model = as_model(name).model_copy(update={"transport": self._model.transport})
 
     def set(self, **fields: object) -> None:
         """Set fields of the message other than its content."""
@@ -239,11 +272,33 @@ class ReplyWriter:
         if self._silence is not None:  # The time that listeners take is not the server's.
             self._silence.reschedule(None)
         for event in self._events if self._on_event else ():
-            self._was_heard |= event.type != "start"
-            await self._on_event(event)  # type: ignore[misc]
+            was_heard = await self._on_event(event) is not False  # type: ignore[misc]
+            if was_heard and event.type == "text_delta":
+                self.has_reached_listener = True
         self._events.clear()
         if self._silence is not None:
             self._silence.reschedule(asyncio.get_running_loop().time() + self._silence_s)
+
+    async def _abandon(self) -> None:
+        """End what listeners have seen the start of, before another attempt starts afresh."""
+        self._events.clear()
+        if self.open_block.get("type") == "thinking":
+            self.end_block()
+            await self.flush()
+
+    def _grow(self, chars: int) -> None:
+        self._size += chars + _PIECE_OVERHEAD
+        if self._size > _MAX_REPLY_CHARS:
+            raise ProviderError(
+                "The model's reply is over 4 million characters. Set max_tokens.", code=TOO_LARGE
+            )
+
+    def _keep_only_the_start(self) -> None:
+        """The record of the failure is saved with the conversation, so it has to be small."""
+        start = self.message.text[:_KEPT_CHARS]
+        self.message.content[:] = [TextContent(text=start)] if start else []
+        self.set(citations=(), provider_data=None)
+        self.open_block = {}
 
     def _count(self, usage: Usage) -> None:
         tokens = usage.model_dump(exclude={"cost", "total_tokens"})
@@ -256,18 +311,6 @@ class ReplyWriter:
             f"{type(self._model.adapter).__name__}.send gave reply.{method} {given!r:.40}, "
             f"but it takes {wanted}."
         )
-
-    def _cost(self, tokens: dict[str, int]) -> Cost | None:
-        if self._given_cost is not None:
-            return self._given_cost
-        fees = self.searches * search_price(self._model) if self.searches else 0
-        cost = cost_of(self._model, tokens, self.hour_long_cache_writes, fees)
-        if (reported := self.reported_cost) is None:
-            return cost
-        if not (cost and cost.total):
-            return Cost(total=reported)
-        shares = {kind: part * reported / cost.total for kind, part in cost}
-        return Cost(**shares | {"total": reported})
 
     def write(self, kind: str, piece: str) -> Json:
         """Add to the open `text` or `thinking` block, or to a new one. Returns its fields."""
@@ -284,6 +327,7 @@ class ReplyWriter:
         if piece and (self._high_surrogate or piece[-1] >= "\ud800"):
             piece = self._whole_characters(piece)
         if piece:
+            self._grow(len(piece))
             # With its only reference in a local, CPython grows the string without a copy.
             text, block[kind] = block[kind], ""
             text += piece
@@ -300,6 +344,7 @@ class ReplyWriter:
         return clean_text(piece)
 
     def _append(self, block: ReplyContent) -> int:
+        self._grow(_BLOCK_OVERHEAD)
         if not self.message.content:
             self._events.append(events.StartEvent(self.message))
         self.message.content.append(block)

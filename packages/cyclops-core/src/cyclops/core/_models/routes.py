@@ -4,16 +4,24 @@ import importlib
 import os
 import re
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from cyclops.core._data.errors import AuthenticationError, ConfigurationError
-from cyclops.core._data.model import CHAT_API, GEMINI_API, MESSAGES_API, RESPONSES_API, Model
+from cyclops.core._data.model import (
+    CHAT_API,
+    CONVERSE_API,
+    GEMINI_API,
+    MESSAGES_API,
+    RESPONSES_API,
+    Model,
+)
 from cyclops.core._models.providers import (
-    OPENAI_URL,
+    CLOUDS,
     PROVIDERS,
     UNLISTED,
     Provider,
+    is_openai_address,
     is_own_address,
     key_for_litellm,
     key_variable,
@@ -22,12 +30,16 @@ from cyclops.core._models.providers import (
 )
 from cyclops.core._models.request import Endpoint, ModelRequest
 
+if TYPE_CHECKING:
+    from cyclops.core._models.adapters.clouds.sign_in import SignIn
+
 _LITELLM = "litellm"
 _ADAPTERS = {
     CHAT_API: "chat.direct.ChatAdapter",
     RESPONSES_API: "responses.ResponsesAdapter",
     MESSAGES_API: "anthropic.MessagesAdapter",
     GEMINI_API: "gemini.GeminiAdapter",
+    CONVERSE_API: "converse.adapter.ConverseAdapter",
     _LITELLM: "chat.litellm.LiteLLMAdapter",
 }
 
@@ -36,6 +48,7 @@ class Route(NamedTuple):
     protocol: str  # Which of the built-in adapters sends the requests.
     model: Model  # With the address and key that the table and the environment have filled in.
     endpoint: Endpoint | None = None
+    sign_in: "SignIn | None" = None
 
 
 @cache
@@ -55,9 +68,15 @@ async def find_route(request: ModelRequest) -> Route:
     if protocol == _LITELLM:  # It reads the environment itself.
         has_key = model.api_key or model.router or "api_key" in model.model_params
         key = model.api_key if has_key else key_for_litellm(prefix, url)
-        return Route(protocol, model.model_copy(update={"base_url": url, "api_key": key}))
-    assert url is not None
+        changes = {"base_url": url, "api_key": key, "transport": _LITELLM}
+        return Route(protocol, model.model_copy(update=changes))
     key = _key_for(model, url)
+    if prefix in CLOUDS:
+        from cyclops.core._models.cloud_routes import with_cloud_access
+
+        model, sign_in = await with_cloud_access(model, protocol, url, key, request.timeout)
+        return Route(protocol, model, sign_in=sign_in)
+    assert url is not None
     provider = PROVIDERS.get(prefix, UNLISTED)
     # A gateway in front of Anthropic or Gemini wants a key too, unless a header stands in for it.
     needs_key = url == provider.url or (protocol == provider.api != CHAT_API and not model.headers)
@@ -99,21 +118,27 @@ def choose_protocol(request: ModelRequest) -> tuple[str, str | None]:
     if provider.api and not url:
         url = url_from_environment(prefix) or provider.url
     url = _checked_url(url) if url else None
-    protocol = _direct_protocol(request, provider, url)
-    if model.transport == "direct" and not (url and protocol):
+    if prefix in CLOUDS:
+        from cyclops.core._models.cloud_routes import cloud_protocol
+
+        protocol = cloud_protocol(model)
+    else:
+        protocol = _direct_protocol(request, provider, url) if url else ""
+    if model.transport == "direct" and not protocol:
         raise ConfigurationError(
             f"The direct transport knows no server for {model}. "
             "Use transport='auto', or 'openai/<name>' with api_base."
         )
     if model.transport == "direct" or (
-        model.transport == "auto" and url and protocol and not _needs_litellm_login(model, url)
+        model.transport == "auto" and protocol and not _has_oauth_token(model, url)
     ):
         return protocol, url
     # LiteLLM has its own defaults for the providers that do not speak Chat Completions.
-    return _LITELLM, url if provider.api == CHAT_API or model.base_url else None
+    is_chat = provider.api == CHAT_API and prefix not in CLOUDS
+    return _LITELLM, url if is_chat or model.base_url else None
 
 
-def _direct_protocol(request: ModelRequest, provider: Provider, url: str | None) -> str:
+def _direct_protocol(request: ModelRequest, provider: Provider, url: str) -> str:
     """Empty where no direct adapter speaks the model's protocol."""
     model = request.model
     is_direct = model.transport == "direct"
@@ -131,23 +156,20 @@ def _direct_protocol(request: ModelRequest, provider: Provider, url: str | None)
     return provider.api
 
 
-def _has_tools_only_on_responses(request: ModelRequest, url: str | None) -> bool:
+def _has_tools_only_on_responses(request: ModelRequest, url: str) -> bool:
     """From GPT-5.4 on, OpenAI serves tools together with reasoning on the Responses API only."""
     version = re.match(r"gpt-(\d+)(?:\.(\d+))?", request.model.id)
-    if not version or url != OPENAI_URL:
+    if not (version and is_openai_address(url)):
         return False
     thinks = request.thinking_level not in ("off", None)
     return (int(version[1]), int(version[2] or 0)) >= ((5, 4) if thinks else (5, 5))
 
 
-def _needs_litellm_login(model: Model, url: str) -> bool:
-    """Azure without a key signs in through Entra, and Anthropic has tokens besides its keys."""
-    if model.provider == "azure":
-        return not _key_for(model, url)
+def _has_oauth_token(model: Model, url: str | None) -> bool:
     return model.provider == "anthropic" and (_key_for(model, url) or "").startswith("sk-ant-oat")
 
 
-def _key_for(model: Model, url: str) -> str | None:
+def _key_for(model: Model, url: str | None) -> str | None:
     if isinstance(model.api_key, str) and model.api_key:
         return model.api_key.strip()
     prefix = prefix_of(model.provider)

@@ -31,7 +31,7 @@ def estimate_tokens(item: ModelRequest | HistoryMessage) -> int:
     tokens = _written_size(item) // _BYTES_PER_TOKEN + _MESSAGE_OVERHEAD_TOKENS
     content = getattr(item, "content", None)
     for block in content if isinstance(content, list) else ():
-        if isinstance(block, FileContent) and block.kind == "text":
+        if isinstance(block, FileContent) and block.kind == "text" and block.data:
             tokens += len(block.data) * 3 // 4 // _BYTES_PER_TOKEN
         elif isinstance(block, ImageContent | FileContent):
             tokens += _IMAGE_TOKENS if block.type == "image" else _FILE_TOKENS

@@ -75,7 +75,7 @@ class Outcome(BaseModel, defer_build=True, extra="forbid"):
         vars(partial)["content"] = blocks
         left = sum(max(len(each) - 2, 1) for each in self.events)
 
-        def emit(event: stream_events.AssistantMessageEvent) -> Awaitable[None]:
+        def emit(event: stream_events.AssistantMessageEvent) -> Awaitable[bool | None]:
             nonlocal left
             left -= 1
             # A live message runs ahead of its events, and a listener may have aborted for that.

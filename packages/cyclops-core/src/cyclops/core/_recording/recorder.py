@@ -71,11 +71,13 @@ class Recorder:
             usage.append(used)
             on_usage(used)
 
-        async def forward(event: AssistantMessageEvent) -> None:
+        async def forward(event: AssistantMessageEvent) -> bool | None:
             nonlocal reply
             reply = getattr(event, "partial", reply)
+            if event.type == "start":
+                noted.clear()  # They were of an attempt that failed, and do not fit the reply.
             note_event(noted, event)
-            await (on_event or _ignore)(event)
+            return await (on_event or _ignore)(event)
 
         def keep(**ending: Any) -> None:
             self._tape.hide([client.last_key])  # A function may have given it only now.

@@ -41,6 +41,8 @@ def tool_result(value: Any, is_error: bool = False) -> types.CallToolResult:
 
 def resource_contents(value: Any, uri: str, mime_type: str | None) -> ResourceContents:
     """Unlike a tool's result it is never cut, since a program may be the reader."""
+    if isinstance(value, FileContent) and not value.data:
+        value.read_bytes()  # It raises, since a resource is its contents.
     if isinstance(value, FileContent) and value.kind == "text":
         value, mime_type = value.read_text(), mime_type or value.mime_type
     if isinstance(value, FileContent | ImageContent):
@@ -80,6 +82,11 @@ def _as_list(value: Any) -> list[Any]:
 def _block(block: Content) -> types.ContentBlock:
     if isinstance(block, TextContent):
         return types.TextContent(text=block.text)
+    if isinstance(block, FileContent) and block.url:
+        name = block.name or "file"
+        return types.ResourceLink(name=name, uri=block.url, mime_type=block.mime_type)
+    if isinstance(block, FileContent) and block.file_id:
+        return types.TextContent(text=f"The file with the provider's id {block.file_id}")
     if isinstance(block, ImageContent) or block.kind == "image":
         return types.ImageContent(data=block.data, mime_type=block.mime_type)
     if block.kind == "audio":

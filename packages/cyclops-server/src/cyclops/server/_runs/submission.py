@@ -126,7 +126,7 @@ def attachment(data: str, mime_type: str, name: str | None) -> ImageContent | Fi
     file = FileContent(data, mime_type or "application/octet-stream", name and name[:200])
     if mime_type in SHOWN_IMAGE_TYPES:
         return ImageContent(data=data, mime_type=mime_type)
-    if file.kind == "other":  # Browsers give source code no type, or a wrong one.
+    if file.kind in ("other", "video"):  # Browsers give source code no type, or a wrong one.
         try:
             return FileContent(data, "text/plain", file.name)
         except ValueError:

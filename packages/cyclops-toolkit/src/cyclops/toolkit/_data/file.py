@@ -3,10 +3,12 @@
 import base64
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import unquote, urlsplit
 
-from cyclops.toolkit._data.record import Record
+from cyclops.toolkit._data.record import Record, optional_field
 from cyclops.toolkit._errors import CyclopsError
 
 _MAX_BYTES = 32 * 2**20
@@ -18,7 +20,9 @@ class FileError(CyclopsError, ValueError):
 
 
 class FileContent(Record):
-    """A PDF, audio, text or image file of up to 32 MiB. `data` is bytes, or base64 as it is kept.
+    """A PDF, audio, video, text or image file. `data` is bytes, or base64 as it is kept.
+
+    It has up to 32 MiB of `data`, or else a `url` or a `file_id` by which the provider finds it.
 
     `UserMessage(content=[TextContent(text="Sum this up."), FileContent.from_path("report.pdf")])`
     """
@@ -27,6 +31,8 @@ class FileContent(Record):
     data: str
     mime_type: str
     name: str | None = None
+    url: str | None = optional_field(None)
+    file_id: str | None = optional_field(None)
 
     def __init__(
         self, data: bytes | str = "", mime_type: str = "", name: str | None = None, **fields: Any
@@ -36,6 +42,14 @@ class FileContent(Record):
             data = base64.b64encode(data).decode()
         super().__init__(**{"data": data, "mime_type": mime_type, "name": name, **fields})
         label = name or "The file"
+        if "/" not in mime_type:
+            raise FileError(f"{label} needs a mime_type, such as application/pdf.")
+        if self.url or self.file_id:
+            if data or (self.url and self.file_id):
+                raise FileError(f"{label} takes only one of data, url and file_id.")
+            if self.url and not re.match(r"(https?|gs|s3)://[^/\s]", self.url):
+                raise FileError(f"{label} needs a URL that starts with https://, gs:// or s3://.")
+            return
         if len(data) * 3 // 4 > _MAX_BYTES + 2:
             raise _too_large(label)
         try:
@@ -44,8 +58,6 @@ class FileContent(Record):
             raise FileError(f"{label}: data must be bytes, or text in base64.") from None
         if not raw:
             raise FileError(f"{label} is empty.")
-        if "/" not in mime_type:
-            raise FileError(f"{label} needs a mime_type, such as application/pdf.")
         if self.kind == "text" and _decode(raw) is None:
             raise FileError(f"{label} is not UTF-8 text. Save it as UTF-8.")
 
@@ -66,13 +78,36 @@ class FileContent(Record):
         mime_type = guessed if guessed and not packing else "application/octet-stream"
         if data.startswith(b"%PDF-"):
             mime_type = "application/pdf"
-        elif _kind_of(mime_type) == "other" and _decode(data) is not None:
+        elif _kind_of(mime_type) in ("other", "video") and _decode(data) is not None:
             mime_type = "text/plain"  # Source code, which has no type or a wrong one.
         return cls(data, mime_type, path.name)
 
+    @classmethod
+    def from_url(cls, url: str, mime_type: str | None = None) -> Self:
+        """A file that the provider fetches. Without `mime_type`, its type comes from its name."""
+        import mimetypes
+
+        url = url.strip()
+        name = unquote(urlsplit(url).path.rpartition("/")[2])
+        mime_type = mime_type or mimetypes.guess_type(name, strict=False)[0] or ""
+        return cls("", mime_type, name or None, url=url)
+
+    @classmethod
+    def from_id(cls, file_id: str, mime_type: str) -> Self:
+        """A file that was uploaded to the provider of the model which is to read it."""
+        return cls("", mime_type, file_id=file_id.strip())
+
+    def read_bytes(self) -> bytes:
+        """The contents. Raises `FileError` for a file that has only a `url` or a `file_id`."""
+        if not self.data:
+            raise FileError(
+                f"{self.name or 'The file'} is not here. Fetch it by its url or file_id."
+            )
+        return base64.b64decode(self.data)
+
     @property
     def kind(self) -> str:
-        """`pdf`, `audio`, `text`, `image` or `other`."""
+        """`pdf`, `audio`, `video`, `text`, `image` or `other`."""
         return _kind_of(self.mime_type)
 
     def read_text(self) -> str:
@@ -87,7 +122,7 @@ def _kind_of(mime_type: str) -> str:
     family, _, subtype = mime_type.partition(";")[0].strip().lower().partition("/")
     if subtype.endswith(_TEXT_SUBTYPES):
         return "text"
-    if family in ("text", "audio", "image"):
+    if family in ("text", "audio", "image", "video"):
         return family
     return "pdf" if subtype == "pdf" else "other"
 

@@ -4,9 +4,10 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 from cyclops.core import (
     AssistantMessage,
@@ -17,7 +18,9 @@ from cyclops.core import (
     ToolResultMessage,
 )
 from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.attachments import carrying, note_for
 from cyclops.core._models.adapters.common.base import (
+    CONTINUE,
     BaseAdapter,
     append_turn,
     merged,
@@ -26,8 +29,17 @@ from cyclops.core._models.adapters.common.base import (
     turn,
 )
 from cyclops.core._models.adapters.common.body import Body
-from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
-from cyclops.core._models.adapters.common.generations import claude_generation, sends_temperature
+from cyclops.core._models.adapters.common.failures import (
+    bad_ending,
+    provider_error,
+    refusal,
+    window_exceeded,
+)
+from cyclops.core._models.adapters.common.generations import (
+    claude_generation,
+    id_to_send,
+    sends_temperature,
+)
 from cyclops.core._models.adapters.common.history import (
     Round,
     ToolCache,
@@ -35,22 +47,33 @@ from cyclops.core._models.adapters.common.history import (
     safe_name,
     valid_rounds,
 )
+from cyclops.core._models.adapters.common.media import file_by_id
 from cyclops.core._models.adapters.common.prompt_cache import (
     add_marks,
     cache_mark,
     may_have_own_marks,
 )
+from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.strict_schema import for_claude
 from cyclops.core._models.adapters.common.thinking import claude_thinking
 from cyclops.core._models.adapters.common.types import Content, Json, ReplyContent
 
 _NAME = "Anthropic Messages"
 _VERSION = "2023-06-01"  # The later one takes no temperature, which older models still want.
+_VERTEX_VERSION = "vertex-2023-10-16"
+_FILES_BETA = "files-api-2025-04-14"
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _USER_TURN = b'{"role":"user"'
 _OPENING_TURN = turn("user", "content", [b'{"type":"text","text":"(The conversation begins.)"}'])
+_CLOSING_TURN = turn("user", "content", [encode({"type": "text", "text": CONTINUE})])
 _ENDS_NORMALLY = ("end_turn", "tool_use", "stop_sequence")
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+_TOKEN_NAMES = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_read": "cache_read_input_tokens",
+    "cache_write": "cache_creation_input_tokens",
+}
 
 _tools = ToolCache(
     lambda name, description, schema: {
@@ -63,7 +86,7 @@ _tools = ToolCache(
 
 class MessagesAdapter(BaseAdapter):
     api = "anthropic-messages"
-    file_kinds = frozenset({"image", "pdf"})
+    file_kinds = carrying("image pdf", "", "url", "id") | carrying("text", "id")
     provider_tools: ClassVar = {
         "web_search": {"type": "web_search_20250305", "name": "web_search"},
         "code_execution": {"type": "code_execution_20260120", "name": "code_execution"},
@@ -73,9 +96,9 @@ class MessagesAdapter(BaseAdapter):
         r"|srvtoolu|\w_tool_result|citation|encrypted_"
     )
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._has_provider_blocks = False
+    def __init__(self, sign_in: Any = None) -> None:
+        super().__init__(sign_in)
+        self._has_provider_blocks = self._has_file_ids = False
         self._unpaired: frozenset[str] = frozenset()
         self._unbound: set[object] = set()  # The replies whose thinking fits an earlier prefix.
         self._max_tokens: int | None = None  # As the server has stated it.
@@ -83,30 +106,24 @@ class MessagesAdapter(BaseAdapter):
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
         self._begin(request, reply)
-        model = request.model
-        base = (model.base_url or "").partition("?")[0]  # People give it with either ending too.
-        has_version = base.endswith("/v1")
-        path = (
-            "" if base.endswith("/v1/messages") else "/messages" if has_version else "/v1/messages"
-        )
-        body, reader = await self._body(request, reply.message), _Reader(reply)
-        reads = http.post(
-            model.base_url or "",
-            self._headers(model),
-            path,
-            body,
-            request.timeout,
-            _NAME,
-            lambda: reader.is_over,
-        )
+        body, reader = await self._body(request, reply.message), _Reader(reply, request.model)
+        path = _path_for(request.model)
+        reads = await self._post(request, path, body, EventDecoder(_NAME), lambda: reader.is_over)
         await read_events(reads, reader.read, reply, _NAME)
         reader.end()
 
     def _own_headers(self, model: Model) -> dict[str, str]:
         key, headers = str(model.api_key or ""), {"anthropic-version": _VERSION}
-        if key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
+        is_on_cloud = model.provider.startswith(("bedrock", "vertex_ai"))
+        if is_on_cloud or key == os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
             return headers | http.bearer(model)
         return headers | {"x-api-key": key} if key else headers
+
+    def _with_request_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        if not self._has_file_ids:
+            return headers
+        betas = filter(None, [headers.get("anthropic-beta"), _FILES_BETA])
+        return {**headers, "anthropic-beta": ",".join(betas)}
 
     def recover(self, error: ProviderError) -> bool:
         """When the prefix has changed only thinking is stale, so searches and citations stay."""
@@ -134,7 +151,9 @@ class MessagesAdapter(BaseAdapter):
 
     def _fields(self, request: ModelRequest, paused: AssistantMessage) -> Json:
         model = request.model
-        fields: Json = {"model": model.id, "stream": True}
+        fields: Json = {"model": id_to_send(model), "stream": True}
+        if model.provider == "vertex_ai":  # The model is in the path there.
+            fields = {"anthropic_version": _VERTEX_VERSION, "stream": True}
         if request.system_prompt.strip():
             fields["system"] = [{"type": "text", "text": request.system_prompt}]
         if "thinking" not in self._refused:
@@ -154,7 +173,7 @@ class MessagesAdapter(BaseAdapter):
                 self._warn_if_chosen("temperature")
             elif sends_temperature(request):
                 fields["temperature"] = request.temperature
-        wants_format = request.output_schema is not None and "format" not in self._refused
+        wants_format = request.output_schema and self._for_schema("format") not in self._refused
         if wants_format and (schema := for_claude(request.output_schema or {})):
             form = {"type": "json_schema", "schema": schema}
             fields["output_config"] = fields.get("output_config", {}) | {"format": form}
@@ -170,11 +189,12 @@ class MessagesAdapter(BaseAdapter):
         if "format" in sent.get("output_config", ()) and re.search(
             r"output.(config.)?format|structured output|grammar|(?<!input_)schema", error_text
         ):
-            causes.append("format")
+            causes.append(self._for_schema("format"))
         causes += [n for n in ("temperature", "tool_choice") if n in sent and n in error_text]
         if "container" in sent and "container" in error_text:
             causes.append(sent["container"])
-        if "thinking" in sent and re.search("thinking|effort", error_text):
+        sets_thinking = "thinking" in sent or "effort" in sent.get("output_config", ())
+        if sets_thinking and re.search("thinking|effort", error_text):
             causes.append("thinking")
         return [*causes, "cache_control"] if "cache_control" in error_text else causes
 
@@ -197,7 +217,15 @@ class MessagesAdapter(BaseAdapter):
         if paused.content:
             blocks = (self._reply_block(each, is_own=True) for each in paused.content)
             append_turn(turns, turn("assistant", "content", [encode(b) for b in blocks if b]))
+        elif not turns[-1].startswith(_USER_TURN) and not self._takes_prefill():
+            turns.append(_CLOSING_TURN)
         return turns
+
+    def _takes_prefill(self) -> bool:
+        """Whether the model would go on with a last turn of its own, rather than refuse it."""
+        family, version = claude_generation(self._request.model.id)
+        thinks = "budget_tokens" in self._sent.get("thinking", ())
+        return bool(family) and version < (4, 6) and not (thinks or "output_config" in self._sent)
 
     def _find_unpaired(self) -> frozenset[str]:
         """The ids of the provider's own calls whose other half cannot be sent.
@@ -244,6 +272,8 @@ class MessagesAdapter(BaseAdapter):
             call = {"type": "tool_use", "id": id, "name": safe_name(block.name)}
             extra = (block.provider_data or {}).get("tool_use", {}) if is_own else {}
             return {**call, "input": block.arguments, **extra}
+        if block.type == "file":  # The result of the code that wrote one has its id.
+            return None if is_own and block.file_id else {"type": "text", "text": note_for(block)}
         if not is_own:
             return None
         if block.type == "provider":
@@ -268,12 +298,25 @@ class MessagesAdapter(BaseAdapter):
                 blocks += [{"type": "text", "text": each.text}] if each.text.strip() else []
                 continue
             source = {"type": "base64", "media_type": each.mime_type, "data": each.data}
-            if each.type == "image":
+            if each.type == "file" and each.url:
+                source = {"type": "url", "url": each.url}
+            elif each.type == "file" and each.file_id:
+                source, self._has_file_ids = {"type": "file", "file_id": each.file_id}, True
+            if each.type == "image" or each.kind == "image":
                 blocks.append({"type": "image", "source": source})
             else:
                 title = {"title": each.name} if each.name else {}
                 blocks.append({"type": "document", "source": source, **title})
         return blocks or [{"type": "text", "text": "(no text)"}]
+
+
+def _path_for(model: Model) -> str:
+    if model.provider == "vertex_ai":
+        return f"/models/{quote(model.id, safe='@')}:streamRawPredict"
+    base = (model.base_url or "").partition("?")[0]  # People give it with either ending too.
+    if base.endswith("/v1/messages"):
+        return ""
+    return "/messages" if base.endswith("/v1") else "/v1/messages"
 
 
 def _mark_encoded(body: Body, mark: Json) -> None:
@@ -293,9 +336,9 @@ def _mark_encoded(body: Body, mark: Json) -> None:
 class _Reader:
     """Reads one response, streamed or whole."""
 
-    def __init__(self, reply: ReplyWriter) -> None:
+    def __init__(self, reply: ReplyWriter, model: Model) -> None:
         self.is_over = False
-        self._reply = reply
+        self._reply, self._model = reply, model
         self._id: str | None = None
         self._ending: Json = {}
         self._usage: Json = {}
@@ -337,8 +380,10 @@ class _Reader:
             return
         if reason == "refusal":
             raise refusal((self._ending.get("stop_details") or {}).get("explanation"))
+        if reason == "model_context_window_exceeded" and not reply.has_reached_listener:
+            raise window_exceeded()
         if reason not in _ENDS_NORMALLY + _CUT_OFF:
-            raise bad_ending(reason)
+            raise bad_ending(reason, retryable=reason == "schema_enforcement_failed")
         if reply.message.origin and reason != "end_turn":
             blocks = [block for block in reply.message.content if block.type == "provider"]
             answered = {block.data.get("tool_use_id") for block in blocks}
@@ -356,17 +401,27 @@ class _Reader:
             reply.keep_origin()
         if usage:
             self._usage |= {name: value for name, value in usage.items() if value is not None}
-            count = self._usage.get
-            reply.usage(
-                input=count("input_tokens", 0),
-                output=count("output_tokens", 0),
-                cache_read=count("cache_read_input_tokens", 0),
-                cache_write=count("cache_creation_input_tokens", 0),
-                reasoning=count("output_tokens_details", {}).get("thinking_tokens") or 0,
+            self._read_usage(self._usage)
+
+    def _read_usage(self, usage: Json) -> None:
+        billing, model = self._reply.billing, self._model
+        tokens, steps = _tokens_in(usage), usage.get("iterations") or ()
+        if steps:  # The totals leave out summaries, and the calls of an advisor or a fallback.
+            by_model = [(step.get("model") or model.id, _tokens_in(step)) for step in steps]
+            sums = {kind: sum(counts[kind] for _, counts in by_model) for kind in tokens}
+            if sum(sums.values()) >= sum(tokens.values()):
+                tokens, billing.tokens_by_model = sums, by_model
+        thinking = usage.get("output_tokens_details", {}).get("thinking_tokens") or 0
+        self._reply.usage(**tokens, reasoning=thinking)
+        written = [part.get("cache_creation") or {} for part in steps or [usage]]
+        billing.hour_long_cache_writes = sum(
+            w.get("ephemeral_1h_input_tokens") or 0 for w in written
+        )
+        billing.searches = usage.get("server_tool_use", {}).get("web_search_requests") or 0
+        if factors := model.capabilities.get("provider_specific_entry"):
+            billing.factor = factors.get(usage.get("speed"), 1) * factors.get(
+                usage.get("inference_geo"), 1
             )
-            written = count("cache_creation", {})
-            reply.hour_long_cache_writes = written.get("ephemeral_1h_input_tokens") or 0
-            reply.searches = count("server_tool_use", {}).get("web_search_requests") or 0
 
     def _start_block(self, block: Json) -> None:
         self._end_block()
@@ -394,6 +449,8 @@ class _Reader:
             self._block["signature"] = (self._block.get("signature") or "") + delta["signature"]
         elif kind == "citations_delta":
             self._block["citations"] = [*(self._block.get("citations") or ()), delta["citation"]]
+        elif kind == "compaction_delta":  # It has the whole summary, not a piece.
+            self._block |= {name: value for name, value in delta.items() if name != "type"}
 
     def _end_block(self) -> None:
         reply, block, call, pieces = self._reply, self._block, self._call, self._pieces
@@ -411,7 +468,7 @@ class _Reader:
                 reply.write("text", "")["provider_data"] = {"citations": citations}
                 reply.keep_origin()
                 for each in citations:
-                    reply.cite(each.get("url"), each.get("title"), each.get("cited_text"))
+                    _cite(reply, each)
         elif block["type"] in ("thinking", "redacted_thinking"):
             if signature := block.get("signature") or block.get("data"):
                 reply.thinking("", signature=signature, redacted=block["type"] != "thinking")
@@ -422,4 +479,23 @@ class _Reader:
             except ValueError:  # The token limit cut it off, so it never ran.
                 return
             reply.provider_block(block | arguments)
+            result = block.get("content")
+            if "code_execution" in block["type"] and isinstance(result, dict):
+                outputs = result.get("content")
+                for output in outputs if isinstance(outputs, list) else ():
+                    if file_id := output.get("file_id"):
+                        reply.file(file_by_id(file_id))
         reply.end_block()
+
+
+def _tokens_in(usage: Json) -> dict[str, int]:
+    return {kind: usage.get(name) or 0 for kind, name in _TOKEN_NAMES.items()}
+
+
+def _cite(reply: ReplyWriter, citation: Json) -> None:
+    title = citation.get("title") or citation.get("document_title")
+    document_id = citation.get("file_id") or citation.get("source")
+    if "document_index" in citation:
+        document_id = document_id or title or f"document {citation['document_index'] + 1}"
+    page, text = citation.get("start_page_number"), citation.get("cited_text")
+    reply.cite(citation.get("url"), title, text, document_id=document_id, page=page)

@@ -18,7 +18,9 @@ from cyclops.core import (
     ToolResultMessage,
 )
 from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.attachments import carrying, note_for
 from cyclops.core._models.adapters.common.base import (
+    CONTINUE,
     SAFE_CALL_ID,
     BaseAdapter,
     append_turn,
@@ -28,8 +30,14 @@ from cyclops.core._models.adapters.common.base import (
 )
 from cyclops.core._models.adapters.common.body import Body
 from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
-from cyclops.core._models.adapters.common.generations import gemini_generation, sends_temperature
+from cyclops.core._models.adapters.common.generations import (
+    gemini_generation,
+    is_google_api_key,
+    sends_temperature,
+)
 from cyclops.core._models.adapters.common.history import Round, ToolCache, encode, safe_name
+from cyclops.core._models.adapters.common.media import Audio, made_file
+from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.thinking import gemini_thinking
 from cyclops.core._models.adapters.common.types import Content, Json
 from cyclops.toolkit import TextContent
@@ -38,10 +46,17 @@ _NAME = "the Gemini API"
 # Gemini 3 wants a signature on a turn's first call. This one stands in for another model's.
 _NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _OPENING_TURN = turn("user", "parts", [b'{"text":"(The conversation begins.)"}'])
+_CLOSING_TURN = turn("user", "parts", [encode({"text": CONTINUE})])
+_FILES_URL = "https://generativelanguage.googleapis.com/v1beta/files"
 _RESULTS_TURN = b'{"role":"user","parts":[{"functionResponse"'
 _BLOCKED = re.compile("SAFETY|MODEL_ARMOR|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII")
 _BAD_SAMPLE = re.compile("MALFORMED_|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS")
 _MIME_TYPES = {"audio/mpeg": "audio/mp3", "audio/x-wav": "audio/wav", "audio/x-aiff": "audio/aiff"}
+_TOKEN_DETAILS = {
+    "input": "promptTokensDetails",
+    "cache_read": "cacheTokensDetails",
+    "output": "candidatesTokensDetails",
+}
 _ERROR_WORDS = {
     "temperature": "temperature",
     "thinkingConfig": r"thinking.?(config|level|budget)|budget \d",
@@ -65,12 +80,13 @@ _tools = ToolCache(
 
 class GeminiAdapter(BaseAdapter):
     api = "google-generative-ai"
-    file_kinds = frozenset({"image", "pdf", "audio"})
+    file_kinds = carrying("image pdf audio video text", "", "url", "gs", "id")
     provider_tools: ClassVar = {
         "web_search": {"googleSearch": {}},
         "code_execution": {"codeExecution": {}},
     }
     stale_data_error = r"thought.?signature"
+    _continuation: tuple[ReplyWriter | None, str] = None, ""  # A paused reply, and its token.
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
         self._begin(request, reply)
@@ -78,14 +94,17 @@ class GeminiAdapter(BaseAdapter):
         self._is_gemini_3 = gemini_generation(model.id) >= (3, 0)
         name = quote(request.model.id.removeprefix("models/"), safe="")
         path = f"/models/{name}:streamGenerateContent?alt=sse"
-        body, reader = await self._body(request).to_bytes(request), _Reader(reply, request)
-        reads = http.post(
-            model.base_url or "", self._headers(model), path, body, request.timeout, _NAME
-        )
+        body, reader = self._body(request), _Reader(reply, request)
+        if self._continuation[0] is reply:
+            body.fields["continuationToken"] = self._continuation[1]
+        reads = await self._post(request, path, await body.to_bytes(request), EventDecoder(_NAME))
         await read_events(reads, reader.read, reply, _NAME)
-        reader.end()
+        token = reader.end()
+        self._continuation = reply if token else None, token
 
     def _own_headers(self, model: Model) -> dict[str, str]:
+        if model.provider == "vertex_ai" and not is_google_api_key(model.api_key):
+            return http.bearer(model)
         return {"x-goog-api-key": str(model.api_key)} if model.api_key else {}
 
     def _body(self, request: ModelRequest) -> Body:
@@ -111,6 +130,8 @@ class GeminiAdapter(BaseAdapter):
             turns = [turn("user", "parts", [encode({"text": request.system_prompt})]), *turns]
         if not (turns and turns[0].startswith(b'{"role":"user"')):
             turns = [_OPENING_TURN, *turns]
+        if not turns[-1].startswith(b'{"role":"user"'):
+            turns = [*turns, _CLOSING_TURN]
         return Body(fields, {"tools": tools, "contents": turns} if tools else {"contents": turns})
 
     def _generation_config(self, request: ModelRequest) -> Json:
@@ -123,7 +144,11 @@ class GeminiAdapter(BaseAdapter):
         if sends_temperature(request):
             config["temperature"] = request.temperature
         can_enforce = self._is_gemini_3 or not (request.tools or request.provider_tools)
-        if request.output_schema and can_enforce and "responseJsonSchema" not in self._refused:
+        if (
+            request.output_schema
+            and can_enforce
+            and self._for_schema("format") not in self._refused
+        ):
             config["responseMimeType"] = "application/json"
             config["responseJsonSchema"] = request.output_schema
         self._sent = {name: value for name, value in config.items() if name not in self._refused}
@@ -131,7 +156,11 @@ class GeminiAdapter(BaseAdapter):
 
     def _refusable(self, error_text: str) -> list[str]:
         named = (name for name, words in _ERROR_WORDS.items() if re.search(words, error_text))
-        causes = [name for name in named if name in self._sent]
+        causes = [
+            self._for_schema("format") if name == "responseJsonSchema" else name
+            for name in named
+            if name in self._sent
+        ]
         return [*causes, "systemInstruction"] if "developer instruction" in error_text else causes
 
     def _write_round(self, round: Round) -> list[bytes]:
@@ -163,9 +192,18 @@ class GeminiAdapter(BaseAdapter):
                 is_first_call = False
             elif block.type == "provider":
                 parts += [block.data] if is_own else []
+            elif block.type == "file":
+                if not (is_own and block.data and block.kind != "audio"):
+                    parts.append({"text": note_for(block)})
+                    continue
+                # Its signature is kept in a block of its own, right before it.
+                signed = parts.pop() if parts and parts[-1].get("inlineData") == {} else {}
+                parts.append(
+                    signed | {"inlineData": {"mimeType": block.mime_type, "data": block.data}}
+                )
             else:
                 parts += _text_parts(block, is_own)
-        return parts
+        return [part for part in parts if part.get("inlineData") != {}]
 
     def _response(self, call: Json, result: ToolResultMessage, beside: list[Json]) -> Json:
         """Media that the response itself cannot hold is added to `beside`."""
@@ -175,14 +213,21 @@ class GeminiAdapter(BaseAdapter):
         response = {"id": call["id"], "name": call["name"], "response": answer}
         for part in parts:
             if media := part.get("inlineData"):
-                fits = self._is_gemini_3 and not media["mimeType"].startswith("audio/")
+                fits = self._is_gemini_3 and not media["mimeType"].startswith(("audio/", "video/"))
                 (response.setdefault("parts", []) if fits else beside).append(part)
+            elif "fileData" in part:
+                beside.append(part)
         return {"functionResponse": response}
 
     def _parts(self, content: str | Sequence[Content]) -> list[Json]:
         parts: list[Json] = []
         for each in self._attachments.usable(content, self._request.model):
-            if each.type != "text":
+            if each.type == "file" and not each.data:
+                uri = each.url or each.file_id or ""
+                uri = uri if "://" in uri else f"{_FILES_URL}/{uri.removeprefix('files/')}"
+                mime_type = _MIME_TYPES.get(each.mime_type, each.mime_type)
+                parts.append({"fileData": {"mimeType": mime_type, "fileUri": uri}})
+            elif each.type != "text":
                 mime_type = _MIME_TYPES.get(each.mime_type, each.mime_type)
                 parts.append({"inlineData": {"mimeType": mime_type, "data": each.data}})
             elif each.text:
@@ -217,6 +262,19 @@ def _text_parts(block: TextContent | ThinkingContent, is_own: bool) -> list[Json
     return [*parts, {"text": text[position:]}] if text[position:] and not flag else parts
 
 
+def _media_tokens(usage: Json) -> dict[tuple[str, str], int]:
+    counts = {
+        (kind, detail["modality"].lower()): detail.get("tokenCount", 0)
+        for kind, name in _TOKEN_DETAILS.items()
+        for detail in usage.get(name) or ()
+        if detail.get("modality") in ("AUDIO", "IMAGE", "VIDEO")
+    }
+    for (kind, medium), count in counts.items():
+        if kind == "input":  # The prompt's count includes what was cached.
+            counts[kind, medium] = count - counts.get(("cache_read", medium), 0)
+    return counts
+
+
 class _Reader:
     """Reads one response, streamed or whole. Each event is a response with only the new parts."""
 
@@ -225,6 +283,7 @@ class _Reader:
         self._id: str | None = None
         self._ending: Json = {}
         self._usage: Json | None = None
+        self._audio: Audio | None = None
 
     def read(self, event: Json) -> None:
         if usage := event.get("usageMetadata"):
@@ -246,18 +305,37 @@ class _Reader:
                 self._read_part(part)
         if "groundingMetadata" in candidate or "urlContextMetadata" in candidate:
             self._read_sources(candidate)
+        if quoted := candidate.get("citationMetadata"):  # What it recites from its training.
+            for source in quoted.get("citationSources") or quoted.get("citations") or ():
+                self._reply.cite(source.get("uri"), source.get("title"))
         if candidate.get("finishReason"):
             self._ending, self._id = candidate, event.get("responseId")
 
-    def end(self) -> None:
-        """Finish the reply, unless the stream ended before it said why."""
+    def end(self) -> str:
+        """Finish the reply, unless the stream ended before it said why.
+
+        Returns the token to continue with, if the reply has only paused.
+        """
+        reply = self._reply
         reason, detail = self._ending.get("finishReason"), self._ending.get("finishMessage") or ""
-        if reason in ("STOP", "MAX_TOKENS"):
-            self._reply.finish("stop" if reason == "STOP" else "length", response_id=self._id)
+        if self._audio:
+            reply.file(self._audio.to_file())
+        if reason == "CONTINUATION" and (token := self._ending.get("continuationToken")):
+            reply.pause()
+            return str(token)
+        if reason == "UNEXPECTED_TOOL_CALL" and self._calls_unknown_tool():
+            reason = "STOP"  # The call gets an error result, from which the model can learn.
+        if reason in ("STOP", "MAX_TOKENS", "CONTINUATION"):
+            reply.finish("stop" if reason == "STOP" else "length", response_id=self._id)
         elif reason and _BLOCKED.search(reason):
             raise refusal(f"the provider's filter ended the reply ({reason}).")
         elif reason:
             raise bad_ending(reason, detail, retryable=bool(_BAD_SAMPLE.match(reason)))
+        return ""
+
+    def _calls_unknown_tool(self) -> bool:
+        offered = {tool.name for tool in self._request.tools}
+        return any(call.name not in offered for call in self._reply.message.tool_calls)
 
     def _read_usage(self, usage: Json) -> None:
         if usage != self._usage:
@@ -270,6 +348,9 @@ class _Reader:
                 cache_read=cached,
                 reasoning=thoughts,
             )
+            billing = self._reply.billing
+            tier = count("serviceTier") or count("trafficType", "").removeprefix("ON_DEMAND_")
+            billing.service_tier, billing.media_tokens = tier.lower(), _media_tokens(usage)
 
     def _read_part(self, part: Json) -> None:
         reply, signature = self._reply, part.get("thoughtSignature")
@@ -290,6 +371,14 @@ class _Reader:
                 block["provider_data"] = {"signed": [*signed, span]}
             elif signature:
                 reply.provider_block(part)
+        elif (media := part.get("inlineData")) and media.get("data") and not part.get("thought"):
+            if media["mimeType"].startswith("audio/"):  # It comes in pieces.
+                self._audio = self._audio or Audio(media["mimeType"])
+                self._audio.add(media["data"])
+                return
+            if signature:
+                reply.provider_block(part | {"inlineData": {}})
+            reply.file(made_file(media["data"], media["mimeType"], media.get("displayName")))
         elif part:
             reply.provider_block(part)
             if "toolResponse" in part:
@@ -299,14 +388,21 @@ class _Reader:
         reply, grounding = self._reply, candidate.get("groundingMetadata") or {}
         if grounding or candidate.get("urlContextMetadata"):
             reply.taint("web_search")
-        if queries := grounding.get(
-            "webSearchQueries"
-        ):  # Before Gemini 3, a prompt is billed once.
+        if queries := grounding.get("webSearchQueries"):
+            # Before Gemini 3, a prompt is billed once.
             is_billed_by_query = gemini_generation(self._request.model.id) >= (3, 0)
-            reply.searches = len(queries) if is_billed_by_query else 1
+            reply.billing.searches = len(queries) if is_billed_by_query else 1
         for chunk in grounding.get("groundingChunks") or ():
-            page = chunk.get("web") or {}
+            page = chunk.get("web") or chunk.get("maps") or {}
             reply.cite(page.get("uri"), page.get("title"))
+            if found := chunk.get("retrievedContext"):
+                name = found.get("documentName") or found.get("title")
+                reply.cite(
+                    found.get("uri"), found.get("title"), found.get("text"), document_id=name
+                )
+        for read in (candidate.get("urlContextMetadata") or {}).get("urlMetadata") or ():
+            if read.get("urlRetrievalStatus") == "URL_RETRIEVAL_STATUS_SUCCESS":
+                reply.cite(read.get("retrievedUrl"), None)
 
     def _tool_name(self, sent: str) -> str:
         if not sent.startswith("_"):

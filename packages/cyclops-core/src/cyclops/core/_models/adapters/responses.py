@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,15 +10,17 @@ from cyclops.core import (
     AssistantMessage,
     Model,
     ModelRequest,
+    ProviderError,
     ReplyWriter,
     ToolCallContent,
     ToolResultMessage,
 )
 from cyclops.core._models.adapters.common import http
+from cyclops.core._models.adapters.common.attachments import carrying, note_for
 from cyclops.core._models.adapters.common.base import BaseAdapter, merged, read_events
 from cyclops.core._models.adapters.common.body import Body
 from cyclops.core._models.adapters.common.failures import bad_ending, provider_error, refusal
-from cyclops.core._models.adapters.common.generations import sends_temperature
+from cyclops.core._models.adapters.common.generations import id_to_send, sends_temperature
 from cyclops.core._models.adapters.common.history import (
     Round,
     ToolCache,
@@ -27,6 +28,8 @@ from cyclops.core._models.adapters.common.history import (
     encode,
     safe_name,
 )
+from cyclops.core._models.adapters.common.media import file_by_id, from_data_url, made_file
+from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.strict_schema import is_strict_for_openai
 from cyclops.core._models.adapters.common.thinking import openai_effort
 from cyclops.core._models.adapters.common.types import Content, Json, ReplyContent
@@ -36,6 +39,8 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _LEAST_OUTPUT_TOKENS = 16
 _OPTIONAL = ("temperature", "include", "prompt_cache_key", "tool_choice", "store")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_READS_NOTHING = ("code_interpreter_call", "image_generation_call")
+_CONTAINER_FEE, _FILE_SEARCH_FEE = 0.03, 0.0025  # US dollars, as LiteLLM has them.
 
 # Without `strict: false`, OpenAI may make optional arguments required.
 _tools = ToolCache(
@@ -51,10 +56,11 @@ _tools = ToolCache(
 
 class ResponsesAdapter(BaseAdapter):
     api = "openai-responses"
-    file_kinds = frozenset({"image", "pdf"})
+    file_kinds = carrying("image pdf", "", "url", "id") | carrying("text", "url", "id")
     provider_tools: ClassVar = {
         "web_search": {"type": "web_search"},
         "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+        "image_generation": {"type": "image_generation"},
     }
     stale_data_error = (
         r"invalid_encrypted_content|encrypted content.*(verified|decrypted|invalid)"
@@ -63,10 +69,7 @@ class ResponsesAdapter(BaseAdapter):
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
         self._begin(request, reply)
-        model, url = request.model, request.model.base_url or ""
-        if model.provider == "azure":  # Its portal shows addresses with a deployment and a date.
-            url = re.split(r"/openai(?:/|$)|/?\?", url)[0] + "/openai/v1"
-        path = "" if url.endswith("/responses") else "/responses"
+        path = "" if (request.model.base_url or "").endswith("/responses") else "/responses"
         fields = self._sent = self._fields(request)
         tools = [*self._encoded_tools(_tools), *map(encode, self._provider_tool_entries())]
         tools += map(encode, fields.pop("tools", ()))
@@ -74,25 +77,17 @@ class ResponsesAdapter(BaseAdapter):
             fields["tool_choice"] = "none"
         lists = {"tools": tools} if tools else {}
         body = await Body(fields, lists | {"input": self._encoded_history()}).to_bytes(request)
-        reader = _Reader(reply)
-        reads = http.post(
-            url, self._headers(model), path, body, request.timeout, _NAME, lambda: reader.is_over
-        )
+        reader = _Reader(reply, request)
+        reads = await self._post(request, path, body, EventDecoder(_NAME), lambda: reader.is_over)
         await read_events(reads, reader.read, reply, _NAME)
 
     def _own_headers(self, model: Model) -> dict[str, str]:
-        if model.provider == "azure":
-            return {"api-key": str(model.api_key)} if model.api_key else {}
-        headers = http.bearer(model)
-        for name in ("organization", "project") if model.provider == "openai" else ():
-            if value := os.environ.get(f"OPENAI_{name.upper()}", "").strip():
-                headers[f"openai-{name}"] = value
-        return headers
+        return http.openai_headers(model)
 
     def _fields(self, request: ModelRequest) -> Json:
         model, refused = request.model, self._refused
         # Left to its default, `store` keeps every conversation at OpenAI for 30 days.
-        fields: Json = {"model": model.id, "stream": True, "store": False}
+        fields: Json = {"model": id_to_send(model), "stream": True, "store": False}
         if request.system_prompt:
             fields["instructions"] = request.system_prompt
         if model.reasoning:
@@ -101,7 +96,8 @@ class ResponsesAdapter(BaseAdapter):
         thinks = effort not in (None, "none")
         if effort and "reasoning_effort" not in refused:
             # No text of the thinking arrives unless a summary is asked for.
-            summary = {"summary": "auto"} if thinks and "summary" not in refused else {}
+            is_wanted = thinks and request.thinking_level != "off" and "summary" not in refused
+            summary = {"summary": "auto"} if is_wanted else {}
             fields["reasoning"] = {"effort": effort, **summary}
         if request.temperature is not None:
             if thinks:
@@ -112,7 +108,7 @@ class ResponsesAdapter(BaseAdapter):
             fields["max_output_tokens"] = max(request.max_tokens, _LEAST_OUTPUT_TOKENS)
         if request.session_id:
             fields["prompt_cache_key"] = cache_key(request.session_id)
-        if (schema := request.output_schema) is not None and "format" not in refused:
+        if (schema := request.output_schema) and self._for_schema("format") not in refused:
             form = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
             if schema.get("type") == "object":  # It refuses any other root.
                 fields["text"] = {"format": {"type": "json_schema", **form}}
@@ -126,7 +122,7 @@ class ResponsesAdapter(BaseAdapter):
         if "summary" in sent.get("reasoning", ()) and re.search("summar(y|ies)", error_text):
             causes.append("summary")
         if "text" in sent and re.search(r"text\.format|json.schema|response.format", error_text):
-            causes.append("format")
+            causes.append(self._for_schema("format"))
         causes += [n for n in _OPTIONAL if n in sent and re.search(rf"\b{n}\b", error_text)]
         if "reasoning" in sent and re.search(r"reasoning\.effort|'reasoning'", error_text):
             causes.append("reasoning_effort")
@@ -147,7 +143,13 @@ class ResponsesAdapter(BaseAdapter):
         # A reply that came through LiteLLM has its reasoning beside its content.
         items = list((message.provider_data or {}).get("reasoning_items", ())) if is_own else []
         is_own = is_own and bool(message.origin)
-        items += [item for block in message.content if (item := self._item(block, is_own))]
+        for block in message.content:
+            if block.type != "file":
+                items += filter(None, [self._item(block, is_own)])
+            elif not is_own:
+                items.append({"role": "assistant", "content": note_for(block)})
+            elif items and items[-1].get("type") == "image_generation_call":
+                items[-1] = items[-1] | {"result": block.data}  # It is kept once, as the file.
         while items[-1].get("type") == "reasoning":  # It is refused without what followed it.
             items.pop()
         if any(map(_refers_to_stored_item, items)):
@@ -159,6 +161,7 @@ class ResponsesAdapter(BaseAdapter):
     def _item(self, block: ReplyContent, is_own: bool) -> Json | None:
         if block.type == "provider":
             return block.data if is_own else None
+        assert block.type != "file"
         kept = (block.provider_data or {}) if is_own else {}
         if block.type == "thinking":
             return kept or None
@@ -187,6 +190,15 @@ class ResponsesAdapter(BaseAdapter):
             url = f"data:{each.mime_type};base64,{each.data}"
             if each.type == "image":
                 parts.append({"type": "input_image", "image_url": url, "detail": "auto"})
+            elif not each.data:
+                is_image = each.kind == "image"
+                part = (
+                    {"type": "input_image", "detail": "auto"}
+                    if is_image
+                    else {"type": "input_file"}
+                )
+                place = "image_url" if is_image else "file_url"
+                parts.append(part | ({place: each.url} if each.url else {"file_id": each.file_id}))
             else:
                 name = each.name or "document.pdf"
                 parts.append({"type": "input_file", "filename": name, "file_data": url})
@@ -217,9 +229,11 @@ def _arguments_text(call: ToolCallContent, as_written: str | None) -> str:
 class _Reader:
     """Reads one response, streamed or whole. Some hosts send an item's deltas, and some do not."""
 
-    def __init__(self, reply: ReplyWriter) -> None:
+    def __init__(self, reply: ReplyWriter, request: ModelRequest) -> None:
         self.is_over = False
-        self._reply = reply
+        self._reply, self._request = reply, request
+        self._unanswered: dict[object, str] = {}  # The types of calls of no function, by their id.
+        self._files: dict[str, str | None] = {}  # What its code wrote, as ids and names.
         self._calls: dict[object, Any] = {}  # By the index of their item, as are the next.
         self._blocks: dict[object, Json] = {}
         self._done: set[object] = set()
@@ -273,16 +287,50 @@ class _Reader:
             text = "\n\n".join(part["text"] for part in parts)
             (self._blocks.get(index) or reply.write("thinking", text))["provider_data"] = item
         else:
-            reply.provider_block(item)
-            reply.searches += kind == "web_search_call"
-            if kind.endswith("_call") and kind not in (
-                "code_interpreter_call",
-                "image_generation_call",
-            ):
-                reply.taint(kind.removesuffix("_call"))
+            self._read_provider_item(kind, item)
         reply.keep_origin()
         reply.end_block()
         self._blocks.pop(index, None)  # Some hosts give their items no index.
+
+    def _read_provider_item(self, kind: str, item: Json) -> None:
+        reply = self._reply
+        if kind == "image_generation_call" and item.get("result"):
+            reply.provider_block(_without(item, "result"))
+            reply.file(made_file(item["result"], f"image/{item.get('output_format') or 'png'}"))
+            reply.billing.fees = None  # The image model's tokens are not in the usage.
+            return
+        if kind == "code_interpreter_call" and not self._has_used(item.get("container_id")):
+            self._add_fee(_CONTAINER_FEE)
+        reply.provider_block(item)
+        if kind == "web_search_call":
+            is_search = (item.get("action") or {}).get("type", "search") == "search"
+            reply.billing.searches += is_search  # Opening a page is free.
+        elif kind == "file_search_call":
+            self._add_fee(_FILE_SEARCH_FEE)
+        elif kind == "code_interpreter_call":
+            for output in item.get("outputs") or ():
+                if (output.get("url") or "").startswith("data:"):
+                    reply.file(from_data_url(output["url"]))
+        if kind.endswith("_call") and kind not in _READS_NOTHING:
+            reply.taint(kind.removesuffix("_call"))
+        is_open = (
+            kind.endswith("_call") and item.get("call_id") and item.get("execution") != "server"
+        )
+        if is_open or kind == "mcp_approval_request":
+            self._unanswered[item.get("call_id") or item.get("id")] = kind
+        elif kind.endswith("_output"):
+            self._unanswered.pop(item.get("call_id"), None)
+
+    def _has_used(self, container_id: str | None) -> bool:
+        messages = [*self._request.messages, self._reply.message]
+        replies = (each for each in messages if isinstance(each, AssistantMessage))
+        blocks = (block for each in replies for block in each.content if block.type == "provider")
+        return any(block.data.get("container_id", "") == container_id for block in blocks)
+
+    def _add_fee(self, dollars: float) -> None:
+        """Only OpenAI's own fees are known."""
+        billing, is_openai = self._reply.billing, self._request.model.provider == "openai"
+        billing.fees = billing.fees + dollars if is_openai and billing.fees is not None else None
 
     def _read_message(self, index: object, item: Json) -> None:
         reply, parts = self._reply, item.get("content") or ()
@@ -299,7 +347,11 @@ class _Reader:
             block["provider_data"] = _without(item, "type", "role") | kept
         for part in texts:
             for note in part.get("annotations") or ():
-                reply.cite(note.get("url"), note.get("title"))
+                if note.get("type") in ("container_file_citation", "file_path"):
+                    self._files[note["file_id"]] = note.get("filename")
+                else:
+                    title = note.get("title") or note.get("filename")
+                    reply.cite(note.get("url"), title, document_id=note.get("file_id"))
 
     def _finish(self, response: Json, status: str) -> None:
         reply, self.is_over = self._reply, True
@@ -313,8 +365,9 @@ class _Reader:
                 cache_write=written,
                 reasoning=(usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0,
             )
+            reply.billing.service_tier = response.get("service_tier")
             if isinstance(cost := usage.get("cost"), int | float):
-                reply.reported_cost = cost
+                reply.billing.reported_cost = cost
         if status == "failed" or response.get("error"):
             raise provider_error(None, response.get("error") or "the response failed")
         for index, item in enumerate(response.get("output") or ()):
@@ -325,6 +378,15 @@ class _Reader:
             raise refusal(self._refusal)
         if status != "completed" and reason != "max_output_tokens":
             raise bad_ending(reason or status)
+        if self._unanswered and status == "completed":
+            kinds = ", ".join(dict.fromkeys(self._unanswered.values()))
+            raise ProviderError(
+                f"The model asks the client to answer {kinds}, which Cyclops cannot do. Offer a "
+                "function tool in its place, or for MCP, set require_approval to 'never'.",
+                code="unanswerable_call",
+            )
+        for file_id, name in self._files.items():
+            reply.file(file_by_id(file_id, name))
         reply.finish("stop" if status == "completed" else "length", response_id=response.get("id"))
 
 

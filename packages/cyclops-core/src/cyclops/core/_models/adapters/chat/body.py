@@ -12,9 +12,14 @@ from cyclops.core import (
     ThinkingContent,
     UserMessage,
 )
-from cyclops.core._models.adapters.common.base import SAFE_CALL_ID, BaseAdapter
+from cyclops.core._models.adapters.common.attachments import carrying, note_for
+from cyclops.core._models.adapters.common.base import CONTINUE, SAFE_CALL_ID, BaseAdapter
 from cyclops.core._models.adapters.common.body import Body
-from cyclops.core._models.adapters.common.generations import is_openai_reasoner, sends_temperature
+from cyclops.core._models.adapters.common.generations import (
+    id_to_send,
+    is_openai_reasoner,
+    sends_temperature,
+)
 from cyclops.core._models.adapters.common.history import (
     Round,
     ToolCache,
@@ -31,6 +36,8 @@ _OPTIONAL = (
     "thinking",
 )  # fmt: skip
 _REFUSES_EFFORT = r"reasoning.?effort|not support (thinking|reasoning)"
+_LACKS_SCHEMAS = r"^(?!.*invalid schema).*(not support|unsupported|unavailable|must be one of)"
+_SEARCHES_UNASKED = re.compile(r":online|-search-(preview|api)|(^|/)sonar")
 _MISTRAL_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _WANTS_ALTERNATION = re.compile(r"alternat|successive|consecutive|(unexpected|after) role")
 _AFTER_RESULTS = encode({"role": "assistant", "content": "(I have read the results.)"})
@@ -47,7 +54,9 @@ class ChatBodyWriter(BaseAdapter):
     """The base of the adapters that send Chat Completions. Each adds its own `send`."""
 
     api = "openai-completions"
-    file_kinds = frozenset({"image", "pdf", "audio"})
+    file_kinds = (
+        carrying("image pdf audio video", "") | carrying("image pdf video", "url") | {"pdf id"}
+    )
     _alternates = False
 
     def write_body(self, request: ModelRequest, reply: ReplyWriter) -> Body:
@@ -59,7 +68,15 @@ class ChatBodyWriter(BaseAdapter):
         append = _append_alternating if self._alternates else list.append
         history = self._encoded_history((self._sends_reasoning, self._alternates), append)
         lists = {"messages": [*map(encode, system if request.system_prompt else ()), *history]}
-        tools = self._encoded_tools(_tools)
+        if history and history[-1].startswith(b'{"role":"assistant"') and self._needs_a_last_prompt:
+            lists["messages"].append(encode({"role": "user", "content": CONTINUE}))
+        params = dict(request.model.model_params)
+        own_tools = params.pop("tools", None) or ()
+        tools = [*self._encoded_tools(_tools), *map(encode, own_tools)]
+        if any(entry.get("type") != "function" for entry in own_tools):
+            reply.taint("provider_tools")
+        if _is_asked_to_search(request):
+            reply.taint("web_search")
         if request.provider_tools and (entries := self._provider_tool_entries()):
             tools += map(encode, entries)
             reply.taint("provider_tools")  # This protocol does not say whether one ran.
@@ -67,11 +84,11 @@ class ChatBodyWriter(BaseAdapter):
             lists["tools"] = tools
             if not request.may_call_tools:
                 fields["tool_choice"] = "none"
-            elif request.model.base_url != "https://api.openai.com/v1":
+            elif not self._is_at_openai:
                 schema = None  # Most servers would force the schema, and no tool would be called.
         if schema is not None:
             fields |= self._response_format(schema)
-        fields |= request.model.model_params
+        fields |= params
         for name in self._refused.intersection(_OPTIONAL):
             fields.pop(name, None)
         self._sent = fields
@@ -93,7 +110,9 @@ class ChatBodyWriter(BaseAdapter):
             causes.append("max_tokens")
         names_format = re.search("response.format|json.schema|grammar", error_text)
         if "response_format" in sent and names_format:
-            causes.append(sent["response_format"]["type"])
+            kind = sent["response_format"]["type"]
+            is_this_schema = kind == "json_schema" and not re.search(_LACKS_SCHEMAS, error_text)
+            causes.append(self._for_schema(kind) if is_this_schema else kind)
         causes += [name for name in _OPTIONAL if name in sent and name in error_text]
         if "reasoning_effort" in sent and re.search(_REFUSES_EFFORT, error_text):
             causes.append("reasoning_effort")
@@ -104,7 +123,7 @@ class ChatBodyWriter(BaseAdapter):
     def _fields(self, request: ModelRequest) -> Json:
         model = request.model
         fields: Json = {
-            "model": model.id,
+            "model": id_to_send(model),
             "stream": True,
             "stream_options": {"include_usage": True},
         }
@@ -121,6 +140,16 @@ class ChatBodyWriter(BaseAdapter):
         if request.session_id and model.provider == "openai":
             fields["prompt_cache_key"] = cache_key(request.session_id)
         return fields
+
+    @property
+    def _is_at_openai(self) -> bool:
+        return bool(
+            re.match(r"https://(\w+\.)?api\.openai\.com/", self._request.model.base_url or "")
+        )
+
+    @property
+    def _needs_a_last_prompt(self) -> bool:
+        return self._alternates or bool(re.search("claude|gemini", self._request.model.id))
 
     @property
     def _sends_reasoning(self) -> bool:
@@ -152,6 +181,8 @@ class ChatBodyWriter(BaseAdapter):
 
     def _write_reply(self, message: AssistantMessage) -> Json:
         chat, is_own = message.to_chat_dict(), self._is_own(message)
+        if files := message.files:
+            chat["content"] = "\n".join(filter(None, [chat["content"], *map(note_for, files)]))
         allowed_id = _MISTRAL_CALL_ID if self._provider == "mistral" else SAFE_CALL_ID
         for call, entry in zip(message.tool_calls, chat.get("tool_calls", ()), strict=True):
             entry["function"]["name"] = safe_name(call.name)
@@ -177,17 +208,42 @@ class ChatBodyWriter(BaseAdapter):
                 subtype = block.mime_type.partition("/")[2].removeprefix("x-")
                 audio = {"data": block.data, "format": {"mpeg": "mp3"}.get(subtype, subtype)}
                 parts[index] = {"type": "input_audio", "input_audio": audio}
+            elif block.type == "file" and block.file_id:
+                parts[index] = {"type": "file", "file": {"file_id": block.file_id}}
             elif block.type == "file":
-                parts[index]["file"].setdefault("filename", "document.pdf")
+                url = block.url or parts[index]["file"]["file_data"]
+                if block.kind in ("image", "video"):
+                    parts[index] = {"type": f"{block.kind}_url", f"{block.kind}_url": {"url": url}}
+                else:
+                    parts[index]["file"] = {
+                        "filename": block.name or "document.pdf",
+                        "file_data": url,
+                    }
         return parts
 
     def _response_format(self, schema: Json) -> Json:
-        if "json_schema" not in self._refused:
+        may_be_other = any(each.get("type") != "object" for each in schema.get("anyOf", [schema]))
+        is_openai = self._is_at_openai or self._provider == "azure"
+        if may_be_other and is_openai:  # It refuses any other root. The prompt has the schema too.
+            return {}
+        if self._refused.isdisjoint(("json_schema", self._for_schema("json_schema"))):
             named = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
             return {"response_format": {"type": "json_schema", "json_schema": named}}
-        return (
-            {} if "json_object" in self._refused else {"response_format": {"type": "json_object"}}
-        )
+        if may_be_other or "json_object" in self._refused:  # That mode would force an object.
+            return {}
+        return {"response_format": {"type": "json_object"}}
+
+
+def _is_asked_to_search(request: ModelRequest) -> bool:
+    """A reply that only calls a tool has no citation to show that the model has read the web."""
+    model, params = request.model, request.model.model_params
+    plugins = params.get("plugins") or ()
+    return bool(
+        _SEARCHES_UNASKED.search(model.id)
+        or params.keys() & {"web_search_options", "search_parameters"}
+        or params.get("enable_search")
+        or any(plugin.get("id") == "web" and plugin.get("enabled", True) for plugin in plugins)
+    )
 
 
 def _append_alternating(messages: list[bytes], new: bytes) -> None:

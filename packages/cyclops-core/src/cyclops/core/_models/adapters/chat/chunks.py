@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from typing import Any
 
-from cyclops.core import ProviderError, ReplyWriter
+from cyclops.core import ModelRequest, ProviderError, ReplyWriter, estimate_tokens
 from cyclops.core._models.adapters.chat.think_tags import ThinkTags
 from cyclops.core._models.adapters.common.base import read_events
 from cyclops.core._models.adapters.common.failures import (
@@ -13,9 +13,12 @@ from cyclops.core._models.adapters.common.failures import (
     incomplete_reply,
     provider_error,
     refusal,
+    window_exceeded,
 )
+from cyclops.core._models.adapters.common.media import Audio, from_data_url
 from cyclops.core._models.adapters.common.types import Json
 
+_NAME = "Chat Completions"
 _STANDARD_CALL_KEYS = frozenset({"id", "index", "type", "function"})
 # Hosts have their own words for each way to end. Any other word is taken as a failure.
 _ENDS_NORMALLY = re.compile(
@@ -26,13 +29,16 @@ _FILTERED = re.compile(
     r"content_filter\w*|sensitive|refusal|guardrail_intervened|\w*safety|model_armor|recitation"
     r"|blocklist|prohibited_content|spii"
 )
-_MAY_PASS = re.compile(r"malformed_\w+|unexpected_tool_call|insufficient_system_resource")
+_MAY_PASS = re.compile(
+    r"malformed_\w+|unexpected_tool_call|insufficient_system_resource|schema_enforcement_failed"
+)
 
 
 class ChunkReader:
-    def __init__(self, reply: ReplyWriter, think_tags: str) -> None:
+    def __init__(self, reply: ReplyWriter, request: ModelRequest) -> None:
         self.first_chunk: Json = {}
-        self._reply = reply
+        self._reply, self._request, think_tags = reply, request, request.think_tags
+        self._audio: Audio | None = None
         self._tags = None if think_tags == "off" else ThinkTags(opened=think_tags == "closing")
         self._calls: list[tuple[str, Any, Any]] = []  # With the id and index that were sent.
         self._finish_reason: str | None = None
@@ -41,14 +47,41 @@ class ChunkReader:
 
     async def read(self, reads: AsyncGenerator[list[Any], None]) -> None:
         """Read to the end. `None` among the chunks is the `[DONE]` marker."""
-        has_end_marker = await read_events(reads, self._read_chunk, self._reply, "Chat Completions")
+        try:
+            has_end_marker = await read_events(reads, self._read_chunk, self._reply, _NAME)
+        except ProviderError as error:
+            if not self._take_call_of_unknown_tool(vars(error).pop("failed_generation", None)):
+                raise
+            return
         if not (self._finish_reason or has_end_marker):
             raise incomplete_reply()
         self._finish()
 
+    def _take_call_of_unknown_tool(self, generation: Any) -> bool:
+        """Groq fails the request for one. As a call, it gets an error result to learn from."""
+        try:
+            asked = json.loads(generation)
+            name, arguments = self._reply.real_tool_name(asked["name"]), asked.get("arguments", {})
+        except (TypeError, LookupError, ValueError, RecursionError):
+            return False
+        if any(tool.name == name for tool in self._request.tools) or not self._request.tools:
+            return False
+        self._reply.tool_call(
+            "", name, arguments if isinstance(arguments, str) else json.dumps(arguments)
+        )
+        # The error has no usage, and a call that is not counted would end a run with a budget.
+        self._reply.usage(input=estimate_tokens(self._request), output=len(generation) // 3)
+        self._reply.finish()
+        return True
+
     def _read_chunk(self, chunk: Json) -> None:
         if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
             self._read_usage(usage)
+            self._reply.billing.service_tier = chunk.get("service_tier") or self.first_chunk.get(
+                "service_tier"
+            )
+        if "citations" in chunk or "search_results" in chunk:  # As from Perplexity and xAI.
+            self._read_sources(chunk.get("search_results") or chunk.get("citations") or ())
         if chunk.get("error") or chunk.get("object") == "error":
             raise provider_error(None, chunk)
         choices = chunk.get("choices")
@@ -62,6 +95,7 @@ class ChunkReader:
         content = delta.get("content")
         if len(delta) > 1 or not content:
             self._read_reasoning(delta)
+            self._read_searches_and_media(delta)
         if content:
             self._read_content(content)
         for call in delta.get("tool_calls") or ():
@@ -90,12 +124,23 @@ class ChunkReader:
                 or 0,
                 total=total,
             )
+        made = usage.get("completion_tokens_details") or {}
+        for kind, counts in (("input", details), ("output", made)):
+            for medium in ("audio", "image"):
+                if count := counts.get(f"{medium}_tokens"):
+                    self._reply.billing.media_tokens[kind, medium] = count
+        run_by_server = usage.get("server_tool_use") or usage.get("server_tool_use_details") or {}
+        searches = run_by_server.get("web_search_requests") or details.get("web_search_requests")
+        if searches or usage.get("num_sources_used") or usage.get("num_search_queries"):
+            self._note_search(searches or 1)
         if written and (kept := details.get("cache_creation_token_details")):  # From LiteLLM.
-            self._reply.hour_long_cache_writes = kept.get("ephemeral_1h_input_tokens") or 0
+            self._reply.billing.hour_long_cache_writes = kept.get("ephemeral_1h_input_tokens") or 0
         if isinstance(cost := usage.get("cost"), int | float):
             # With the user's own key at OpenRouter, the model's vendor bills apart from it.
             vendor = usage.get("is_byok") and usage.get("cost_details")
-            self._reply.reported_cost = cost + ((vendor or {}).get("upstream_inference_cost") or 0)
+            self._reply.billing.reported_cost = cost + (
+                (vendor or {}).get("upstream_inference_cost") or 0
+            )
 
     def _read_reasoning(self, delta: Json) -> None:
         reply = self._reply
@@ -117,6 +162,44 @@ class ChunkReader:
         signed = (delta.get("provider_specific_fields") or {}).get("thought_signatures")
         if signed and not delta.get("tool_calls"):  # A call carries its own.
             reply.set(provider_data={"provider_specific_fields": {"thought_signatures": signed}})
+
+    def _read_searches_and_media(self, delta: Json) -> None:
+        reply = self._reply
+        if notes := delta.get("annotations"):
+            self._read_sources([note["url_citation"] for note in notes if note.get("url_citation")])
+        for tool in delta.get("executed_tools") or ():  # Groq's own.
+            if not re.search("python|code", f"{tool.get('type')} {tool.get('name')}"):
+                self._note_search()
+                self._read_sources((tool.get("search_results") or {}).get("results") or ())
+                self._read_sources(tool.get("browser_results") or ())
+        from_litellm = delta.get("provider_specific_fields") or {}
+        if from_litellm.get("web_search_results"):
+            self._note_search()
+        if isinstance(cited := from_litellm.get("citation"), dict) and cited.get("url"):
+            self._read_sources([cited])
+        for image in delta.get("images") or ():
+            reply.file(from_data_url(image["image_url"]["url"]))
+        if audio := delta.get("audio"):
+            reply.text(audio.get("transcript") or "")
+            if audio.get("data"):
+                wanted = (self._request.model.model_params.get("audio") or {}).get(
+                    "format", "pcm16"
+                )
+                self._audio = self._audio or Audio(f"audio/{'mpeg' if wanted == 'mp3' else wanted}")
+                self._audio.add(audio["data"])
+
+    def _read_sources(self, sources: Iterable[Json | str]) -> None:
+        for source in sources:
+            self._note_search()
+            if isinstance(source, str):
+                self._reply.cite(source, None)
+            else:
+                text = source.get("content") or source.get("snippet") or source.get("cited_text")
+                self._reply.cite(source.get("url"), source.get("title"), text)
+
+    def _note_search(self, count: int = 1) -> None:
+        self._reply.taint("web_search")
+        self._reply.billing.searches = max(self._reply.billing.searches, count)
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, str):  # A list of parts, as Mistral sends.
@@ -171,6 +254,8 @@ class ChunkReader:
         reason = (self._finish_reason or "stop").lower()
         if self._refusal or _FILTERED.fullmatch(reason):
             raise refusal(self._refusal)
+        if reason == "model_context_window_exceeded" and not self._reply.has_reached_listener:
+            raise window_exceeded()
         cut_off = bool(_CUT_OFF.fullmatch(reason))
         if not (cut_off or _ENDS_NORMALLY.fullmatch(reason)):
             raise bad_ending(self._finish_reason, retryable=bool(_MAY_PASS.fullmatch(reason)))
@@ -181,6 +266,8 @@ class ChunkReader:
             thinking, text = self._tags.end()
             self._reply.thinking(thinking)
             self._reply.text(text)
+        if self._audio:
+            self._reply.file(self._audio.to_file())
         self._reply.finish("length" if cut_off else "stop", response_id=self.first_chunk.get("id"))
 
 

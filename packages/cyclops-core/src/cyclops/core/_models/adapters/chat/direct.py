@@ -1,11 +1,12 @@
 """OpenAI's Chat Completions protocol, which most other servers speak too."""
 
-from cyclops.core import AssistantMessage, ModelRequest, ReplyWriter
+from cyclops.core import AssistantMessage, Model, ModelRequest, ReplyWriter
 from cyclops.core._models.adapters.chat.body import ChatBodyWriter
 from cyclops.core._models.adapters.chat.chunks import ChunkReader
 from cyclops.core._models.adapters.common import http
 from cyclops.core._models.adapters.common.history import encode
 from cyclops.core._models.adapters.common.prompt_cache import add_marks, cache_mark
+from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.types import Json
 
 
@@ -17,15 +18,13 @@ class ChatAdapter(ChatBodyWriter):
             data = encode(add_marks(await body.to_json(request), mark))
         else:
             data = await body.to_bytes(request)
-        reads = http.post(
-            model.base_url or "",
-            self._headers(model),
-            "/chat/completions",
-            data,
-            request.timeout,
-            "Chat Completions",
+        reads = await self._post(
+            request, "/chat/completions", data, EventDecoder("Chat Completions")
         )
-        await ChunkReader(reply, request.think_tags).read(reads)
+        await ChunkReader(reply, request).read(reads)
+
+    def _own_headers(self, model: Model) -> dict[str, str]:
+        return http.openai_headers(model)
 
     def _write_reply(self, message: AssistantMessage) -> Json:
         chat = super()._write_reply(message)

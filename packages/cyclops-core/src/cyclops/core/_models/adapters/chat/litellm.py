@@ -40,6 +40,7 @@ _NAME_THE_PROVIDER = (
 class LiteLLMAdapter(ChatBodyWriter):
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
         model = request.model
+        litellm = await load_litellm(f"The model {model}")
         arguments = dict(await self.write_body(request, reply).to_json(request))
         may_mark = _caches_when_asked(request) and "cache_control" not in self._refused
         if may_mark and (mark := cache_mark(request)):
@@ -52,9 +53,9 @@ class LiteLLMAdapter(ChatBodyWriter):
             "extra_headers": model.headers,
         }
         arguments |= {name: value for name, value in given.items() if value}
-        if model.router is None and borrows_openai_key(await load_litellm(), arguments):
+        if model.router is None and borrows_openai_key(litellm, arguments):
             arguments["api_key"] = "none"
-        reader = ChunkReader(reply, request.think_tags)
+        reader = ChunkReader(reply, request)
         try:
             await reader.read(_stream(arguments, model.router, request.timeout))
         except ProviderError as error:
@@ -62,7 +63,7 @@ class LiteLLMAdapter(ChatBodyWriter):
             raise
         finally:
             if model.provider != "openrouter":  # Any other `cost` is LiteLLM's own estimate.
-                reply.reported_cost = None
+                reply.billing.reported_cost = None
             if model.router is not None and (name := reader.first_chunk.get("model")):
                 reply.answered_by(name)
 

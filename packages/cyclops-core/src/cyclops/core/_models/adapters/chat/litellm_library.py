@@ -1,6 +1,6 @@
 """Importing LiteLLM, and reading its errors."""
 
-import importlib
+import importlib.util
 import os
 import re
 import sys
@@ -11,6 +11,7 @@ from typing import Any
 from cyclops.core import ProviderError
 from cyclops.core._models.adapters.common.failures import (
     incomplete_reply,
+    missing_extra,
     provider_error,
     secrets_in_url,
     silent_server,
@@ -50,10 +51,12 @@ class _WatchedReasons(dict[str, str]):
         return mapped
 
 
-async def load_litellm() -> Any:
+async def load_litellm(needed_by: str = "This") -> Any:
     """Import LiteLLM on first use, on a thread: it takes seconds."""
     global _litellm
     if _litellm is None:
+        if importlib.util.find_spec("litellm") is None:
+            raise missing_extra(needed_by, "LiteLLM", "litellm")
         for name, value in _QUIET_IMPORT.items():
             os.environ.setdefault(name, value)
         module: Any = await run_in_thread(lambda: importlib.import_module("litellm"))

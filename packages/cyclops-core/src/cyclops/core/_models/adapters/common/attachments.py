@@ -16,10 +16,11 @@ _WORDS_FOR_KIND = {
     "image": r"image|(?<![a-z])vision",
     "pdf": r"\bpdf|document(?!ation)|\bfile|_file\b",
     "audio": r"audio",
+    "video": r"video",
 }
 _WORDS_FOR_ANY_KIND = r"multimodal|\bmedia|mime.?type|base64"
 # Some servers refuse with a 500, but most of those are outages, and may quote a traceback's files.
-_WORDS_IN_A_500 = r"image|audio|\bpdf|multimodal|base64"
+_WORDS_IN_A_500 = r"image|audio|video|\bpdf|multimodal|base64"
 _TOO_MANY = r"too (many|much) (image|media)|many-image|\d image|number of images"
 _MAGIC_BYTES = {
     "image/png": b"\x89PNG",
@@ -33,13 +34,20 @@ _MAGIC_BYTES = {
 def require_readable(files: Sequence[FileContent], model: Model, carried: frozenset[str]) -> None:
     for file in files:
         if not _is_readable(file, model, carried):
+            how = "Convert it to text" if file.data else "Send its contents"
             raise ConfigurationError(
-                f"{model} cannot read {_label(file)}. Convert it to text, or choose another model."
+                f"{model} cannot read {_label(file)}. {how}, or choose another model."
             )
 
 
+def note_for(made: FileContent) -> str:
+    """Stands for a file in a reply, where the protocol has no place for one."""
+    return f"[Here I made {_label(made)}.]"
+
+
 def attachments_in(message: object) -> list[Attachment]:
-    content = getattr(message, "content", None)
+    """Those that the user or a tool gave."""
+    content = None if isinstance(message, AssistantMessage) else getattr(message, "content", None)
     return [b for b in content if isinstance(b, Attachment)] if isinstance(content, list) else []
 
 
@@ -52,7 +60,7 @@ class Attachments:
         self._guessed: frozenset[int] = frozenset()  # Left out only for being the newest.
 
     def usable(self, content: str | Sequence[Content], model: Model) -> list[Content]:
-        """Text, images, and PDF or audio files that the model takes."""
+        """Text, images, and the other files that the model takes."""
         if isinstance(content, str):
             return [TextContent(text=content)]
         return [b if isinstance(b, TextContent) else self._usable(b, model) for b in content]
@@ -105,6 +113,8 @@ class Attachments:
             return _with_true_type(block)
         if not _is_readable(block, model, self._carried):
             return TextContent(text=f"[Left out, because you cannot read it: {_label(block)}.]")
+        if not block.data:
+            return block
         if block.kind == "text":
             return TextContent(text=f"[Contents of {_label(block)}]\n{block.read_text()}")
         if block.kind == "image":
@@ -113,20 +123,37 @@ class Attachments:
 
 
 def _is_readable(file: FileContent, model: Model, carried: frozenset[str]) -> bool:
-    """A model that the table lacks is taken to read whatever the protocol carries."""
+    """A model that the table lacks is taken to read whatever the protocol carries.
+
+    `carried` has kinds, such as `pdf`, and kinds with a source: `pdf url`, `pdf id`, `pdf s3`.
+    """
     kind, known = file.kind, model.capabilities
-    is_taken = not known or kind in model.input_types or bool(known.get(f"supports_{kind}_input"))
-    return kind == "text" or (kind in carried and is_taken)
+    if not file.data:
+        scheme = (file.url or "id").partition(":")[0]
+        if f"{kind} {'url' if scheme.startswith('http') else scheme}" not in carried:
+            return False
+    elif kind != "text" and kind not in carried:
+        return False
+    is_listed = kind in model.input_types or known.get(f"supports_{kind}_input")
+    is_listed = is_listed or (kind == "video" and kind in known.get("supported_modalities", ()))
+    return kind == "text" or not known or bool(is_listed)
+
+
+def carrying(kinds: str, *sources: str) -> frozenset[str]:
+    """These kinds of file from each of these sources, where `""` stands for their contents."""
+    return frozenset(f"{kind} {source}".strip() for kind in kinds.split() for source in sources)
 
 
 def _label(block: Attachment) -> str:
     if isinstance(block, ImageContent):
         return f"an image ({block.mime_type})"
-    return f"{f'the file {block.name}' if block.name else 'a file'} ({block.mime_type})"
+    source = "" if block.data else " by its URL" if block.url else " by its id"
+    return f"{f'the file {block.name}' if block.name else 'a file'} ({block.mime_type}){source}"
 
 
 def _key(block: Attachment) -> int:
-    return hash((block.mime_type, block.data))
+    place = (block.url or block.file_id) if block.type == "file" else None
+    return hash((block.mime_type, block.data or place))
 
 
 def _kind(block: Attachment) -> str:
@@ -181,4 +208,4 @@ def _with_true_type(image: ImageContent) -> ImageContent:
 def _looks_wrong(block: Attachment) -> bool:
     """Whether it is of a type that few providers take, or is not of the kind that it claims."""
     kind = _kind(block)
-    return kind in ("image", "pdf") and kind not in (_true_type(block) or "")
+    return bool(block.data) and kind in ("image", "pdf") and kind not in (_true_type(block) or "")

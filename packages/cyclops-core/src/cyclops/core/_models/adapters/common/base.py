@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
 
 from cyclops.core import (
@@ -20,12 +21,22 @@ from cyclops.core import (
 )
 from cyclops.core._models.adapters.common.attachments import Attachments
 from cyclops.core._models.adapters.common.generations import DEFAULT_TEMPERATURE
-from cyclops.core._models.adapters.common.history import Round, RoundCache, ToolCache, safe_name
-from cyclops.core._models.adapters.common.http import bearer, headers_for
+from cyclops.core._models.adapters.common.history import (
+    Round,
+    RoundCache,
+    ToolCache,
+    encode,
+    safe_name,
+)
+from cyclops.core._models.adapters.common.http import Decoder, bearer, headers_for, post, url_of
 from cyclops.core._models.adapters.common.types import Json
 from cyclops.toolkit import BaseTool
 
+if TYPE_CHECKING:
+    from cyclops.core._models.adapters.clouds.sign_in import SignIn
+
 SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+CONTINUE = "(Continue.)"  # For a model that refuses a history which ends with its own turn.
 
 
 class BaseAdapter:
@@ -42,7 +53,8 @@ class BaseAdapter:
 
     _request: ModelRequest  # The latest, which `recover` is about.
 
-    def __init__(self) -> None:
+    def __init__(self, sign_in: "SignIn | None" = None) -> None:
+        self._sign_in = sign_in
         self._history: RoundCache[bytes] = RoundCache()
         self._attachments = Attachments(self.file_kinds)
         # Optional parts of a request. What a model takes depends on how hard it is to think, and
@@ -61,10 +73,31 @@ class BaseAdapter:
         if not request.model.api:
             reply.set(api=self.api)
 
-    def _headers(self, model: Model) -> dict[str, str]:
+    async def _post(
+        self,
+        request: ModelRequest,
+        path: str,
+        body: bytes,
+        decoder: Decoder,
+        is_over: Callable[[], bool] = bool,
+    ) -> AsyncGenerator[list[Any], None]:
+        """Sign the request. It is sent when the events are first read."""
+        model = request.model
         if self._known_headers[0] is not model:
             self._known_headers = model, headers_for(model, self._own_headers(model))
-        return self._known_headers[1]
+        url = url_of(model.base_url or "", path)
+        headers = self._with_request_headers(self._known_headers[1])
+        if self._sign_in is not None:
+            headers = await self._sign_in.headers(url, headers, body, request.timeout)
+        return post(url, headers, body, request.timeout, decoder, is_over)
+
+    def _with_request_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Add those that depend on what the request holds."""
+        return headers
+
+    def _for_schema(self, part: str) -> str:
+        """The name under which a refusal of this output schema is kept. The next may be taken."""
+        return f"{part} {zlib.crc32(encode(self._request.output_schema))}"
 
     def _encoded_tools(self, cache: ToolCache) -> list[bytes]:
         if self._known_tools[0] is not (tools := self._request.tools):
@@ -180,6 +213,9 @@ async def read_events(
                     continue
                 try:
                     read(event)
+                except ProviderError as error:
+                    await reads.athrow(error)  # The reader of the response adds the request's id.
+                    raise
                 except (AttributeError, TypeError, LookupError, ValueError) as error:
                     raise ProviderError(
                         f"The server's reply is not {protocol}: {error!r}."

@@ -10,13 +10,19 @@ from urllib.parse import unquote, urlsplit
 
 from cyclops.core import (
     AuthenticationError,
+    ConfigurationError,
     ContextOverflowError,
     ProviderError,
     RateLimitError,
     RefusalError,
 )
 
+CHECK_THE_KEY = "Check the API key."
+
 _MAX_DETAIL_CHARS = 1000
+_FILTER_CODES = ("content_filter", "invalid_prompt", "content_policy_violation")
+_SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|h|m|s)(?:ec(?:ond)?s?|in(?:ute)?s?|ours?)?(?![a-z])"
 _OVERFLOW = (
     r"context.(length|window|size|limit)|maximum (context|prompt length)|prompt is too long"
     r"|input is too long|input token count.*exceeds|too many (input )?tokens"
@@ -38,14 +44,17 @@ def provider_error(
 ) -> ProviderError:
     """`status` is `None` for an error that came inside a successful response."""
     body = body[0] if isinstance(body, list) and body else body
+    request_id = body.get("request_id") if isinstance(body, dict) else None
     body = body.get("error") or body if isinstance(body, dict) else body
     fields: dict[str, Any] = body if isinstance(body, dict) else {}
     headers = headers or {}
-    said = [fields.get("message") or fields.get("detail") or body, fields.get("failed_generation")]
+    message = fields.get("message") or fields.get("Message") or fields.get("detail") or body
+    said = [message, fields.get("failed_generation")]
     if isinstance(metadata := fields.get("metadata"), dict):  # OpenRouter has the real cause here.
         said.append(metadata.get("raw"))
     detail = _shortened(": ".join(str(part) for part in said if part))
-    code = fields.get("code") or fields.get("type")
+    aws_code = headers.get("x-amzn-errortype", "").partition(":")[0]
+    code = fields.get("code") or fields.get("type") or aws_code or None
     if status is None and str(code).isdecimal():
         status = int(str(code))
     clues = f"{fields.get('code')} {fields.get('type')} {detail}".lower()
@@ -55,19 +64,20 @@ def provider_error(
     retryable = status in (408, 409) or (status or 0) >= 500
     retryable |= status is None and bool(re.search(_PASSING, clues))
     retryable |= code == "tool_use_failed"  # Groq checks calls itself. Another sample may pass.
-    if (
+    is_moderated = status == 403 and isinstance(metadata, dict) and "reasons" in metadata
+    if code in _FILTER_CODES or is_moderated or (status == 403 and "requires moderation" in clues):
+        kind, retryable = RefusalError, False
+    elif (
         status in (401, 403)
         or code == "authentication_error"
         or "api_key_invalid" in google_details
     ):
-        kind, advice = AuthenticationError, " Check the API key."
+        kind, advice = AuthenticationError, f" {CHECK_THE_KEY}"
     elif status == 429 or (status is None and "rate_limit" in clues):
         kind, retryable = RateLimitError, not re.search(_SPENT_QUOTA, clues + google_details)
     elif status == 413 or re.search(_OVERFLOW, clues):
         kind, retryable = ContextOverflowError, False
         advice = " Shorten the prompt, or start a new conversation."
-    elif code == "content_filter":
-        kind = RefusalError
     elif status == 404:
         remedy = "model_and_url", " Check the model's name and api_base."
     retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
@@ -80,7 +90,35 @@ def provider_error(
         retryable=retryable,
         retry_after=_retry_after(headers, f"{google_details} {clues}"),
     )
+    if code == "tool_use_failed":
+        vars(error)["failed_generation"] = fields.get("failed_generation")
+    name_request(error, request_id)
     return error.with_remedy(*remedy) if remedy else error
+
+
+def name_request(error: ProviderError, request_id: object) -> None:
+    """Put the provider's id for the request into the message, since its support asks for that."""
+    text = str(error)
+    if (
+        request_id
+        and re.fullmatch(r"[\w.:=-]{1,100}", str(request_id))
+        and str(request_id) not in text
+    ):
+        error.args = (text.replace(": ", f" [request id {request_id}]: ", 1),)
+
+
+def window_exceeded() -> ContextOverflowError:
+    return ContextOverflowError(
+        "The reply ran into the end of the model's context window. Shorten the prompt, or start "
+        "a new conversation.",
+        code="model_context_window_exceeded",
+    )
+
+
+def missing_extra(needed_by: str, library: str, extra: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{needed_by} needs {library}. Install it with: pip install 'cyclops-core[{extra}]'"
+    )
 
 
 def silent_server(timeout: float | None) -> ProviderError:
@@ -125,8 +163,10 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     if in_body := re.search(r"retrydelay\W+(\d+(?:\.\d+)?)s", body):  # Gemini sends no header.
         return float(in_body[1])
     value = headers.get("retry-after")
-    if not value:
-        return None
+    if not value:  # An error inside a stream has no headers of its own.
+        said = re.search(rf"(?:try again|retry) (?:in|after) ((?:{_DURATION} ?)+)", body)
+        parts = re.findall(_DURATION, said[1]) if said else ()
+        return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts) if parts else None
     if re.fullmatch(r"\d+(\.\d+)?", value.strip()):
         return float(value)
     from email.utils import mktime_tz, parsedate_tz

@@ -7,6 +7,19 @@ from cyclops.core import Model, ModelRequest
 
 Version = tuple[int, int]
 DEFAULT_TEMPERATURE = 0.1
+# An id or an ARN, which may follow the name of an endpoint and of a region.
+BEDROCK_NAME = re.compile(r"(?:converse/|mantle/)?(?:[a-z]+(?:-[a-z]+)+-\d+/)?(arn:.+|[^/]+)")
+
+
+def id_to_send(model: Model) -> str:
+    if model.provider.startswith("bedrock") and (name := BEDROCK_NAME.fullmatch(model.id)):
+        return model.id if model.transport == "litellm" else name[1]
+    return model.id
+
+
+def is_google_api_key(key: object) -> bool:
+    """As opposed to an access token."""
+    return isinstance(key, str) and key.startswith(("AIza", "AQ."))
 
 
 @lru_cache(maxsize=256)
@@ -25,6 +38,8 @@ def gemini_generation(model_id: str) -> Version:
 
 
 def is_openai_reasoner(model: Model) -> bool:
+    if model.provider.startswith("bedrock"):
+        return bool(re.search(r"openai\.gpt-[5-9]", model.id))
     return model.provider in ("openai", "azure") and bool(re.match(r"o\d|gpt-[5-9]", model.id))
 
 

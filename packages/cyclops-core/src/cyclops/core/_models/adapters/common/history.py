@@ -66,7 +66,7 @@ def valid_rounds(messages: Sequence[AgentMessage]) -> Iterator[Round]:
                 elif isinstance(later, AssistantMessage) and not later.has_failed:
                     break
             yield message, [found.get(call.id) or _missing_result(call) for call in calls]
-        elif message.text.strip():
+        elif not message.is_empty:
             yield message, []
 
 

@@ -3,26 +3,40 @@
 import asyncio
 import contextlib
 import json
+import os
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import aiohttp
+from yarl import URL
 
 from cyclops.core import ConfigurationError, Model, ProviderError
 from cyclops.core._models.adapters.common.failures import (
     incomplete_reply,
+    name_request,
     provider_error,
     silent_server,
 )
-from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.toolkit import PerLoop
 
 _MAX_ERROR_BYTES = 2**16
 _CONNECT_TIMEOUT_S = 30
 _LINGER_S = 1
+_REQUEST_IDS = (
+    "request-id",
+    "x-request-id",
+    "x-amzn-requestid",
+    "apim-request-id",
+    "x-goog-request-id",
+)
+_ENTRA_VARIABLES = ("AZURE_OPENAI_AD_TOKEN", "AZURE_AD_TOKEN")
+_OPENAI_ACCOUNT = {
+    "openai-organization": ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION"),
+    "openai-project": ("OPENAI_PROJECT_ID", "OPENAI_PROJECT"),
+}
 
 _sessions = PerLoop(
     lambda: aiohttp.ClientSession(
@@ -32,29 +46,40 @@ _sessions = PerLoop(
 )
 
 
+class Decoder(Protocol):
+    """Turns a response's bytes into JSON events."""
+
+    done: bool
+
+    def feed(self, data: bytes) -> list[Any]: ...
+
+    def end(self) -> list[Any]: ...
+
+
+def url_of(base_url: str, path: str) -> str:
+    address, _, query = base_url.partition("?")
+    return f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path
+
+
 async def post(
-    base_url: str,
+    url: str,
     headers: Mapping[str, str],
-    path: str,
     body: bytes,
     timeout: float | None,
-    protocol: str,
-    is_over: Callable[[], bool] = lambda: False,
+    decoder: Decoder,
+    is_over: Callable[[], bool],
 ) -> AsyncGenerator[list[Any], None]:
     """Yield the JSON events of each read. `None` among them is the `[DONE]` marker.
 
     `is_over` says whether the reader has seen the protocol's own last event.
     """
-    session = await _sessions.get()
-    address, _, query = base_url.partition("?")
-    url = f"{address}{path}{'&' if '?' in path else '?'}{query}" if query else address + path
+    session, response = await _sessions.get(), None
     try:
         async with session.request(
-            "POST", url, data=body, headers=headers, **_options(url, timeout)
+            "POST", _parsed(url), data=body, headers=headers, **_options(url, timeout)
         ) as response:
             if response.status >= 300:
                 raise await _error_of(response)
-            decoder = EventDecoder(protocol)
             while data := await response.content.readany():
                 if chunks := decoder.feed(data):
                     yield chunks
@@ -63,6 +88,10 @@ async def post(
                         await _wait_for_end_of_body(response)
                     return
             yield decoder.end()
+    except ProviderError as error:
+        ids = (response.headers.get(name) for name in _REQUEST_IDS) if response else ()
+        name_request(error, next(filter(None, ids), None))
+        raise
     except aiohttp.SocketTimeoutError:
         raise silent_server(timeout) from None
     except aiohttp.ClientPayloadError:
@@ -70,6 +99,7 @@ async def post(
     except (aiohttp.ClientError, OSError) as error:
         cause = getattr(error, "os_error", None) or getattr(error, "message", None) or error
         retryable = not isinstance(error, aiohttp.ClientSSLError)
+        address = url.partition("?")[0]
         raise ProviderError(
             f"Cannot reach {address}: {cause}.", code="connection", retryable=retryable
         ).with_remedy("server", " Check that the server is up and api_base is right.") from None
@@ -109,6 +139,12 @@ async def _wait_for_end_of_body(response: aiohttp.ClientResponse) -> None:
 
 
 @lru_cache(maxsize=64)
+def _parsed(url: str) -> URL:
+    """A signature covers the path as it is spelled, so `%3A` must not become a colon again."""
+    return URL(url, encoded="%" in urlsplit(url).path)
+
+
+@lru_cache(maxsize=64)
 def _options(url: str, timeout: float | None) -> dict[str, Any]:
     """For `ClientSession.request`. Do not change them: they are shared."""
     connect = min(timeout or _CONNECT_TIMEOUT_S, _CONNECT_TIMEOUT_S)
@@ -136,6 +172,18 @@ def headers_for(model: Model, own: Mapping[str, str]) -> dict[str, str]:
 
 def bearer(model: Model) -> dict[str, str]:
     return {"authorization": f"Bearer {model.api_key}"} if model.api_key else {}
+
+
+def openai_headers(model: Model) -> dict[str, str]:
+    """The key and the account to bill, on OpenAI's two protocols."""
+    if model.provider == "azure" and (key := str(model.api_key or "")):
+        is_entra_token = key.startswith("eyJ") or key in map(os.environ.get, _ENTRA_VARIABLES)
+        return bearer(model) if is_entra_token else {"api-key": key}
+    headers = bearer(model)
+    for header, variables in _OPENAI_ACCOUNT.items() if model.provider == "openai" else ():
+        if value := next(filter(None, (os.environ.get(v, "").strip() for v in variables)), None):
+            headers[header] = value
+    return headers
 
 
 def _proxy_for(url: str) -> str | None:

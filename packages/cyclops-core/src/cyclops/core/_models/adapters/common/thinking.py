@@ -1,11 +1,15 @@
 """What each generation of models is sent for a `thinking_level`."""
 
+import re
+
 from cyclops.core import Model, ModelRequest
 from cyclops.core._models.adapters.common.generations import claude_generation, gemini_generation
 from cyclops.core._models.adapters.common.types import Json
 
 _CLAUDE_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 2048, "high": 4096, "xhigh": 8192}
 _GEMINI_BUDGETS = {"minimal": 512, "low": 1024, "medium": 4096, "high": 16384, "xhigh": 24576}
+_LEAST_PRO_BUDGET = 128
+_THINKS_UNASKED = re.compile(r"(^|[/.])(o\d|gpt-[5-9](?!.*chat)|gpt-oss|grok|gemini-[2-9])")
 
 
 def reasoning_effort(model: Model, level: str | None) -> str | None:
@@ -26,12 +30,19 @@ def reasoning_effort(model: Model, level: str | None) -> str | None:
 
 
 def openai_effort(model: Model, level: str | None) -> str | None:
-    """OpenAI's spelling, which has `none` for the models that can be turned off."""
+    """OpenAI's spelling. For `off` it has `none`, or the lowest level where there is no switch."""
     if level != "off":
         return reasoning_effort(model, level)
     row = model.capabilities
     has_switch = row.get("supports_none_reasoning_effort") or model.provider.startswith("ollama")
-    return "none" if has_switch else None
+    if has_switch:
+        return "none"
+    # To any other model, a level would turn thinking on.
+    if not (row.get("thinking_always_on") or _THINKS_UNASKED.search(model.id)):
+        return None
+    return reasoning_effort(
+        model, "minimal" if row.get("supports_minimal_reasoning_effort") else "low"
+    )
 
 
 def claude_thinking(request: ModelRequest) -> Json:
@@ -40,7 +51,7 @@ def claude_thinking(request: ModelRequest) -> Json:
     family, version = claude_generation(model.id)
     if request.thinking_level == "off" and model.reasoning:
         if family in ("fable", "mythos") or (family == "opus" and version >= (5, 5)):
-            return {}  # These cannot be turned off.
+            return {"output_config": {"effort": "low"}}  # These cannot be turned off.
         is_between_tools = family == "sonnet" and version >= (5, 5)
         return {"thinking": {"type": "between_tools" if is_between_tools else "disabled"}}
     level = request.thinking_level
@@ -60,12 +71,13 @@ def gemini_thinking(request: ModelRequest) -> Json:
     level, version, is_pro = request.thinking_level, gemini_generation(model.id), "pro" in model.id
     if level is None or not model.reasoning or version < (2, 5):
         return {}
-    if level == "off":
-        return {"thinkingBudget": 0} if version < (3, 0) and not is_pro else {}
     if version < (3, 0):
+        if level == "off":
+            return {"thinkingBudget": _LEAST_PRO_BUDGET if is_pro else 0}
         budget = (_GEMINI_BUDGETS | (request.thinking_budgets or {}))[level]
         return {"thinkingBudget": budget, "includeThoughts": True}
-    effort = reasoning_effort(model, level) or level
+    effort = reasoning_effort(model, "minimal" if level == "off" else level) or level
     if effort == "minimal" and (is_pro or version >= (3, 7)):
         effort = "low"
-    return {"thinkingLevel": effort.upper(), "includeThoughts": True}
+    shown = {} if level == "off" else {"includeThoughts": True}
+    return {"thinkingLevel": effort.upper(), **shown}

@@ -17,4 +17,4 @@ from cyclops.core import (
 Json = dict[str, Any]
 AgentMessage = UserMessage | AssistantMessage | ToolResultMessage
 Content = TextContent | ImageContent | FileContent
-ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent
+ReplyContent = TextContent | ThinkingContent | ToolCallContent | ProviderContent | FileContent

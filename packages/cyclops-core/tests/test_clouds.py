@@ -1,0 +1,414 @@
+"""Bedrock, Vertex and Azure, with the vendors' real libraries signing in at a server of ours."""
+
+import asyncio
+import json
+import os
+import threading
+import time
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from cyclops.core import (
+    Agent,
+    AgentConfig,
+    AuthenticationError,
+    ConfigurationError,
+    FileContent,
+    ModelRequest,
+    ProviderError,
+    RateLimitError,
+    RefusalError,
+    UserMessage,
+    get_model,
+)
+from cyclops.core._models.routes import find_route
+from support.model_server import Reply, error
+from support.strict_servers import (
+    ChatServer,
+    ConverseServer,
+    GeminiServer,
+    MessagesServer,
+    ResponsesServer,
+    Turn,
+    aws_frame,
+)
+
+ADD = ("add", {"a": 1, "b": 2})
+
+
+class TokenService(ThreadingHTTPServer):
+    """Gives numbered credentials, as AWS's container endpoint, Google's and Azure's do."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), TokenHandler)
+        self.url = f"http://127.0.0.1:{self.server_port}/token"
+        self.count, self.lifetime, self.status = 0, 3600, 200
+        self.asked, self.may_answer = threading.Event(), threading.Event()
+        self.may_answer.set()
+
+
+class TokenHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        service = self.server
+        self.rfile.read(int(self.headers.get("content-length", 0)))
+        service.asked.set()
+        service.may_answer.wait(20)
+        service.count += 1
+        token, end = f"token-number-{service.count}", int(time.time() + service.lifetime)
+        body = {"access_token": token, "expires_in": service.lifetime, "expires_on": end}
+        body |= {"AccessKeyId": "AKID", "SecretAccessKey": "secret-key", "Token": token}
+        body["Expiration"] = datetime.fromtimestamp(end, UTC).isoformat()
+        data = json.dumps(body if service.status == 200 else {"error": "invalid_grant"}).encode()
+        self.send_response(service.status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(autouse=True)
+def no_real_credentials(monkeypatch, tmp_path):
+    guards = ("AWS_EC2_METADATA_DISABLED", "AZURE_TOKEN_CREDENTIALS")
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "VERTEX")) and name not in guards:
+            monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "CLOUDSDK_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+
+
+@pytest.fixture
+def tokens():
+    with TokenService() as service:
+        threading.Thread(target=service.serve_forever, args=(0.01,), daemon=True).start()
+        yield service
+        service.may_answer.set()
+        service.shutdown()
+
+
+@pytest.fixture(scope="module")
+def private_key():
+    import trustme
+
+    return trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.bytes().decode()
+
+
+@pytest.fixture(params=["bedrock", "vertex_ai", "azure"])
+def cloud(request, tokens, monkeypatch, tmp_path, private_key):
+    """A strict server, with only the variables that a deployed program would have."""
+    kinds = {"bedrock": ConverseServer, "vertex_ai": GeminiServer, "azure": ResponsesServer}
+    with kinds[request.param]() as server:
+        url = server.url.removesuffix("/v1")
+        account = {"type": "service_account", "project_id": "acme", "token_uri": tokens.url}
+        account |= {"client_email": "agent@example.com", "private_key": private_key}
+        (tmp_path / "account.json").write_text(json.dumps(account))
+        variables = {
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": tokens.url,
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
+            "AWS_REGION": "eu-west-1",
+            "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json"),
+            "VERTEXAI_API_BASE": url,
+            "AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential",
+            "IDENTITY_ENDPOINT": tokens.url,
+            "IDENTITY_HEADER": "ours",
+            "AZURE_API_BASE": url,
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        names = {"vertex_ai": "vertex_ai/gemini-3-flash-preview", "azure": "azure/gpt-5.5"}
+        server.name = names.get(request.param, ConverseServer.model)
+        server.otherwise = "Hello."
+        yield server
+
+
+def tokens_sent(server):
+    sent = (h.get("x-amz-security-token") or h["authorization"] for h in server.headers)
+    return [int(token.rpartition("-")[2]) for token in sent]
+
+
+async def test_many_agents_share_one_sign_in_that_leaves_the_loop_free(cloud, tokens):
+    tokens.may_answer.clear()
+    runs = asyncio.gather(*(Agent(cloud.name).arun_with_response("Hi.") for _ in range(5)))
+    while not tokens.asked.is_set():
+        await asyncio.sleep(0.01)
+    assert tokens.count == 0  # The loop has turned while the library waits for its answer.
+    tokens.may_answer.set()
+    assert all(each.content == "Hello." and each.cost > 0 for each in await runs)
+    assert tokens_sent(cloud) == [1] * 5
+
+
+async def test_a_token_that_runs_out_in_mid_run_is_renewed(cloud, tokens, add):
+    tokens.lifetime = 2
+
+    def slow_call(request):
+        tokens.lifetime = 3600
+        time.sleep(1.05)
+        return Turn(calls=[ADD])
+
+    cloud.script(slow_call, "3")
+    assert await Agent(cloud.name, [add]).arun("Add.") == "3"
+    first, second = tokens_sent(cloud)
+    assert second > first and cloud.refusals == []
+
+
+async def test_a_refused_token_is_replaced_once_and_never_shown(cloud):
+    cloud.script(error(401, "token-number-1 has expired"), "Hello.")
+    assert await Agent(cloud.name).arun("Hi.") == "Hello."
+    cloud.otherwise = error(403, "token-number-3 has expired")
+    with pytest.raises(AuthenticationError, match=r"\[key\] has expired. Set [A-Z_]+"):
+        await Agent(cloud.name).arun("Hi.")
+    assert tokens_sent(cloud) == [1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("model", "variable"),
+    [
+        ("bedrock/amazon.nova-pro-v1:0", "AWS_PROFILE"),
+        ("vertex_ai/gemini-2.5-pro", "GOOGLE_APPLICATION_CREDENTIALS"),
+        ("azure/gpt-5.5", "AZURE_CLIENT_SECRET"),
+    ],
+)
+async def test_missing_credentials_say_what_to_set(model, variable, server, monkeypatch):
+    for name in ("AZURE_API_BASE", "VERTEXAI_API_BASE", "AWS_ENDPOINT_URL"):
+        monkeypatch.setenv(name, server.url)
+    with pytest.raises(AuthenticationError, match=f"Cannot sign in.* Set .*{variable}"):
+        await Agent(model).arun("Hi.")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("cloud", ["vertex_ai"], indirect=True)
+async def test_a_revoked_account_is_an_authentication_error(cloud, tokens):
+    tokens.status = 400
+    with pytest.raises(AuthenticationError, match="invalid_grant.*gcloud auth"):
+        await Agent(cloud.name).arun("Hi.")
+
+
+@pytest.mark.parametrize("cloud", ["vertex_ai", "azure"], indirect=True)
+async def test_the_machines_token_goes_to_no_other_address(cloud, server, tokens):
+    with pytest.raises(AuthenticationError, match="not the provider's address"):
+        await Agent(AgentConfig(model=cloud.name, api_base=server.url)).arun("Hi.")
+    assert (server.requests, tokens.count) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "service", "path"),
+    [
+        (
+            ConverseServer,
+            "bedrock/converse/us.amazon.nova-pro-v1:0",
+            "bedrock",
+            "/model/us.amazon.nova-pro-v1%3A0/converse-stream",
+        ),
+        (
+            ConverseServer,
+            "bedrock/arn:aws:bedrock:eu-west-1:1:inference-profile/x",
+            "bedrock",
+            "inference-profile%2Fx/converse-stream",
+        ),
+        (
+            MessagesServer,
+            "bedrock/mantle/anthropic.claude-sonnet-5",
+            "bedrock-mantle",
+            "/anthropic/v1/messages",
+        ),
+        (
+            ResponsesServer,
+            "bedrock_mantle/openai.gpt-5.5",
+            "bedrock-mantle",
+            "/openai/v1/responses",
+        ),
+        (ChatServer, "bedrock_mantle/qwen.qwen3-32b", "bedrock-mantle", "/v1/chat/completions"),
+    ],
+)
+async def test_what_arrives_has_the_signature_that_botocore_gives_it(kind, model, service, path):
+    from botocore.auth import SigV4Auth
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    keys = {
+        "aws_access_key_id": "AKID",
+        "aws_secret_access_key": "s3cret",
+        "aws_session_token": "t0ken",
+    }
+    with kind() as server:
+        server.script("Grüezi.")
+        url, params = server.url.removesuffix("/v1"), keys | {"aws_region_name": "eu-west-1"}
+        config = AgentConfig(model=model, api_base=url, model_params=params)
+        assert await Agent(config).arun("Grüezi?") == "Grüezi."
+    sent = server.headers[0]
+    scope, names, signature = (part.partition("=")[2] for part in sent["authorization"].split(", "))
+    signed = {name: sent[name] for name in names.split(";")}
+    request = AWSRequest("POST", url + server.paths[0], signed, server.last_body)
+    request.context["timestamp"] = sent["x-amz-date"]
+    auth = SigV4Auth(Credentials(*keys.values()), service, "eu-west-1")
+    text = auth.string_to_sign(request, auth.canonical_request(request))
+    assert signature == auth.signature(text, request) and f"eu-west-1/{service}/" in scope
+    assert server.paths[0].endswith(path) and signed["x-amz-security-token"] == "t0ken"
+    assert b"aws_" not in server.last_body and b"mantle/" not in server.last_body
+
+
+async def test_a_profile_gives_the_keys_and_the_region(monkeypatch, tmp_path):
+    profile = "[profile work]\nregion=ap-south-1\naws_access_key_id=WORK\naws_secret_access_key=s"
+    (tmp_path / "AWS_CONFIG_FILE").write_text(profile)
+    monkeypatch.setenv("AWS_PROFILE", "work")
+    with ConverseServer() as server:
+        server.script("Hello.")
+        await Agent(server.config(api_key=None)).arun("Hi.")
+    assert "WORK/" in server.headers[0]["authorization"]
+    assert "/ap-south-1/bedrock/" in server.headers[0]["authorization"]
+
+
+@pytest.mark.parametrize(
+    ("model", "key", "params", "url"),
+    [
+        ("bedrock/amazon.nova-pro-v1:0", "k", {}, "bedrock-runtime.us-east-2.amazonaws.com"),
+        ("bedrock/cn-north-1/zai.glm-5", "k", {}, "bedrock-runtime.cn-north-1.amazonaws.com.cn"),
+        ("bedrock_mantle/openai.gpt-oss-120b", "k", {}, "bedrock-mantle.us-east-2.api.aws/v1"),
+        (
+            "vertex_ai/gemini-2.5-pro",
+            "AIza1",
+            {},
+            "aiplatform.googleapis.com/v1beta1/publishers/google",
+        ),
+        (
+            "vertex_ai/gemini-2.5-pro",
+            "ya29.1",
+            {"vertex_project": "p"},
+            "us-central1-aiplatform.googleapis.com/v1beta1/projects/p/locations/us-central1/publishers/google",
+        ),
+        (
+            "vertex_ai/claude-opus-5",
+            "ya29.1",
+            {"vertex_project": "p", "vertex_location": "eu"},
+            "aiplatform.eu.rep.googleapis.com/v1/projects/p/locations/eu/publishers/anthropic",
+        ),
+    ],
+)
+async def test_each_clouds_own_address(model, key, params, url, monkeypatch):
+    """Through the router alone, since nothing may be sent there."""
+    monkeypatch.setenv("AWS_REGION", "us-east-2")
+    described = get_model(*model.split("/", 1), api_key=key, model_params=params)
+    route = await find_route(ModelRequest(model=described))
+    assert (route.model.base_url, route.sign_in) == (f"https://{url}", None)
+
+
+@pytest.mark.parametrize(
+    ("params", "words"),
+    [
+        ({}, "Set AWS_REGION"),
+        ({"aws_region_name": "x.example.com/"}, "not the name of a region"),
+        ({"aws_web_identity_token": "t"}, "only LiteLLM knows"),
+    ],
+)
+async def test_a_bad_setting_is_refused_before_anything_is_sent(params, words):
+    model = get_model("bedrock", "zai.glm-5", api_key="k", model_params=params)
+    with pytest.raises(ConfigurationError, match=words):
+        await find_route(ModelRequest(model=model))
+
+
+class VertexClaudeServer(MessagesServer):
+    def check(self, request):
+        assert "model" not in request and request["anthropic_version"] == "vertex-2023-10-16"
+        super().check(request | {"model": "claude-sonnet-4-6"})
+
+
+async def test_claude_on_vertex_thinks_and_calls_tools_at_its_regions_price(add):
+    costs = []
+    for location in ("global", "us-east5"):
+        with VertexClaudeServer() as server:
+            server.script(Turn(think="Hm.", calls=[ADD]), "3")
+            place = {"vertex_project": "p", "vertex_location": location}
+            config = server.config(
+                model="vertex_ai/claude-sonnet-4-6", model_params=place, thinking_level="low"
+            )
+            costs.append((await Agent(config, [add]).arun_with_response("Add.")).cost)
+    assert server.paths[1].endswith(
+        "/publishers/anthropic/models/claude-sonnet-4-6:streamRawPredict"
+    )
+    assert server.headers[1]["authorization"] == "Bearer x" and server.refusals == []
+    assert "signature" in json.dumps(server.requests[1])
+    assert costs[1] == pytest.approx(costs[0] * 1.1)
+
+
+@pytest.mark.parametrize(("key", "header"), [("eyJ0.a.b", "authorization"), ("0a1b", "api-key")])
+async def test_azure_tells_a_token_from_a_key(key, header):
+    with ResponsesServer() as server:
+        server.script("Hello.")
+        url = server.url.removesuffix("/v1")
+        await Agent(AgentConfig(model="azure/gpt-5.5", api_base=url, api_key=key)).arun("Hi.")
+    assert key in server.headers[0][header] and server.paths == ["/openai/v1/responses"]
+
+
+@pytest.fixture
+def bedrock():
+    with ConverseServer() as started:
+        yield started
+
+
+def test_the_test_servers_frames_are_those_that_botocore_reads(bedrock):
+    from botocore.eventstream import EventStreamBuffer
+
+    events = list(bedrock.events(Turn("Hi", "Hm.", [ADD]), {}))
+    buffer = EventStreamBuffer()
+    buffer.add_data(bedrock.encode(events))
+    assert [(m.headers[":event-type"], json.loads(m.payload)) for m in buffer] == events
+
+
+async def test_a_damaged_frame_and_throttling_in_the_stream_are_retried(bedrock):
+    start = aws_frame("messageStart", {"role": "assistant"})
+    damaged = aws_frame("contentBlockDelta", {"delta": {"text": "No"}}).replace(b"No", b"Oh")
+    throttled = aws_frame("throttlingException", {"message": "Too many tokens"}, "exception")
+    bedrock.script(
+        Reply([start, damaged]),
+        "Hello.",
+        Reply([start, throttled], headers={"x-amzn-requestid": "r-7"}),
+    )
+    assert await Agent(bedrock.config()).arun("Hi.") == "Hello."
+    with pytest.raises(RateLimitError, match="request id r-7.*Too many tokens") as caught:
+        await Agent(bedrock.config(max_retries=0)).arun("Hi.")
+    assert caught.value.retryable
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind", "words"),
+    [
+        (Turn("Not here.", end="guardrail_intervened"), RefusalError, "guardrail.*Not here"),
+        (Reply([b"<html>Sign in to the proxy</html>"]), ProviderError, "Sign in to the proxy"),
+    ],
+)
+async def test_bedrocks_other_failures_name_their_cause(bedrock, reply, kind, words):
+    bedrock.script(reply)
+    with pytest.raises(kind, match=words):
+        await Agent(bedrock.config()).arun("Hi.")
+
+
+async def test_llama_gets_tools_unstreamed_and_results_in_a_turn_of_their_own(bedrock, add):
+    def whole(block, reason):
+        usage = {"inputTokens": 9, "outputTokens": 1}
+        body = {"output": {"message": {"content": [block]}}, "stopReason": reason, "usage": usage}
+        return Reply([json.dumps(body).encode()])
+
+    def call_and_steer(request):
+        agent.steer("Be brief.")
+        return whole({"toolUse": {"toolUseId": "t1", "name": "add", "input": ADD[1]}}, "tool_use")
+
+    refusal = error(400, "This model doesn't support tool use in streaming mode.")
+    bedrock.script(refusal, call_and_steer, whole({"text": "3"}, "end_turn"))
+    agent = Agent(bedrock.config(model="bedrock/us.meta.llama3-1-70b-instruct-v1:0"), [add])
+    assert (await agent.arun("Add."), add.seen) == ("3", [(1, 2)])
+    assert bedrock.paths[-1].endswith("/converse") and len(bedrock.refusals) == 1
+
+
+async def test_documents_get_names_that_bedrock_takes_and_requests_get_cache_points(bedrock, add):
+    bedrock.script(Turn(calls=[ADD]), "3")
+    pdf = FileContent(b"%PDF-1.4", "application/pdf", "Q3 résumé_v2.pdf")
+    config = bedrock.config(system_prompt="Be brief.", prompt_cache="1h")
+    await Agent(config, [add]).arun(UserMessage(content=[pdf, pdf]))
+    sent = json.dumps(bedrock.requests[1])
+    assert bedrock.refusals == [] and sent.count('"document"') == 2 and sent.count('"1h"') == 3
