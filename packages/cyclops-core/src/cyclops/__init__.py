@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         RunContext,
         Stop,
         TelemetryHooks,
+        ToolSearch,
         get_model,
     )
     from cyclops.mcp import (
@@ -99,6 +100,7 @@ __all__ = [
     "ToolError",
     "ToolRegistry",
     "ToolResult",
+    "ToolSearch",
     "Toolkit",
     "get_model",
     "tool",

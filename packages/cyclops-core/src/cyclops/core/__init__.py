@@ -114,6 +114,7 @@ from cyclops.core._agent.tools import AgentTool
 from cyclops.core._middleware.budget import Budget
 from cyclops.core._middleware.compaction import Compaction
 from cyclops.core._middleware.telemetry import TelemetryHooks
+from cyclops.core._middleware.tool_search import ToolSearch
 from cyclops.core.agent import Agent
 
 __all__ = [
@@ -218,6 +219,7 @@ __all__ = [
     "ToolExecutionUpdateEvent",
     "ToolResultMessage",
     "ToolSchema",
+    "ToolSearch",
     "Turn",
     "TurnEndEvent",
     "TurnStartEvent",

@@ -125,6 +125,11 @@ class RunContext(Generic[Deps]):
         return [tool._as_given for tool in self._run.tools.values()]
 
     @property
+    def control_tools(self) -> frozenset[str]:
+        """The names of the handoffs, and of the tools that middleware has added."""
+        return frozenset([*self._run.team.by_handoff, *self._run.agent.added_tools])
+
+    @property
     def approved_calls(self) -> list[tuple[str, Json]]:
         """The tool's name and the arguments of each call that a person has seen and approved."""
         return copy.deepcopy(self._run.conversation.journal.approved)
