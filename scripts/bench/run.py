@@ -40,12 +40,22 @@ OURS = ["cyclops", "cyclops-session", "cyclops-litellm"]
 OWN = dict.fromkeys(["cyclops", "cyclops-session", "aiohttp"], "")
 CLAUDE = "anthropic==2.25.0"
 GEMINI = "google-genai==3.12.0"
+BOTO = "boto3==1.45.8"
+ENTRA = "azure-identity==1.27.1"
 # Who speaks each wire, and what it adds to their pins.
 WIRES = {
     "chat": dict.fromkeys([*OURS, *PINS], ""),
     "anthropic": OWN | dict.fromkeys(["pydantic-ai", "agno", "strands"], CLAUDE),
     "responses": OWN | dict.fromkeys(["pydantic-ai", "openai-agents", "agno", "strands"], ""),
     "gemini": OWN | {"pydantic-ai": GEMINI, "agno": GEMINI, "strands": "google-genai==2.34.0"},
+    "bedrock": {"cyclops": "", "pydantic-ai": BOTO, "agno": "aioboto3==15.5.0", "strands": BOTO},
+    "vertex": {
+        "cyclops": "",
+        "pydantic-ai": GEMINI,
+        "agno": GEMINI,
+        "strands": "google-genai==2.34.0",
+    },
+    "azure": {"cyclops": ""} | dict.fromkeys(["pydantic-ai", "agno", "strands"], ENTRA),
 }
 COLUMNS = {
     "cold": ["cold_wall_ms", "cold_cpu_ms", "cold_rss_mb"],
@@ -60,6 +70,8 @@ COLUMNS = {
 CYCLOPS_ONLY = {"crowd", "help"}
 OFFLINE = {
     "AGNO_TELEMETRY": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "NO_GCE_CHECK": "true",
     "HF_HUB_OFFLINE": "1",
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -95,6 +107,29 @@ def compile_bytecode() -> None:
     subprocess.run([*command, *sources], check=False, stderr=subprocess.DEVNULL)
 
 
+def fake_credentials(wire: str, url: str, folder: Path) -> dict[str, str]:
+    """Variables with which each cloud's own library signs in, at the scripted server."""
+    if wire == "bedrock":
+        keys = {"AWS_ACCESS_KEY_ID": "AKIDBENCH", "AWS_SECRET_ACCESS_KEY": "bench"}
+        return keys | {"AWS_DEFAULT_REGION": "us-east-1", "AWS_ENDPOINT_URL": url}
+    if wire == "azure":
+        identity = {"IDENTITY_ENDPOINT": f"{url}/token", "IDENTITY_HEADER": "bench"}
+        only = {"AZURE_TOKEN_CREDENTIALS": "ManagedIdentityCredential"}
+        return identity | only | {"AZURE_API_BASE": url}
+    if wire != "vertex":
+        return {}
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()
+    )
+    account = {"type": "service_account", "project_id": "bench", "token_uri": f"{url}/token"}
+    account |= {"client_email": "bench@example.com", "private_key": key.decode()}
+    (path := folder / "account.json").write_text(json.dumps(account))
+    return {"GOOGLE_APPLICATION_CREDENTIALS": str(path), "VERTEXAI_API_BASE": url}
+
+
 def measure_help() -> dict[str, float]:
     start = time.perf_counter()
     command = [str(Path(sys.executable).with_name("cyclops")), "--help"]
@@ -102,14 +137,16 @@ def measure_help() -> dict[str, float]:
     return {"help_wall_ms": (time.perf_counter() - start) * 1e3}
 
 
-def measure(python: str, name: str, workload: str, url: str, wire: str) -> dict[str, float]:
+def measure(
+    python: str, name: str, workload: str, url: str, wire: str, credentials: dict[str, str]
+) -> dict[str, float]:
     """Run one workload in a fresh process that inherits no keys or proxies."""
     if workload == "help":
         return measure_help()
     adapter = f"on_{name.replace('-', '_')}"
     command = [python, "-B", str(HERE / "worker.py"), adapter, workload, url, wire]
     env = {key: os.environ[key] for key in ("PATH", "HOME") if key in os.environ}
-    env |= OFFLINE | dict.fromkeys(BASE_URLS, url)
+    env |= OFFLINE | dict.fromkeys(BASE_URLS, url) | credentials
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         with subprocess.Popen(
@@ -170,23 +207,28 @@ def main() -> int:
     if skipped := [name for name in args.only if name not in names]:
         print(f"Skipped on {wire}: {', '.join(skipped)}", file=sys.stderr)
     pythons = {n: args.python.get(n) or interpreter(n, wire, args.cache) for n in names}
-    compile_bytecode()
+    if sys.executable in pythons.values():
+        compile_bytecode()
     results: dict[str, Samples] = {name: {} for name in pythons}
     failed: set[tuple[str, str]] = set()
     # Contenders take turns, so a busy spell on the machine is spread over all of them.
     jobs = [(n, w) for _ in range(args.repeat) for w in args.workloads for n in pythons]
     command = [sys.executable, "-B", str(HERE / "server.py"), wire]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
+        tempfile.TemporaryDirectory() as folder,
+    ):
         try:
             assert server.stdout
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
             if wire in ("chat", "responses"):  # the other SDKs add a version themselves
                 url += "/v1"
+            credentials = fake_credentials(wire, url, Path(folder))
             for name, workload in jobs:
                 if (name, workload) in failed or (workload in CYCLOPS_ONLY and name != "cyclops"):
                     continue
                 try:
-                    figures = measure(pythons[name], name, workload, url, wire)
+                    figures = measure(pythons[name], name, workload, url, wire, credentials)
                 except RuntimeError as error:
                     failed.add((name, workload))
                     print(f"FAILED {name} {workload}: {error}", file=sys.stderr)

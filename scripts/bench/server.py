@@ -12,6 +12,7 @@ import contextlib
 import json
 import re
 import sys
+import time
 from functools import cache, partial
 
 from wires import WIRES, Ask, Call, Json, Wire
@@ -42,11 +43,17 @@ def render(wire: Wire, ask: Ask) -> bytes:
     answer = wire.write(ask, words, call)
     if isinstance(answer, dict):
         return whole(b"200 OK", answer)
-    frames = [event.encode() for event in answer]
+    frames = [event if isinstance(event, bytes) else event.encode() for event in answer]
     return SSE_HEAD + b"".join(b"%x\r\n%s\r\n" % (len(f), f) for f in [*frames, b""])
 
 
-async def respond(wire: Wire, path: str, body: bytes) -> bytes:
+async def respond(wire: Wire, head: bytes, body: bytes) -> bytes:
+    path = head.split(b" ", 2)[1].decode()
+    if path.startswith("/token"):  # In place of Google's and Azure's sign-in services.
+        expiry = {"expires_in": 86_400, "expires_on": int(time.time()) + 86_400}
+        return whole(b"200 OK", {"access_token": "signed-in", "token_type": "Bearer", **expiry})
+    if wire.authorization not in head:
+        return whole(b"401 Unauthorized", {"error": {"message": "not signed in"}})
     if not re.fullmatch(wire.path, path):
         return whole(b"404 Not Found", {"error": {"message": f"wrong wire: {path}"}})
     try:
@@ -68,7 +75,7 @@ async def serve(wire: Wire, reader: asyncio.StreamReader, writer: asyncio.Stream
             head = await reader.readuntil(b"\r\n\r\n")
             length = LENGTH.search(head)
             body = await reader.readexactly(int(length[1]) if length else 0)
-            writer.write(await respond(wire, head.split(b" ", 2)[1].decode(), body))
+            writer.write(await respond(wire, head, body))
             await writer.drain()
 
 

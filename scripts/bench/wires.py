@@ -1,6 +1,8 @@
-"""The four wire formats: how each asks for a turn, and how it answers."""
+"""The wire formats: how each asks for a turn, and how it answers."""
 
 import json
+import struct
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ class Ask(NamedTuple):
     stream: bool
     usage: bool = True
     by_tool: bool = False
+    is_chat: bool = False  # On Azure, which has two protocols.
 
 
 class Call(NamedTuple):
@@ -27,7 +30,8 @@ class Wire(NamedTuple):
 
     path: str
     read: Callable[[str, Json], Ask]
-    write: Callable[[Ask, list[str], Call | None], Json | list[str]]
+    write: Callable[[Ask, list[str], Call | None], Json | list[str] | list[bytes]]
+    authorization: bytes = b""  # What a request's headers must hold.
 
 
 def named(events: list[tuple[str, Json]]) -> list[str]:
@@ -195,13 +199,71 @@ def write_gemini(ask: Ask, words: list[str], call: Call | None) -> Json | list[s
     return [f"data: {json.dumps(c)}\r\n\r\n" for c in chunks] if ask.stream else chunks[0]
 
 
+def read_bedrock(path: str, request: Json) -> Ask:
+    *_, model, method = path.split("/")
+    done = sum("toolResult" in block for each in request["messages"] for block in each["content"])
+    return Ask(model, done, method == "converse-stream")
+
+
+def write_bedrock(ask: Ask, words: list[str], call: Call | None) -> Json | list[bytes]:
+    totals = {
+        "usage": {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110},
+        "metrics": {"latencyMs": 1},
+    }
+    stop, at = {"stopReason": "tool_use" if call else "end_turn"}, {"contentBlockIndex": 0}
+    block: Json = {"text": "".join(words)}
+    events = [("contentBlockDelta", {"delta": {"text": word}, **at}) for word in words]
+    if call:
+        use = {"toolUseId": f"tooluse_{ask.done}", "name": call.name}
+        block = {"toolUse": use | {"input": call.args}}
+        events = [
+            ("contentBlockStart", {"start": {"toolUse": use}, **at}),
+            ("contentBlockDelta", {"delta": {"toolUse": {"input": json.dumps(call.args)}}, **at}),
+        ]
+    if not ask.stream:
+        return {"output": {"message": {"role": "assistant", "content": [block]}}} | stop | totals
+    ending = [("contentBlockStop", at), ("messageStop", stop), ("metadata", totals)]
+    return [
+        aws_frame(*each) for each in [("messageStart", {"role": "assistant"}), *events, *ending]
+    ]
+
+
+def aws_frame(kind: str, event: Json) -> bytes:
+    names = {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}
+    headers = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in names.items()
+    )
+    payload = json.dumps(event).encode()
+    frame = struct.pack(">II", len(headers) + len(payload) + 16, len(headers))
+    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+def read_azure(path: str, request: Json) -> Ask:
+    if path.endswith("/responses"):
+        return read_responses(path, request)
+    return read_chat(path, request)._replace(is_chat=True)
+
+
+def write_azure(ask: Ask, words: list[str], call: Call | None) -> Json | list[str]:
+    return (write_chat if ask.is_chat else write_responses)(ask, words, call)
+
+
+GEMINI_METHOD = r"/models/[\w-]+:(generateContent|streamGenerateContent\?alt=sse)"
 WIRES = {
     "chat": Wire(r"/v1/chat/completions", read_chat, write_chat),
     "anthropic": Wire(r"/v1/messages(\?beta=true)?", read_anthropic, write_anthropic),
     "responses": Wire(r"/v1/responses", read_responses, write_responses),
-    "gemini": Wire(
-        r"/v1(beta)?/models/[\w-]+:(generateContent|streamGenerateContent\?alt=sse)",
+    "gemini": Wire(rf"/v1(beta)?{GEMINI_METHOD}", read_gemini, write_gemini),
+    "bedrock": Wire(r"/model/[\w-]+/converse(-stream)?", read_bedrock, write_bedrock, b"AWS4-HMAC"),
+    "vertex": Wire(
+        rf"/v1(beta1)?/projects/bench/locations/[\w-]+/publishers/google{GEMINI_METHOD}",
         read_gemini,
         write_gemini,
+        b"Bearer signed-in",
+    ),
+    "azure": Wire(
+        r"/openai/v1/(responses|chat/completions)", read_azure, write_azure, b"Bearer signed-in"
     ),
 }

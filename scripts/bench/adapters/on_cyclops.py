@@ -30,6 +30,19 @@ def connect_gemini(url: str, name: str) -> AgentConfig:
     return configure(f"{url}/v1beta", f"gemini/{name}")
 
 
+def connect_bedrock(url: str, name: str) -> AgentConfig:
+    return AgentConfig(model=f"bedrock/{name}", max_iterations=MAX_ROUNDS)
+
+
+def connect_vertex(url: str, name: str) -> AgentConfig:
+    model = get_model("vertex_ai", name, api="google-generative-ai")
+    return AgentConfig(model=model, max_iterations=MAX_ROUNDS)
+
+
+def connect_azure(url: str, name: str) -> AgentConfig:
+    return AgentConfig(model=f"azure/{name}", max_iterations=MAX_ROUNDS)
+
+
 def build(config: AgentConfig, tools: list[Any]) -> Agent:
     return Agent(config, tools=tools)
 

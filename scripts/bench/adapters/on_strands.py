@@ -1,6 +1,6 @@
 """Strands Agents, given a client: by default it makes a new one for each request.
 
-Only its Chat Completions model can be asked not to stream.
+Only its Chat Completions and Bedrock models can be asked not to stream.
 """
 
 from collections.abc import AsyncIterator
@@ -9,6 +9,8 @@ from typing import Any
 from strands import Agent, tool
 from strands.agent.conversation_manager import NullConversationManager
 from strands.models import Model
+
+from adapters import azure_client, vertex_client
 
 wrap = tool
 
@@ -45,6 +47,24 @@ def connect_gemini(url: str, name: str) -> Model:
     return GeminiModel(client=client, model_id=name)
 
 
+def connect_bedrock(url: str, name: str) -> Model:
+    from strands.models import BedrockModel
+
+    return BedrockModel(model_id=name, streaming=False)
+
+
+def connect_vertex(url: str, name: str) -> Model:
+    from strands.models.gemini import GeminiModel
+
+    return GeminiModel(client=vertex_client(url), model_id=name)
+
+
+def connect_azure(url: str, name: str) -> Model:
+    from strands.models.openai import OpenAIModel
+
+    return OpenAIModel(client=azure_client(url), model_id=name, stream=False)
+
+
 def build(model: Model, tools: list[Any]) -> Agent:
     keep_all = NullConversationManager()
     return Agent(model, tools=tools, callback_handler=None, conversation_manager=keep_all)
@@ -55,8 +75,8 @@ async def run(agent: Agent, prompt: str) -> str:
 
 
 async def stream(agent: Agent, prompt: str) -> AsyncIterator[str]:
-    if "stream" in agent.model.get_config():
-        agent.model.update_config(stream=True)
+    for switch in {"stream", "streaming"}.intersection(agent.model.get_config()):
+        agent.model.update_config(**{switch: True})
     async for event in agent.stream_async(prompt):
         if "data" in event:
             yield event["data"]
