@@ -61,6 +61,11 @@ class TokenHandler(BaseHTTPRequestHandler):
         body |= {"AccessKeyId": "AKID", "SecretAccessKey": "secret-key", "Token": token}
         body["Expiration"] = datetime.fromtimestamp(end, UTC).isoformat()
         data = json.dumps(body if service.status == 200 else {"error": "invalid_grant"}).encode()
+        if self.path.startswith("/sts"):
+            body["SessionToken"] = token
+            fields = "".join(f"<{name}>{value}</{name}>" for name, value in body.items())
+            result = f"<AssumeRoleResult><Credentials>{fields}</Credentials></AssumeRoleResult>"
+            data = f"<AssumeRoleResponse>{result}</AssumeRoleResponse>".encode()
         self.send_response(service.status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
@@ -251,6 +256,19 @@ async def test_what_arrives_has_the_signature_that_botocore_gives_it(kind, model
     assert signature == auth.signature(text, request) and f"eu-west-1/{service}/" in scope
     assert server.paths[0].endswith(path) and signed["x-amz-security-token"] == "t0ken"
     assert b"aws_" not in server.last_body and b"mantle/" not in server.last_body
+
+
+async def test_a_role_is_assumed_before_signing(bedrock, tokens, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", tokens.url.replace("/token", "/sts"))
+    keys = {
+        "aws_access_key_id": "OWN",
+        "aws_secret_access_key": "s",
+        "aws_region_name": "us-east-1",
+    }
+    role = {"aws_role_name": "arn:aws:iam::123456789012:role/agent"}
+    bedrock.script("Hello.")
+    await Agent(bedrock.config(api_key=None, model_params=keys | role)).arun("Hi.")
+    assert "Credential=AKID/" in bedrock.headers[0]["authorization"] and tokens_sent(bedrock) == [1]
 
 
 async def test_a_profile_gives_the_keys_and_the_region(monkeypatch, tmp_path):

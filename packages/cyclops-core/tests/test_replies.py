@@ -15,12 +15,14 @@ from cyclops.core import (
     ConfigurationError,
     FileContent,
     ModelCost,
+    ModelRequest,
     ProviderError,
     RefusalError,
     TextContent,
     UserMessage,
     get_model,
 )
+from cyclops.core._models.routes import choose_protocol
 from cyclops.core.testing import Recording
 from support.model_server import Reply, calls, chunk, error, say, stream
 from support.strict_servers import SERVERS, ResponsesServer, Turn
@@ -379,6 +381,14 @@ async def test_a_list_works_as_output_and_leaves_later_schemas_enforced(server):
     await agent.arun("Count.", response_model=dict[str, int])
     forms = [each.get("response_format", {}).get("type") for each in server.requests]
     assert forms == ["json_schema", None, "json_schema"]
+
+
+def test_a_region_of_openai_gets_responses_at_once(add):
+    """Through the router alone, since nothing may be sent there."""
+    model = get_model(
+        "openai", "gpt-5.5", base_url="https://eu.api.openai.com/v1", transport="direct"
+    )
+    assert choose_protocol(ModelRequest(model=model, tools=[add]))[0] == "openai-responses"
 
 
 async def test_a_gateway_that_asks_for_responses_gets_them(responses, add):

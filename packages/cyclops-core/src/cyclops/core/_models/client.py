@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import random
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from cyclops.core._data.errors import (
     AuthenticationError,
@@ -18,6 +18,7 @@ from cyclops.core._data.model import CHAT_API, RESPONSES_API, Model
 from cyclops.core._data.usage import Usage
 from cyclops.core._models.adapters.common import failures
 from cyclops.core._models.adapters.common.history import RoundCache
+from cyclops.core._models.adapters.common.sign_in import SignIn
 from cyclops.core._models.limiter import Limiter, on_any_loop
 from cyclops.core._models.prompted_reply import PromptedReply
 from cyclops.core._models.prompted_tools import PromptedTools
@@ -27,9 +28,6 @@ from cyclops.core._models.routes import adapter_class, explain_withheld_key, fin
 from cyclops.core._models.sizes import estimate_tokens
 from cyclops.toolkit import maybe_await
 from cyclops.toolkit._addons import log
-
-if TYPE_CHECKING:
-    from cyclops.core._models.adapters.clouds.sign_in import SignIn
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
 _MAX_PAUSES = 20
@@ -48,7 +46,7 @@ class _Connection(NamedTuple):
     adapter: _Adapter
     prompted: PromptedTools
     endpoint: Endpoint | None
-    sign_in: "SignIn | None"
+    sign_in: SignIn | None
 
 
 class ModelCaller(Protocol):
@@ -203,7 +201,7 @@ class ModelClient:
         return connection
 
     def _adapter_for(
-        self, protocol: str, model: Model, sign_in: "SignIn | None"
+        self, protocol: str, model: Model, sign_in: SignIn | None
     ) -> tuple[_Adapter, PromptedTools]:
         if (place := _place(protocol, model, sign_in)) not in self._adapters:
             adapter = adapter_class(protocol)(sign_in) if protocol else _UsersAdapter()

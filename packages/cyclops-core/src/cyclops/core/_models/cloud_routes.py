@@ -19,9 +19,9 @@ from cyclops.core._data.model import (
 from cyclops.core._models.adapters.clouds.aws import AwsSignIn
 from cyclops.core._models.adapters.clouds.entra import EntraSignIn
 from cyclops.core._models.adapters.clouds.google import GoogleSignIn
-from cyclops.core._models.adapters.clouds.sign_in import SignIn
 from cyclops.core._models.adapters.common.generations import BEDROCK_NAME, is_google_api_key
-from cyclops.core._models.providers import PROVIDERS, is_own_address
+from cyclops.core._models.adapters.common.sign_in import SignIn
+from cyclops.core._models.providers import PROVIDERS, is_own_address, url_from_environment
 
 Settings = dict[str, Any]
 
@@ -69,6 +69,8 @@ async def with_cloud_access(
     kind = _SIGN_IN_BY_PROVIDER[model.provider]
     settings, params = _split_settings(model, kind)
     if kind is AwsSignIn:
+        if _is_on_mantle(model, protocol) and not model.base_url:  # Not the runtime's variable.
+            url = url_from_environment("bedrock_mantle")
         if region := _REGION_IN_NAME.search(model.id) or _REGION_IN_HOST.search(url or ""):
             settings["aws_region_name"] = region[1]
         settings["service"] = "bedrock-mantle" if _is_on_mantle(model, protocol) else "bedrock"
@@ -82,7 +84,9 @@ async def with_cloud_access(
     if not (key or has_header):
         if may_go_there:
             variables = tuple(map(os.environ.get, kind.library_variables))
-            sign_in = _shared_sign_in(kind, tuple(settings.items()), variables, os.getpid())
+            sign_in = _shared_sign_in(
+                model.provider, tuple(settings.items()), variables, os.getpid()
+            )
         elif not model.headers:
             raise AuthenticationError(
                 f"No key for {model}. A token from {kind.cloud} was not sent, because this is not "
@@ -125,11 +129,10 @@ def _split_settings(model: Model, kind: type[SignIn]) -> tuple[Settings, Setting
 
 @lru_cache(maxsize=256)
 def _shared_sign_in(
-    kind: Any, settings: tuple[tuple[str, Any], ...], variables: object, pid: int
+    provider: str, settings: tuple[tuple[str, Any], ...], variables: object, pid: int
 ) -> SignIn:
     """`variables` and `pid` only tell entries apart: a forked process has no renewing thread."""
-    sign_in: SignIn = kind(dict(settings))
-    return sign_in
+    return _SIGN_IN_BY_PROVIDER[provider](dict(settings))
 
 
 def _names_mantle(model: Model) -> bool:

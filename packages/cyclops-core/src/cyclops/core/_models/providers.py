@@ -158,11 +158,6 @@ def is_own_address(prefix: str, url: str | None) -> bool:
     return not url or _is_own_address(prefix, url, url_from_environment(prefix))
 
 
-def is_openai_address(url: str) -> bool:
-    """Also that of a region, such as `eu.api.openai.com`."""
-    return bool(re.match(r"https://(\w+\.)?api\.openai\.com(/|$)", url))
-
-
 def key_for_litellm(prefix: str, url: str | None) -> str | None:
     """A placeholder where LiteLLM must not look for a key itself."""
     if is_own_address(prefix, url) or prefix.startswith(_SIGN_IN_WITHOUT_KEYS):

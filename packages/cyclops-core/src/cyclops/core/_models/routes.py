@@ -4,7 +4,7 @@ import importlib
 import os
 import re
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from cyclops.core._data.errors import AuthenticationError, ConfigurationError
@@ -16,12 +16,13 @@ from cyclops.core._data.model import (
     RESPONSES_API,
     Model,
 )
+from cyclops.core._models.adapters.common.generations import is_openai_address
+from cyclops.core._models.adapters.common.sign_in import SignIn
 from cyclops.core._models.providers import (
     CLOUDS,
     PROVIDERS,
     UNLISTED,
     Provider,
-    is_openai_address,
     is_own_address,
     key_for_litellm,
     key_variable,
@@ -29,9 +30,6 @@ from cyclops.core._models.providers import (
     url_from_environment,
 )
 from cyclops.core._models.request import Endpoint, ModelRequest
-
-if TYPE_CHECKING:
-    from cyclops.core._models.adapters.clouds.sign_in import SignIn
 
 _LITELLM = "litellm"
 _ADAPTERS = {
@@ -48,7 +46,7 @@ class Route(NamedTuple):
     protocol: str  # Which of the built-in adapters sends the requests.
     model: Model  # With the address and key that the table and the environment have filled in.
     endpoint: Endpoint | None = None
-    sign_in: "SignIn | None" = None
+    sign_in: SignIn | None = None
 
 
 @cache

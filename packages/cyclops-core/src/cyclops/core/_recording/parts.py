@@ -54,7 +54,8 @@ def _block(block: Any) -> Any:
         return {"call": block.id, "of": block.name, "arguments": block.arguments}
     if block.type == "provider":
         return {"provider": block.data}
-    return {block.type: block.mime_type, "sha256": hashlib.sha256(block.data.encode()).hexdigest()}
+    data = block.data or getattr(block, "url", None) or getattr(block, "file_id", None) or ""
+    return {block.type: block.mime_type, "sha256": hashlib.sha256(data.encode()).hexdigest()}
 
 
 def _without_access(value: Any) -> Any:

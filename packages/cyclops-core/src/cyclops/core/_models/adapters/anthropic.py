@@ -53,6 +53,7 @@ from cyclops.core._models.adapters.common.prompt_cache import (
     cache_mark,
     may_have_own_marks,
 )
+from cyclops.core._models.adapters.common.sign_in import SignIn
 from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.strict_schema import for_claude
 from cyclops.core._models.adapters.common.thinking import claude_thinking
@@ -96,7 +97,7 @@ class MessagesAdapter(BaseAdapter):
         r"|srvtoolu|\w_tool_result|citation|encrypted_"
     )
 
-    def __init__(self, sign_in: Any = None) -> None:
+    def __init__(self, sign_in: SignIn | None = None) -> None:
         super().__init__(sign_in)
         self._has_provider_blocks = self._has_file_ids = False
         self._unpaired: frozenset[str] = frozenset()

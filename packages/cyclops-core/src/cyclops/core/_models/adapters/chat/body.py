@@ -17,6 +17,7 @@ from cyclops.core._models.adapters.common.base import CONTINUE, SAFE_CALL_ID, Ba
 from cyclops.core._models.adapters.common.body import Body
 from cyclops.core._models.adapters.common.generations import (
     id_to_send,
+    is_openai_address,
     is_openai_reasoner,
     sends_temperature,
 )
@@ -84,7 +85,7 @@ class ChatBodyWriter(BaseAdapter):
             lists["tools"] = tools
             if not request.may_call_tools:
                 fields["tool_choice"] = "none"
-            elif not self._is_at_openai:
+            elif not is_openai_address(request.model.base_url):
                 schema = None  # Most servers would force the schema, and no tool would be called.
         if schema is not None:
             fields |= self._response_format(schema)
@@ -140,12 +141,6 @@ class ChatBodyWriter(BaseAdapter):
         if request.session_id and model.provider == "openai":
             fields["prompt_cache_key"] = cache_key(request.session_id)
         return fields
-
-    @property
-    def _is_at_openai(self) -> bool:
-        return bool(
-            re.match(r"https://(\w+\.)?api\.openai\.com/", self._request.model.base_url or "")
-        )
 
     @property
     def _needs_a_last_prompt(self) -> bool:
@@ -223,7 +218,7 @@ class ChatBodyWriter(BaseAdapter):
 
     def _response_format(self, schema: Json) -> Json:
         may_be_other = any(each.get("type") != "object" for each in schema.get("anyOf", [schema]))
-        is_openai = self._is_at_openai or self._provider == "azure"
+        is_openai = is_openai_address(self._request.model.base_url) or self._provider == "azure"
         if may_be_other and is_openai:  # It refuses any other root. The prompt has the schema too.
             return {}
         if self._refused.isdisjoint(("json_schema", self._for_schema("json_schema"))):

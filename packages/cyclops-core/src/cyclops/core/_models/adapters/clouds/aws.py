@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from cyclops.core._models.adapters.clouds.sign_in import Grant, SignIn
+from cyclops.core._models.adapters.common.sign_in import Grant, SignIn
 
 _RECHECK_S = 60  # botocore renews credentials ten minutes or more before they expire.
 

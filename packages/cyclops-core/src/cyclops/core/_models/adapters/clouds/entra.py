@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from cyclops.core._models.adapters.clouds.sign_in import Grant, SignIn, token_grant
+from cyclops.core._models.adapters.common.sign_in import Grant, SignIn, token_grant
 
 _SCOPE = "https://cognitiveservices.azure.com/.default"
 

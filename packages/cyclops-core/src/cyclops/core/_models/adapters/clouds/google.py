@@ -6,7 +6,7 @@ from datetime import UTC
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cyclops.core._models.adapters.clouds.sign_in import Grant, SignIn, token_grant
+from cyclops.core._models.adapters.common.sign_in import Grant, SignIn, token_grant
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 

@@ -7,7 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from cyclops.core import (
@@ -29,11 +29,9 @@ from cyclops.core._models.adapters.common.history import (
     safe_name,
 )
 from cyclops.core._models.adapters.common.http import Decoder, bearer, headers_for, post, url_of
+from cyclops.core._models.adapters.common.sign_in import SignIn
 from cyclops.core._models.adapters.common.types import Json
 from cyclops.toolkit import BaseTool
-
-if TYPE_CHECKING:
-    from cyclops.core._models.adapters.clouds.sign_in import SignIn
 
 SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 CONTINUE = "(Continue.)"  # For a model that refuses a history which ends with its own turn.
@@ -53,7 +51,7 @@ class BaseAdapter:
 
     _request: ModelRequest  # The latest, which `recover` is about.
 
-    def __init__(self, sign_in: "SignIn | None" = None) -> None:
+    def __init__(self, sign_in: SignIn | None = None) -> None:
         self._sign_in = sign_in
         self._history: RoundCache[bytes] = RoundCache()
         self._attachments = Attachments(self.file_kinds)

@@ -17,6 +17,11 @@ def id_to_send(model: Model) -> str:
     return model.id
 
 
+def is_openai_address(url: str | None) -> bool:
+    """Also that of a region, such as `eu.api.openai.com`."""
+    return bool(re.match(r"https://(\w+\.)?api\.openai\.com(/|$)", url or ""))
+
+
 def is_google_api_key(key: object) -> bool:
     """As opposed to an access token."""
     return isinstance(key, str) and key.startswith(("AIza", "AQ."))
