@@ -42,8 +42,9 @@ nav:
   - Guides:
       - guides/agents.md
       - guides/models.md
+      - guides/clouds.md
       - guides/structured-output.md
-      - Multimodal input: guides/multimodal.md
+      - Multimodal: guides/multimodal.md
       - guides/streaming.md
       - guides/steering.md
       - guides/message-history.md
@@ -73,6 +74,7 @@ nav:
       - Git delivery: tools/git-delivery.md
       - tools/sandbox.md
       - tools/code-mode.md
+      - tools/tool-search.md
       - tools/provider-tools.md
       - tools/plugins.md
   - Running in production:

@@ -15,7 +15,7 @@ import pytest
 from markdown.extensions.toc import slugify
 
 from support.examples import blocks_of, examples_of, matches, unchecked_outputs_of
-from support.model_server import ModelServer, calls, error, say
+from support.model_server import ModelServer, calls, chunk, error, say, stream
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("packages/*/README.md")])
@@ -74,6 +74,7 @@ def model_for(example):
     """A server with the replies of the example's `<!-- model: ... -->` comment."""
     server = ModelServer()
     names = {"call": call, "calls": calls, "error": error, "say": say}
+    names |= {"stream": stream, "chunk": chunk}
     server.script(*eval(f"[{example.replies}]", names))
     return server
 
