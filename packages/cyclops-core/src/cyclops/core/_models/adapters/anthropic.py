@@ -408,7 +408,7 @@ class _Reader:
         billing, model = self._reply.billing, self._model
         tokens, steps = _tokens_in(usage), usage.get("iterations") or ()
         if steps:  # The totals leave out summaries, and the calls of an advisor or a fallback.
-            by_model = [(step.get("model") or model.id, _tokens_in(step)) for step in steps]
+            by_model = [(_model_of(step, model), _tokens_in(step)) for step in steps]
             sums = {kind: sum(counts[kind] for _, counts in by_model) for kind in tokens}
             if sum(sums.values()) >= sum(tokens.values()):
                 tokens, billing.tokens_by_model = sums, by_model
@@ -487,6 +487,12 @@ class _Reader:
                     if file_id := output.get("file_id"):
                         reply.file(file_by_id(file_id))
         reply.end_block()
+
+
+def _model_of(step: Json, asked: Model) -> str:
+    """The server may spell the model that was asked for in another way than its price's name."""
+    name: str = step.get("model") or asked.id
+    return asked.id if claude_generation(name) == claude_generation(asked.id) else name
 
 
 def _tokens_in(usage: Json) -> dict[str, int]:
