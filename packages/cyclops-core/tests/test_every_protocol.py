@@ -108,7 +108,7 @@ async def test_any_history_goes_to_any_provider_and_is_not_changed(add):
                 assert await agent.arun("Add.") == "3."
                 assert [each.model_dump() for each in history] == before
                 history = agent.state.messages
-        assert [server.refusals for server in servers] == [[]] * 5
+        assert [server.refusals for server in servers] == [[]] * len(servers)
 
 
 async def test_ids_from_litellm_and_repeated_ids_are_mapped(provider, add):
