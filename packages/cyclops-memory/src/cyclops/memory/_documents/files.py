@@ -82,6 +82,8 @@ def find_files(
 ) -> list[File]:
     """A folder's files that are skipped, and its subfolders that fail, are noted in `result`."""
     if isinstance(source, FileContent):
+        if not source.data:
+            raise ConfigurationError("add needs a file's contents, not its URL or id. Download it.")
         if not (name := source.name or id):
             raise ConfigurationError("A FileContent with no name needs an id=.")
         mime_type = source.mime_type.partition(";")[0].strip().lower()
