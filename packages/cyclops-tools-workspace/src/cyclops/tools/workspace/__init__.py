@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from cyclops.toolkit import BaseTool
+from cyclops.toolkit._workspace.jail import Root, WorkspaceEscapeError
 from cyclops.tools.workspace._create_file import CreateFileParameters, create_file_tool
 from cyclops.tools.workspace._delete_file import DeleteFileParameters, delete_file_tool
 from cyclops.tools.workspace._diagnostics import DiagnosticsParameters, diagnostics_tool
 from cyclops.tools.workspace._edit_file import EditFileParameters, edit_file_tool
-from cyclops.tools.workspace._jail import Root, WorkspaceEscapeError
 from cyclops.tools.workspace._list_files import ListFilesParameters, list_files_tool
 from cyclops.tools.workspace._move_file import MoveFileParameters, move_file_tool
 from cyclops.tools.workspace._read_file import ReadFileParameters, read_file_tool

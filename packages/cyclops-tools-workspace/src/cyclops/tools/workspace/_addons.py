@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cyclops.tools.workspace._jail import Jail
+from cyclops.toolkit._workspace.jail import Jail
 from cyclops.tools.workspace._skill import find_skills, read_document
 from cyclops.tools.workspace._skills_tool import tool_for_skills
 

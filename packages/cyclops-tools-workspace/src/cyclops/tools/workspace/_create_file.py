@@ -14,8 +14,8 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import Jail, PathText, Root
 from cyclops.tools.workspace import _files as files
-from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._patch import creation_patch
 from cyclops.tools.workspace._session import WorkspaceSession
 

@@ -18,10 +18,10 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import CheckedPath, Jail, PathText, Root
+from cyclops.toolkit._workspace.secret_files import SecretFiles
 from cyclops.tools.workspace import _files as files
-from cyclops.tools.workspace._jail import CheckedPath, Jail, PathText, Root
 from cyclops.tools.workspace._patch import deletion_patch
-from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _EXAMPLE = ToolExample(

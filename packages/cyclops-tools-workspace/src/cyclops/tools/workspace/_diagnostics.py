@@ -16,9 +16,9 @@ from cyclops.toolkit import (
     ToolError,
 )
 from cyclops.toolkit._addons import require_positive
-from cyclops.tools.workspace._environment import check_environment
-from cyclops.tools.workspace._jail import Jail, PathText, Root, existing_folder
-from cyclops.tools.workspace._process import run_command
+from cyclops.toolkit._workspace.environment import check_environment
+from cyclops.toolkit._workspace.jail import Jail, PathText, Root, existing_folder
+from cyclops.toolkit._workspace.process import run_command
 from cyclops.tools.workspace._targets import checked_target
 
 _MAX_TARGETS = 100

@@ -14,11 +14,11 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import Jail, PathText, Root
+from cyclops.toolkit._workspace.secret_files import SecretFiles
 from cyclops.tools.workspace import _files as files
-from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._nearest import nearest
 from cyclops.tools.workspace._patch import edit_patch
-from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession
 from cyclops.tools.workspace._splice import NoMatch, Spliced, splice
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cyclops.toolkit import CancellationToken, RunAborted, ToolError
 from cyclops.toolkit._addons import flush_to_disk
-from cyclops.tools.workspace._folder import CREATE
-from cyclops.tools.workspace._jail import CheckedPath
+from cyclops.toolkit._workspace.folder import CREATE
+from cyclops.toolkit._workspace.jail import CheckedPath
 
 MIB = 1024 * 1024
 MAX_TEXT_BYTES = 5 * MIB

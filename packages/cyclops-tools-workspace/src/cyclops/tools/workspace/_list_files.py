@@ -18,9 +18,10 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
-from cyclops.tools.workspace._glob import glob_matcher
-from cyclops.tools.workspace._jail import PathText, Root
-from cyclops.tools.workspace._walk import SKIP_DIRS, Tree, skipped_note
+from cyclops.toolkit._workspace.glob import glob_matcher
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS
+from cyclops.toolkit._workspace.jail import PathText, Root
+from cyclops.tools.workspace._walk import Tree, skipped_note
 
 _EXAMPLE = ToolExample(
     prompt="Which Python files are there?",

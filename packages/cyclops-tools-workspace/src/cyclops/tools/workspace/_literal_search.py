@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from cyclops.toolkit import CancellationToken
+from cyclops.toolkit._workspace.folder import READ
 from cyclops.tools.workspace._files import UTF16_MARKS, is_binary, stop_if_cancelled
-from cyclops.tools.workspace._folder import READ
 from cyclops.tools.workspace._walk import Listing
 
 _CHUNK_BYTES = 64 * 1024

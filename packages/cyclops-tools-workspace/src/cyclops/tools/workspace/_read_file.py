@@ -16,9 +16,9 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import Jail, PathText, Root
+from cyclops.toolkit._workspace.secret_files import SecretFiles
 from cyclops.tools.workspace._files import MAX_TEXT_BYTES, lock_for, read_text_file
-from cyclops.tools.workspace._jail import Jail, PathText, Root
-from cyclops.tools.workspace._secret_files import SecretFiles
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _MAX_CHARS, _MAX_LINE_CHARS = 50_000, 2_000

@@ -19,13 +19,14 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.glob import glob_matcher
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS
+from cyclops.toolkit._workspace.jail import Jail, PathText, Root
+from cyclops.toolkit._workspace.secret_files import SecretFiles
 from cyclops.tools.workspace._files import encoded
-from cyclops.tools.workspace._glob import glob_matcher
-from cyclops.tools.workspace._jail import Jail, PathText, Root
 from cyclops.tools.workspace._literal_search import search_folder
 from cyclops.tools.workspace._pattern_search import FileHits, PatternSearch, files_of
-from cyclops.tools.workspace._secret_files import SecretFiles
-from cyclops.tools.workspace._walk import SKIP_DIRS, Listing, Tree, skipped_note
+from cyclops.tools.workspace._walk import Listing, Tree, skipped_note
 
 _MAX_QUERY_BYTES = 1_000
 _LINES_OF_ONE_FILE = 100

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cyclops.toolkit import ToolContext, ToolError
-from cyclops.tools.workspace._jail import CheckedPath
+from cyclops.toolkit._workspace.jail import CheckedPath
 
 
 class WorkspaceSession:

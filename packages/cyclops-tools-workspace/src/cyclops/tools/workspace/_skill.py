@@ -10,9 +10,9 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from cyclops.toolkit import ToolError
+from cyclops.toolkit._workspace.jail import Jail
+from cyclops.toolkit._workspace.secret_files import SecretFiles
 from cyclops.tools.workspace._files import MIB, require_file
-from cyclops.tools.workspace._jail import Jail
-from cyclops.tools.workspace._secret_files import SecretFiles
 
 _MAX_NAME_CHARS, _MAX_DESCRIPTION_CHARS, _MAX_FRONT_MATTER_CHARS = 64, 1024, 20_000
 _NAME = re.compile(r"[^\W_]+(?:-[^\W_]+)*")

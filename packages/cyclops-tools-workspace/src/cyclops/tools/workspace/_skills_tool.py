@@ -16,10 +16,11 @@ from cyclops.toolkit import (
     ToolError,
     run_in_thread,
 )
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS
+from cyclops.toolkit._workspace.jail import PathText, Root, existing_folder
 from cyclops.tools.workspace._files import MIB
-from cyclops.tools.workspace._jail import PathText, Root, existing_folder
 from cyclops.tools.workspace._skill import Skill, find_skills, read_document
-from cyclops.tools.workspace._walk import SKIP_DIRS, Tree
+from cyclops.tools.workspace._walk import Tree
 
 _MAX_LISTED_FILES = 100
 

@@ -5,7 +5,7 @@ import re
 from itertools import accumulate
 
 from cyclops.toolkit import ToolError
-from cyclops.tools.workspace._jail import Jail
+from cyclops.toolkit._workspace.jail import Jail
 
 # Programs take a word for an option or a file of options if it starts with -, + or @, and make
 # takes NAME=VALUE for a setting. So only these starts pass.

@@ -1,31 +1,23 @@
 """The files of a workspace that are worth a model's attention."""
 
-import contextlib
 import heapq
 import os
 import stat
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit import CancellationToken, ToolDefinitionError
+from cyclops.toolkit._workspace.folder import Folder
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS, Ignore, inherited_rules, rules_in
+from cyclops.toolkit._workspace.jail import Jail, Root, is_git
+from cyclops.toolkit._workspace.tracked import TrackedFiles
 from cyclops.tools.workspace._files import (
-    MIB,
     SNIFFED_BYTES,
     require_file,
     require_text,
     stop_if_cancelled,
 )
-from cyclops.tools.workspace._folder import Folder
-from cyclops.tools.workspace._ignore import Ignore
-from cyclops.tools.workspace._jail import Jail, Root, is_git
-from cyclops.tools.workspace._tracked import TrackedFiles
 
-SKIP_DIRS = (
-    *("node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", ".gradle"),
-    *("dist", "build", "target", "coverage", ".next", ".playground"),
-    *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
-)
 _MAX_DEPTH = 100
 _MAX_NAMED = 10
 
@@ -69,7 +61,7 @@ class Tree:
                 return
             with place.folder.child(place.name) as folder:
                 rules, tracked = (
-                    _inherited_rules(self.root, place.resolved),
+                    inherited_rules(self.root, place.resolved),
                     TrackedFiles(self.root),
                 )
                 yield from self._walk(folder, _as_prefix(parts), rules, tracked, token)
@@ -88,7 +80,7 @@ class Tree:
         files = sorted([entry.name for entry in entries if entry.is_file(follow_symlinks=False)])
         folders = sorted([entry.name for entry in entries if entry.is_dir(follow_symlinks=False)])
         if ignore is not None and ".gitignore" in files:
-            ignore = ignore.extended(_rules_in(folder, ".gitignore"))
+            ignore = ignore.extended(rules_in(folder, ".gitignore"))
         kept, skipped = [] if ignore is None else ignore.keep(files, are_folders=False), []
         if len(kept) < len(files):
             ignored = {*files}.difference(kept)
@@ -124,28 +116,6 @@ class Tree:
         return name == git.name and self._jail.root / path / name == git
 
 
-def is_ignored(root: Path, path: str) -> bool:
-    """Whether git's rules ignore this file, or a folder between it and the root."""
-    *folders, name = path.split("/")
-    ignore, folder = _inherited_rules(root, root), root
-    for child in folders:
-        ignore = ignore.extended(_rules_at(folder / ".gitignore"))
-        if not ignore.keep([child], are_folders=True):
-            return True
-        ignore, folder = ignore.inside(child), folder / child
-    return not ignore.extended(_rules_at(folder / ".gitignore")).keep([name], are_folders=False)
-
-
-def _inherited_rules(root: Path, start: Path) -> Ignore:
-    """The rules of the folders above, from the top of the repository if the root is in one."""
-    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
-    ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
-    for name in start.relative_to(top).parts:
-        ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
-        top /= name
-    return ignore
-
-
 def skipped_note(paths: list[str]) -> str:
     """For the end of an empty result, which the model would otherwise take for the whole truth."""
     if not paths:
@@ -157,13 +127,3 @@ def skipped_note(paths: list[str]) -> str:
 
 def _as_prefix(parts: tuple[str, ...]) -> str:
     return "".join(f"{part}/" for part in parts)
-
-
-def _rules_at(path: Path) -> str:
-    return _rules_in(Folder(None), str(path))
-
-
-def _rules_in(folder: Folder, name: str) -> str:
-    with contextlib.suppress(OSError), os.fdopen(folder.open(name), "rb") as file:
-        return (file.read(MIB) or b"").decode("utf-8-sig", "surrogateescape")
-    return ""

@@ -4,12 +4,26 @@ Entering a folder strips one path segment off each rule, so an entry is matched 
 That keeps a large tree fast, and leaves no pattern that could backtrack.
 """
 
+import contextlib
 import fnmatch
 import functools
+import os
 import re
+import stat
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from cyclops.toolkit._workspace.folder import Folder
+
+SKIP_DIRS = (
+    *("node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", ".gradle"),
+    *("dist", "build", "target", "coverage", ".next", ".playground"),
+    *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
+)
+# The mode of the empty .git that stands in while a confined command runs outside a repository.
+PLACEHOLDER_MODE = stat.S_IFDIR | 0o500
+_READ_BYTES = 2**20
 _ANY_DEPTH = "**"
 _ESCAPE_OR_CLASS = re.compile(r"\\(.)|\[[!^]?\]?[^\]]*\]")
 _WILD = re.compile(r"[*?\[]")
@@ -103,3 +117,42 @@ def _for_fnmatch(piece: re.Match[str]) -> str:
     if piece[1]:
         return f"[{piece[1]}]" if piece[1] in "*?[" else piece[1]
     return re.sub(r"^\[\^", "[!", piece[0])
+
+
+def is_ignored(root: Path, path: str) -> bool:
+    """Whether git's rules ignore this file, or a folder between it and the root."""
+    *folders, name = path.split("/")
+    ignore, folder = inherited_rules(root, root), root
+    for child in folders:
+        ignore = ignore.extended(_rules_at(folder / ".gitignore"))
+        if not ignore.keep([child], are_folders=True):
+            return True
+        ignore, folder = ignore.inside(child), folder / child
+    return not ignore.extended(_rules_at(folder / ".gitignore")).keep([name], are_folders=False)
+
+
+def inherited_rules(root: Path, start: Path) -> Ignore:
+    """The rules of the folders above, from the top of the repository if the root is in one."""
+    top = next((each for each in (root, *root.parents) if _is_repository(each)), root)
+    ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
+    for name in start.relative_to(top).parts:
+        ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
+        top /= name
+    return ignore
+
+
+def _rules_at(path: Path) -> str:
+    return rules_in(Folder(None), str(path))
+
+
+def rules_in(folder: Folder, name: str) -> str:
+    with contextlib.suppress(OSError), os.fdopen(folder.open(name), "rb") as file:
+        return (file.read(_READ_BYTES) or b"").decode("utf-8-sig", "surrogateescape")
+    return ""
+
+
+def _is_repository(folder: Path) -> bool:
+    try:
+        return (folder / ".git").lstat().st_mode != PLACEHOLDER_MODE
+    except OSError:
+        return False

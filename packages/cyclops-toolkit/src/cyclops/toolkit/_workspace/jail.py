@@ -10,8 +10,8 @@ from unicodedata import normalize
 
 from pydantic import AfterValidator
 
-from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.tools.workspace._folder import Folder
+from cyclops.toolkit._errors import ToolDefinitionError, ToolError
+from cyclops.toolkit._workspace.folder import Folder
 
 Root: TypeAlias = str | os.PathLike[str]
 

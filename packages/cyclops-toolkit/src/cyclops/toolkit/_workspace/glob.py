@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import product
 from unicodedata import normalize
 
-from cyclops.toolkit import ToolError
+from cyclops.toolkit._errors import ToolError
 
 _MAX_ALTERNATIVES = 100
 

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cyclops.toolkit._addons import child_process, signal_group, wait_at_most
-from cyclops.tools.workspace._output import Stream, summary
+from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
+from cyclops.toolkit._workspace.output import Stream, summary
 
 _DRAIN_SECONDS = 1
 

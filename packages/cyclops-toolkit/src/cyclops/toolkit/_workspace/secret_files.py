@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from cyclops.toolkit import ToolDefinitionError, ToolError
-from cyclops.tools.workspace._glob import glob_matcher
-from cyclops.tools.workspace._jail import CheckedPath, Jail
-from cyclops.tools.workspace._tracked import TrackedFiles
-from cyclops.tools.workspace._walk import SKIP_DIRS, is_ignored
+from cyclops.toolkit._errors import ToolDefinitionError, ToolError
+from cyclops.toolkit._workspace.glob import glob_matcher
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS, is_ignored
+from cyclops.toolkit._workspace.jail import CheckedPath, Jail
+from cyclops.toolkit._workspace.tracked import TrackedFiles
 
 # These count even where no .gitignore says so, as in a folder that is no repository.
 _CREDENTIALS = re.compile(
