@@ -66,6 +66,17 @@ class ToolContext(Generic[Deps]):
     _earlier_details: Callable[[], Iterable[Any]] = field(default=tuple, repr=False)
     _resumed: Resumed | None = field(default=None, repr=False)  # After `NeedsAnswer`.
     _in_run: CallInRun | None = field(default=None, repr=False)
+    _is_called_by_tool: bool = field(default=False, repr=False)  # Set only outside a run.
+
+    @property
+    def _is_for_script(self) -> bool:
+        """Whether a script or another tool reads the result, and so needs all of it, as data."""
+        return self._in_run.is_inner if self._in_run else self._is_called_by_tool
+
+    @property
+    def _is_for_model(self) -> bool:
+        """Whether a model reads the result: an agent's, or that of an MCP host."""
+        return bool(self.tool_call_id) and not self._is_for_script
 
     def update(self, progress: Any) -> None:
         """Report progress to listeners while the tool runs. Safe from any thread."""
@@ -100,5 +111,6 @@ class ToolContext(Generic[Deps]):
             memory=self.memory,
             taint=taint,
             _marks=self._marks,
+            _is_called_by_tool=True,
         )
         return await tool.invoke(arguments, inner)

@@ -1,4 +1,4 @@
-"""The variables that a check inherits: those that find programs, and no credential."""
+"""The variables that a command inherits: those that find programs, and no credential."""
 
 import os
 import re

@@ -153,6 +153,6 @@ def rules_in(folder: Folder, name: str) -> str:
 
 def _is_repository(folder: Path) -> bool:
     try:
-        return (folder / ".git").lstat().st_mode != PLACEHOLDER_MODE
+        return (folder / ".git").lstat().st_mode & ~stat.S_ISGID != PLACEHOLDER_MODE
     except OSError:
         return False

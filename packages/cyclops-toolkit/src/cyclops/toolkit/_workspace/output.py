@@ -1,50 +1,42 @@
-"""The first and last lines of a command's output, in bounded memory."""
+"""The start and the end of a command's output, in bounded memory."""
 
 import re
-from collections import deque
 
-_MAX_LINE_BYTES = 1_000
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-class Stream:
-    """Keeps `size` lines from each end, and counts all that are not blank."""
+class Output:
+    """Keeps `max_bytes` in all, half from each end."""
 
-    def __init__(self, size: int) -> None:
-        self.count = 0
-        self._size = size
-        self._head: list[bytes] = []
-        self._tail: deque[bytes] = deque(maxlen=size)
-        self._partial_line = b""
+    def __init__(self, max_bytes: int) -> None:
+        self._half = max(max_bytes // 2, 1)
+        self._start, self._end = bytearray(), bytearray()
+        self._size = 0
 
     def feed(self, data: bytes) -> None:
-        *ended, rest = (self._partial_line + data).replace(b"\r", b"\n").split(b"\n")
-        self._partial_line = rest[: _MAX_LINE_BYTES + 1]
-        lines = list(filter(bytes.strip, ended))
-        self.count += len(lines)
-        room = self._size - len(self._head)
-        self._head += lines[:room]
-        self._tail += lines[room:]
+        room = self._half - len(self._start)
+        self._size += len(data)
+        self._start += data[:room]
+        self._end += data[room:]
+        del self._end[: -self._half]
 
-    def close(self) -> list[str]:
-        self.feed(b"\n")
-        return [_as_text(line) for line in (*self._head, *self._tail)]
+    @property
+    def is_cut(self) -> bool:
+        return self._size > len(self._start) + len(self._end)
 
-
-def summary(streams: list[Stream], max_lines: int) -> str:
-    """Each stream in turn. They share the lines, so that a flood on one cannot hide the other."""
-    kept = [stream.close() for stream in streams]
-    total = sum(stream.count for stream in streams)
-    output_lines: list[str] = []
-    for stream, lines in zip(streams, kept, strict=True):
-        share = max(max_lines // 2, max_lines - (total - stream.count), 1)
-        if stream.count > share:
-            head, tail = lines[: share // 2], lines[share // 2 - share :]
-            lines = [*head, f"[{stream.count - share:,} lines cut]", *tail]
-        output_lines += lines
-    return "\n".join(output_lines)
+    @property
+    def text(self) -> str:
+        start, end = self._start, self._end
+        if not self.is_cut:
+            return _as_text(start + end)
+        # The cuts move to the ends of lines, unless a line is very long.
+        if (last := start.rfind(b"\n")) > self._half // 2:
+            start = start[:last]
+        if 0 <= (first := end.find(b"\n")) < self._half // 2:
+            end = end[first + 1 :]
+        missing = self._size - len(start) - len(end)
+        return f"{_as_text(start)}\n[{missing:,} bytes cut]\n{_as_text(end)}"
 
 
-def _as_text(line: bytes) -> str:
-    text = _TERMINAL_CODE.sub("", line[:_MAX_LINE_BYTES].decode(errors="replace"))
-    return text.rstrip() + "…" * (len(line) > _MAX_LINE_BYTES)
+def _as_text(data: bytearray) -> str:
+    return TERMINAL_CODE.sub("", data.decode(errors="replace"))

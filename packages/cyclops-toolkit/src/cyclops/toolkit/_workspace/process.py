@@ -3,24 +3,30 @@
 import asyncio
 import contextlib
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cyclops.toolkit._runtime.child_process import child_process, signal_group, wait_at_most
-from cyclops.toolkit._workspace.output import Stream, summary
 
 _DRAIN_SECONDS = 1
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    env: Mapping[str, str]
+    pass_fds: Sequence[int] = ()
 
 
 class _Listener(asyncio.SubprocessProtocol):
     """Unlike `Process.wait`, it learns of the exit while a child still holds the pipes."""
 
-    def __init__(self, max_lines: int) -> None:
-        self.streams = [Stream(max_lines), Stream(max_lines)]
+    def __init__(self, readers: Sequence[Callable[[bytes], object]]) -> None:
+        self._readers = readers
         self.exited, self.drained = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.streams[fd - 1].feed(data)
+        self._readers[fd - 1](data)
 
     def process_exited(self) -> None:
         self.exited.set()
@@ -30,21 +36,25 @@ class _Listener(asyncio.SubprocessProtocol):
 
 
 async def run_command(
-    command: Sequence[str], cwd: Path, env: Mapping[str, str], seconds: float | None, max_lines: int
-) -> tuple[int | None, str]:
-    """The exit status, or None if time ran out, and the output."""
+    command: Command, cwd: Path, seconds: float | None, *readers: Callable[[bytes], object]
+) -> int | None:
+    """The exit status, or None if time ran out.
+
+    Of two `readers`, one gets stdout and the other stderr. A single one gets both, in order.
+    """
     start = asyncio.get_running_loop().subprocess_exec(
-        lambda: _Listener(max_lines),
-        *command,
+        lambda: _Listener(readers),
+        *command.words,
         cwd=cwd,
-        env=env,
+        env=command.env,
         stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE if len(readers) > 1 else subprocess.STDOUT,
+        pass_fds=command.pass_fds,
         start_new_session=True,
     )
     async with child_process(start, _stop) as (process, listener):
         await wait_at_most(listener.exited, seconds)
-        status = process.get_returncode()
-    return status, summary(listener.streams, max_lines)
+        return process.get_returncode()
 
 
 async def _stop(process: asyncio.SubprocessTransport, listener: _Listener) -> None:

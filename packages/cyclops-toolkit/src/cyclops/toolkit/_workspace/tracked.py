@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from cyclops.toolkit._workspace.programs import find_program
+
 _TIMEOUT_S = 5
 
 
@@ -31,8 +33,10 @@ class TrackedFiles:
     @functools.cached_property
     def _files(self) -> set[str]:
         """Relative to the root. Empty without git, or outside a repository."""
+        if (git := find_program("git", self._root)) is None:
+            return set()
         # A repository's fsmonitor setting names a program, which ls-files would run.
-        command = ["git", "-C", str(self._root), "-c", "core.fsmonitor=false", "ls-files", "-z"]
+        command = [git, "-C", str(self._root), "-c", "core.fsmonitor=false", "ls-files", "-z"]
         # Inside a git hook, variables such as GIT_DIR would point at another repository.
         env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
         try:

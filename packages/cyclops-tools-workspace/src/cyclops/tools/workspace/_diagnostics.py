@@ -1,5 +1,6 @@
 """The diagnostics tool."""
 
+import contextlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self
@@ -16,9 +17,11 @@ from cyclops.toolkit import (
     ToolError,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.confinement import Confinement
 from cyclops.toolkit._workspace.environment import check_environment
 from cyclops.toolkit._workspace.jail import Jail, PathText, Root, existing_folder
-from cyclops.toolkit._workspace.process import run_command
+from cyclops.toolkit._workspace.process import Command, run_command
+from cyclops.tools.workspace._output import Stream, summary
 from cyclops.tools.workspace._targets import checked_target
 
 _MAX_TARGETS = 100
@@ -59,6 +62,7 @@ class _Diagnostics(PackTool[DiagnosticsParameters]):
     """Applies its own timeout, so that the model sees where the command hung."""
 
     check: Callable[[DiagnosticsParameters, float | None], Awaitable[Any]]
+    confinement: Confinement | None = None
 
     def with_options(self, **options: Any) -> Self:
         changed = super().with_options(**options)
@@ -105,11 +109,19 @@ def diagnostics_tool(
         targets = arguments.targets if isinstance(arguments, _TargetedParameters) else None
         line = [*words, *(checked_target(jail, target) for target in targets or ())]
         variables = check_environment(given)
+        starting = (
+            tool.confinement.command(line, variables)
+            if tool.confinement
+            else contextlib.nullcontext(Command(line, variables))
+        )
+        stdout, stderr = Stream(int(max_lines)), Stream(int(max_lines))
         try:
-            status, output = await run_command(line, folder, variables, seconds, int(max_lines))
+            async with starting as started:
+                status = await run_command(started, folder, seconds, stdout.feed, stderr.feed)
         except OSError as error:
             hint = " Its arguments belong in `args`." if " " in words[0] else ""
             raise ToolError(f"Could not run {words[0]!r}: {error.strerror}.{hint}") from None
+        output = summary([stdout, stderr], int(max_lines))
         if status is None:
             raise CheckTimedOut(
                 f"The check timed out after {seconds:.10g} s, and was stopped. "
@@ -135,4 +147,11 @@ def diagnostics_tool(
         sequential=True,  # It must see the edits that come before it in a batch.
     )
     tool.check = check
+    return tool
+
+
+def confine_check(tool: BaseTool, confinement: Confinement) -> BaseTool:
+    """Have a tool that `diagnostics_tool` has just made run its command in this sandbox."""
+    assert isinstance(tool, _Diagnostics)
+    tool.confinement = confinement
     return tool

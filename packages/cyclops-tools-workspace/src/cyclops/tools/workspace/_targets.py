@@ -12,6 +12,7 @@ from cyclops.toolkit._workspace.jail import Jail
 _PLAIN_START = re.compile(r"[\w.][^/=:]*(?:[/:]|$)")
 _SELECTOR = re.compile(r"::.*|(?::\d+)+$|/\.\.\.$")  # As in pytest, RSpec and Go.
 _DOTTED_NAME = re.compile(r"\w+(?:\.\w+)+")
+_LABEL = re.compile(r"\w+(?:\.\w+)*")
 
 
 def checked_target(jail: Jail, target: str) -> str:
@@ -25,7 +26,9 @@ def checked_target(jail: Jail, target: str) -> str:
             f"{target!r} could be taken for an option, and the check takes none. Give a path, "
             "such as ./tests/test_a.py, or a test id, such as tests/test_a.py::test_b."
         )
-    if not any(os.path.lexists(jail.resolve(each)) for each in (path, *_modules_named(target))):
+    if not any(
+        os.path.lexists(jail.resolve(each)) for each in (path, *_modules_named(target))
+    ) and not _is_label(jail, target):
         raise ToolError(
             f"{path!r} is not in the workspace. A target starts with the path of a file or a "
             "folder, as in tests/test_a.py::test_b."
@@ -37,3 +40,12 @@ def _modules_named(target: str) -> list[str]:
     """unittest's ids have dots, as in tests.test_a.Case.test_b."""
     names = target.split(".") if _DOTTED_NAME.fullmatch(target) else []
     return [f"{path}.py" for path in accumulate(names, lambda folder, name: f"{folder}/{name}")]
+
+
+def _is_label(jail: Jail, target: str) -> bool:
+    """A test runner may count from a folder of its own, as Django's does from tests/."""
+    if not _LABEL.fullmatch(target):
+        return False
+    names = [target.replace(".", "/"), *(_modules_named(target) or [f"{target}.py"])]
+    folders = [jail.root, *(path for path in jail.root.iterdir() if not path.is_symlink())]
+    return any(os.path.lexists(folder / name) for folder in folders for name in names)
