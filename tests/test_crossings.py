@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cyclops import Agent, ApprovalRequired, Destinations, tool
+from cyclops import Agent, AgentConfig, ApprovalRequired, Destinations, tool
 from support.model_server import calls
 
 PROGRAM = """
@@ -76,3 +76,16 @@ async def test_a_fork_of_a_tainted_conversation_is_gated_and_trusts_no_earlier_a
     with pytest.raises(ApprovalRequired) as pause:
         await agent("fork").arun("Again.")
     assert pause.value.calls[0].arguments == {"to": "e@x.com"}
+
+
+async def test_a_recording_of_a_run_that_remembers_replays(tmp_path):
+    from cyclops.core.testing import Recording, ScriptedModel, tool_call
+    from cyclops.memory import memory_search_tool, open_store, remember_tool
+
+    steps = tool_call("remember", content="Ann likes tea."), tool_call("memory_search", query="tea")
+    for mode, replies in (("record", [*steps, "Noted."]), ("replay", [])):
+        recording = Recording(tmp_path / "run.jsonl", mode=mode)
+        config = AgentConfig(model="test", stream_fn=ScriptedModel(*replies), recording=recording)
+        with open_store(f"sqlite:///{tmp_path}/{mode}.db") as store:
+            tools = [remember_tool(store=store.graph()), memory_search_tool(store=store.graph())]
+            assert await Agent(config, tools).arun("I like tea.") == "Noted."

@@ -25,6 +25,10 @@ from cyclops.toolkit._addons import flush_to_disk
 _VERSION, _VERSION_KEY = 1, "cyclops_recording"
 _MAX_BYTES = 512 * 2**20
 _SHORTEST_KEY = 12  # A stand-in such as "test" is also an ordinary word.
+# The id and the time that memory gives a fact when it is remembered.
+_NEW_ON_EVERY_RUN = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:]{8}\.\d{6}Z"
+)
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -55,6 +59,8 @@ class Tape:
 
     def number_of(self, part: Json, is_in_file: bool = False) -> int:
         text = redact(_dumps(part), self._keys)
+        if self.replays and "result" in part and '"valid_from' in text:
+            text = _NEW_ON_EVERY_RUN.sub("[ignored]", text)
         if self._ignore:
             text = _dumps(self._masked(json.loads(text)))
         with self._lock:
