@@ -129,3 +129,70 @@ async def test_each_check_asks_once_in_a_conversation(root, store):
         lint = tool_call("lint")
         await run(tools, *steps, lint, lint, approver=approver, session=store.session(id))
     assert asked == ["diagnostics", "lint"] * 2
+
+
+async def script_result(root, code, *more_tools):
+    tools = [*coding_tools(root, disposable=True), *more_tools]
+    state = await run([code_tool(tools)], tool_call("run_code", code=code))
+    return state.messages[2].text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_script_rewrites_the_whole_of_a_long_file(root, encoding):
+    text = "".join(f"old {number} {'x' * 3000 * (number == 9)}\r\n" for number in range(500))
+    (root / "long.txt").write_bytes(text.encode(encoding))
+    code = """const path = "long.txt", text = await tools.read_file({path});
+        await tools.delete_file({path});
+        return tools.create_file({path, contents: text.replaceAll("old", "new")})"""
+    assert await script_result(root, code) == "created 'long.txt'"
+    assert (root / "long.txt").read_bytes() == text.replace("old", "new").encode(encoding)
+
+
+async def test_a_script_gets_every_file_row_and_match(root):
+    for number in range(272):
+        (root / f"{number}.txt").write_text("needle\n" * 20)
+    (root / "rows.csv").write_text("a,b\n" + "1,2\n" * 1500)
+    code = """const {files} = await tools.search({query: "needle"});
+        const csv = await tools.read_file({path: "rows.csv"});
+        const found = await tools.text_extract({text: csv, pattern: "2", flags: "g"});
+        return [files.length, files[271].lines[19].line, (await tools.list_files({})).length,
+            (await tools.csv_parse({csv})).rows.length, found.count]"""
+    assert await script_result(root, code, "data") == "[272, 20, 275, 1500, 1500]"
+
+
+async def test_a_script_is_not_given_text_that_has_lost_bytes(root):
+    (root / "old.txt").write_bytes(b"caf\xe9")
+    assert "is not UTF-8" in await script_result(root, 'return tools.read_file({path: "old.txt"})')
+
+
+@pytest.mark.parametrize(
+    ("code", "hint"),
+    [
+        ("await tools.list_files({})", "End it with `return`"),
+        ('return (await tools.read_file({path: "a.json"})).rows', "use JSON.parse"),
+        ('return (await tools.read_file({path: "a.json"})).rows.length', "use JSON.parse"),
+    ],
+)
+async def test_a_script_that_finds_nothing_gets_a_hint(root, code, hint):
+    (root / "a.json").write_text('{"rows": []}')
+    assert hint in await script_result(root, code)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (tool_call("edit_file", path="app/a.py", find="x = 7", replace="2"), "is not in"),
+        (tool_call("create_file", path="app/a.py", contents=""), "already exists"),
+        (tool_call("move_file", path="app/a.py", to="data.db"), "already exists"),
+        (tool_call("delete_file", path="app"), "not empty"),
+    ],
+)
+async def test_nobody_is_asked_about_a_call_that_must_fail(root, call, cause):
+    state = await run(coding_tools(root), READ, call)
+    assert not state.pending_approvals and cause in errors(state)[0]
+
+
+async def test_a_call_that_builds_on_a_pending_one_is_not_refused(root):
+    second = tool_call("edit_file", path="app/a.py", find="2", replace="3")
+    state = await run(coding_tools(root), READ, [EDIT, second])
+    assert (len(state.pending_approvals), errors(state)) == (2, [])

@@ -135,3 +135,37 @@ async def test_max_rows_may_be_written_as_a_float():
 async def test_refusals_name_the_cause(text, cause):
     with pytest.raises(ToolError, match=cause):
         await parse(text)
+
+
+PAYMENTS = "Date,Payee,Amount\n2024-03-01,Shop,-5.00\n2024-03-02,Pay,90.00\n"
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        "Report, March 2024\n",
+        "Report,March 2024,\n\n",
+        "Account,12345678\nHolder,Ann Lee\nFrom,2024-03-01\nTo,2024-03-31\nBalance,85.00\n\n",
+    ],
+)
+async def test_the_header_is_found_under_a_title_or_a_preamble(preamble):
+    table = await parse(preamble + PAYMENTS)
+    assert (table["headers"], table["total_rows"]) == (["Date", "Payee", "Amount"], 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("Report, March 2024\nname,total\nAnn,1\nBo,2\n", 2),
+        (f"Account,Holder,Balance\n123,Ann,85.00\n\n{PAYMENTS}", 4),
+    ],
+)
+async def test_a_doubtful_header_is_named_and_can_be_given(text, line):
+    with pytest.raises(ToolError, match=f"line 1, or line {line} under a title"):
+        await parse(text)
+    assert (await parse(text, header_line=line))["total_rows"] == 2
+
+
+async def test_a_row_of_words_among_numbers_is_no_header():
+    table = await parse("name,total\nAnn,n/a\nBo,2\nCy,3\n")
+    assert (table["headers"], table["total_rows"]) == (["name", "total"], 3)

@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from cyclops.core import Agent
-from cyclops.toolkit import ToolError
+from cyclops.toolkit import FileContent, ToolError
 from cyclops.tools.workspace import (
     create_file_tool,
     edit_file_tool,
@@ -66,7 +66,11 @@ async def test_long_lines_and_long_windows_are_cut_with_a_mark(file):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"a\0", "binary"), ("語".encode("utf-16"), "UTF-16"), (b"x" * (5 * 2**20 + 1), "5,242,880")],
+    [
+        (b"a\0", "binary"),
+        ("ab".encode("utf-16-le"), "UTF-16"),
+        (b"x" * (5 * 2**20 + 1), "5,242,880"),
+    ],
     ids=range(3),
 )
 async def test_binary_and_huge_files_are_refused(file, data, cause):
@@ -232,3 +236,44 @@ def test_an_agents_batch_of_writes_runs_in_order_and_a_quoted_file_taints(server
     server.script(calls(steps[0]), "Missed.")
     agent.run("Again.")
     assert agent.state.taint == {"edit_file"}
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+async def test_a_marked_file_is_read_and_written_back_in_its_own_form(file, encoding, line_end):
+    def saved(text):
+        return f"\ufeff{text}".replace("\n", line_end).encode(encoding)
+
+    assert (await read(file, saved("a\n語\nc\n"), offset=2, limit=1)).split()[-1] == "語"
+    await edit_file_tool(file.parent).execute(path=file.name, find="a\n語", replace="é\nb\n語")
+    assert file.read_bytes() == saved("é\nb\n語\nc\n")
+
+
+async def test_lines_of_a_large_log_can_be_read(file):
+    data = b"".join(b"%099d\r\n" % number for number in range(1, 70_001))
+    page = await read(file, data, offset=69_000, limit=2)
+    assert page.startswith("[lines 69000-69001 of 70000;") and page.endswith("069001\n")
+
+
+async def test_half_of_a_shift_jis_character_is_not_replaced(file):
+    file.write_bytes(data := "表 C:\\temp".encode("shift_jis"))
+    edit = edit_file_tool(file.parent)
+    with pytest.raises(ToolError, match="encoding is not UTF-8"):
+        await edit.execute(path=file.name, find="\\", replace="/", replace_all=True)
+    assert file.read_bytes() == data
+    await edit.execute(path=file.name, find=":\\", replace=":/")
+    assert file.read_bytes().decode("shift_jis") == "表 C:/temp"
+
+
+async def test_an_image_is_typed_by_its_content(file):
+    (photo := file.with_name("photo.jpg")).write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
+    image = await read_file_tool(file.parent).execute(path="photo.jpg")
+    assert (image.type, image.mime_type) == ("image", "image/png")
+    assert FileContent.from_path(photo).mime_type == "image/png"
+
+
+async def test_a_new_script_can_be_run(file):
+    create = create_file_tool(file.parent)
+    await create.execute(path="run", contents="#!/bin/sh\n")
+    await create.execute(path="lib.rs", contents="#![no_std]\n")
+    assert [os.access(file.with_name(name), os.X_OK) for name in ("run", "lib.rs")] == [True, False]

@@ -34,7 +34,7 @@ async def test_caps_are_marked_and_a_path_narrows(tmp_path):
     search = search_tool(tmp_path, max_hits=2, max_lines_per_file=1)
     more = "\n  1: hit\n  [more lines match: give this file as the path]\n"
     assert await search.execute(query="hit") == (
-        f"d/0{more}d/1{more}[More files match. Use a longer query, or give a path.]"
+        f"d/0{more}d/1{more}[files 1-2 of 3 that match; search on with offset=3]"
     )
     lines = "".join(f"\n  {n}: hit" for n in range(1, 6))
     assert await search.execute(query="hit", path="d/2") == f"d/2{lines}"
@@ -69,7 +69,7 @@ async def test_dependencies_builds_and_binaries_are_skipped_unless_named(tmp_pat
     assert await own.execute(query="hit") == "dist/a\n  1: hit"
 
 
-@pytest.mark.parametrize("data", [b"\0hit", "hit".encode("utf-16")])
+@pytest.mark.parametrize("data", [b"\0hit", "hit".encode("utf-16-le")])
 async def test_a_named_file_that_cannot_be_searched_is_refused(tmp_path, data):
     (tmp_path / "f").write_bytes(data)
     with pytest.raises(ToolError, match="binary or UTF-16"):
@@ -185,7 +185,13 @@ async def test_a_search_says_what_it_could_not_read(tmp_path, ignore_case):
     write(tmp_path, {"long.txt": f"{'€' * 500}hit{'€' * 500}"})
     search = functools.partial(search_tool(tmp_path).execute, ignore_case=ignore_case)
     assert "not UTF-8" in await search(query="Zo")
-    assert "[Skipped: wide.sql." in await search(query="SELECT")
+    assert await search(query="SELECT") == "wide.sql\n  1: SELECT"
+    write(tmp_path, {"composed": "Zo\xeb", "split": "Zoe\u0308", "mac": "a\rZo\xeb\r"})
+    assert await search(query="Zo\xeb") == (
+        "composed\n  1: Zo\xeb\nmac\n  2: Zo\xeb\nsplit\n  1: Zoe\u0308\n"
+        "[Not searched, being unreadable or not UTF-8: old.txt.]"
+    )
+    assert "mac\n  2: Zo" in await search(query="Zo")
     assert "\ufffd" not in await search(query="hit")
 
 
@@ -196,3 +202,16 @@ async def test_two_stars_stand_for_whole_folders(tmp_path):
         assert await listed(tmp_path, pattern=pattern) == wanted
     with pytest.raises(ToolError, match="100 alternatives"):
         await listed(tmp_path, pattern="a/**/" * 500 + "b")
+
+
+async def test_brackets_in_a_glob_may_be_part_of_a_name(tmp_path):
+    write(tmp_path, {"app/[id]/page.tsx": "", "app/x/page.tsx": "", "a1.py": ""})
+    assert await listed(tmp_path, pattern="app/[id]/*.tsx") == ["app/[id]/page.tsx"]
+    assert await listed(tmp_path, pattern="a[0-9].py") == ["a1.py"]
+
+
+@pytest.mark.parametrize("regex", [False, True])
+async def test_an_offset_shows_the_later_files_with_their_lines(tmp_path, regex):
+    write(tmp_path, {f"{number:02}": "hit" for number in range(20)})
+    page = await search_tool(tmp_path, max_hits=2).execute(query="hit", offset=19, regex=regex)
+    assert page == "18\n  1: hit\n19\n  1: hit\n[files 19-20 of 20 that match]"

@@ -42,3 +42,13 @@ async def test_nothing_else_reaches_the_command(check, target):
 async def test_targets_are_off_unless_allowed(tmp_path):
     with pytest.raises(ToolError, match="targets"):
         await diagnostics_tool(tmp_path, sys.executable, _ECHO).execute(targets=["."])
+
+
+async def test_a_label_may_count_from_a_folder_of_tests(tmp_path):
+    (tmp_path / "tests/utils_tests").mkdir(parents=True)
+    (tmp_path / "tests/utils_tests/test_text.py").touch()
+    check = diagnostics_tool(tmp_path, "true", allow_targets=True)
+    labels = ["utils_tests", "utils_tests.test_text", "utils_tests.test_text.Case.test_a"]
+    assert (await check.execute(targets=labels))["clean"]
+    with pytest.raises(ToolError, match="not in the workspace"):
+        await check.execute(targets=["utils_tests.missing"])

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from cyclops.toolkit._context import ToolContext
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError
+from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.toolkit.tool import BaseTool
 from cyclops.toolkit.types import ToolOptions
 
@@ -34,6 +35,9 @@ class PackTool(BaseTool, Generic[Arguments]):
     `as_patch`, which returns the diff that a call would make, for whoever approves it.
     """
 
+    # Raises what a call would, and changes nothing.
+    _dry_run: Callable[[Arguments, ToolContext], object] | None = None
+
     def __init__(
         self,
         name: str,
@@ -53,6 +57,12 @@ class PackTool(BaseTool, Generic[Arguments]):
 
     async def _call(self, parsed: Arguments, context: ToolContext) -> Any:
         return await self._run(parsed, context)
+
+    async def _refuse_if_bound_to_fail(
+        self, arguments: Mapping[str, Any], context: ToolContext
+    ) -> None:
+        if dry_run := self._dry_run:
+            await run_in_thread(lambda: dry_run(self._parameters.parse(arguments), context))
 
     @property
     def _owner(self) -> str:

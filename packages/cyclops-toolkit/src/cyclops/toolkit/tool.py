@@ -246,6 +246,11 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         covers = None if callable(self.requires_approval) else ()
         return RequireApproval(self._approval_reason, "requires_approval", covers=covers)
 
+    async def _refuse_if_bound_to_fail(  # noqa: B027
+        self, arguments: Mapping[str, Any], context: ToolContext
+    ) -> None:
+        """Raise the `ToolError` that a call would, so that nobody is asked to approve it."""
+
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         keywords = self._parameters.values(parsed)
         keywords.update(dict.fromkeys(self._context_names, context))

@@ -15,7 +15,15 @@ from cyclops.core._loop.handoffs import HandoffTool
 from cyclops.core._loop.layers import Layer
 from cyclops.core._loop.middleware import ChangeArguments, ToolCallRequest
 from cyclops.core._loop.run import Run
-from cyclops.toolkit import BaseTool, Deny, PendingApproval, RequireApproval, ToolError, maybe_await
+from cyclops.toolkit import (
+    BaseTool,
+    Deny,
+    PendingApproval,
+    RequireApproval,
+    ToolContext,
+    ToolError,
+    maybe_await,
+)
 from cyclops.toolkit._addons import CallDenied, is_denial, new_approval
 
 EXTERNAL = RequireApproval("the tool is answered from outside", "external")
@@ -61,6 +69,7 @@ class Gates:
         request, reasons = await self.check(tool, approved)
         shown = _arguments_to_show(request) if reasons or tool.external else {}
         if reasons and approved is None:
+            await self._refuse_if_bound_to_fail(request)
             if not await self._is_approved(tool, new_approval(call.name, shown, reasons, call.id)):
                 return None
             if journal.state_of(call.id).edited_arguments is not None:
@@ -137,6 +146,12 @@ class Gates:
         if decision:
             self._run.conversation.record(CallDecided(self._call.id, copy.deepcopy(decision)))
         return bool(decision)
+
+    async def _refuse_if_bound_to_fail(self, request: ToolCallRequest) -> None:
+        conversation = self._run.conversation
+        if not conversation.pending_approvals:  # An earlier call may yet make this one possible.
+            context: ToolContext = ToolContext(_earlier_details=conversation.result_details)
+            await request.tool._refuse_if_bound_to_fail(request._raw_arguments, context)
 
     def _require_waiting(self) -> None:
         if self._cannot_wait:

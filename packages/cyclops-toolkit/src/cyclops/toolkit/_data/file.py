@@ -13,6 +13,15 @@ from cyclops.toolkit._errors import CyclopsError
 
 _MAX_BYTES = 32 * 2**20
 _TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "rfc822")
+_SIGNATURES = {
+    "application/pdf": rb"%PDF-",
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF.{4}WEBP",
+    "audio/x-wav": rb"RIFF.{4}WAVE",
+    "audio/mpeg": rb"ID3[\x02-\x04]\x00",
+}
 
 
 class FileError(CyclopsError, ValueError):
@@ -63,7 +72,7 @@ class FileContent(Record):
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a file. Its type comes from its name, and any other text is `text/plain`."""
+        """Read a file. Its type comes from its first bytes, or else from its name."""
         import mimetypes
 
         path = Path(path).expanduser()
@@ -76,8 +85,8 @@ class FileContent(Record):
             raise _too_large(path.name)
         guessed, packing = mimetypes.guess_type(path.name, strict=False)  # For WebP.
         mime_type = guessed if guessed and not packing else "application/octet-stream"
-        if data.startswith(b"%PDF-"):
-            mime_type = "application/pdf"
+        if found := type_by_content(data):
+            mime_type = found
         elif _kind_of(mime_type) in ("other", "video") and _decode(data) is not None:
             mime_type = "text/plain"  # Source code, which has no type or a wrong one.
         return cls(data, mime_type, path.name)
@@ -116,6 +125,12 @@ class FileContent(Record):
 
     def __repr_args__(self) -> Any:
         return [("mime_type", self.mime_type), ("name", self.name)]
+
+
+def type_by_content(start: bytes) -> str | None:
+    """Providers refuse a file whose type is not the stated one, and names are often wrong."""
+    kinds = (kind for kind, sign in _SIGNATURES.items() if re.match(sign, start, re.DOTALL))
+    return next(kinds, None)
 
 
 def _kind_of(mime_type: str) -> str:

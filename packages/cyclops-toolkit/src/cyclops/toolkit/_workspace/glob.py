@@ -19,6 +19,8 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     for each in _expand_braces(pattern.removeprefix("!")):
         globs += _expand_double_stars(_simplified(each))
         _require_few(len(globs))
+    # Brackets may be part of a name, as in Next.js's app/[id]/page.tsx.
+    globs += [glob.replace("[", "[[]") for glob in globs if "[" in glob]
 
     def matches(path: str) -> bool:
         path = normalize("NFC", path)

@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from cyclops.toolkit import ToolError
@@ -19,6 +19,9 @@ DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _SAMPLE_ROWS, _SAMPLE_CHARS = 100, 256 * 1024
 _SEP_LINE = re.compile(r'\s*"?sep=([^\r\n"])"?[,;\t| ]*(?=[\r\n]|\Z)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*\s*")
+# A number, an amount, a date or a time.
+_VALUE = re.compile(r"[^\w]*\d[\d\W]*(?:[TZ][\d\W]*)*")
+_DATED_TITLE = re.compile(r".*\S (?:19|20)\d\d\s*")  # The second half of "Report, March 2024".
 
 
 class Row(NamedTuple):
@@ -31,6 +34,7 @@ class Source(NamedTuple):
     delimiter: str
     spaced: bool = False
     """A space follows each delimiter, as people type it."""
+    header_line: int | None = None
 
     def reader(self, *, strict: bool = True) -> "Reader":
         lines = io.StringIO(self.text, newline=None)
@@ -59,7 +63,7 @@ class Source(NamedTuple):
         return rows
 
 
-def read_layout(text: str, delimiter: str | None) -> Source:
+def read_layout(text: str, delimiter: str | None, header_line: int | None = None) -> Source:
     text = strip_bom_and_fence(text).removesuffix("\x1a")
     if text.count("\0", 0, 1000) > min(len(text), 1000) / 4:
         raise ToolError(
@@ -68,7 +72,12 @@ def read_layout(text: str, delimiter: str | None) -> Source:
     if declared := _SEP_LINE.match(text):
         text = blank_prefix(declared, text)
         delimiter = delimiter or declared[1]
-    return _detect_spacing(Source(text, delimiter)) if delimiter else _detect_delimiter(text)
+    # What stands above a header that the caller has named says nothing about the table.
+    table = text
+    if header_line:
+        table = "".join(islice(io.StringIO(text, newline=None), header_line - 1, None))
+    found = _detect_spacing(Source(table, delimiter)) if delimiter else _detect_delimiter(table)
+    return found._replace(text=text, header_line=header_line)
 
 
 def filled_width(cells: list[str]) -> int:
@@ -79,9 +88,14 @@ def filled_width(cells: list[str]) -> int:
     return width
 
 
-def count_title_rows(sample: list[Row]) -> int:
+def count_title_rows(source: Source) -> int:
     """How many rows stand above the header: those that fill little of the table's width."""
+    if header_line := source.header_line:
+        return sum(1 for _ in takewhile(lambda row: row.line < header_line, source.rows()))
+    sample = source.sample()
     width, _ = _most_common_width([filled_width(row.cells) for row in sample])
+    if (later := _later_header(sample)) is not None:
+        return later
 
     def is_title(cells: list[str]) -> bool:
         return 2 * filled_width(cells) <= width or (
@@ -93,9 +107,44 @@ def count_title_rows(sample: list[Row]) -> int:
         raise ToolError(
             f"Line {sample[0].line} fills {filled_width(sample[0].cells)} of {width} columns, and "
             f"line {sample[count].line} holds numbers, so the header is unclear. Remove a title, "
-            "name every column, give the right `delimiter`, or set `has_header` to false."
+            "name every column, give `delimiter` or `header_line`, or set `has_header` to false."
         )
     return count
+
+
+def _later_header(sample: list[Row]) -> int | None:
+    """The position of a header under a title or a preamble that is too wide to be told by width.
+
+    It is the last row of only words, as wide as the table, above rows with numbers or dates.
+    """
+    rest = sample[1:]
+    if len(rest) < 2:
+        return None
+    # A preamble may have more rows than a short table, so the table's width is that of its end.
+    width, _ = _most_common_width([len(row.cells) for row in rest[-max(len(rest) // 3, 2) :]])
+
+    def is_words(row: Row) -> bool:
+        is_full = filled_width(row.cells) == len(row.cells) == width
+        return is_full and all(cell.strip() and not _VALUE.fullmatch(cell) for cell in row.cells)
+
+    found = max((at for at, row in enumerate(sample) if is_words(row)), default=0)
+    above, below = sample[:found], sample[found + 1 :]
+    if not (above and below) or any(len(row.cells) != width for row in below[:3]):
+        return None
+    if not any(_VALUE.fullmatch(cell) for cell in below[0].cells):
+        return None
+    full = [row for row in above if filled_width(row.cells) >= width]
+    if not full:
+        return found if len(below) > 1 or len(above) > 1 or width > len(above[0].cells) else None
+    has_gap = sample[found].line > above[-1].line + 1 + "".join(above[-1].cells).count("\n")
+    is_irregular = any(len(row.cells) != width for row in above)
+    is_dated = len(above) == 1 and any(map(_DATED_TITLE.fullmatch, above[0].cells))
+    if len(below) > 1 and (has_gap or is_irregular or is_dated):
+        raise ToolError(
+            f"The header could be line {full[0].line}, or line {sample[found].line} under a title. "
+            "Give `header_line`."
+        )
+    return None
 
 
 def _detect_spacing(source: Source) -> Source:

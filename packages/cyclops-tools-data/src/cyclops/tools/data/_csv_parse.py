@@ -1,5 +1,6 @@
 """The csv_parse tool."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -13,10 +14,13 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import Root
 from cyclops.tools.data._csv_layout import DELIMITERS, read_layout
 from cyclops.tools.data._csv_table import read_table
 from cyclops.tools.data._fields import MIB, require_size
+from cyclops.tools.data._source import File, files_in, text_of_file
 
+_DEFAULT_ROWS = 100
 _EXAMPLE = ToolExample(
     prompt="How many rows does this CSV have?\nid,city\n1,Oslo",
     arguments={"csv": "id,city\n1,Oslo"},
@@ -43,30 +47,58 @@ class CsvParseParameters(PackParameters):
         Literal[",", ";", "\t", "|"] | None, BeforeValidator(_delimiter_from_name)
     ] = Field(default=None, description="Detected if left out")
     has_header: bool = True
-    limit: int = Field(default=100, ge=1, le=10_000, description="Most rows to return")
+    limit: int | None = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description="Most rows to return. By default 100, or all in a script",
+    )
+    offset: int | None = Field(default=None, ge=1, description="First row to return, from 1")
+    header_line: int | None = Field(default=None, ge=1, description="Detected if left out")
+
+
+class _FileParameters(CsvParseParameters):
+    """The arguments of `csv_parse`, where it has a workspace."""
+
+    csv: str = ""
+    file: File = None
 
 
 def csv_parse_tool(
-    *, max_rows: int = 1000, max_input_bytes: int = 5 * MIB, timeout_ms: float = 5_000
+    *,
+    root: Root | None = None,
+    allow_files: Collection[str] = (),
+    max_rows: int = 1000,
+    max_input_bytes: int = 5 * MIB,
+    timeout_ms: float = 5_000,
 ) -> BaseTool:
-    """`csv_parse`: CSV text as rows of text. Whatever is irregular is reported or refused."""
-    require_positive(max_rows=max_rows, max_input_bytes=max_input_bytes)
+    """`csv_parse`: CSV text as rows of text. Whatever is irregular is reported or refused.
 
-    def parse(arguments: CsvParseParameters) -> dict[str, Any]:
+    With `root`, it also reads the files in that folder. A script gets every row.
+    """
+    require_positive(max_rows=max_rows, max_input_bytes=max_input_bytes)
+    files = files_in(root, allow_files)
+
+    def parse(arguments: CsvParseParameters, context: ToolContext) -> dict[str, Any]:
         require_size("csv", arguments.csv, max_input_bytes)
+        text = text_of_file(files, arguments, "csv", context) or arguments.csv
+        limit = arguments.limit
+        if not context._is_for_script:
+            limit = int(min(limit or _DEFAULT_ROWS, max_rows))
         return read_table(
-            read_layout(arguments.csv, arguments.delimiter),
+            read_layout(text, arguments.delimiter, arguments.header_line),
             has_header=arguments.has_header,
-            limit=int(min(arguments.limit, max_rows)),
+            first_row=arguments.offset or 1,
+            limit=limit,
         )
 
     async def run(arguments: CsvParseParameters, context: ToolContext) -> dict[str, Any]:
-        return await run_in_thread(lambda: parse(arguments))
+        return await run_in_thread(lambda: parse(arguments, context))
 
     return PackTool(
         "csv_parse",
         "Parse CSV text into rows.",
-        CsvParseParameters,
+        _FileParameters if files else CsvParseParameters,
         run,
         timeout_ms=timeout_ms,
         idempotent=True,

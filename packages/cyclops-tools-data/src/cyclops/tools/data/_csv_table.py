@@ -3,7 +3,7 @@
 import csv
 from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
 
@@ -17,11 +17,14 @@ _MAX_REPEATED_HEADER_CHARS = 16 * 1024 * 1024
 _MAX_LISTED = 10
 
 
-def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any]:
+def read_table(
+    source: Source, *, has_header: bool, first_row: int, limit: int | None
+) -> dict[str, Any]:
+    """With no `limit` it gives every row, or raises."""
     rows, notes = source.rows(), []
     header_rows = 0
     if has_header:
-        for line, cells in islice(rows, count_title_rows(source.sample())):
+        for line, cells in islice(rows, count_title_rows(source)):
             title = source.delimiter.join(cells[: filled_width(cells)])
             notes.append(f"Line {line} is above the header, and was read as a title: {title}")
     line, first = next(rows, (1, []))
@@ -30,7 +33,7 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
         header_rows = len(notes) + 1
     elif first:
         rows = chain([Row(line, first)], rows)
-    kept = [row.cells for row in islice(rows, limit)]
+    kept = [row.cells for row in islice(rows, first_row - 1, first_row - 1 + (limit or _MAX_CELLS))]
     total = _count_rows(source, width, line, notes) - header_rows
     columns = max([width, *map(filled_width if has_header else len, kept)])
     if columns > _MAX_COLUMNS:
@@ -43,7 +46,7 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
             _MAX_CELLS // max(columns, 1),
             _MAX_REPEATED_HEADER_CHARS // max(sum(map(len, headers)), 1),
         )
-        if fitting < len(kept):
+        if fitting < len(kept) and limit is not None:
             notes.append(
                 f"Only {fitting:,} row(s) are given, since each repeats every header. "
                 "Set `has_header` to false for more."
@@ -51,7 +54,12 @@ def read_table(source: Source, *, has_header: bool, limit: int) -> dict[str, Any
         result_rows = [
             dict(zip_longest(headers, cells[:columns], fillvalue="")) for cells in kept[:fitting]
         ]
-    table = {"headers": headers, "total_rows": total, "truncated": total > len(result_rows)}
+    is_truncated = total > first_row - 1 + len(result_rows)
+    if is_truncated and limit is None:
+        raise ToolError(
+            f"The table's {total:,} rows are too many for one result. Give `limit` and `offset`."
+        )
+    table = {"headers": headers, "total_rows": total, "truncated": is_truncated}
     # Rows come last: a long result is cut from its end before the model reads it.
     return table | ({"notes": notes} if notes else {}) | {"rows": result_rows}
 
@@ -104,3 +112,20 @@ def _name_columns(cells: list[str], line: int, notes: list[str]) -> list[str]:
 def _join_first_items(items: Sequence[Any]) -> str:
     rest = len(items) - _MAX_LISTED
     return ", ".join(map(str, items[:_MAX_LISTED])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def read_column(source: Source, name: str) -> Iterator[tuple[int, str]]:
+    """The line and the text of each cell under this header."""
+    rows = islice(source.rows(), count_title_rows(source), None)
+    line, cells = next(rows, (1, []))
+    headers = _name_columns(cells[: filled_width(cells)], line, [])
+    if name not in headers:
+        known = _join_first_items(list(map(repr, headers)))
+        raise ToolError(f"Give one of the file's columns as `column`: {known}.")
+    place = headers.index(name)
+    for line, cells in rows:
+        if filled_width(cells) > len(headers):
+            raise ToolError(
+                f"Line {line} has more cells than the header, so its columns are unclear."
+            )
+        yield line, cells[place] if place < len(cells) else ""

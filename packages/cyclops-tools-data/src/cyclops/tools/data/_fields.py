@@ -43,7 +43,7 @@ def at_most(limit: int, unit: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-def _finite_number(value: object) -> int | float:
+def finite_number(value: object) -> int | float:
     if isinstance(value, str):  # Such as a cell from csv_parse.
         value = int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -54,5 +54,5 @@ def _finite_number(value: object) -> int | float:
 
 
 FiniteNumber = Annotated[
-    int | float, PlainValidator(_finite_number), WithJsonSchema({"type": "number"})
+    int | float, PlainValidator(finite_number), WithJsonSchema({"type": "number"})
 ]

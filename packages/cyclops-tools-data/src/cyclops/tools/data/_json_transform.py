@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -17,8 +18,10 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
+from cyclops.toolkit._workspace.jail import Root
 from cyclops.tools.data._fields import MIB, at_most, require_size, strip_bom_and_fence
 from cyclops.tools.data._json_path import PathNotFound, describe, resolve
+from cyclops.tools.data._source import File, files_in, text_of_file
 
 _EXAMPLE = ToolExample(
     prompt='What is the last price in {"items": [{"price": 4}, {"price": 9}]}?',
@@ -40,24 +43,43 @@ class JsonTransformParameters(PackParameters):
     )
 
 
-def json_transform_tool(*, max_input_bytes: int = 5 * MIB, timeout_ms: float = 5_000) -> BaseTool:
-    """`json_transform`: follow a path into JSON data, and keep some keys of what is there."""
-    require_positive(max_input_bytes=max_input_bytes)
+class _FileParameters(JsonTransformParameters):
+    """The arguments of `json_transform`, where it has a workspace."""
 
-    def transform(arguments: JsonTransformParameters) -> dict[str, Any]:
+    data: Any = Field(default=None, description="A JSON value, or JSON text")
+    file: File = None
+
+
+def json_transform_tool(
+    *,
+    root: Root | None = None,
+    allow_files: Collection[str] = (),
+    max_input_bytes: int = 5 * MIB,
+    timeout_ms: float = 5_000,
+) -> BaseTool:
+    """`json_transform`: follow a path into JSON data, and keep some keys of what is there.
+
+    With `root`, it also reads the files in that folder.
+    """
+    require_positive(max_input_bytes=max_input_bytes)
+    files = files_in(root, allow_files)
+
+    def transform(arguments: JsonTransformParameters, context: ToolContext) -> dict[str, Any]:
+        text = text_of_file(files, arguments, "data", context)
+        data = _load(arguments.data, max_input_bytes) if text is None else _load(text, None)
         try:
-            value = resolve(_load(arguments.data, max_input_bytes), arguments.path or "")
+            value = resolve(data, arguments.path or "")
         except PathNotFound as miss:
             return {"result": None, "notes": [str(miss)]}
         return _pick(value, arguments.pick) if arguments.pick else {"result": value}
 
     async def run(arguments: JsonTransformParameters, context: ToolContext) -> dict[str, Any]:
-        return await run_in_thread(lambda: transform(arguments))
+        return await run_in_thread(lambda: transform(arguments, context))
 
     return PackTool(
         "json_transform",
         "Get the part of JSON data at a path, and optionally keep only some keys.",
-        JsonTransformParameters,
+        _FileParameters if files else JsonTransformParameters,
         run,
         timeout_ms=timeout_ms,
         idempotent=True,
@@ -65,11 +87,12 @@ def json_transform_tool(*, max_input_bytes: int = 5 * MIB, timeout_ms: float = 5
     )
 
 
-def _load(data: Any, max_bytes: int) -> Any:
+def _load(data: Any, max_bytes: int | None) -> Any:
     try:
         if not isinstance(data, str):
             data = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
-        require_size("data", data, max_bytes)
+        if max_bytes is not None:
+            require_size("data", data, max_bytes)
         return json.loads(
             strip_bom_and_fence(data),
             object_pairs_hook=_object_without_duplicates,

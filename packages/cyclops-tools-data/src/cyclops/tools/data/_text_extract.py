@@ -2,13 +2,23 @@
 
 import functools
 import re
+import sys
+from collections.abc import Collection
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from cyclops.toolkit import BaseTool, PackParameters, PackTool, ToolContext, ToolError, ToolExample
+from cyclops.toolkit import (
+    BaseTool,
+    PackParameters,
+    PackTool,
+    ToolContext,
+    ToolError,
+    ToolExample,
+    run_in_thread,
+)
 from cyclops.toolkit._addons import (
     DeadlinePassed,
     OutOfMemory,
@@ -16,9 +26,12 @@ from cyclops.toolkit._addons import (
     WorkerPool,
     require_positive,
 )
+from cyclops.toolkit._workspace.jail import Root
 from cyclops.tools.data._fields import MIB, at_most
+from cyclops.tools.data._source import File, files_in, text_of_file
 
 _MEMORY_MIB, _REPLY_MIB = 128, 8
+_MAX_FILE_CHARS = 5_000_000
 _EXAMPLE = ToolExample(
     prompt="Find the ticket numbers in: see T-41",
     arguments={"text": "see T-41", "pattern": r"T-(\d+)", "flags": "g"},
@@ -43,18 +56,45 @@ class TextExtractParameters(PackParameters):
     )
 
 
+class _FileParameters(TextExtractParameters):
+    """The arguments of `text_extract`, where it has a workspace."""
+
+    text: Annotated[str, at_most(100_000, "characters")] = ""
+    file: File = None
+
+
 def text_extract_tool(
-    *, regex_timeout_ms: float = 2_000, max_matches: int = 100, timeout_ms: float | None = None
+    *,
+    root: Root | None = None,
+    allow_files: Collection[str] = (),
+    regex_timeout_ms: float = 2_000,
+    max_matches: int = 100,
+    timeout_ms: float | None = None,
 ) -> BaseTool:
-    """`text_extract`: regular expression matches, found in a process that can be killed."""
+    """`text_extract`: regular expression matches, found in a process that can be killed.
+
+    With `root`, it also reads the files in that folder. A script gets every match.
+    """
     require_positive(regex_timeout_ms=regex_timeout_ms, max_matches=max_matches)
+    files = files_in(root, allow_files)
 
     async def run(arguments: TextExtractParameters, context: ToolContext) -> dict[str, Any]:
         flags = arguments.flags or ""
         if set(flags) - set("gimsu"):  # `u` is always on.
             raise ToolError(f"Unknown flags in {flags!r}. Use any of g, i, m and s.")
-        limit = int(max_matches) if "g" in flags else 1
-        request = {**dict(arguments), "flags": flags, "limit": limit}
+        limit = 1
+        if "g" in flags:
+            limit = sys.maxsize if context._is_for_script else int(max_matches)
+        text = arguments.text
+        if files:
+            text = (
+                await run_in_thread(lambda: text_of_file(files, arguments, "text", context)) or text
+            )
+        if len(text) > _MAX_FILE_CHARS:
+            raise ToolError(
+                f"The file has over {_MAX_FILE_CHARS:,} characters. Use search instead."
+            )
+        request = {"text": text, "pattern": arguments.pattern, "flags": flags, "limit": limit}
         try:
             reply = await _pool().call(request, regex_timeout_ms / 1000)
         except DeadlinePassed:
@@ -79,7 +119,7 @@ def text_extract_tool(
     return PackTool(
         "text_extract",
         "Find matches of a regular expression in text, with their groups.",
-        TextExtractParameters,
+        _FileParameters if files else TextExtractParameters,
         run,
         timeout_ms=regex_timeout_ms + 30_000 if timeout_ms is None else timeout_ms,
         idempotent=True,

@@ -24,9 +24,11 @@ from cyclops.toolkit import (
 from cyclops.toolkit._addons import Content, InnerCallHeld, ReplayDiverged, WorkerPool, to_result
 from cyclops.tools.sandbox import _javascript as js
 from cyclops.tools.sandbox._interpreter import Interpreter, Limits, Result, Step
-from cyclops.tools.sandbox._script_calls import ScriptCalls, report
+from cyclops.tools.sandbox._script_calls import Call, ScriptCalls, report
 
 T = TypeVar("T")
+
+_NULL_HINT = "The script returned null or undefined, as it does for a field that is not there."
 
 
 class ScriptRun:
@@ -112,7 +114,10 @@ class ScriptRun:
             limit = self._limits.result_bytes
             raise self._failure(f"The result is over the limit of {limit:,} bytes. Return less.")
         if last.error is not None:
-            raise self._failure(*js.describe_failure(last, js.HINTS))
+            hint = (
+                _json_text_hint(self._calls.all).strip() if "undefined" in str(last.error) else ""
+            )
+            raise self._failure(*js.describe_failure(last, js.HINTS), *filter(None, [hint]))
         if not _has_returned(last):
             raise self._failure("The script waits for a promise that nothing will settle.")
         try:
@@ -124,8 +129,10 @@ class ScriptRun:
         # First, so that the cut of a long result cannot take it away.
         before = ["The script did not wait for these calls, which ran:", *unseen] if unseen else []
         after = self._log_lines()
-        if value is None and not (self._calls.all or after):
-            after = ["The script returned nothing. End it with `return`."]
+        if value is None and "return" not in self._code:
+            after += ["The script returned nothing. End it with `return`."]
+        elif value is None and self._calls.all:
+            after += [_NULL_HINT + _json_text_hint(self._calls.all)]
         if not (before or after):
             return value
         heading = ["\n".join([*before, "Its result:"])] if before else []
@@ -148,6 +155,12 @@ class ScriptRun:
         in_run = self._context._in_run
         remembered: T = in_run.remember(key, value) if in_run else value
         return remembered
+
+
+def _json_text_hint(calls: list[Call]) -> str:
+    """Many MCP servers give JSON as text, in which a script finds none of the fields."""
+    names = {call.tool.name: None for call in calls if (call.text or "").startswith(('"{', '"['))}
+    return f" {', '.join(names)} gave a string: for JSON in it, use JSON.parse." if names else ""
 
 
 def _has_returned(step: Step) -> bool:

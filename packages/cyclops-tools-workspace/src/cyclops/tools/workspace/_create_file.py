@@ -45,20 +45,29 @@ def create_file_tool(
     require_positive(max_file_bytes=max_file_bytes)
     jail = Jail(root)
 
-    def create(path: str, contents: str, context: ToolContext) -> str:
-        data = files.encoded("contents", contents, max_file_bytes)
-        exists = ToolError(f"{path!r} already exists. To change it, read it and use edit_file.")
+    def dry_run(arguments: CreateFileParameters, context: ToolContext) -> None:
+        path = arguments.path
+        files.encoded("contents", arguments.contents, max_file_bytes)
         if path.endswith(("/", os.sep)):
             raise ToolError(f"{path!r} names a folder. Name a file: its folders are made with it.")
-        if os.path.lexists(jail.root / path):  # A dangling link counts.
-            jail.resolve(path)
-            raise exists
+        resolved = jail.resolve(path)
+        if os.path.lexists(resolved) or os.path.lexists(
+            jail.root / path
+        ):  # A dangling link counts.
+            raise _exists_error(path)
+
+    def create(arguments: CreateFileParameters, context: ToolContext) -> str:
+        dry_run(arguments, context)
+        path, data = arguments.path, arguments.contents.encode()
         with jail.locate(path, make_folders=True) as place, files.lock_for(place):
             files.stop_if_cancelled(context.cancellation)
+            # A file that was read, deleted and is now written again keeps its byte order mark.
+            if session and (encoding := session._marked_encoding_at(place, context)):
+                data = ("\ufeff" + arguments.contents.removeprefix("\ufeff")).encode(encoding)
             try:
                 files.create(place, data)
             except FileExistsError:
-                raise exists from None
+                raise _exists_error(path) from None
             if session:
                 session._record_digest(place, data, context)
         return f"created '{path}'"
@@ -68,9 +77,9 @@ def create_file_tool(
         return creation_patch(jail.resolve(arguments.path).relative_to(jail.root).as_posix(), data)
 
     async def run(arguments: CreateFileParameters, context: ToolContext) -> str:
-        return await run_in_thread(lambda: create(arguments.path, arguments.contents, context))
+        return await run_in_thread(lambda: create(arguments, context))
 
-    return PackTool(
+    tool = PackTool(
         "create_file",
         "Create a new text file, and any folders that it needs.",
         CreateFileParameters,
@@ -80,3 +89,9 @@ def create_file_tool(
         sequential=True,
         examples=[_EXAMPLE],
     )
+    tool._dry_run = dry_run
+    return tool
+
+
+def _exists_error(path: str) -> ToolError:
+    return ToolError(f"{path!r} already exists. To change it, read it and use edit_file.")

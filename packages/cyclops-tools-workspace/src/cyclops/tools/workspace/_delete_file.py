@@ -54,18 +54,28 @@ def delete_file_tool(
     jail = Jail(root)
     secrets = SecretFiles(jail, allow_files)
 
+    def require_deletable(place: CheckedPath, context: ToolContext) -> None:
+        status = place.folder.stat(place.name)
+        if stat.S_ISDIR(status.st_mode):
+            _require_empty_folder(place)
+            return
+        secrets.refuse(place)
+        data = files.read_if_shown(place, max_file_bytes)
+        files.require_writable(place, status)
+        if session and data is not None:
+            session._require_read_and_unchanged(place, data, context)
+
+    def dry_run(arguments: DeleteFileParameters, context: ToolContext) -> None:
+        with jail.locate(arguments.path, keep_link=True) as place:
+            require_deletable(place, context)
+
     def delete(path: str, context: ToolContext) -> str:
         with jail.locate(path, keep_link=True) as place, files.lock_for(place):
             files.stop_if_cancelled(context.cancellation)
-            status = place.folder.stat(place.name)
-            if stat.S_ISDIR(status.st_mode):
-                _remove_empty_folder(place)
+            require_deletable(place, context)
+            if stat.S_ISDIR(place.folder.stat(place.name).st_mode):
+                os.rmdir(place.folder.prefix + place.name, dir_fd=place.folder.fd)
             else:
-                secrets.refuse(place)
-                data = files.read_if_shown(place, max_file_bytes)
-                files.require_writable(place, status)
-                if session and data is not None:
-                    session._require_read_and_unchanged(place, data, context)
                 place.folder.remove(place.name)
         return f"deleted '{path}'"
 
@@ -103,13 +113,13 @@ def delete_file_tool(
         examples=[_EXAMPLE],
     )
     tool._approval_reason = "it deletes a file that has not been read"
+    tool._dry_run = dry_run
     return tool
 
 
-def _remove_empty_folder(place: CheckedPath) -> None:
+def _require_empty_folder(place: CheckedPath) -> None:
     if place.inside == ".":
         raise ToolError("The workspace's own folder cannot be deleted.")
     with place.folder.child(place.name) as folder:
         if folder.entries():
             raise ToolError(f"{place.given!r} is a folder that is not empty. Name a file in it.")
-    os.rmdir(place.folder.prefix + place.name, dir_fd=place.folder.fd)

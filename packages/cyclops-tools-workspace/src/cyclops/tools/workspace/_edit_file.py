@@ -1,6 +1,10 @@
 """The edit_file tool."""
 
+import codecs
+import contextlib
+import re
 from collections.abc import Collection
+from unicodedata import normalize
 
 from pydantic import Field
 
@@ -14,8 +18,9 @@ from cyclops.toolkit import (
     run_in_thread,
 )
 from cyclops.toolkit._addons import require_positive
-from cyclops.toolkit._workspace.jail import Jail, PathText, Root
+from cyclops.toolkit._workspace.jail import CheckedPath, Jail, PathText, Root
 from cyclops.toolkit._workspace.secret_files import SecretFiles
+from cyclops.toolkit._workspace.text import is_utf8
 from cyclops.tools.workspace import _files as files
 from cyclops.tools.workspace._nearest import nearest
 from cyclops.tools.workspace._patch import edit_patch
@@ -54,17 +59,38 @@ def edit_file_tool(
     jail = Jail(root)
     secrets = SecretFiles(jail, allow_files)
 
-    def edited(data: bytes, arguments: EditFileParameters, context: ToolContext) -> Spliced:
+    def edited(
+        place: CheckedPath, data: bytes, arguments: EditFileParameters, context: ToolContext | None
+    ) -> Spliced:
+        """With a `context`, a refusal may quote the file."""
+        saved = files.as_text_file(place, data)
         find = files.encoded("find", arguments.find, max_file_bytes)
         replace = files.encoded("replace", arguments.replace, max_file_bytes)
-        if not (find + replace).isascii():
-            _require_utf8(data)
-        try:
-            return splice(
-                data, find, replace, everywhere=arguments.replace_all, limit=max_file_bytes
-            )
-        except NoMatch:
-            raise _no_match_error(data, arguments, context) from None
+        if not is_utf8(saved.utf8):
+            _require_encoding_kept(saved.utf8.removeprefix(codecs.BOM_UTF8), find, replace)
+        # An accent can be part of its letter or follow it, and the two look the same.
+        forms = (normalize(form, arguments.find).encode() for form in ("NFC", "NFD"))
+        for spelling in dict.fromkeys([find, *forms]):
+            with contextlib.suppress(NoMatch):
+                new = splice(
+                    saved.utf8,
+                    spelling,
+                    replace,
+                    everywhere=arguments.replace_all,
+                    limit=max_file_bytes,
+                )
+                return new._replace(data=saved.saved(new.data))
+        raise _no_match_error(saved.utf8, arguments, context)
+
+    def dry_run(arguments: EditFileParameters, context: ToolContext) -> None:
+        with jail.locate(arguments.path) as place:
+            secrets.refuse(place)
+            data, status = files.read_text_file(place, max_file_bytes)
+            if session:
+                session._require_read_and_unchanged(place, data, context)
+            # This refusal cannot taint, so it quotes only a file that the model has read.
+            edited(place, data, arguments, context if session else None)
+            files.require_writable(place, status)
 
     def edit(arguments: EditFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, files.lock_for(place):
@@ -72,7 +98,7 @@ def edit_file_tool(
             data, status = files.read_text_file(place, max_file_bytes)
             if session:
                 session._require_read_and_unchanged(place, data, context)
-            new = edited(data, arguments, context)
+            new = edited(place, data, arguments, context)
             files.replace(place, new.data, status, context.cancellation)
             if session:
                 session._record_digest(place, new.data, context)
@@ -88,12 +114,12 @@ def edit_file_tool(
         with jail.locate(arguments.path) as place:
             secrets.refuse(place)
             data, _ = files.read_text_file(place, max_file_bytes)
-        return edit_patch(place.inside, data, edited(data, arguments, ToolContext()).data)
+        return edit_patch(place.inside, data, edited(place, data, arguments, None).data)
 
     async def run(arguments: EditFileParameters, context: ToolContext) -> str:
         return await run_in_thread(lambda: edit(arguments, context))
 
-    return PackTool(
+    tool = PackTool(
         "edit_file",
         "Replace text in a file. It must occur once, unless replace_all. Read the file first.",
         EditFileParameters,
@@ -103,23 +129,34 @@ def edit_file_tool(
         sequential=True,  # A later edit of a batch may build on an earlier one.
         examples=[_EXAMPLE],
     )
+    tool._dry_run = dry_run
+    return tool
 
 
-def _require_utf8(data: bytes) -> None:
-    try:
-        data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+def _require_encoding_kept(data: bytes, find: bytes, replace: bytes) -> None:
+    """For a file whose encoding is unknown, since it is not UTF-8."""
+    if not (find + replace).isascii():
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise ToolError(
             f"The file is not UTF-8 (see line {line}). To keep its encoding whole, "
             "use only ASCII in `find` and `replace`."
-        ) from None
+        )
+    # In Shift-JIS, GBK and Big5, a character's second byte can be any from "0" up.
+    if find[:1] >= b"0" and (inside := re.search(rb"[\x80-\xff]" + re.escape(find), data)):
+        line = data.count(b"\n", 0, inside.start()) + 1
+        raise ToolError(
+            f"The file's encoding is not UTF-8, and on line {line} `find` follows a byte that is "
+            "not ASCII. In an encoding such as Shift-JIS, that match is half of another character. "
+            "Nothing was changed. Start `find` earlier, or make it longer."
+        )
 
 
-def _no_match_error(data: bytes, arguments: EditFileParameters, context: ToolContext) -> ToolError:
+def _no_match_error(
+    data: bytes, arguments: EditFileParameters, context: ToolContext | None
+) -> ToolError:
     message = f"`find` is not in {arguments.path!r}. Nothing was changed."
     near = nearest(data.decode("utf-8-sig", "replace"), arguments.find)
-    if near is None:
+    if near is None or context is None:
         return ToolError(f"{message} Read the file again, and copy the text exactly.")
     context.mark_tainted()  # This refusal quotes the file.
     return ToolError(

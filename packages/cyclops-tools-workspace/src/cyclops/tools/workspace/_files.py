@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import stat
 import sys
@@ -12,11 +13,11 @@ from cyclops.toolkit import CancellationToken, RunAborted, ToolError
 from cyclops.toolkit._addons import flush_to_disk
 from cyclops.toolkit._workspace.folder import CREATE
 from cyclops.toolkit._workspace.jail import CheckedPath
+from cyclops.toolkit._workspace.text import TextFile, is_binary
 
 MIB = 1024 * 1024
 MAX_TEXT_BYTES = 5 * MIB
-SNIFFED_BYTES = 8000
-UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_SHEBANG = re.compile(rb"#! ?/")
 _LOCKS = [threading.Lock() for _ in range(256)]
 
 
@@ -29,10 +30,6 @@ def stop_if_cancelled(token: CancellationToken) -> None:
     """A timeout or an abort cannot stop a thread, so the thread has to check the token."""
     if token.is_cancelled:
         raise RunAborted("The call was stopped.")
-
-
-def is_binary(start: bytes) -> bool:
-    return b"\0" in start[:SNIFFED_BYTES]  # As git decides.
 
 
 def encoded(name: str, text: str, max_bytes: int) -> bytes:
@@ -59,7 +56,7 @@ def read_text_file(place: CheckedPath, max_bytes: int) -> tuple[bytes, os.stat_r
     if status.st_size > max_bytes:
         raise ToolError(
             f"{place.given!r} has {status.st_size:,} bytes, over the limit of {max_bytes:,}. "
-            "search can still look inside it."
+            "search can still look inside it, and read_file with offset and limit."
         )
     with os.fdopen(place.folder.open(place.name), "rb") as file:
         data = file.read(status.st_size) or b""
@@ -75,21 +72,28 @@ def read_if_shown(place: CheckedPath, max_bytes: int) -> bytes | None:
         return None
     with os.fdopen(place.folder.open(place.name), "rb") as file:
         data = file.read(int(max_bytes) + 1) or b""
-    return data if _is_text(data) else None
-
-
-def _is_text(start: bytes) -> bool:
-    return not (is_binary(start) or start.startswith(UTF16_MARKS))
+    return None if is_binary(data) else data
 
 
 def require_text(place: CheckedPath, start: bytes) -> None:
-    if not _is_text(start):
-        raise ToolError(f"{place.given!r} is binary or UTF-16, not UTF-8 text.")
+    if is_binary(start):
+        raise ToolError(f"{place.given!r} is binary or UTF-16 with no byte order mark.")
+
+
+def as_text_file(place: CheckedPath, data: bytes) -> TextFile:
+    try:
+        return TextFile.of(data)
+    except UnicodeDecodeError as error:
+        raise ToolError(
+            f"{place.given!r} has the byte order mark of {error.encoding}, but is not valid as "
+            f"that (see byte {error.start:,})."
+        ) from None
 
 
 def create(place: CheckedPath, data: bytes) -> None:
     """Raises FileExistsError, whatever is there and whenever it came."""
-    fd = place.folder.open(place.name, CREATE)
+    # A script is of no use until it can be run.
+    fd = place.folder.open(place.name, CREATE, 0o777 if _SHEBANG.match(data) else 0o666)
     try:
         with os.fdopen(fd, "wb") as file:
             file.write(data)

@@ -9,7 +9,6 @@ from pydantic import Field
 
 from cyclops.toolkit import (
     BaseTool,
-    CancellationToken,
     PackParameters,
     PackTool,
     ToolContext,
@@ -50,22 +49,24 @@ def list_files_tool(
     require_positive(max_entries=max_entries)
     tree = Tree(root, skip_dirs)
 
-    def list_files(arguments: ListFilesParameters, token: CancellationToken) -> str:
-        listings = list(tree.walk(arguments.path or ".", token))
+    def list_files(arguments: ListFilesParameters, context: ToolContext) -> str | list[str]:
+        listings = list(tree.walk(arguments.path or ".", context.cancellation))
         paths = [listing.path + name for listing in listings for name in listing.names]
         if arguments.pattern:
             entries = list(filter(glob_matcher(arguments.pattern), paths))
         else:
-            entries = _outline(paths, max_entries)
+            entries = paths if context._is_for_script else _outline(paths, max_entries)
+        if context._is_for_script:
+            return entries[(arguments.offset or 1) - 1 :]
         if not entries:
             skipped = [listing.path + name for listing in listings for name in listing.skipped]
             return f"no files{skipped_note(skipped)}"
         return _window(entries, arguments.offset or 1, int(max_entries))
 
-    async def run(arguments: ListFilesParameters, context: ToolContext) -> str:
-        return await run_in_thread(lambda: list_files(arguments, context.cancellation))
+    async def run(arguments: ListFilesParameters, context: ToolContext) -> str | list[str]:
+        return await run_in_thread(lambda: list_files(arguments, context))
 
-    return PackTool(
+    tool = PackTool(
         "list_files",
         "List the files of the workspace, or of one folder, at any depth.",
         ListFilesParameters,
@@ -75,6 +76,8 @@ def list_files_tool(
         idempotent=True,
         examples=[_EXAMPLE],
     )
+    tool._result_schema = {"type": "array", "items": {"type": "string"}}
+    return tool
 
 
 def _outline(paths: list[str], max_entries: int) -> list[str]:

@@ -6,7 +6,8 @@ from itertools import count, islice
 
 from cyclops.toolkit import CancellationToken
 from cyclops.toolkit._workspace.folder import READ
-from cyclops.tools.workspace._files import UTF16_MARKS, is_binary, stop_if_cancelled
+from cyclops.toolkit._workspace.text import WIDE_MARKS, is_binary
+from cyclops.tools.workspace._files import stop_if_cancelled
 from cyclops.tools.workspace._walk import Listing
 
 _CHUNK_BYTES = 64 * 1024
@@ -14,11 +15,11 @@ _BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
 
 
 def search_folder(
-    listing: Listing, needle: bytes, max_lines: int, unread: list[str], token: CancellationToken
+    listing: Listing, needle: bytes, max_lines: int, others: list[str], token: CancellationToken
 ) -> Iterator[tuple[str, list[str]]]:
     """A large tree's time goes here, so a small file with no hit costs three system calls.
 
-    Adds to `unread` each file that may hold the text, but cannot be searched.
+    Adds to `others` the name of each file that has to be decoded first, or cannot be read.
     """
     dir_fd, prefix = listing.folder
     for name in listing.names:
@@ -26,16 +27,19 @@ def search_folder(
         try:
             fd = os.open(prefix + name, READ, dir_fd=dir_fd)
         except OSError:
-            unread.append(listing.path + name)
+            others.append(name)
             continue
         try:
             start = os.read(fd, _CHUNK_BYTES)
-            if (len(start) == _CHUNK_BYTES or needle in start) and not is_binary(start):
-                lines = list(islice(_matching_lines(fd, needle, token), max_lines))
-            elif start.startswith(UTF16_MARKS):
-                unread.append(listing.path + name)
+            if start.startswith(WIDE_MARKS):
+                others.append(name)
+            elif (len(start) == _CHUNK_BYTES or needle in start) and not is_binary(start):
+                if b"\n" not in start and b"\r" in start:
+                    others.append(name)
+                else:
+                    lines = list(islice(_matching_lines(fd, needle, token), max_lines))
         except OSError:
-            unread.append(listing.path + name)
+            others.append(name)
         finally:
             os.close(fd)
         if lines:

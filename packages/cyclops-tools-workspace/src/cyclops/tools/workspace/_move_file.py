@@ -109,6 +109,18 @@ def move_file_tool(
                     session._carry_reads(target, digests, context)
         return f"moved '{path}' to '{to}'"
 
+    def dry_run(arguments: MoveFileParameters, context: ToolContext) -> None:
+        """A folder's files are left to the call, because that refusal taints."""
+        destination = jail.resolve(arguments.to, keep_link=True)
+        with jail.locate(arguments.path, keep_link=True) as source:
+            is_folder = stat.S_ISDIR(source.folder.stat(source.name).st_mode)
+            if not is_folder and (data := checked_text(source)) is not None and session:
+                session._require_read_and_unchanged(source, data, context)
+        if os.path.lexists(destination):
+            raise ToolError(
+                f"{arguments.to!r} already exists. Give a new path, with the file's name."
+            )
+
     def as_patch(arguments: MoveFileParameters) -> str:
         path, to = (
             jail.resolve(each, keep_link=True).relative_to(jail.root).as_posix()
@@ -119,7 +131,7 @@ def move_file_tool(
     async def run(arguments: MoveFileParameters, context: ToolContext) -> str:
         return await run_in_thread(lambda: move(arguments.path, arguments.to, context))
 
-    return PackTool(
+    tool = PackTool(
         "move_file",
         "Move or rename a file or folder. Read the files first. Imports are not changed.",
         MoveFileParameters,
@@ -129,6 +141,8 @@ def move_file_tool(
         sequential=True,
         examples=[_EXAMPLE],
     )
+    tool._dry_run = dry_run
+    return tool
 
 
 def _paths_in(folder: CheckedPath) -> list[Path]:

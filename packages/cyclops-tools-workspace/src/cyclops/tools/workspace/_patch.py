@@ -1,10 +1,12 @@
 """A change that is not yet made, as a unified diff for whoever approves it."""
 
+import contextlib
 import difflib
 import io
 import re
 from collections.abc import Iterator
 
+from cyclops.toolkit._workspace.text import TextFile
 from cyclops.tools.workspace._splice import common_prefix_length
 
 _CONTEXT_LINES = 3
@@ -25,10 +27,14 @@ def deletion_patch(path: str, contents: bytes) -> str:
     return f"delete {path}\n{_hunks(contents, b'')}"
 
 
+def _lines_of(data: bytes) -> list[str]:
+    with contextlib.suppress(UnicodeError):
+        data = TextFile.of(data).utf8
+    return io.StringIO(data.decode(errors="replace"), newline="\n").readlines()
+
+
 def _hunks(old: bytes, new: bytes) -> str:
-    before, after = (
-        io.StringIO(data.decode(errors="replace"), newline="\n").readlines() for data in (old, new)
-    )
+    before, after = _lines_of(old), _lines_of(new)
     head = common_prefix_length(before, after)
     tail = common_prefix_length(before[head:][::-1], after[head:][::-1])
     head, tail = max(head - _CONTEXT_LINES, 0), max(tail - _CONTEXT_LINES, 0)

@@ -6,9 +6,9 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
+from unicodedata import normalize
 
 _BLOCK_BYTES, _SNIFFED_BYTES = 1 << 18, 8000
 _CHARS_BEFORE_HIT, _CHARS_AFTER_HIT = 100, 200
@@ -17,6 +17,12 @@ _READ = os.O_RDONLY | sum(
 )
 # The only other letters that equal an ASCII one when case is ignored.
 _LIKE_ASCII_LETTERS = tuple(letter.encode() for letter in "\u0130\u0131\u017f\u212a")
+_WIDE_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 _POSIX_CLASS = re.compile(r"\[:(?:alnum|alpha|blank|digit|lower|punct|space|upper|word|xdigit):\]")
 
 
@@ -32,8 +38,13 @@ def _search(request: dict[str, Any]) -> dict[str, Any]:
     except (re.error, OverflowError, RecursionError) as error:
         return {"error": str(error)}
     unread: list[str] = []
-    hits = (hit for each in request["folders"] for hit in _search_folder(matcher, unread, *each))
-    return {"hits": list(islice(hits, request["max_files"])), "unread": unread}
+    hits: list[tuple[str, list[str], bool]] = []
+    for folder in request["folders"]:
+        for hit in _search_folder(matcher, unread, *folder):
+            hits.append(hit)
+            if len(hits) == request["max_files"]:
+                matcher.max_lines = 0
+    return {"hits": hits, "unread": unread}
 
 
 def _search_folder(
@@ -59,37 +70,51 @@ def _search_folder(
                     lines, has_more = matcher.search_file(fd)
                 finally:
                     os.close(fd)
-            except (OSError, _IsUtf16):
+            except (OSError, _UnknownEncoding):
                 unread.append(path + name)
                 continue
-            if lines:
+            if lines or has_more:
                 yield path + name, lines, has_more
 
 
-class _IsUtf16(Exception):
-    """Unlike a binary file, it may hold the text, so a miss names it."""
+class _UnknownEncoding(Exception):
+    """The file is not UTF-8, so it may hold a text that is not ASCII in other bytes."""
 
 
 class _Matcher:
     def __init__(self, request: dict[str, Any]) -> None:
         flags = re.IGNORECASE if request["ignore_case"] else 0
-        self._pattern = re.compile(request["pattern"], flags)
-        self._context, self._max_lines = request["context"], request["max_lines"]
+        # An accent can be part of its letter or follow it, and the two look the same.
+        self._is_ascii = request["pattern"].isascii()
+        pattern = normalize("NFC", request["pattern"])
+        self._pattern = re.compile(pattern, flags)
+        self._match = self._pattern.search if self._is_ascii else self._match_composed
+        self._context, self.max_lines = request["context"], request["max_lines"]
         self._ignores_case = bool(self._pattern.flags & re.IGNORECASE)
-        texts = _required_texts(_parser.parse(request["pattern"], flags))
+        texts = _required_texts(_parser.parse(pattern, flags))
         self._required = [(text.lower() if self._ignores_case else text).encode() for text in texts]
 
     def search_file(self, fd: int) -> tuple[list[str], bool]:
         """The lines to show, and whether more of them match."""
         start = os.read(fd, _BLOCK_BYTES)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise _IsUtf16
-        is_whole = len(start) < _BLOCK_BYTES
-        if b"\0" in start[:_SNIFFED_BYTES] or (is_whole and not self._may_match(start)):
+        if start.startswith(tuple(_WIDE_MARKS)):
+            encoding = next(name for mark, name in _WIDE_MARKS.items() if start.startswith(mark))
+            return self._show_matches(_decoded_lines(fd, encoding))
+        if b"\0" in start[:_SNIFFED_BYTES]:
             return [], False
-        if is_whole and not any(map(self._pattern.search, _lines_of(start, is_first=True))):
-            return [], False
-        return self._show_matches(_read_lines(fd, start))
+        if b"\n" not in start and b"\r" in start:
+            return self._show_matches(_decoded_lines(fd, "utf-8-sig"))
+        found: tuple[list[str], bool] = [], False
+        if len(start) == _BLOCK_BYTES or (
+            self._may_match(start) and any(map(self._match, _lines_of(start, is_first=True)))
+        ):
+            found = self._show_matches(_read_lines(fd, start))
+        if not (self._is_ascii or any(found) or _is_utf8(fd, start)):
+            raise _UnknownEncoding
+        return found
+
+    def _match_composed(self, line: str) -> re.Match[str] | None:
+        return self._pattern.search(normalize("NFC", line))
 
     def _may_match(self, data: bytes) -> bool:
         """Looking for bytes is many times quicker than matching each line."""
@@ -106,8 +131,8 @@ class _Matcher:
         before: deque[tuple[int, str]] = deque(maxlen=self._context)
         match_count = show_until = 0
         for number, line in enumerate(lines, 1):
-            if match := self._pattern.search(line):
-                if match_count == self._max_lines:
+            if match := self._match(line):
+                if match_count == self.max_lines:
                     return shown, True
                 shown += [f"{at}- {self._excerpt(text, 0)}" for at, text in before]
                 shown.append(f"{number}: {self._excerpt(line, match.start())}")
@@ -124,6 +149,26 @@ class _Matcher:
         first, end = max(at - _CHARS_BEFORE_HIT, 0), at + _CHARS_AFTER_HIT
         text = line[first:end] if self._context else line[first:end].strip()
         return "…" * (first > 0) + text + "…" * (end < len(line))
+
+
+def _is_utf8(fd: int, start: bytes) -> bool:
+    decoder, block = codecs.getincrementaldecoder("utf-8")(), start
+    os.lseek(fd, len(start), os.SEEK_SET)
+    try:
+        while block:
+            decoder.decode(block)
+            block = os.read(fd, _BLOCK_BYTES)
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _decoded_lines(fd: int, encoding: str) -> Iterator[str]:
+    os.lseek(fd, 0, os.SEEK_SET)
+    with open(fd, encoding=encoding, errors="replace", closefd=False) as file:
+        for line in file:
+            yield line.removesuffix("\n")
 
 
 def _read_lines(fd: int, start: bytes) -> Iterator[str]:

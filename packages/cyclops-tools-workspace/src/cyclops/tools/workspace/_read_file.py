@@ -1,13 +1,18 @@
 """The read_file tool."""
 
+import base64
 import io
-from collections.abc import Collection
+import math
+import os
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
+from typing import BinaryIO
 
 from pydantic import Field
 
 from cyclops.toolkit import (
     BaseTool,
+    ImageContent,
     PackParameters,
     PackTool,
     ToolContext,
@@ -15,14 +20,30 @@ from cyclops.toolkit import (
     ToolExample,
     run_in_thread,
 )
-from cyclops.toolkit._addons import require_positive
-from cyclops.toolkit._workspace.jail import Jail, PathText, Root
+from cyclops.toolkit._addons import require_positive, type_by_content
+from cyclops.toolkit._workspace.jail import CheckedPath, Jail, PathText, Root
 from cyclops.toolkit._workspace.secret_files import SecretFiles
-from cyclops.tools.workspace._files import MAX_TEXT_BYTES, lock_for, read_text_file
+from cyclops.toolkit._workspace.text import SNIFFED_BYTES, is_utf8, marked_encoding
+from cyclops.tools.workspace._files import (
+    MAX_TEXT_BYTES,
+    as_text_file,
+    lock_for,
+    read_text_file,
+    require_file,
+    require_text,
+    stop_if_cancelled,
+)
 from cyclops.tools.workspace._session import WorkspaceSession
 
 _MAX_CHARS, _MAX_LINE_CHARS = 50_000, 2_000
-_REPLACEMENT = "\ufffd".encode()
+# In base64 this is 5 MB, which every provider takes. A refused image would fail later prompts too.
+_MAX_IMAGE_BYTES = 3_750_000
+_BLOCK_CHARS = 2**20
+_NOT_WHOLE = (
+    "{!r} is not UTF-8, so a script cannot have all its text without losing bytes. Read it with "
+    "limit: 1, and change it with edit_file, which keeps those bytes."
+)
+_MAY_NOT_BE_UTF8 = "[\ufffd may stand for bytes that are not UTF-8.]\n"
 _NOT_UTF8 = "[The file is not UTF-8. \ufffd stands for bytes that could not be read.]\n"
 _EXAMPLE = ToolExample(
     prompt="What is in VERSION?",
@@ -52,29 +73,50 @@ def read_file_tool(
     max_file_bytes: int = MAX_TEXT_BYTES,
     timeout_ms: float = 5_000,
 ) -> BaseTool:
-    """`read_file`: a text file, or a window of its lines with a marker for reading on."""
+    """`read_file`: a text file or an image. A model gets long text in pages, and a script whole."""
     require_positive(default_limit=default_limit, max_file_bytes=max_file_bytes)
     jail = Jail(root)
     secrets = SecretFiles(jail, allow_files)
 
-    def read(arguments: ReadFileParameters, context: ToolContext) -> str:
+    def read(arguments: ReadFileParameters, context: ToolContext) -> str | ImageContent:
+        first, limit = arguments.offset or 1, arguments.limit
+        is_part = bool(arguments.offset or arguments.limit)
+        if not context._is_for_script:
+            limit = limit or int(default_limit)
         with jail.locate(arguments.path) as place, lock_for(place):
             secrets.refuse(place)
+            size = require_file(place).st_size
+            with os.fdopen(place.folder.open(place.name), "rb") as file:
+                start = file.read(SNIFFED_BYTES) or b""
+                if (kind := type_by_content(start)) and kind.startswith("image/"):
+                    return _image(place, file, kind, size)
+                if size > max_file_bytes and is_part:
+                    require_text(place, start)
+                    return _part_of_large_file(file, start, first, limit, arguments, context)
             data, _ = read_text_file(place, max_file_bytes)
-            text = data.decode("utf-8-sig", "replace")
-            first, limit = arguments.offset or 1, arguments.limit or int(default_limit)
-            window = _window(text, first, limit, arguments.line_numbers)
+            saved = as_text_file(place, data)
+            text = saved.utf8.decode("utf-8-sig", "replace")
+            total = text.count("\n") + (text[-1:] not in ("", "\n"))
+            lines = _from_line(io.StringIO(text, newline="\n"), first, limit, total)
+            if context._is_for_script:
+                if not (is_part or is_utf8(saved.utf8)):
+                    raise ToolError(_NOT_WHOLE.format(arguments.path))
+                shown = _for_script(lines, first, arguments.line_numbers)
+            else:
+                shown = _page(lines, first, limit == 1, total, arguments.line_numbers)
+                if "\ufffd" in shown and not is_utf8(saved.utf8):
+                    shown = _NOT_UTF8 + shown
             if session:
                 session._record_digest(place, data, context)
-        has_lost_characters = "\ufffd" in window and text.count("\ufffd") > data.count(_REPLACEMENT)
-        return _NOT_UTF8 + window if has_lost_characters else window
+        return shown
 
-    async def run(arguments: ReadFileParameters, context: ToolContext) -> str:
+    async def run(arguments: ReadFileParameters, context: ToolContext) -> str | ImageContent:
         return await run_in_thread(lambda: read(arguments, context))
 
     return PackTool(
         "read_file",
-        "Read a text file of the workspace. A long file comes in parts.",
+        "Read a text file or an image of the workspace. A long file comes in parts, but a script "
+        "gets all of it.",
         ReadFileParameters,
         run,
         timeout_ms=timeout_ms,
@@ -84,16 +126,74 @@ def read_file_tool(
     )
 
 
-def _window(text: str, first: int, limit: int, numbered: bool) -> str:
-    total = text.count("\n") + (text[-1:] not in ("", "\n"))
+def _image(place: CheckedPath, file: BinaryIO, mime_type: str, size: int) -> ImageContent:
+    if size > _MAX_IMAGE_BYTES:
+        raise ToolError(
+            f"{place.given!r} is an image of {size:,} bytes, over the limit of "
+            f"{_MAX_IMAGE_BYTES:,}. Read a smaller copy."
+        )
+    file.seek(0)
+    return ImageContent(data=base64.b64encode(file.read(size)).decode(), mime_type=mime_type)
+
+
+def _part_of_large_file(
+    file: BinaryIO,
+    start: bytes,
+    first: int,
+    limit: int | None,
+    arguments: ReadFileParameters,
+    context: ToolContext,
+) -> str:
+    """The file is never in memory as a whole."""
+    text = io.TextIOWrapper(file, marked_encoding(start) or "utf-8", "replace")
+    text.seek(0)
+    total, last_block = 0, ""
+    while block := text.read(_BLOCK_CHARS):
+        stop_if_cancelled(context.cancellation)
+        total, last_block = total + block.count("\n"), block
+    total += not last_block.endswith("\n")
+    text.seek(0)
+    if text.read(1) != "\ufeff":
+        text.seek(0)
+
+    def bounded_lines() -> Iterator[str]:
+        while line := text.readline(MAX_TEXT_BYTES):
+            yield line
+            while line and not line.endswith("\n"):
+                line = text.readline(_BLOCK_CHARS)
+
+    lines = _from_line(bounded_lines(), first, limit, total)
+    if context._is_for_script:
+        return _for_script(lines, first, arguments.line_numbers, MAX_TEXT_BYTES)
+    page = _page(lines, first, limit == 1, total, arguments.line_numbers)
+    return _MAY_NOT_BE_UTF8 + page if "\ufffd" in page else page
+
+
+def _from_line(lines: Iterable[str], first: int, limit: int | None, total: int) -> Iterator[str]:
     if first > max(total, 1):
         raise ToolError(f"Offset {first} is past the end: the file has {total} line(s).")
-    width = _MAX_CHARS if limit == 1 else _MAX_LINE_CHARS
+    return islice(lines, first - 1, min(first - 1 + (limit or total), total))
+
+
+def _for_script(
+    lines: Iterable[str], first: int, numbered: bool, max_chars: float = math.inf
+) -> str:
+    """Exactly these lines, with no marker and no cut."""
+    text = io.StringIO(newline="")
+    for number, line in enumerate(lines, first):
+        text.write(f"{number}\t{line}" if numbered else line)
+        if text.tell() >= max_chars:
+            raise ToolError(f"Those lines have over {max_chars:,} characters. Give a lower limit.")
+    return text.getvalue()
+
+
+def _page(wanted: Iterable[str], first: int, is_one_line: bool, total: int, numbered: bool) -> str:
+    width = _MAX_CHARS if is_one_line else _MAX_LINE_CHARS
     lines: list[str] = []
     chars_left = _MAX_CHARS
-    for line in islice(io.StringIO(text, newline="\n"), first - 1, min(first - 1 + limit, total)):
+    for line in wanted:
         if (extra := len(line.rstrip("\r\n")) - width) > 0:
-            advice = "search shows the text around a hit" if limit == 1 else "limit=1 shows more"
+            advice = "search shows the text around a hit" if is_one_line else "limit=1 shows more"
             line = f"{line[:width]}[line cut: {extra:,} more characters; {advice}]\n"
         if numbered:
             line = f"{first + len(lines)}\t{line}"

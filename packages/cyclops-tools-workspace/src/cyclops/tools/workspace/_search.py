@@ -1,10 +1,9 @@
 """The search tool."""
 
 import re
+import sys
 from collections.abc import Collection, Iterator
-from functools import partial
-from itertools import islice
-from unicodedata import normalize
+from typing import Any
 
 from pydantic import Field
 
@@ -23,19 +22,33 @@ from cyclops.toolkit._workspace.glob import glob_matcher
 from cyclops.toolkit._workspace.ignore import SKIP_DIRS
 from cyclops.toolkit._workspace.jail import Jail, PathText, Root
 from cyclops.toolkit._workspace.secret_files import SecretFiles
-from cyclops.tools.workspace._files import encoded
+from cyclops.tools.workspace._files import encoded, stop_if_cancelled
 from cyclops.tools.workspace._literal_search import search_folder
-from cyclops.tools.workspace._pattern_search import FileHits, PatternSearch, files_of
+from cyclops.tools.workspace._pattern_search import FileHits, FolderFiles, PatternSearch, files_of
 from cyclops.tools.workspace._walk import Listing, Tree, skipped_note
 
 _MAX_QUERY_BYTES = 1_000
 _LINES_OF_ONE_FILE = 100
+_MAX_SCRIPT_LINES = 50_000
+_MAX_NAMED = 10
 _LOOKS_LIKE_REGEX = re.compile(r"\\[bdswBDSW(.]|\.[*+]|\w\|\w|^\^|\w\$$")
 _EXAMPLE = ToolExample(
     prompt="Where is load_user defined?",
     arguments={"query": "def load_user"},
     result="app/users.py\n  12: def load_user(name):",
     answer="In app/users.py, on line 12.",
+)
+
+
+def _object(**fields: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+_LINE = _object(line={"type": "integer"}, text={"type": "string"}, is_match={"type": "boolean"})
+_FILE = _object(path={"type": "string"}, lines={"type": "array", "items": _LINE})
+_SCRIPT_RESULT = _object(
+    files={"type": "array", "items": _FILE},
+    not_searched={"type": "array", "items": {"type": "string"}},
 )
 
 
@@ -51,6 +64,7 @@ class SearchParameters(PackParameters):
     ignore_case: bool = False
     glob: PathText | None = Field(default=None, description="Only files such as *.py")
     context: int = Field(default=0, ge=0, le=50, description="Lines to show around each match")
+    offset: int | None = Field(default=None, ge=1, description="First file to show, from 1")
 
 
 class _Scope:
@@ -60,13 +74,13 @@ class _Scope:
         self._tree, self._path, self._token = tree, arguments.path or ".", token
         self._matches = glob_matcher(arguments.glob) if arguments.glob else None
         self.skipped: list[str] = []
+        self.unsearched: list[str] = []
         self.has_files = False
 
     def is_one_file(self) -> bool:
         return self._tree.is_text_file(self._path)
 
     def __iter__(self) -> Iterator[Listing]:
-        self.skipped = []
         for listing in self._tree.walk(self._path, self._token):
             self.skipped += [listing.path + name for name in listing.skipped]
             if self._matches:
@@ -85,7 +99,7 @@ def search_tool(
     skip_dirs: Collection[str] = SKIP_DIRS,
     timeout_ms: float = 15_000,
 ) -> BaseTool:
-    """`search`: the first `max_hits` files with a text or a pattern, each with its first lines."""
+    """`search`: the files with a text or a pattern. A model gets `max_hits` at a time."""
     require_positive(max_hits=max_hits, max_lines_per_file=max_lines_per_file)
     tree, max_files = Tree(root, skip_dirs), int(max_hits)
     jail = Jail(root)
@@ -96,56 +110,71 @@ def search_tool(
             if not place.resolved.is_dir():
                 secrets.refuse(place)
 
-    def without_secrets(hits: list[FileHits]) -> list[FileHits]:
+    def without_secrets(hits: list[FileHits], token: CancellationToken) -> list[FileHits]:
         """They go unmentioned, or a model could spell a key out from which patterns match it."""
-        return [hit for hit in hits if not secrets.includes(hit.path)]
+        kept = []
+        for hit in hits:
+            stop_if_cancelled(token)
+            if not secrets.includes(hit.path):
+                kept.append(hit)
+        return kept
 
     def find_bytes(
-        needle: bytes, scope: _Scope, max_lines: int, token: CancellationToken
-    ) -> list[FileHits]:
-        hits = (
-            FileHits(listing.path + name, lines[:max_lines], len(lines) > max_lines)
-            for listing in scope
-            for name, lines in search_folder(listing, needle, max_lines + 1, scope.skipped, token)
-        )
-        return list(islice(hits, max_files + 1))
+        needle: bytes, scope: _Scope, search: PatternSearch, token: CancellationToken
+    ) -> tuple[list[FileHits], list[FolderFiles]]:
+        """The hits, and the files that are left for the worker."""
+        hits: list[FileHits] = []
+        left: list[FolderFiles] = []
+        for listing in scope:
+            others: list[str] = []
+            most = search.max_lines if len(hits) < search.max_files else 0
+            for name, lines in search_folder(listing, needle, most + 1, others, token):
+                hits.append(FileHits(listing.path + name, lines[:most], len(lines) > most))
+            if others:
+                left += files_of(tree.root, [listing._replace(names=others)])
+        return hits, left
 
     async def find(
-        query: str,
-        arguments: SearchParameters,
-        scope: _Scope,
-        max_lines: int,
-        token: CancellationToken,
+        arguments: SearchParameters, scope: _Scope, search: PatternSearch, token: CancellationToken
     ) -> list[FileHits]:
-        if not (arguments.regex or arguments.ignore_case or arguments.context):
-            return await run_in_thread(lambda: find_bytes(query.encode(), scope, max_lines, token))
-        search = PatternSearch(
-            pattern=query if arguments.regex else re.escape(query),
-            ignore_case=arguments.ignore_case,
-            context=arguments.context,
-            max_lines=max_lines,
-            max_files=max_files + 1,
-        )
-        folders = await run_in_thread(lambda: files_of(tree.root, scope))
-        return await search.run(folders, scope.skipped, timeout_ms)
+        query = arguments.query
+        hits: list[FileHits] = []
+        if arguments.regex or arguments.ignore_case or arguments.context or not query.isascii():
+            folders = await run_in_thread(lambda: files_of(tree.root, scope))
+        else:
+            hits, folders = await run_in_thread(
+                lambda: find_bytes(query.encode(), scope, search, token)
+            )
+        if folders:
+            hits += await search.run(folders, scope.unsearched, timeout_ms)
+        return await run_in_thread(lambda: without_secrets(hits, token))
 
-    async def run(arguments: SearchParameters, context: ToolContext) -> str:
+    async def run(arguments: SearchParameters, context: ToolContext) -> str | dict[str, Any]:
         query, scope = arguments.query, _Scope(tree, arguments, context.cancellation)
         if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
             raise ToolError("`query` has several lines. Search for one of them.")
         await run_in_thread(lambda: refuse_secret(arguments.path or "."))
         is_one_file = await run_in_thread(scope.is_one_file)
+        first, is_for_script = arguments.offset or 1, context._is_for_script
         max_lines = int(max(max_lines_per_file, _LINES_OF_ONE_FILE if is_one_file else 0))
-        # An accent can be part of its letter or follow it, and the two look the same. In a
-        # regular expression, splitting a letter in two would change the meaning.
-        forms = [] if arguments.regex else [normalize("NFC", query), normalize("NFD", query)]
-        for spelling in dict.fromkeys([query, *forms]):
-            hits = await find(spelling, arguments, scope, max_lines, context.cancellation)
-            if shown := hits and await run_in_thread(partial(without_secrets, hits)):
-                return _report(shown[:max_files], len(hits) > max_files, is_one_file)
-        return _report_miss(arguments, scope) + skipped_note(scope.skipped)
+        search = PatternSearch(
+            pattern=query if arguments.regex else re.escape(query),
+            ignore_case=arguments.ignore_case,
+            context=arguments.context,
+            max_lines=_MAX_SCRIPT_LINES if is_for_script else max_lines,
+            # Twice a page, since secret files are dropped afterwards.
+            max_files=sys.maxsize if is_for_script else first + 2 * max_files,
+        )
+        hits = await find(arguments, scope, search, context.cancellation)
+        if is_for_script:
+            return _for_script(hits[first - 1 :], scope.unsearched)
+        if not hits:
+            report = _report_miss(arguments, scope) + skipped_note(scope.skipped)
+        else:
+            report = _report(hits, first, max_files, is_one_file)
+        return report + _unsearched_note(scope.unsearched)
 
-    return PackTool(
+    tool = PackTool(
         "search",
         "Find the files and lines of the workspace that contain a text, or match a pattern.",
         SearchParameters,
@@ -155,27 +184,53 @@ def search_tool(
         idempotent=True,
         examples=[_EXAMPLE],
     )
+    tool._result_schema = _SCRIPT_RESULT
+    return tool
 
 
-def _report(hits: list[FileHits], has_more_files: bool, is_one_file: bool) -> str:
+def _for_script(hits: list[FileHits], unsearched: list[str]) -> dict[str, Any]:
+    if any(hit.has_more for hit in hits) or sum(len(hit.lines) for hit in hits) > _MAX_SCRIPT_LINES:
+        raise ToolError(f"Over {_MAX_SCRIPT_LINES:,} lines match. Give a path or a glob.")
+
+    def as_data(line: str) -> dict[str, Any]:
+        label, _, text = line.partition(" ")
+        return {"line": int(label[:-1]), "text": text, "is_match": label.endswith(":")}
+
+    files = [{"path": hit.path, "lines": list(map(as_data, hit.lines))} for hit in hits]
+    return {"files": files, "not_searched": unsearched}
+
+
+def _report(hits: list[FileHits], first: int, size: int, is_one_file: bool) -> str:
+    if first > len(hits):
+        raise ToolError(f"Offset {first} is past the end: {len(hits)} file(s) match.")
+    page = hits[first - 1 : first - 1 + size]
     more_lines = (
         "[more lines match]" if is_one_file else "[more lines match: give this file as the path]"
     )
-    parts = ["\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more]) for hit in hits]
+    parts = ["\n  ".join([hit.path, *hit.lines, *[more_lines] * hit.has_more]) for hit in page]
     if any("\ufffd" in part for part in parts):
         parts.append("[\ufffd may stand for bytes that are not UTF-8.]")
-    if has_more_files:
-        parts.append("[More files match. Use a longer query, or give a path.]")
+    if len(page) < len(hits):
+        last = first + len(page) - 1
+        more = f"; search on with offset={last + 1}" if last < len(hits) else ""
+        parts.append(f"[files {first}-{last} of {len(hits)} that match{more}]")
     return "\n".join(parts)
+
+
+def _unsearched_note(paths: list[str]) -> str:
+    if not paths:
+        return ""
+    more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
+    names = ", ".join(paths[:_MAX_NAMED])
+    return f"\n[Not searched, being unreadable or not UTF-8: {names}{more}.]"
 
 
 def _report_miss(arguments: SearchParameters, scope: _Scope) -> str:
     query = arguments.query
     if arguments.glob and not scope.has_files:
         return f"no file has a name like '{arguments.glob}', so nothing was searched"
-    encodings = "" if query.isascii() else " in UTF-8"
     if arguments.regex:
         advice = "\n[Each line is matched alone.]" if "\\n" in query else ""
-        return f"no file matches '{query}'{encodings}{advice}"
+        return f"no file matches '{query}'{advice}"
     advice = "\n[That was taken as exact text. For a pattern, set regex.]"
-    return f"no file contains '{query}'{encodings}{advice * bool(_LOOKS_LIKE_REGEX.search(query))}"
+    return f"no file contains '{query}'{advice * bool(_LOOKS_LIKE_REGEX.search(query))}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cyclops.toolkit import ToolContext, ToolError
 from cyclops.toolkit._workspace.jail import CheckedPath
+from cyclops.toolkit._workspace.text import marked_encoding
 
 
 class WorkspaceSession:
@@ -16,12 +17,24 @@ class WorkspaceSession:
 
     def __init__(self) -> None:
         self._outside_runs: dict[Path, str] = {}  # For direct calls, and for an MCP server.
+        self._encodings_outside_runs: dict[Path, str | None] = {}
 
     def _record_digest(self, place: CheckedPath, data: bytes, context: ToolContext) -> None:
         digest = digest_of(data)
         context._details.update(workspace_file=place.inside, sha256=digest)
+        if encoding := marked_encoding(data):
+            context._details["marked_encoding"] = encoding
         if context._in_run is None:
             self._outside_runs[place.resolved] = digest
+            self._encodings_outside_runs[place.resolved] = encoding
+
+    def _marked_encoding_at(self, place: CheckedPath, context: ToolContext) -> str | None:
+        """That of the file that was last seen at this path, if it had a byte order mark."""
+        encoding = None if context._in_run else self._encodings_outside_runs.get(place.resolved)
+        for details in context._earlier_details():
+            if isinstance(details, dict) and details.get("workspace_file") == place.inside:
+                encoding = details.get("marked_encoding")
+        return encoding
 
     def _carry_reads(
         self, folder: CheckedPath, digests: dict[Path, str], context: ToolContext

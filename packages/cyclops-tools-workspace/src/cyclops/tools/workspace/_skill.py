@@ -1,6 +1,5 @@
 """Finding and reading skills, in the Agent Skills format."""
 
-import json
 import logging
 import os
 import re
@@ -12,6 +11,7 @@ from unicodedata import normalize
 from cyclops.toolkit import ToolError
 from cyclops.toolkit._workspace.jail import Jail
 from cyclops.toolkit._workspace.secret_files import SecretFiles
+from cyclops.toolkit._workspace.text import TextFile
 from cyclops.tools.workspace._files import MIB, require_file
 
 _MAX_NAME_CHARS, _MAX_DESCRIPTION_CHARS, _MAX_FRONT_MATTER_CHARS = 64, 1024, 20_000
@@ -39,7 +39,7 @@ def read_document(jail: Jail, path: str, max_bytes: int) -> str:
         with os.fdopen(place.folder.open(place.name), "rb") as file:
             data = file.read(max_bytes) or b""
     try:
-        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+        return TextFile.of(data).utf8.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise ToolError(f"{path!r} is not UTF-8 text. Save it as UTF-8.") from None
 

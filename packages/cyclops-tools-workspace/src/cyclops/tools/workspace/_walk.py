@@ -10,9 +10,9 @@ from cyclops.toolkit import CancellationToken, ToolDefinitionError
 from cyclops.toolkit._workspace.folder import Folder
 from cyclops.toolkit._workspace.ignore import SKIP_DIRS, Ignore, inherited_rules, rules_in
 from cyclops.toolkit._workspace.jail import Jail, Root, is_git
+from cyclops.toolkit._workspace.text import SNIFFED_BYTES
 from cyclops.toolkit._workspace.tracked import TrackedFiles
 from cyclops.tools.workspace._files import (
-    SNIFFED_BYTES,
     require_file,
     require_text,
     stop_if_cancelled,
