@@ -15,6 +15,8 @@ from pathlib import Path
 import pyte
 import pytest
 
+from support.programs import require
+
 PROGRAM = Path(sysconfig.get_path("scripts"), "cyclops")
 FORK_SERVER = Path(__file__).with_name("fork_server.py")
 
@@ -105,6 +107,9 @@ class Command:
         self.env |= {"XDG_DATA_HOME": str(folder / "data"), "PYTHONPATH": str(folder / "site")}
         self.env["XDG_CONFIG_HOME"] = str(folder / "config")
         self.env["UV_RUN_RECURSION_DEPTH"] = "1"  # As under `uv run`, however pytest was started.
+        (tools := folder / "site" / "programs").mkdir(parents=True)
+        (tools / "bwrap").symlink_to(require("bwrap"))
+        self.env["PATH"] += f"{os.pathsep}{tools}"
         metadata = folder / "site" / "mail-1.dist-info"
         metadata.mkdir(parents=True)
         (metadata / "METADATA").write_text("Name: mail\nVersion: 1\n")

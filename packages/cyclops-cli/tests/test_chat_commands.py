@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.model_server import calls
+from support.model_server import calls, error
 
 
 @pytest.fixture
@@ -141,3 +141,16 @@ def test_a_long_line_of_code_is_left_whole_on_a_narrow_terminal(open_chat, serve
     ask(chat, "Go", "End.")
     assert code.encode() in chat.raw
     assert re.search(r"\n\nm+\.\.\. · 0% · cost unknown\nyou:$", chat.text)
+
+
+def test_a_window_that_an_overflow_shows_is_announced_and_kept(cyclops, server):
+    overflow = "This model's maximum context length is 32000 tokens."
+    server.script("One.", error(400, overflow, code="context_length_exceeded"), "Summary.", "Two.")
+    cyclops("run", "word " * 9000, "--session", "s")
+    shown = cyclops("run", "Again", "--session", "s").stderr
+    assert "did not fit" in shown and "Summarising" in shown
+    for options, window in (((), "32,000"), (("--context-window", "9000"), "9,000")):
+        chat = cyclops.on_terminal("chat", "--session", "s", *options)
+        chat.wait_for_prompt()
+        chat.type("/cost\r")
+        chat.wait_for(f"of {window} tokens")

@@ -283,3 +283,28 @@ def test_bad_options_cost_no_model_call_and_leave_no_clone(fix, repo, server, op
     done = fix(*options)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert (server.requests, clones(repo)) == ([], [])
+
+
+def test_an_interrupted_fix_is_resumed_and_then_followed_up(cyclops, fix, repo, server, github):
+    make = calls(("shell", {"command": "echo a > made.txt; sleep 60"}))
+    server.script(DIAGNOSE, READ, make)
+    options = ("--repo", "repo", "--session", "s", "--branch", "b", "--shell", "--publish", *CHECK)
+    process = cyclops.start("fix", "Fix add", *options)
+    while not any((clone / "made.txt").exists() for clone in clones(repo)):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+    process.send_signal(signal.SIGINT)
+    assert "To resume: cyclops resume s\n" in process.communicate(timeout=30)[1].decode()
+
+    server.script(edit("a - b", "a + b"), "Fixed.")
+    resumed = cyclops("resume", "s")
+    assert resumed.returncode == 0, resumed.stderr
+    assert git(github.bare, "diff", "--name-only", "main", "b").split() == ["calc.py", "made.txt"]
+    assert "has finished" in cyclops("resume", "s").stderr
+
+    server.script(edit("a + b", "b + a"), "Swapped.")
+    followed = cyclops("fix", "Swap them", "--session", "s", "--publish")
+    assert (followed.returncode, "The check is clean" in followed.stderr) == (0, True)
+    assert "Fixed." in str(server.requests[-1]["messages"])
+    assert git(github.bare, "log", "--format=%s", "main..b") == "Swap them\nFix add"
+    assert (len(github.lists["/pulls"]), clones(repo)) == (1, [])

@@ -179,3 +179,17 @@ def test_run_goes_on_until_its_check_is_clean(cyclops, server, app, more, code):
     done = cyclops("run", "Go", "--workspace", "project", "--disposable", "--check", check)
     assert "AssertionError: 81" in server.requests[3]["messages"][-1]["content"]
     assert (done.returncode, "The check still fails" in done.stderr) == (code, bool(code))
+
+
+def test_instructions_come_from_above_the_root_and_for_a_new_file(cyclops, server, app):
+    (cyclops.folder / ".git").mkdir()
+    (cyclops.folder / "AGENTS.md").write_text("Top rule.")
+    (cyclops.folder / "CLAUDE.md").symlink_to("AGENTS.md")
+    (app.parent / "a").mkdir()
+    (app.parent / "a/CLAUDE.md").write_text("Nested rule.")
+    server.script(calls(("create_file", {"path": "a/new.py", "contents": ""})), "Done.")
+    assert cyclops("run", "Go", "--workspace", "project", "--disposable").returncode == 0
+    counts = [
+        [sent(each).count(f"{n} rule.") for n in ("Top", "Nested")] for each in server.requests
+    ]
+    assert counts == [[1, 0], [1, 1]]

@@ -54,6 +54,14 @@ async def start_model(agent: Agent) -> int:
     return await answering.client.context_window(answering.request)
 
 
+def learnt_window(agent: Agent) -> int | None:
+    """The size of the context that an overflow in this conversation has shown the model to have."""
+    states = agent.state._conversation.states
+    found = (state for (_, name), state in states.items() if name == "Compactor")
+    window: int | None = next(found, {}).get(str(agent.state.model))
+    return window
+
+
 def require_readable_by(agent: Agent, file: FileContent) -> None:
     """Raise what a prompt with this file would."""
     agent._accept_input(UserMessage(content=[file]))

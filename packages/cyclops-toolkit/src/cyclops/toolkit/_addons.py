@@ -22,6 +22,7 @@ from cyclops.toolkit._arguments.parameters import (
 )
 from cyclops.toolkit._catalog import find_tools, installed_groups
 from cyclops.toolkit._context import CallInRun, new_idempotency_key
+from cyclops.toolkit._credentials import mask_credentials
 from cyclops.toolkit._data.content import MAX_RESULT_CHARS, Content, Details, blocks_in, to_result
 from cyclops.toolkit._data.file import type_by_content
 from cyclops.toolkit._data.plain_data import clean_text, to_json_text

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from cyclops.cli._agent.context_window import ShowCompaction
 from cyclops.cli._config.default_model import (
     DEFAULT_MODEL,
     DEFAULT_MODEL_DOCUMENTS_PROMPT,
@@ -19,7 +20,7 @@ from cyclops.cli._mcp.servers import McpServers
 from cyclops.cli._terminal.approval import with_inner_tools
 from cyclops.cli._terminal.output import note_lines
 from cyclops.cli._terminal.questions import ASK_USER
-from cyclops.core import Agent, AgentConfig, Budget, CyclopsError
+from cyclops.core import Agent, AgentConfig, Budget, Compaction, CyclopsError
 from cyclops.core._addons import SessionLog
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._addons import find_tools
@@ -31,21 +32,34 @@ if TYPE_CHECKING:
 class AgentParts:
     """An agent's tools, MCP servers and workspace. Several agents can be built from one set."""
 
-    def __init__(self, options: Options, workspace: "Workspace | None" = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        workspace: "Workspace | None" = None,
+        *,
+        store: str | None = None,
+        is_saved: bool = True,
+    ) -> None:
         self.servers = McpServers()
         self.workspace = workspace
         self._options = options
         self._code_tool: BaseTool | None = None
         self.tools = tools_from(_tool_names(options))
-        if workspace is None and (options.workspace or options.disposable or options.check):
+        has_shell = options.shell or options.shell_network
+        needs_one = options.workspace or options.disposable or options.check or has_shell
+        if workspace is None and needs_one:
             from cyclops.cli._agent.workspace import Workspace
 
-            self.workspace = Workspace(options)
+            self.workspace = Workspace(options, store, is_saved=is_saved)
         if self.workspace:
-            self.tools += self.workspace.tools
+            self.tools = [*map(self.workspace.reading_its_files, self.tools), *self.workspace.tools]
 
     def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
         assert not callable(config.system_prompt)
+        config.middleware = [ShowCompaction()]
+        if self.workspace:
+            config.system_prompt = self.workspace.system_prompt_with(config.system_prompt)
+            config.middleware = [ShowCompaction(), *self.workspace.middleware()]
         config.system_prompt = self.servers.with_instructions(config.system_prompt)
         tools = [*self.tools, *self.servers.tools]
         if self._options.mcp:
@@ -73,6 +87,8 @@ async def open_agent(
     async with AsyncExitStack() as stack:
         parts = parts or AgentParts(options)
         config = config_from(options)
+        if parts.workspace:
+            await parts.workspace.checks.ask_if_unconfined()
         await parts.servers.start(options.mcp or (), stack)
         if options.memory:
             parts.tools += await _memory_tools(options.memory, options.language, stack)
@@ -87,8 +103,7 @@ async def open_agent(
 
 
 def fail_if_check_fails(parts: AgentParts) -> None:
-    if parts.workspace and (failure := parts.workspace.checks.failure):
-        note_lines([failure])
+    if parts.workspace and parts.workspace.checks.failure:
         raise CyclopsError("The check still fails.")
 
 
@@ -136,7 +151,7 @@ def config_from(options: Options) -> AgentConfig:
         taint_policy=options.taint,
         max_iterations=options.max_rounds,
         budget=Budget(cost=options.max_cost) if options.max_cost and not is_local else None,
-        compaction=True,
+        compaction=Compaction(context_window=options.context_window),
         # One page would not fit a local model's context, and a paging tool would slow it down.
         long_results="cut" if is_local else "page",
         steering_mode="all",

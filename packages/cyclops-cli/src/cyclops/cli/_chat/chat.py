@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from rich.console import Console
 
-from cyclops.cli._chat.slash_commands import SlashCommands, changes_agent, parse
+from cyclops.cli._chat.mentions import mentioned_files, run_typed_command
+from cyclops.cli._chat.slash_commands import Screen, SlashCommands, changes_agent, parse
 from cyclops.cli._chat.state import ChatState
 from cyclops.cli._failures import UsageError, explain
 from cyclops.cli._terminal import approval
@@ -18,9 +19,9 @@ from cyclops.cli._terminal.markdown import MarkdownStream
 from cyclops.cli._terminal.output import note, one_line
 from cyclops.cli._terminal.prompt import files_in, user_message
 from cyclops.cli._terminal.run_view import (
+    ToolView,
     answer_pauses,
     resume_run,
-    show_tool_event,
     show_totals,
     show_usage_so_far,
 )
@@ -34,6 +35,7 @@ from cyclops.core import (
     SessionConflict,
     UserMessage,
 )
+from cyclops.core._addons import require_readable_by
 
 _HINT = "Type during a run to steer it. Ctrl-C stops it, Ctrl-D leaves. See /help."
 _REDRAW_INTERVAL_S = 0.08
@@ -43,7 +45,11 @@ _T = TypeVar("_T")
 class Chat:
     def __init__(self, state: ChatState) -> None:
         self._state = state
-        self._commands = SlashCommands(state)
+        self._commands = SlashCommands(
+            state,
+            Screen(lambda lines: self._print_lines(lines, ""), self._read_line, self._set_draft),
+        )
+        self._tools = ToolView()
         self._servers = state.parts.servers
         self._servers.read_line = self._read_line
         self._console = Console(force_terminal=True)
@@ -108,14 +114,37 @@ class Chat:
             note("A server's prompt cannot steer a run. Wait for it, or press Ctrl-C.")
         elif self._servers.is_prompt_command(line):
             self._start(self._answer(self._run_server_prompt(line)))
+        elif line.startswith("!") and line[1:].strip() and self._turn:
+            note("A command cannot run now. Wait for the answer, or press Ctrl-C.")
+        elif line.startswith("!") and line[1:].strip():
+            self._print(line, "bold")
+            self._start(self._cancellable(self._run_typed_command(line[1:].strip())))
         elif line.strip():
-            message = user_message(line, self._commands.attachments)
-            self._commands.attachments = []
-            if self._turn:
-                self._pending_steering.append(message)
-                self._agent.steer(message)
-            else:
-                self._start(self._answer(self._agent.arun_with_response(message)))
+            self._send(line)
+
+    def _send(self, line: str) -> None:
+        try:
+            files = mentioned_files(line, self._state.folder, self._state.options.allow_file or ())
+            for file in files:
+                require_readable_by(self._agent, file)
+        except (CyclopsError, UsageError) as error:
+            self._print_error(error)
+            self._set_draft(line)
+            return
+        files = [file for file in files if file not in self._commands.attachments]
+        message = user_message(line, [*self._commands.attachments, *files])
+        self._commands.attachments = []
+        if self._turn:
+            self._pending_steering.append(message)
+            self._agent.steer(message)
+        else:
+            self._start(self._answer(self._agent.arun_with_response(message)))
+
+    async def _run_typed_command(self, line: str) -> None:
+        self._commands.attachments.append(await run_typed_command(line, self._state.folder))
+
+    def _set_draft(self, text: str) -> None:
+        self._input.draft = self._input.draft or text
 
     def _on_command(self, name: str, argument: str) -> None:
         self._print(f"{name} {argument}".strip(), "bold")
@@ -188,6 +217,7 @@ class Chat:
             self._stop_turn()
             await asyncio.wait([running_turn])
         await self._agent.areset()
+        approval.accepting_edits.discard(self._agent)
         self._state.context_tokens, self._commands.attachments = 0, []
         note("The conversation starts afresh.")
 
@@ -258,7 +288,7 @@ class Chat:
             self._unfinished_text = ""
             self._input.print_above(self._markdown.take_all())
         else:
-            show_tool_event(event, width=2 * self._console.width)
+            self._tools.show(event, width=2 * self._console.width)
 
     def _draw_text(self) -> None:
         self._redraw_timer = None

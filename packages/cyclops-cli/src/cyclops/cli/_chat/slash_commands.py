@@ -3,8 +3,9 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -12,6 +13,8 @@ from prompt_toolkit.document import Document
 from cyclops.cli._chat.state import ChatState
 from cyclops.cli._config.default_model import suggested_models
 from cyclops.cli._failures import UsageError
+from cyclops.cli._terminal.diff import diff_lines
+from cyclops.cli._terminal.forms import ReadLine
 from cyclops.cli._terminal.output import note, note_lines, one_line, shortened
 from cyclops.cli._terminal.prompt import read_attachment
 from cyclops.cli._terminal.run_view import cost_text, tokens_text
@@ -24,13 +27,20 @@ _COMMANDS = {
     "/model": ("[NAME]", "Show or change the model"),
     "/tools": ("", "List the model's tools"),
     "/cost": ("", "Show tokens and cost"),
+    "/diff": ("[last]", "Show the agent's changes"),
+    "/undo": ("", "Take back the last prompt"),
     "/compact": ("", "Summarise to save room"),
     "/fork": ("[ID]", "Continue in a copy"),
     "/file": ("PATH", "Attach to your next line"),
     "/reset": ("", "Start afresh"),
     "/exit": ("", "Leave, as Ctrl-D does"),
 }
-_KEYS = ["Tab completes. Up recalls a line.", "Alt-Enter starts a new line."]
+_KEYS = [
+    "@PATH attaches a file.",
+    "!COMMAND runs one as you.",
+    "Tab completes. Up recalls a line.",
+    "Alt-Enter starts a new line.",
+]
 _COMMAND = re.compile(r"(/[a-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
@@ -44,12 +54,20 @@ def parse(line: str) -> tuple[str, str] | None:
 
 
 def changes_agent(name: str, argument: str) -> bool:
-    return name in ("/compact", "/fork") or (name == "/model" and bool(argument))
+    return name in ("/compact", "/fork", "/undo") or (name == "/model" and bool(argument))
+
+
+class Screen(NamedTuple):
+    """What the commands need of the chat's terminal."""
+
+    print_lines: Callable[[list[str]], None]
+    read_line: ReadLine
+    set_draft: Callable[[str], None]
 
 
 class SlashCommands(Completer):
-    def __init__(self, state: ChatState) -> None:
-        self._state = state
+    def __init__(self, state: ChatState, screen: Screen) -> None:
+        self._state, self._screen = state, screen
         self.attachments: list[FileContent] = []
 
     async def run(self, name: str, argument: str, width: int) -> None:
@@ -80,6 +98,10 @@ class SlashCommands(Completer):
             output = sum(usage.output for usage in state.usages)
             note(f"This conversation: {tokens_text(total, output)}, {self._cost(decimals=6)}")
             note(f"Context: {state.context_tokens:,} of {state.context_window:,} tokens")
+        elif name == "/diff":
+            await self._show_diff(argument)
+        elif name == "/undo":
+            await self._undo()
         elif name == "/compact":
             if await state.compact():
                 note(f"Summarised. The model is now sent about {state.context_tokens:,} tokens.")
@@ -109,12 +131,35 @@ class SlashCommands(Completer):
             for command, (_, summary) in _COMMANDS.items():
                 if command.startswith(name):
                     yield Completion(command, -len(name), display_meta=summary)
+        elif (word := document.get_word_before_cursor(WORD=True)).startswith("@"):
+            paths = PathCompleter(get_paths=lambda: [str(self._state.folder)])
+            yield from paths.get_completions(Document(word[1:]), complete_event)
         elif name == "/file":
             paths = PathCompleter(expanduser=True)
             yield from paths.get_completions(Document(argument), complete_event)
         elif name == "/model":
             models = (model for model in suggested_models() if model.startswith(argument))
             yield from (Completion(model, -len(argument)) for model in models)
+
+    async def _show_diff(self, argument: str) -> None:
+        from cyclops.cli._undo.actions import patch_of
+
+        if argument not in ("", "last"):
+            raise UsageError("Write /diff for the whole conversation, or /diff last.")
+        if (history := self._state.history) is None:
+            raise UsageError("/diff needs a workspace. Start the chat with --workspace DIR.")
+        if patch := await patch_of(history, self._state.agent.state.messages, bool(argument)):
+            self._screen.print_lines([*diff_lines(patch)])
+        else:
+            note("The agent has changed no file.")
+
+    async def _undo(self) -> None:
+        from cyclops.cli._undo.actions import asking, undo
+
+        state = self._state
+        prompt = await undo(state.history, state.agent, asking(self._screen.read_line))
+        state.note_rewind()
+        self._screen.set_draft(prompt.text)
 
     def _attach(self, argument: str) -> None:
         if not argument:

@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cyclops.cli._agent.setup import AgentParts, config_from, load_session
 from cyclops.cli._config.default_model import DEFAULT_MODEL
@@ -10,7 +12,10 @@ from cyclops.cli._failures import UsageError
 from cyclops.cli._sessions.store import InMemoryLog, Sessions, checked_id, is_same_provider, new_id
 from cyclops.cli._terminal.questions import ASK_USER
 from cyclops.core import Agent, AgentEvent, AssistantMessage, SessionConflict, Usage, UserMessage
-from cyclops.core._addons import SessionLog, compact, start_model
+from cyclops.core._addons import SessionLog, compact, learnt_window, start_model
+
+if TYPE_CHECKING:
+    from cyclops.cli._undo.history import History
 
 
 class ChatState:
@@ -27,7 +32,7 @@ class ChatState:
         self.id = id
         self.log: SessionLog = sessions.store.session(id) if sessions else InMemoryLog()
         self.on_new_agent: Callable[[], None] = lambda: None
-        self.context_tokens = self.context_window = 0
+        self.context_tokens = self._stated_window = 0
         self._earlier_runs: list[Usage] = []
         self._latest_run: Usage | None = None
 
@@ -45,15 +50,36 @@ class ChatState:
             self._earlier_runs += this_run
 
     @property
+    def context_window(self) -> int:
+        return self.options.context_window or learnt_window(self.agent) or self._stated_window
+
+    @property
     def usages(self) -> list[Usage]:
         return [*self._earlier_runs, *filter(None, [self._latest_run])]
+
+    @property
+    def folder(self) -> Path:
+        return self.options.workspace or Path.cwd()
+
+    @property
+    def history(self) -> "History | None":
+        return self.parts.workspace.history if self.parts.workspace else None
+
+    def note_rewind(self) -> None:
+        replies = (
+            m for m in reversed(self.agent.state.messages) if isinstance(m, AssistantMessage)
+        )
+        self.context_tokens = next((m.usage.total_tokens for m in replies if m.usage), 0)
 
     def end_run(self) -> None:
         self._earlier_runs, self._latest_run = self.usages, None
 
     async def switch_model(self, model: str) -> None:
         api_base = self.options.api_base if is_same_provider(model, self.options.model) else None
-        options = dataclasses.replace(self.options, model=model, api_base=api_base)
+        window = self.options.context_window if model == self.options.model else None
+        options = dataclasses.replace(
+            self.options, model=model, api_base=api_base, context_window=window
+        )
         agent = self.parts.new_agent(config_from(options), self.log)
         if not agent.state.model.provider:
             raise UsageError("Write /model PROVIDER/NAME, such as openai/gpt-5.4-mini.")
@@ -98,7 +124,7 @@ class ChatState:
         if self.sessions:
             self.sessions.save_options_on_run_start(id, options, agent)
         agent.subscribe(self._track_usage)
-        self.agent, self.options, self.id, self.context_window = agent, options, id, window
+        self.agent, self.options, self.id, self._stated_window = agent, options, id, window
         self.on_new_agent()
 
     def _track_usage(self, event: AgentEvent, _: object) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from cyclops.cli._config.options import Options, Session, Store, agent_command, typed_options
 from cyclops.cli._failures import UsageError
-from cyclops.cli._terminal.output import note
+from cyclops.cli._terminal.output import note, note_lines
 
 _Continue = Annotated[
     bool, typer.Option("--continue", "-c", help="Open this folder's latest conversation.")
@@ -37,6 +37,7 @@ async def chat(
     from cyclops.cli._chat.chat import Chat
     from cyclops.cli._chat.state import ChatState
     from cyclops.cli._sessions.store import Sessions, checked_id, new_id
+    from cyclops.cli._terminal.run_view import recap
 
     with ExitStack() as stack:
         sessions = None if no_save else stack.enter_context(Sessions(store, create=True))
@@ -47,12 +48,14 @@ async def chat(
                 note("This folder has no saved conversation, so this is a new one.")
         elif sessions and session is not None:
             options = await sessions.keep_model(checked_id(session), options)
-        state = ChatState(options, AgentParts(options), sessions, session or new_id())
+        parts = AgentParts(options, store=sessions.url if sessions else None, is_saved=not no_save)
+        state = ChatState(options, parts, sessions, session or new_id())
         async with open_agent(options, state.log, state.parts, store) as agent:
             # This starts a local model, whose download needs the terminal for its progress bar.
             await state.open(agent)
             if session:
                 note(f"Session {session} has {len(agent.state.messages)} messages.")
+                note_lines(recap(agent.state.messages))
             elif sessions:
                 note(f"Saving as the session {state.id}. --continue opens it again.")
             await Chat(state).run()

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from cyclops.cli._config.options import Options, agent_command
+from cyclops.cli._config.options import Options, Store, agent_command, typed_options
+from cyclops.cli._failures import UsageError
 
 _Task = Annotated[list[str], typer.Argument(metavar="TASK", help="What to change.")]
 _Repo = Annotated[
@@ -27,28 +28,43 @@ _DOCUMENT_OPTIONS = ("docs", "collection", "language", "embed")
 _Publish = Annotated[
     bool, typer.Option("--publish", help="On success, push the branch and open a pull request.")
 ]
+_Session = Annotated[
+    str | None,
+    typer.Option("--session", metavar="ID", help="Name this fix, or follow up an earlier one."),
+]
 
 
 @functools.partial(agent_command, without=("workspace", "disposable", *_DOCUMENT_OPTIONS))
 async def fix(
     options: Options,
+    context: typer.Context,
     task: _Task,
     repo: _Repo = Path(),
     branch: _Branch = None,
     publish: _Publish = False,
+    session: _Session = None,
+    store: Store = None,
 ) -> None:
     """Take a task to a checked commit or pull request.
 
     The agent works in a clone. Your checkout's files stay as they are.
     """
-    from cyclops.cli._fix.delivery import Fix, run_fix
+    from cyclops.cli._fix.delivery import follow_up, start_fix
+    from cyclops.cli._sessions.store import Sessions, checked_id, new_id
 
-    with _cancel_on_termination_signals():
-        await run_fix(Fix(" ".join(task).strip(), repo, branch, publish), options)
+    id, text = new_id() if session is None else checked_id(session), " ".join(task).strip()
+    with Sessions(store, create=True) as sessions, cancel_on_termination_signals():
+        if session and await sessions.fix_record(id):
+            if branch:
+                raise UsageError("A follow-up stays on its branch. Leave out --branch.")
+            options = await sessions.restore(id, options, typed_options(context))
+            await follow_up(sessions, id, text, publish, options)
+        else:
+            await start_fix(sessions, id, text, repo, branch, publish, options)
 
 
 @contextlib.contextmanager
-def _cancel_on_termination_signals() -> Iterator[None]:
+def cancel_on_termination_signals() -> Iterator[None]:
     """Cancelling stops a running check, which has its own process group and would outlive us."""
     import asyncio
 

@@ -55,7 +55,7 @@ async def resume(
     fail_on_limit: FailOnLimit = True,
     store: Store = None,
 ) -> None:
-    """Resume a run that waits for approval, or that crashed.
+    """Resume a run that waits for approval, or a run or a fix that was interrupted.
 
     The run keeps the options that it had, except for those given here.
     """
@@ -71,7 +71,17 @@ async def resume(
     with Sessions(store) as sessions:
         await sessions.require(id)
         options = await sessions.restore(id, options, typed_options(context))
-        parts = AgentParts(options)
+        if await sessions.fix_record(id):
+            from cyclops.cli._commands.fix import cancel_on_termination_signals
+            from cyclops.cli._fix.delivery import resume_fix
+
+            if decisions or json:
+                raise UsageError(
+                    "A fix has no calls that wait, and prints no JSON. Give only its id."
+                )
+            with cancel_on_termination_signals():
+                return await resume_fix(sessions, id, options)
+        parts = AgentParts(options, store=sessions.url)
         try:
             async with open_agent(options, sessions.store.session(id), parts, store) as agent:
                 await load_session(agent, deny or ())
@@ -88,6 +98,7 @@ async def resume(
     fail_if_check_fails(parts)
     if fail_on_limit:
         exit_if_incomplete(response.stop_reason)
+    return None
 
 
 def _decisions(

@@ -37,14 +37,20 @@ async def run(
     from cyclops.cli._terminal.run_view import show_run
     from cyclops.core import ApprovalRequired
 
-    message = await read_prompt(prompt or [], file or [])
+    mentioned = []
+    if options.workspace:
+        from cyclops.cli._chat.mentions import mentioned_files
+
+        typed = " ".join(prompt or [])
+        mentioned = mentioned_files(typed, options.workspace, options.allow_file or ())
+    message = await read_prompt(prompt or [], file or [], mentioned)
     unsaved = InMemoryLog()
     with ExitStack() as stack:
         sessions = None if session is None else stack.enter_context(Sessions(store, create=True))
         log = sessions.store.session(checked_id(session or "")) if sessions else unsaved
         if sessions and session:
             options = await sessions.keep_model(session, options)
-        parts = AgentParts(options)
+        parts = AgentParts(options, store=store)
         try:
             async with open_agent(options, log, parts, store) as agent:
                 if sessions and session:

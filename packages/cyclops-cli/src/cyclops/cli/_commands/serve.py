@@ -55,7 +55,7 @@ async def serve(
         if factory:
             make_agent = import_attribute(factory, "the factory", "app:make_agent")
         else:
-            parts = AgentParts(options)
+            parts = AgentParts(options, store=store)
             parts.servers.uses_terminal = False
             first = await stack.enter_async_context(open_agent(options, parts=parts, store=store))
 

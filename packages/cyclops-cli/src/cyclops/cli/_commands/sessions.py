@@ -15,7 +15,15 @@ from cyclops.cli._config.options import (
 from cyclops.cli._failures import FAILED, UsageError
 from cyclops.cli._terminal.output import note, one_line, write, write_json
 
-app = typer.Typer(help="List, show, export, replay and delete saved conversations.")
+app = typer.Typer(help="List, show, undo, export, replay and delete saved conversations.")
+_ID_WIDTH = 24
+_Last = Annotated[bool, typer.Option("--last", help="Only the changes since the last prompt.")]
+_Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Also restore the files that you have changed since.")
+]
+_KeepMine = Annotated[
+    bool, typer.Option("--keep-mine", help="Leave the files that you have changed since.")
+]
 _Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The saved conversations.")]
 _Factory = Annotated[
     str | None,
@@ -43,11 +51,15 @@ def list_sessions(json: Json = False, store: Store = None) -> None:
 
     with Sessions(store) as sessions:
         found = run_sync(sessions.store.list_sessions())
+        titles = [run_sync(sessions.title_of(session.id, session.updated_at)) for session in found]
+    rows = list(zip(found, titles, strict=True))
     if json:
-        write_json(to_plain(found))
+        write_json([to_plain(session) | {"title": title} for session, title in rows])
         return
-    for session in found:
-        write(f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}  {one_line(session.id)}\n")
+    width = min(max((len(session.id) for session in found), default=0), _ID_WIDTH)
+    for session, title in rows:
+        when = f"{session.updated_at.astimezone():%Y-%m-%d %H:%M}"
+        write(f"{when}  {one_line(session.id):{width}}  {title}".rstrip() + "\n")
     if not found:
         note("There are no sessions. 'cyclops run --session ID' saves one.")
 
@@ -65,6 +77,30 @@ def show(id: SessionId, json: Json = False, store: Store = None) -> None:
         write_json(exported)
     else:
         _write_transcript(exported)
+
+
+@app.command()
+def diff(id: SessionId, last: _Last = False, store: Store = None) -> None:
+    """Print what the agent has changed in the workspace, as a patch."""
+    import asyncio
+
+    from cyclops.cli._undo.saved_session import show_changes
+
+    asyncio.run(show_changes(store, id, last))
+
+
+@app.command()
+def undo(
+    id: SessionId, overwrite: _Overwrite = False, keep_mine: _KeepMine = False, store: Store = None
+) -> None:
+    """Take back the last prompt, and restore the files that it changed."""
+    import asyncio
+
+    from cyclops.cli._undo.saved_session import undo_last_prompt
+
+    if overwrite and keep_mine:
+        raise UsageError("Give either --overwrite or --keep-mine.")
+    asyncio.run(undo_last_prompt(store, id, overwrite, keep_mine))
 
 
 @app.command()

@@ -95,12 +95,28 @@ AllowFile = Annotated[
         "--allow-file", metavar="GLOB", help="An ignored dotfile or a key that the agent may read."
     ),
 ]
+Shell = Annotated[
+    bool, typer.Option("--shell", help="The agent can run commands, confined to the workspace.")
+]
+ShellNetwork = Annotated[
+    bool, typer.Option("--shell-network", help="A shell with the network. Each command asks.")
+]
+Readable = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--readable",
+        metavar="PATH",
+        exists=True,
+        resolve_path=True,
+        help="A file or folder outside the workspace that commands and checks may read.",
+    ),
+]
 Check = Annotated[
     list[str] | None,
     typer.Option(
         "--check",
         metavar="CMD",
-        help="Must pass; may be repeated. It runs the model's code, with your rights.",
+        help="Must pass; may be repeated. It runs confined to the workspace.",
     ),
 ]
 CheckEnv = Annotated[
@@ -110,6 +126,18 @@ CheckEnv = Annotated[
 CheckTimeout = Annotated[
     int,
     typer.Option("--check-timeout", metavar="SECONDS", min=1, help="For one run of the check."),
+]
+CheckNetwork = Annotated[
+    bool, typer.Option("--check-network", help="The check may use the network.")
+]
+UnconfinedCheck = Annotated[
+    bool, typer.Option("--unconfined-check", help="The check runs with your rights.")
+]
+ContextWindow = Annotated[
+    int | None,
+    typer.Option(
+        "--context-window", metavar="TOKENS", min=1, help="How much the model's server can read."
+    ),
 ]
 Taint = Annotated[
     Literal["ask", "block", "track"],
@@ -165,9 +193,15 @@ class Options:
     workspace: Workspace = None
     disposable: Disposable = False
     allow_file: AllowFile = None
+    shell: Shell = False
+    shell_network: ShellNetwork = False
+    readable: Readable = None
     check: Check = None
     check_env: CheckEnv = None
     check_timeout: CheckTimeout = 600
+    check_network: CheckNetwork = False
+    unconfined_check: UnconfinedCheck = False
+    context_window: ContextWindow = None
     taint: Taint = "ask"
     max_cost: MaxCost = None
     max_rounds: MaxRounds = 25
@@ -193,13 +227,12 @@ def agent_command(
         import asyncio
 
         options = Options(**{name: given.pop(name) for name in shared})
-        # Checks from a settings file apply only with a workspace, or every question would run them.
-        if (
-            "workspace" in shared
-            and not options.workspace
-            and "check" not in typed_options(context)
-        ):
-            options = dataclasses.replace(options, check=None)
+        # These apply from a settings file only with a workspace, or no question would work alone.
+        if "workspace" in shared and not options.workspace:
+            unused: dict[str, Any] = {"check": None, "shell": False, "shell_network": False}
+            for name in typed_options(context):
+                unused.pop(name, None)
+            options = dataclasses.replace(options, **unused)
         asyncio.run(command(options, **given, **({"context": context} if wants_context else {})))
 
     context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)

@@ -16,10 +16,11 @@ _PROJECT_FILE = "cyclops.toml"
 _MAX_BYTES = 64 * 1024
 _TAINT_POLICIES = ("ask", "block", "track")
 _TEXTS = ("model", "api_base", "system", "memory", "store", "workspace", "taint")
-_LISTS = ("tools", "mcp", "allow_file", "check", "check_env")
-_SMALLEST_WHOLE_NUMBERS = {"max_rounds": 0, "check_timeout": 1}
+_LISTS = ("tools", "mcp", "allow_file", "readable", "check", "check_env")
+_FLAGS = ("shell", "shell_network", "check_network", "unconfined_check")
+_SMALLEST_WHOLE_NUMBERS = {"max_rounds": 0, "check_timeout": 1, "context_window": 1}
 # `disposable` is left out, because it would turn approvals off in whatever folder is opened.
-_NAMES = (*_TEXTS, *_LISTS, *_SMALLEST_WHOLE_NUMBERS, "max_cost")
+_NAMES = (*_TEXTS, *_LISTS, *_FLAGS, *_SMALLEST_WHOLE_NUMBERS, "max_cost")
 
 
 def load_defaults() -> dict[str, Any]:
@@ -99,6 +100,8 @@ def _checked(name: str, value: Any) -> Any:
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise ValueError('takes a text or a list of texts, such as ["a", "b"].')
         return ",".join(texts) if name == "tools" else texts
+    if name in _FLAGS and not isinstance(value, bool):
+        raise ValueError("takes true or false, without quotes.")
     if name in _TEXTS and not isinstance(value, str):
         raise ValueError("takes a text in quotes.")
     if name == "taint" and value not in _TAINT_POLICIES:
@@ -114,7 +117,7 @@ def _checked(name: str, value: Any) -> Any:
 
 def _with_absolute_paths(name: str, value: Any, base: Path) -> Any:
     """Make a setting's paths absolute, so that they mean the same from any folder."""
-    if name == "mcp":
+    if name in ("mcp", "readable"):
         return [str(base / Path(file).expanduser()) for file in value]
     if name == "workspace":
         if not (folder := base / Path(value).expanduser()).is_dir():

@@ -54,6 +54,25 @@ def require_unchanged(mcp_file: Path) -> None:
         )
 
 
+async def allow_unconfined(project: Path, checks: Sequence[str], obstacle: str) -> None:
+    """Ask once for each project and its checks. Raises unless the answer is yes."""
+    from cyclops.cli._terminal.approval import can_ask, read_line
+
+    marker_file = _marker_file(os.fsencode("\0".join(["unconfined", str(project), *checks])))
+    if marker_file.exists():
+        return
+    problem = f"The check runs code that the model writes, and cannot be confined: {obstacle}."
+    answer = ""
+    if can_ask():
+        with contextlib.suppress(EOFError):
+            lines = [problem, *(escape_unprintable(f"  {check}") for check in checks)]
+            answer = await read_line(lines, "Run it with your rights in this project? [y/N] ")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise UsageError(f"{problem} To run it with your rights, add --unconfined-check.")
+    marker_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    marker_file.touch()
+
+
 def _ask(path: Path, lines: list[str]) -> bool:
     from cyclops.cli._terminal.approval import can_ask, read_line
 

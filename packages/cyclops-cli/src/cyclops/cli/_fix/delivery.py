@@ -1,17 +1,23 @@
 """`cyclops fix`, from the clone to the pull request."""
 
 import re
+import shlex
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from cyclops.cli._agent.checks import Check
 from cyclops.cli._config.default_model import DEFAULT_MODEL
 from cyclops.cli._config.options import Options
+from cyclops.cli._config.passwords import contains_password
 from cyclops.cli._failures import UsageError, in_cli_terms
 from cyclops.cli._fix.editing import Outcome, edit
+from cyclops.cli._fix.record import Fix, SavedFix
+from cyclops.cli._sessions.store import Sessions
 from cyclops.cli._terminal.diff import show_diff
 from cyclops.cli._terminal.output import note, note_lines, shortened, write
+from cyclops.cli._undo.recorder import prompts_in
+from cyclops.core._addons import replay
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.tools import git
 from cyclops.tools.git._addons import TaskBranch, start_task
@@ -24,43 +30,112 @@ _LIMIT_NAMES = {
 }
 
 
-class Fix(NamedTuple):
-    task: str
-    repo: Path
-    branch: str | None
-    publish: bool
+async def start_fix(
+    sessions: Sessions,
+    id: str,
+    task: str,
+    repo: Path,
+    branch: str | None,
+    publish: bool,
+    options: Options,
+) -> None:
+    Check.all_of(options)  # A mistake in one is found before the clone is made.
+    if await sessions.store.session(id).read():
+        raise UsageError(f"The session {id} is not a fix. Choose another name.")
+    work = await _start_task(task, repo, branch=branch, will_publish=publish)
+    root, branch = work.workspace
+    fix = Fix(source=work.source.root, clone=root, branch=branch, task=task, publish=publish)
+    await _run(SavedFix(sessions, id, fix), work, options, is_new_clone=True)
 
 
-async def run_fix(fix: Fix, options: Options) -> None:
-    checks = Check.all_of(options)
+async def follow_up(
+    sessions: Sessions, id: str, task: str, publish: bool, options: Options
+) -> None:
+    """Another task in the same conversation, and on the same branch."""
+    saved = await SavedFix.load(sessions, id)
+    fix = saved.fix
+    clone = None if fix.is_finished else _kept_clone(fix)
+    work = await _start_task(
+        task, fix.source, branch=fix.branch, will_publish=publish, reuse=True, clone=clone
+    )
+    prompts = prompts_in(replay(await sessions.store.session(id).read()).messages)
+    changed: dict[str, Any] = {"task": task, "publish": publish, "prompts_before": len(prompts)}
+    if clone is None:
+        saved.fix = Fix(source=fix.source, clone=work.workspace.root, branch=fix.branch, **changed)
+    else:
+        saved.fix = fix.model_copy(update=changed)
+    await _run(saved, work, options, is_new_clone=clone is None)
+
+
+async def resume_fix(sessions: Sessions, id: str, options: Options) -> None:
+    saved = await SavedFix.load(sessions, id)
+    fix = saved.fix
+    if fix.is_finished:
+        raise UsageError(f"This fix has finished. To follow it up: {_follow_up_command(saved)}")
+    work = await _start_task(
+        fix.task, fix.source, branch=fix.branch, will_publish=fix.publish, clone=_kept_clone(fix)
+    )
+    await _run(saved, work, options, is_new_clone=False)
+
+
+async def _start_task(task: str, repo: Path, **how: Any) -> TaskBranch:
     try:
-        work = await start_task(fix.task, fix.repo, branch=fix.branch, will_publish=fix.publish)
+        return await start_task(task, repo, **how)
     except git.DeliveryError as error:
         raise UsageError(in_cli_terms(error)) from None
-    root, branch = work.workspace
-    source_root = work.source.root
-    keeps_clone = True
+
+
+def _kept_clone(fix: Fix) -> Path:
+    if not (fix.clone / ".git").is_dir():
+        raise UsageError(f"The clone {fix.clone} is gone, with the work in it. Start a new fix.")
+    return fix.clone
+
+
+async def _run(saved: SavedFix, work: TaskBranch, options: Options, is_new_clone: bool) -> None:
+    fix, checks = saved.fix, Check.all_of(options)
+    keeps_clone, needs_new_task = True, False
     try:
-        note(f"Working on the branch {branch}, in the clone {root}")
-        await _warn_of_differences(work, fix.publish)
-        outcome = await edit(work, options)
+        note(f"Working on the branch {fix.branch}, in the clone {fix.clone}")
+        if is_new_clone:
+            await _warn_of_differences(work, fix.publish)
+        outcome = await edit(saved, work, options)
+        needs_new_task = True  # If the commit is refused, the model has said all that it will.
         await _commit(fix, checks, outcome, work)
+        needs_new_task = False
         if fix.publish:
             note("Pushing the branch.")
             await _publish(fix, checks, outcome, work, options.model or DEFAULT_MODEL)
         else:
             await work.fetch_into_source()
-        note(f"The branch {branch} is in {source_root}")
+        note(f"The branch {fix.branch} is in {fix.source}")
         note_lines(f" {line.strip()}" for line in (await work.change_summary()).split("\n"))
+        fix.is_finished = True
+        await saved.save()
+        note(f"To follow it up: {_follow_up_command(saved)}")
         keeps_clone = False
     except (UsageError, ToolDefinitionError):  # The agent never started.
-        keeps_clone = False
+        keeps_clone = not is_new_clone
         raise
     finally:
         if keeps_clone:
-            note(f"The clone is kept at {root}")
+            note(f"The clone is kept at {fix.clone}")
+            if needs_new_task:
+                note(f"To follow it up: {_follow_up_command(saved)}")
+            elif saved.is_stored:
+                note(f"To resume: {_command(saved, 'resume', saved.id)}")
         else:
-            shutil.rmtree(root, ignore_errors=True)
+            shutil.rmtree(fix.clone, ignore_errors=True)
+
+
+def _follow_up_command(saved: SavedFix) -> str:
+    flags = ["--publish"] if saved.fix.publish else []
+    return f'{_command(saved, "fix", "--session", saved.id, *flags)} "TASK"'
+
+
+def _command(saved: SavedFix, *words: str) -> str:
+    url = saved.sessions.url
+    store = ["--store", url] if url and not contains_password(url) else []
+    return shlex.join(["cyclops", *words, *store])
 
 
 async def _warn_of_differences(work: TaskBranch, publish: bool) -> None:
@@ -83,7 +158,6 @@ async def _commit(fix: Fix, checks: list[Check], outcome: Outcome, work: TaskBra
         names = shortened(", ".join(untracked), _MAX_NAMES_CHARS)
         note(f"Made by the check, and not committed: {names}")
     if outcome.failure is not None:
-        note_lines([outcome.failure])
         problem = "The check still fails."
     elif (limit := _LIMIT_NAMES.get(outcome.stop_reason)) and not checks:
         problem = f"The agent met {limit}, and no check says that it had finished."

@@ -4,30 +4,22 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from cyclops.cli._agent.setup import AgentParts, open_agent
 from cyclops.cli._agent.workspace import Workspace
 from cyclops.cli._config.options import Options
+from cyclops.cli._fix.record import SavedFix
 from cyclops.cli._terminal.output import note, shortened
-from cyclops.cli._terminal.run_view import show_run
+from cyclops.cli._terminal.run_view import resume_run, show_run
+from cyclops.cli._undo.recorder import prompts_in
 from cyclops.core import AgentEvent, Budget, Deny, UserMessage
 from cyclops.toolkit import ToolError
+from cyclops.toolkit._workspace.jail import Jail
 from cyclops.tools.git._addons import TaskBranch
-from cyclops.tools.workspace._addons import Jail
 
 _MAX_NAMES_CHARS = 200
-_SYSTEM_PROMPT = (
-    "You change a repository to carry out the user's task. Find and read the files that matter, "
-    "then make the smallest change that does it, in their style. Nobody can answer questions. "
-    "Changes to files that git ignores are undone. "
-    "End with a few sentences on what you changed and why: they become the commit's message."
-)
-_CHECK_INSTRUCTIONS = (
-    "Run diagnostics after your edits, and go on until it is clean. Mend the cause: never weaken "
-    "or remove a test to make it pass. If you cannot, say why."
-)
+_WRITING_TOOLS = ("create_file", "edit_file", "move_file", "shell")
 _CLOSING_KEYWORD = re.compile(
     r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)"
 )
@@ -44,36 +36,41 @@ class Outcome(NamedTuple):
     stop_reason: str
 
 
-async def edit(work: TaskBranch, options: Options) -> Outcome:
-    root = work.workspace.root
-    prompts = [_SYSTEM_PROMPT, _CHECK_INSTRUCTIONS if options.check else "", options.system]
-    system = "\n\n".join(filter(None, prompts))
-    options = replace(options, system=system, workspace=root, disposable=True)
-    workspace = Workspace(options, work.source.root)
-    # Git has whatever the clone holds, so no deletion there needs approval.
-    workspace.tools = [tool.with_options(requires_approval=False) for tool in workspace.tools]
+async def edit(saved: SavedFix, work: TaskBranch, options: Options) -> Outcome:
+    sessions, given = saved.sessions, options
+    options = replace(options, workspace=work.workspace.root, disposable=True)
+    workspace = Workspace(options, sessions.url, work.source.root)
     checks = workspace.checks
-    prompt = UserMessage(content=work.task)
     rounds = 0
-    written = _WrittenFiles(root, await work.tracked_paths())
+    written = _WrittenFiles(saved, work, await work.tracked_paths())
 
     def count_rounds(event: AgentEvent, _: object) -> None:
         nonlocal rounds
         if event.type == "turn_end" and event.tool_results:
             rounds += 1
 
-    async with open_agent(options, None, AgentParts(options, workspace)) as agent:
-        # A fix cannot be resumed, so deny instead of pausing. At a terminal, show_run asks.
+    async with open_agent(
+        options, sessions.store.session(saved.id), AgentParts(options, workspace)
+    ) as agent:
+        await agent.aload()
+        await sessions.save_options(saved.id, replace(given, workspace=None, disposable=False))
+        await written.close_open_calls()
+        has_begun = len(prompts_in(agent.state.messages)) > saved.fix.prompts_before
+        prompt = None if has_begun else UserMessage(content=work.task)
+        # A fix often runs unattended, so deny instead of pausing. At a terminal, show_run asks.
         agent.config.approver = lambda _: Deny("Nobody is here to approve it.")
         agent.subscribe(count_rounds)
         agent.subscribe(written.on_event)
         while True:
-            response = await show_run(agent, agent.arun_with_response(prompt), json=False)
-            await work.keep_tracked([path for path in written.existing() if path in written.moved])
+            run = agent.arun_with_response(prompt) if prompt else resume_run(agent, {})
+            response = await show_run(agent, run, json=False)
+            await work.keep_tracked(
+                [path for path in written.existing() if path in saved.fix.moved]
+            )
             if ignored := await work.undo_ignored(written.existing()):
                 names = shortened(", ".join(ignored), _MAX_NAMES_CHARS)
                 note(f"warning: Undid the agent's changes to files that git ignores: {names}")
-                written.forget(ignored)
+                await written.forget(ignored)
             gave_up = checks.failure is not None and not response.tool_calls
             failure_message = None if gave_up else await checks.run()
             if failure_message is None or rounds >= options.max_rounds:
@@ -97,27 +94,41 @@ def _defused(summary: str) -> str:
 class _WrittenFiles:
     """Follows a run's events, since its response leaves out the calls that a script made."""
 
-    def __init__(self, root: Path, tracked: list[str]) -> None:
-        self._jail, self._tracked = Jail(root), tracked
-        self.moved: set[str] = set()
+    def __init__(self, saved: SavedFix, work: TaskBranch, tracked: list[str]) -> None:
+        self._saved, self._fix, self._work = saved, saved.fix, work
+        self._jail, self._tracked = Jail(work.workspace.root), tracked
         self._arguments_by_call_id: dict[str, Mapping[str, Any]] = {}
-        self._paths: list[str] = []
 
-    def on_event(self, event: AgentEvent, _: object) -> None:
-        if event.type == "tool_execution_start":
+    async def on_event(self, event: AgentEvent, _: object) -> None:
+        fix = self._fix
+        if event.type == "tool_execution_start" and event.tool_name in _WRITING_TOOLS:
             self._arguments_by_call_id[event.tool_call_id] = event.args
-        elif event.type == "tool_execution_end":
+            if event.tool_name != "edit_file":  # A later process must find the files that it made.
+                fix.open_calls.setdefault(event.tool_call_id, await self._work.untracked_files())
+                await self._saved.save()
+        elif event.type == "tool_execution_end" and event.tool_name in _WRITING_TOOLS:
             arguments = self._arguments_by_call_id.pop(event.tool_call_id, None)
             if arguments and not event.is_error:
                 with suppress(ToolError):  # A check may have made the path a link.
-                    self._paths += self._written_by(event.tool_name, arguments)
+                    fix.written += self._written_by(event.tool_name, arguments)
+            await self.close_open_calls()
+
+    async def close_open_calls(self) -> None:
+        """Count the files that have appeared since those calls began as the agent's."""
+        if self._fix.open_calls:
+            now = {*await self._work.untracked_files()}
+            for before in self._fix.open_calls.values():
+                self._fix.written += sorted(now.difference(before))
+        self._fix.open_calls, self._fix.written = {}, list(dict.fromkeys(self._fix.written))
+        await self._saved.save()
 
     def existing(self) -> list[str]:
-        files = {path: self._jail.root / path for path in self._paths}
+        files = {path: self._jail.root / path for path in self._fix.written}
         return [path for path, file in files.items() if file.is_file() or file.is_symlink()]
 
-    def forget(self, paths: list[str]) -> None:
-        self._paths = [path for path in self._paths if path not in paths]
+    async def forget(self, paths: list[str]) -> None:
+        self._fix.written = [path for path in self._fix.written if path not in paths]
+        await self._saved.save()
 
     def _written_by(self, tool: str, arguments: Mapping[str, Any]) -> list[str]:
         if tool in ("create_file", "edit_file"):
@@ -129,10 +140,10 @@ class _WrittenFiles:
         def renamed(paths: Iterable[str]) -> list[str]:
             return [new + path[len(old) :] for path in paths if f"{path}/".startswith(f"{old}/")]
 
-        moved = renamed([*self._tracked, *self.moved])
-        self.moved.update(moved)
+        moved = renamed([*self._tracked, *self._fix.moved])
+        self._fix.moved.update(moved)
         # In a moved folder only known files count, so that a check's leftovers are not committed.
-        return [new, *moved, *renamed(self._paths)]
+        return [new, *moved, *renamed(self._fix.written)]
 
     def _relative_path(self, path: object, *, keep_link: bool) -> str:
         resolved = self._jail.resolve(str(path), keep_link=keep_link)

@@ -41,7 +41,7 @@ async def agent_maker(
 ) -> AsyncIterator[MakeAgent]:
     if factory is None:
         # No model is called. A hosted one is named because a local one is given fewer tools.
-        hosted = dataclasses.replace(options, model="openai/unused")
+        hosted = dataclasses.replace(options, model="openai/unused", unconfined_check=True)
         async with open_agent(hosted, store=store) as agent:
             if all(tool.name != ASK_USER.name for tool in agent.tools):
                 agent.tools = [*agent.tools, ASK_USER]

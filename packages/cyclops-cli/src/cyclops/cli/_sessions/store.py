@@ -1,10 +1,12 @@
 """Saved conversations, each with the options and the folder of its last run."""
 
+import contextlib
 import hashlib
 import os
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,9 +18,12 @@ from cyclops.cli._config.passwords import options_with_passwords, password_hint
 from cyclops.cli._config.stores import absolute_sqlite_url, open_named_store
 from cyclops.cli._config.trust import require_unchanged
 from cyclops.cli._failures import UsageError
-from cyclops.cli._terminal.output import note
-from cyclops.core import Agent, AgentEvent, get_model
+from cyclops.cli._terminal.output import note, one_line, shortened
+from cyclops.core import Agent, AgentEvent, CyclopsError, UserMessage, get_model
+from cyclops.core._addons import replay
 from cyclops.core.memory import Memory
+
+_TITLE_CHARS = 60
 
 
 def is_same_provider(model: str | None, other: str | None) -> bool:
@@ -86,6 +91,8 @@ class Sessions:
             TypeAdapter(Options).validate_python(record["options"]),
             record["withheld"],
         )
+        if "model" in typed_names and given.model != saved.model:
+            typed_names = [*typed_names, "context_window"]
         if "model" in typed_names and not is_same_provider(given.model, saved.model):
             typed_names = [*typed_names, "api_base"]
             withheld = [name for name in withheld if name != "api_base"]
@@ -93,7 +100,7 @@ class Sessions:
             if not getattr(given, name):
                 raise UsageError(f"The run had {password_hint(name)}")
         if "workspace" in typed_names:  # A new workspace must not inherit what was said of the old.
-            typed_names = [*typed_names, "disposable", "allow_file"]
+            typed_names = [*typed_names, "disposable", "allow_file", "unconfined_check"]
         overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
         overrides |= {name: getattr(given, name) for name in withheld}
         try:
@@ -105,6 +112,11 @@ class Sessions:
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 
+    async def saved_options(self, id: str) -> Options | None:
+        """Those of the last run, less any that held a password."""
+        record = await self._options_store(id).retrieve("last_run")
+        return TypeAdapter(Options).validate_python(record["options"]) if record else None
+
     async def keep_model(self, id: str, given: Options) -> Options:
         """If no model is named, a saved session stays on the one that it had, and on its server."""
         record = None if given.model else await self._options_store(id).retrieve("last_run")
@@ -114,17 +126,41 @@ class Sessions:
         if "api_base" in record["withheld"] and not given.api_base:
             raise UsageError(f"The run had {password_hint('api_base')}")
         note(f"Using {model}, as this session did before. --model changes that.")
-        return replace(
-            given, model=model, api_base=given.api_base or record["options"].get("api_base")
-        )
+        api_base = given.api_base or record["options"].get("api_base")
+        window = given.context_window or record["options"].get("context_window")
+        return replace(given, model=model, api_base=api_base, context_window=window)
 
     async def latest_here(self) -> str | None:
         """The latest conversation whose last run was in the current folder."""
         for session in await self.store.list_sessions():
             record = await self._options_store(session.id).retrieve("last_run")
-            if record and record["folder"] == str(Path.cwd()):
+            is_here = record and record["folder"] == str(Path.cwd())
+            if is_here and await self.fix_record(session.id) is None:
                 return session.id
         return None
+
+    async def fix_record(self, id: str) -> dict[str, Any] | None:
+        """What `cyclops fix` has saved, if the session is one of its."""
+        record: dict[str, Any] | None = await self._options_store(id).retrieve("fix")
+        return record
+
+    async def save_fix_record(self, id: str, record: dict[str, Any]) -> None:
+        await self._options_store(id).store("fix", record)
+
+    async def title_of(self, id: str, updated_at: datetime) -> str:
+        """The start of its first prompt. It is cached, since finding it reads the whole session."""
+        cache, version = self._options_store(id), updated_at.isoformat()
+        if (saved := await cache.retrieve("title")) and saved["version"] == version:
+            return str(saved["text"])
+        try:
+            messages = replay(await self.store.session(id).read()).messages
+        except CyclopsError:
+            return "(cannot be read)"
+        prompts = (m.text for m in messages if isinstance(m, UserMessage) and not m.synthetic)
+        title = shortened(one_line(next(prompts, "")[:1000]), _TITLE_CHARS)
+        with contextlib.suppress(CyclopsError):  # The store may be read-only.
+            await cache.store("title", {"version": version, "text": title})
+        return title
 
     def _options_store(self, id: str) -> Memory:
         # The id is hashed, because a long one with the prefix would exceed a namespace's limit.

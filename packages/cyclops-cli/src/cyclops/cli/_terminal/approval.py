@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 
 from cyclops.cli._terminal.diff import diff_lines, note_styled
@@ -11,6 +12,13 @@ from cyclops.cli._terminal.output import escape_unprintable
 from cyclops.core import Agent, Approve, Deny, PendingApproval, RunAborted
 from cyclops.toolkit import BaseTool
 from cyclops.toolkit._addons import patch_of_call
+
+_EDITING_TOOLS = {
+    ("cyclops.tools.sandbox", "shell"),
+    *(("cyclops.tools.workspace", f"{verb}_file") for verb in ("edit", "create", "move", "delete")),
+}
+# The agents whose user has answered "edits". The answer is not saved, so it ends with the process.
+accepting_edits = weakref.WeakSet[Agent]()
 
 
 def can_ask() -> bool:
@@ -44,7 +52,11 @@ def describe_call(
 
 
 async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool | Deny | Approve:
+    is_edit = _is_edit(agent, call)
+    if is_edit and agent in accepting_edits:
+        return True
     choices = "y/N/always" if call.can_approve_always else "y/N"
+    choices += "/edits (accept all)" if is_edit else ""
     question = f"Run {escape_unprintable(call.name)}? [{choices}, or say why not] "
     lines = describe_call(call, agent.tools)
     while True:
@@ -54,11 +66,25 @@ async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool 
             return Deny()
         if answer.lower() in ("y", "yes"):
             return True
+        if answer.lower() in ("e", "edits"):
+            if is_edit:
+                accepting_edits.add(agent)
+                return True
+            lines = ["'edits' does not cover this call. Answer for it alone."]
+            continue
         if answer.lower() not in ("a", "always"):
             return Deny("" if answer.lower() in ("n", "no") else answer)
         if call.can_approve_always:
             return Approve(always=True)
         lines = ["'always' is not offered for this call. Answer for it alone."]
+
+
+def _is_edit(agent: Agent, call: PendingApproval) -> bool:
+    """Whether it can change only the workspace, and waits only because of untrusted content."""
+    tool = next((tool for tool in with_inner_tools(agent.tools) if tool.name == call.name), None)
+    if tool is None or (tool._owner, tool.name) not in _EDITING_TOOLS:
+        return False
+    return all(reason.code == "taint" for reason in call.reasons)
 
 
 async def read_line(lines: list[str], prompt_text: str) -> str:

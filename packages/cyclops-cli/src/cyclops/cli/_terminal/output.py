@@ -16,6 +16,8 @@ _UNSAFE_IN_TEXT = re.compile(f"[{_CONTROLS}]")
 # A status line must also read in its true order, so direction overrides are shown too.
 _UNSAFE_IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
 _NOTICEABLE_WAIT_S = 2
+_OUTPUT_PREFIX, _LINE_CHARS = "  | ", 1_000
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 class OutputClosed(Exception):
@@ -71,6 +73,34 @@ def note_lines(lines: Iterable[str]) -> None:
     with contextlib.suppress(BrokenPipeError):
         sys.stderr.write("".join(f"{escape_controls(line)}\n" for line in lines))
         sys.stderr.flush()
+
+
+def last_lines(output: str, count: int = 20) -> list[str]:
+    """The end of a command's output, set off so that it cannot pose as the CLI's own."""
+    lines = output.split("\n")
+    cut = [f"  [{len(lines) - count:,} earlier lines]"] if len(lines) > count else []
+    return [*cut, *(_OUTPUT_PREFIX + line for line in lines[-count:])]
+
+
+class LiveLines:
+    """Shows a command's output as it comes. Of a flood, it shows the last lines of each piece."""
+
+    def __init__(self, prefix: str = _OUTPUT_PREFIX, max_lines: int = 20) -> None:
+        self._prefix, self._max_lines = prefix, max_lines
+        self._unfinished = ""
+
+    def add(self, text: str) -> None:
+        *lines, unfinished = (self._unfinished + text).replace("\r\n", "\n").split("\n")
+        self._unfinished = unfinished[-_LINE_CHARS:]
+        if len(lines) > self._max_lines:
+            lines = ["...", *lines[-self._max_lines :]]
+        # A progress bar draws over itself, so only its last state counts.
+        shown = (line.rstrip("\r").rpartition("\r")[2] for line in lines)
+        note_lines(self._prefix + shortened(_COLOUR.sub("", line), _LINE_CHARS) for line in shown)
+
+    def end(self) -> None:
+        if self._unfinished:
+            self.add("\n")
 
 
 def escape_controls(text: str) -> str:

@@ -9,13 +9,16 @@ from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note
 from cyclops.core import CyclopsError, FileContent, TextContent, UserMessage
 from cyclops.toolkit import run_in_thread
+from cyclops.toolkit._workspace.text import is_utf8, marked_encoding
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _STDIN_REMINDER_S = 3
 
 
-async def read_prompt(words: list[str], paths: Sequence[Path] = ()) -> UserMessage:
-    files = [read_attachment(path) for path in paths]
+async def read_prompt(
+    words: list[str], paths: Sequence[Path] = (), mentioned: Sequence[FileContent] = ()
+) -> UserMessage:
+    files = [*map(read_attachment, paths), *mentioned]
     piped = await _read_piped_text()
     parts = [part for part in (" ".join(words), piped) if part.strip()]
     if not parts:
@@ -57,12 +60,15 @@ async def _read_piped_text() -> str:
         reminder.cancel()
     if len(data) > _MAX_PIPED_BYTES:
         raise UsageError("The piped input is over 16 MiB. Send a part of it.")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise _not_text_error(error.start) from None
+    encoding = marked_encoding(data) or "utf-8"
+    text = data.decode(encoding, "backslashreplace").removeprefix("\ufeff")
     if "\0" in text:
-        raise _not_text_error(data.index(0))
+        raise UsageError(
+            f"The piped input is binary, or UTF-16 with no byte order mark (byte {data.index(0)}). "
+            "Convert it, for example with iconv."
+        )
+    if encoding == "utf-8" and not is_utf8(data):
+        note("warning: Some piped bytes are not UTF-8. They are sent spelled out, as in \\xe9.")
     return text.replace("\r\n", "\n").rstrip("\n")
 
 
@@ -70,9 +76,3 @@ def _read_stdin() -> bytes:
     # With sys.stdin, this thread would still have its lock when Python exits after Ctrl-C.
     with open(0, "rb", closefd=False) as stdin:
         return stdin.read(_MAX_PIPED_BYTES + 1)
-
-
-def _not_text_error(position: int) -> UsageError:
-    return UsageError(
-        f"The piped input is not UTF-8 text (byte {position}). Convert it, for example with iconv."
-    )

@@ -3,17 +3,36 @@
 import functools
 import json
 import re
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
 
 from cyclops.cli._terminal import approval, questions
 from cyclops.cli._terminal.forms import ReadLine
-from cyclops.cli._terminal.output import note, note_lines, one_line, shortened, write, write_json
+from cyclops.cli._terminal.output import (
+    LiveLines,
+    last_lines,
+    note,
+    note_lines,
+    one_line,
+    shortened,
+    write,
+    write_json,
+)
 from cyclops.cli._terminal.sources import show_sources
-from cyclops.core import Agent, AgentEvent, AgentResponse, ApprovalRequired
+from cyclops.core import (
+    Agent,
+    AgentEvent,
+    AgentResponse,
+    ApprovalRequired,
+    AssistantMessage,
+    UserMessage,
+)
 from cyclops.core._addons import Decision, Resume, drive
-from cyclops.toolkit import CancellationToken
+from cyclops.toolkit import AgentToolResult, CancellationToken
 
 _DETAIL_WIDTH = 200
+_RECAP_TURNS = 3
+_EXIT_CODE = re.compile(r"exit.code\W+(\d+)(?:\]$|,)")
 _INNER_CALL_ID = re.compile(r"/\d+$")
 
 
@@ -69,7 +88,7 @@ class _View:
     """A listener. If the answer cannot be written, it stops the run and keeps the reason."""
 
     def __init__(self, streams_text: bool) -> None:
-        self._streams_text = streams_text
+        self._streams_text, self._tools = streams_text, ToolView()
         self.has_written = self._line_is_open = False
         self._failure: Exception | None = None
 
@@ -94,7 +113,7 @@ class _View:
         elif event.type == "message_end":
             self._end_line()
         else:
-            show_tool_event(event)
+            self._tools.show(event)
 
     def _end_line(self) -> None:
         if self._line_is_open:
@@ -102,16 +121,59 @@ class _View:
             write("\n")
 
 
-def show_tool_event(event: AgentEvent, width: int = _DETAIL_WIDTH) -> None:
-    if event.type == "tool_execution_start":
-        line = call_line(event.tool_name, event.args)
-    elif event.type == "tool_execution_end":
-        text = " ".join(block.text for block in event.result.content if block.type == "text")
-        line = result_line(event.tool_name, text, event.is_error)
-    else:
-        return
-    indent = "  " if _INNER_CALL_ID.search(event.tool_call_id) else ""
-    note_lines([shortened(indent + one_line(line), width)])
+class ToolView:
+    """A line for each call and each result, and the output of commands and failed checks."""
+
+    def __init__(self) -> None:
+        self._commands: dict[str, LiveLines] = {}
+
+    def show(self, event: AgentEvent, width: int = _DETAIL_WIDTH) -> None:
+        output: list[str] = []
+        if event.type == "tool_execution_start":
+            line = call_line(event.tool_name, event.args)
+        elif event.type == "tool_execution_update" and event.tool_name == "shell":
+            live = self._commands.setdefault(event.tool_call_id, LiveLines())
+            live.add(_text_of(event.partial_result))
+            return
+        elif event.type == "tool_execution_end":
+            text = _text_of(event.result)
+            if command := self._commands.pop(event.tool_call_id, None):
+                command.end()
+                text = text.partition("\n")[0] if event.is_error else _outcome_in(text)
+            elif event.tool_name.startswith("diagnostics") and text.startswith("The check failed"):
+                text, _, rest = text.partition("\n")
+                output = last_lines(rest)
+            line = result_line(event.tool_name, text, event.is_error)
+        else:
+            return
+        indent = "  " if _INNER_CALL_ID.search(event.tool_call_id) else ""
+        note_lines([shortened(indent + one_line(line), width), *output])
+
+
+def _outcome_in(text: str) -> str:
+    """For a command whose output has been shown. A script's result has the code at its start."""
+    found = _EXIT_CODE.search(text[:20] if text.startswith('{"exit_code"') else text[-20:])
+    return f"exit code {found[1] if found else 0}"
+
+
+def _text_of(result: AgentToolResult) -> str:
+    return " ".join(block.text for block in result.content if block.type == "text")
+
+
+def recap(messages: Sequence[Any]) -> list[str]:
+    """The last few prompts and answers of a conversation, each on a line."""
+    turns: list[list[str]] = []
+    for message in messages:
+        if isinstance(message, UserMessage) and not message.synthetic:
+            turns.append([f"you: {message.text}", "(no answer)"])
+        elif turns and isinstance(message, AssistantMessage) and not message.has_failed:
+            is_answer = message.text.strip() and not message.tool_calls
+            turns[-1][1] = message.text if is_answer else "(stopped before an answer)"
+    lines = []
+    for prompt, answer in turns[-_RECAP_TURNS:]:
+        lines.append(shortened(one_line(prompt), _DETAIL_WIDTH))
+        lines.append(f"  {shortened(one_line(answer), 2 * _DETAIL_WIDTH)}")
+    return lines
 
 
 def call_line(name: str, arguments: Mapping[str, object]) -> str:

@@ -1,6 +1,7 @@
 """Summarising old rounds so that a long conversation fits. Only what is sent changes."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,10 @@ _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on th
 _OVERFLOW_RETRIES = 3
 _LONG_PROMPT_TOKENS = 2000
 _SMALLEST_PIECE_BYTES = 256
+_STATED_WINDOW = re.compile(
+    r"(?:context (?:length|size|window)(?: is| of| is only)?|tokens allowed) \(?(\d{4,9})\b"
+    r"|> (\d{4,9}) maximum"
+)
 _CUT_OFF = "[The summary was cut off here, and lacks the latest part of what it covers.]"
 _INSTRUCTIONS = (
     "Summarise this part of a conversation for the assistant to go on from. Keep the user's "
@@ -80,6 +85,7 @@ class Compactor(Middleware):
             except ContextOverflowError as error:
                 if error.was_streamed:
                     raise
+                await self._learn_window(error, shortened)
                 # The real window is smaller than we thought, and at most what was just sent.
                 sent = sum(map(estimate_tokens, shortened.messages))
                 window = min(window or await self._window(), sent) * 3 // 4
@@ -96,7 +102,16 @@ class Compactor(Middleware):
         return self._given_rules or Compaction()
 
     async def _window(self) -> int:
-        return self._rules.context_window or await self._context.context_window(self._request)
+        known = self._rules.context_window or self._context.state.get(str(self._request.model))
+        return known or await self._context.context_window(self._request)
+
+    async def _learn_window(self, error: ContextOverflowError, sent: ModelRequest) -> None:
+        """Save it with the conversation, so that later requests are shortened in time."""
+        stated = _STATED_WINDOW.search(str(error))
+        size = int(stated[1] or stated[2]) if stated else estimate_tokens(sent)
+        # A request may overflow for the room that its answer needs, so a small one proves nothing.
+        if _LONG_PROMPT_TOKENS <= size < await self._window():
+            self._context.state[str(self._request.model)] = size
 
     def _size_of(self, request: ModelRequest) -> int:
         """Only the messages that are new since the last request are measured."""

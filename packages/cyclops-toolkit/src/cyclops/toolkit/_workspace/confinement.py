@@ -51,7 +51,9 @@ class Confinement:
         network: bool = False,
         readable: Iterable[Root] = (),
         allow_files: Collection[str] = (),
+        closed: Collection[Path] = (),
     ) -> None:
+        """`closed` names more files to hide, such as the database of the sessions."""
         if isinstance(readable, str | os.PathLike):
             raise ToolDefinitionError(f"readable is a list of paths, such as [{str(readable)!r}].")
         self._jail = Jail(root)
@@ -60,7 +62,7 @@ class Confinement:
         if missing := [path for path in self._readable if not path.exists()]:
             raise ToolDefinitionError(f"{missing[0]} does not exist, so it cannot be readable.")
         self._home = Path.home().resolve()
-        self._hidden = HiddenFiles(self._jail, allow_files)
+        self._hidden = HiddenFiles(self._jail, allow_files, closed)
         self._bubblewrap = find_program("bwrap", self.root)
         self._git_folders = _git_folders(self._jail)
 
@@ -110,8 +112,7 @@ class Confinement:
             for folder in interpreters_of(Path(path), self._home)
         ]
         toolchains = [*_toolchains(search_path, self.root, self._home), *interpreters]
-        outside = [path for path in toolchains if not path.is_relative_to(self.root)]
-        for path in _outermost([*outside, *self._readable]):
+        for path in _outermost(filter(self._is_outside, [*toolchains, *self._readable])):
             options += ["--ro-bind-try", path, path]
         options += ["--bind", root, root]
         for path in dict.fromkeys([*self._git_folders, *hidden.repositories]):
@@ -121,9 +122,16 @@ class Confinement:
         secrets = [path for path in _SYSTEM_SECRETS if os.geteuid() == 0 and os.path.exists(path)]  # noqa: PTH110
         for path in [*hidden.folders, *filter(os.path.isdir, secrets)]:
             options += ["--tmpfs", path]
+        for place in self._readable:  # Such as a skill in an ignored .claude folder.
+            if any(map(place.is_relative_to, hidden.folders)) and place.resolve() == place:
+                options += ["--ro-bind-try", str(place), str(place)]
         return options, files | dict.fromkeys(
             [*hidden.files, *filter(os.path.isfile, secrets)], b""
         )
+
+    def _is_outside(self, path: Path) -> bool:
+        """A command could turn a path inside the root into a link to anywhere."""
+        return not (path.is_relative_to(self.root) or path.resolve().is_relative_to(self.root))
 
     @staticmethod
     @functools.cache

@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit._workspace.changes import ChangeWatcher
@@ -14,6 +15,7 @@ from cyclops.toolkit._workspace.tracked import TrackedFiles
 
 # These hold other people's code, and too many files to look through for each command.
 _PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
+_DATABASES = (".db", ".sqlite", ".sqlite3", "-wal", "-shm")
 # Git usually ignores these dotfiles, but they hold no credentials, and builds and tests need them.
 _NEEDED_BY_TOOLS = re.compile(
     r"\.(coverage(\..*)?|\w+-version|tool-versions|nvmrc|\w+cache|testmondata|pnp\..*|gitignore"
@@ -35,7 +37,8 @@ class Hidden(NamedTuple):
 class HiddenFiles:
     """The secret files of the file tools, but for those that git tracks: it can print them."""
 
-    def __init__(self, jail: Jail, allow_files: Collection[str]) -> None:
+    def __init__(self, jail: Jail, allow_files: Collection[str], closed: Collection[Path]) -> None:
+        self._closed = frozenset(map(str, closed))
         self._root, self._secrets = jail.root, SecretFiles(jail, allow_files)
         self._has_exceptions = bool(allow_files)
         self._lock = threading.Lock()
@@ -97,13 +100,15 @@ class HiddenFiles:
     def _is_secret_file(
         self, entry: os.DirEntry[str], path: str, is_generated: bool, tracked: TrackedFiles
     ) -> bool:
-        if not entry.is_file():  # A socket leads to a program outside the sandbox.
+        # A socket leads to a program outside the sandbox.
+        if not entry.is_file() or entry.path in self._closed:
             return True
         if is_generated and entry.name[0] != "." and not entry.name.endswith((".pem", ".key")):
             return KEY_NAME.fullmatch(entry.name) is not None and not self._secrets.is_allowed(path)
         version = _version_of(entry)
         if version not in self._is_key:
-            self._is_key[version] = holds_key(entry.path)
+            # Closing a database's file would drop the locks that this process has on it.
+            self._is_key[version] = not entry.name.endswith(_DATABASES) and holds_key(entry.path)
         is_dotfile = (path[0] == "." or "/." in path) and not _NEEDED_BY_TOOLS.fullmatch(entry.name)
         is_secret = (
             version in self._hidden_before

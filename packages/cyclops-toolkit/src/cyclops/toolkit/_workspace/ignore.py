@@ -133,7 +133,7 @@ def is_ignored(root: Path, path: str) -> bool:
 
 def inherited_rules(root: Path, start: Path) -> Ignore:
     """The rules of the folders above, from the top of the repository if the root is in one."""
-    top = next((each for each in (root, *root.parents) if _is_repository(each)), root)
+    top = repository_top(root)
     ignore = Ignore().extended(_rules_at(top / ".git" / "info" / "exclude"))
     for name in start.relative_to(top).parts:
         ignore = ignore.extended(_rules_at(top / ".gitignore")).inside(name)
@@ -149,6 +149,11 @@ def rules_in(folder: Folder, name: str) -> str:
     with contextlib.suppress(OSError), os.fdopen(folder.open(name), "rb") as file:
         return (file.read(_READ_BYTES) or b"").decode("utf-8-sig", "surrogateescape")
     return ""
+
+
+def repository_top(root: Path) -> Path:
+    """The top of the repository that holds `root`, or outside one, `root` itself."""
+    return next(filter(_is_repository, (root, *root.parents)), root)
 
 
 def _is_repository(folder: Path) -> bool:

@@ -38,6 +38,15 @@ def folders_for_programs(search_path: Iterable[str], root: Path, home: Path) -> 
     return [path for path in dict.fromkeys(found) if not home.is_relative_to(path.resolve())]
 
 
+def paths_for_program(program: Path) -> list[Path]:
+    """What one program needs, wherever it is."""
+    home, found = Path.home().resolve(), list[Path]()
+    for path in (Path(os.path.normpath(program)), *_hops(program)):
+        if not (_is_system(path, home) or any(map(path.is_relative_to, found))):
+            found += _installation_of(path.parent, home) or [path]
+    return [path for path in found if path.exists()]
+
+
 def interpreters_of(environment: Path, home: Path) -> list[Path]:
     """The Python installations behind a virtual environment.
 

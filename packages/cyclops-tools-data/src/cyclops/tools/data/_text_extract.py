@@ -85,11 +85,8 @@ def text_extract_tool(
         limit = 1
         if "g" in flags:
             limit = sys.maxsize if context._is_for_script else int(max_matches)
-        text = arguments.text
-        if files:
-            text = (
-                await run_in_thread(lambda: text_of_file(files, arguments, "text", context)) or text
-            )
+        from_file = await run_in_thread(lambda: text_of_file(files, arguments, "text", context))
+        text = from_file or arguments.text
         if len(text) > _MAX_FILE_CHARS:
             raise ToolError(
                 f"The file has over {_MAX_FILE_CHARS:,} characters. Use search instead."

@@ -25,6 +25,7 @@ from cyclops.toolkit._workspace.jail import Root
 from cyclops.toolkit._workspace.output import Output
 from cyclops.toolkit._workspace.process import run_command
 
+_OUTPUT_BYTES, _TIMEOUT_MS = 30_000, 600_000
 _MAX_COMMAND_BYTES = 100_000
 _MAX_SCRIPT_OUTPUT_BYTES = 5 * 2**20
 _PROGRESS_INTERVAL_S, _PROGRESS_CHARS = 0.1, 8_000
@@ -67,8 +68,8 @@ def shell_tool(
     allow_files: Collection[str] = (),
     env: Mapping[str, str] | None = None,
     disposable: bool = False,
-    max_output_bytes: int = 30_000,
-    timeout_ms: float = 600_000,
+    max_output_bytes: int = _OUTPUT_BYTES,
+    timeout_ms: float = _TIMEOUT_MS,
 ) -> BaseTool:
     """`shell`: run a command in `root`, confined by bubblewrap.
 
@@ -78,11 +79,27 @@ def shell_tool(
     bubblewrap does not work, each command needs approval. Otherwise commands are sensitive, as the
     writes of `coding_tools` are, unless `root` is `disposable`.
     """
+    return shell_in(
+        Confinement(root, network=network, readable=readable, allow_files=allow_files),
+        env=env,
+        disposable=disposable,
+        max_output_bytes=max_output_bytes,
+        timeout_ms=timeout_ms,
+    )
+
+
+def shell_in(
+    confinement: Confinement,
+    *,
+    env: Mapping[str, str] | None,
+    disposable: bool,
+    max_output_bytes: int = _OUTPUT_BYTES,
+    timeout_ms: float = _TIMEOUT_MS,
+) -> BaseTool:
     require_positive(max_output_bytes=max_output_bytes)
     given = dict(env or {})
     if not_text := [name for name, value in given.items() if not isinstance(value, str)]:
         raise ToolDefinitionError(f"env[{not_text[0]!r}] must be text.")
-    confinement = Confinement(root, network=network, readable=readable, allow_files=allow_files)
     shell = shutil.which("bash", path=os.defpath) or shutil.which("sh", path=os.defpath)
     shell = shell or shutil.which("bash")
     if shell is None:
@@ -122,7 +139,7 @@ def shell_tool(
             )
         return {"exit_code": exit_code, "output": output.text}
 
-    risk = "it can use the network" if network else None
+    risk = "it can use the network" if confinement.has_network else None
     if confinement.obstacle:
         risk = f"it would run unconfined, with your rights, because {confinement.obstacle}"
     tool = _Shell(

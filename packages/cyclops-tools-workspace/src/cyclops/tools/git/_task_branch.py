@@ -1,5 +1,6 @@
 """The git steps of `cyclops fix`. `start_task` is all that the command needs beyond `__all__`."""
 
+import contextlib
 import re
 import secrets
 import shutil
@@ -50,11 +51,9 @@ class TaskBranch:
         root, subject = self.workspace.root, subject_of(self.task)
         parts = [subject, "" if subject == self.task else self.task, summary]
         message = "\n\n".join(filter(None, parts))
-        try:
+        with contextlib.suppress(NothingToCommit):  # An earlier process may have committed it.
             await commit(root, message, self.config.identity, new_files=new_files)
-        except NothingToCommit:
-            return None
-        return await branch_diff(root)
+        return await branch_diff(root) or None
 
     async def keep_tracked(self, moved: Collection[str]) -> None:
         """For tracked files that were moved, which git would drop if it ignores their new place."""
@@ -77,6 +76,10 @@ class TaskBranch:
         listed = await self._clone.git("ls-files", "-o", "--exclude-standard", "--directory")
         return listed.splitlines()
 
+    async def untracked_files(self) -> list[str]:
+        listed = await self._clone.git("ls-files", "-z", "-o", "--exclude-standard")
+        return [path for path in listed.split("\0") if path]
+
     async def changed_paths(self) -> list[str]:
         listed = await self._clone.git("diff", "--name-only", "-z", START_REF, "HEAD", "--")
         return [path for path in listed.split("\0") if path]
@@ -95,16 +98,30 @@ class TaskBranch:
 
 
 async def start_task(
-    task: str, folder: Path, *, branch: str | None, will_publish: bool
+    task: str,
+    folder: Path,
+    *,
+    branch: str | None,
+    will_publish: bool,
+    reuse: bool = False,
+    clone: Path | None = None,
 ) -> TaskBranch:
-    """Clone the repository that holds `folder`. With no `branch`, it is named for the task."""
+    """Clone the repository that holds `folder`. With no `branch`, it is named for the task.
+
+    With `reuse`, the branch is continued. `clone` is one that an earlier process made for it.
+    """
     if not subject_of(task):
         raise DeliveryError("There is no task.").with_remedy("task", " Pass one as task.")
     config, source = publish_config_from_env(), await Repository.containing(folder)
     if will_publish:
         await origin_of(source, config)  # Fails now, before any work, if there is no origin.
     branch = _branch_name_for(task) if branch is None else branch
-    return TaskBranch(task, source, await clone_to_branch(source.root, branch), config)
+    workspace = (
+        Workspace(clone, branch)
+        if clone
+        else await clone_to_branch(source.root, branch, reuse=reuse)
+    )
+    return TaskBranch(task, source, workspace, config)
 
 
 def _branch_name_for(task: str) -> str:

@@ -16,15 +16,15 @@ _HUNK = re.compile(r"@@ -(\d+)(\S*) \+(\d+)(\S*) @@\n")
 
 
 def edit_patch(path: str, old: bytes, new: bytes) -> str:
-    return f"edit {path}\n{_hunks(old, new)}"
+    return f"edit {path}\n{hunks(old, new)}"
 
 
 def creation_patch(path: str, contents: bytes) -> str:
-    return f"new file {path}\n{_hunks(b'', contents)}"
+    return f"new file {path}\n{hunks(b'', contents)}"
 
 
 def deletion_patch(path: str, contents: bytes) -> str:
-    return f"delete {path}\n{_hunks(contents, b'')}"
+    return f"delete {path}\n{hunks(contents, b'')}"
 
 
 def _lines_of(data: bytes) -> list[str]:
@@ -33,7 +33,7 @@ def _lines_of(data: bytes) -> list[str]:
     return io.StringIO(data.decode(errors="replace"), newline="\n").readlines()
 
 
-def _hunks(old: bytes, new: bytes) -> str:
+def hunks(old: bytes, new: bytes) -> str:
     before, after = _lines_of(old), _lines_of(new)
     head = common_prefix_length(before, after)
     tail = common_prefix_length(before[head:][::-1], after[head:][::-1])

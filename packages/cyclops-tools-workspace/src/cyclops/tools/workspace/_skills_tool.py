@@ -23,6 +23,7 @@ from cyclops.tools.workspace._skill import Skill, find_skills, read_document
 from cyclops.tools.workspace._walk import Tree
 
 _MAX_LISTED_FILES = 100
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb")
 
 
 class SkillsParameters(PackParameters):
@@ -87,6 +88,8 @@ def _files_note(skill: Skill, token: CancellationToken) -> str:
     if not others:
         return ""
     more = " and more" * (len(others) > _MAX_LISTED_FILES)
-    return (
-        f"\n\n[Files of this skill, to give as path: {', '.join(others[:_MAX_LISTED_FILES])}{more}]"
-    )
+    names = ", ".join(others[:_MAX_LISTED_FILES])
+    note = f"\n\n[Files of this skill, to give as path: {names}{more}]"
+    if any(path.startswith("scripts/") or path.endswith(_SCRIPTS) for path in others):
+        note += f"\n[To run one with a shell, put this folder before its path: {skill.jail.root}]"
+    return note
