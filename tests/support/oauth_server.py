@@ -14,6 +14,7 @@ class OAuthServer(ThreadingHTTPServer):
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/mcp"
         self.valid, self.refreshable, self.issued, self.grants = set(), set(), [], []
+        self.tenants = []  # The X-Tenant header of each request to the MCP endpoint.
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -78,6 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/revocation":
             self.server.refreshable.discard(dict(parse_qsl(body))["token"])
             return self._send(200, {})
+        self.server.tenants.append(self.headers.get("x-tenant"))
         if token not in self.server.valid:
             return self._send(401, {}, **{"www-authenticate": 'Bearer error="invalid_token"'})
         return self._send(*self.server.mcp(json.loads(body), token))

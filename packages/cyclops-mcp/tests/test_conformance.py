@@ -14,7 +14,8 @@ import jwt
 import pytest
 from mcp.client import oauth
 
-from cyclops.mcp import MCPClient
+from cyclops.cli._mcp.accounts import log_in
+from cyclops.mcp import MCPClient, tools_from_config
 from cyclops.toolkit import CyclopsError
 
 SERVER_EXCEPTIONS = {
@@ -32,6 +33,8 @@ CLIENT_SETTINGS = {
     # The server's metadata names another issuer than its own address.
     "auth/2025-03-26-oauth-metadata-backcompat": {"skip_issuer_metadata_validation": True},
 }
+# Only a name that the kit looks for. Nobody fetches it.
+METADATA_URL = "https://conformance-test.local/client-metadata.json"
 
 # The kit starts a program for each scenario. This one hands it to the test's own process, which
 # saves importing the SDK 26 times.
@@ -75,7 +78,10 @@ async def test_the_server_passes(peers, tmp_path):
 
 
 @pytest.mark.timeout(300)
-async def test_the_client_passes(peers, tmp_path, monkeypatch):
+@pytest.mark.parametrize("through_file", [False, True], ids=["python", "file"])
+async def test_the_client_passes(peers, tmp_path, monkeypatch, through_file):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr("webbrowser.open", lambda url: asyncio.run(consent(url)))
     # The kit uses no TLS, and each of the many HTTP clients would read the system's certificates.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
@@ -86,7 +92,10 @@ async def test_the_client_passes(peers, tmp_path, monkeypatch):
         scenario, url, context = json.loads(await reader.read())
         try:
             async with one_at_a_time:
-                await act_as_client(scenario, url, context)
+                if through_file:
+                    await act_through_file(tmp_path / "mcp.json", scenario, url, context)
+                else:
+                    await act_as_client(scenario, url, context)
         except CyclopsError as error:
             errors[scenario] = str(error)
         finally:
@@ -118,12 +127,56 @@ async def act_as_client(scenario, url, context):
             await client.call_tool(listed["name"], numbers)
 
 
+async def act_through_file(file, scenario, url, context):
+    """As a user does: run, and when told to, sign in with the command that the error gives."""
+    entry = {"url": url, "oauth": await oauth_entry(scenario, url, context)}
+    file.write_text(json.dumps({"mcpServers": {"kit": entry}}))
+    for sign_ins_left in reversed(range(4)):
+        try:
+            async with tools_from_config(file, on_elicitation=lambda question: True) as tools:
+                for tool in tools:
+                    await tool.execute(
+                        **dict.fromkeys(tool.parameters_schema.get("required", ()), 2)
+                    )
+            return
+        except CyclopsError as error:
+            if "cyclops mcp login" not in str(error) or not sign_ins_left:
+                raise
+            scopes = re.findall(r"--scope ([^ `]+)", str(error))
+        await log_in("kit", [file], scopes, opens_browser=True)
+
+
+async def oauth_entry(scenario, url, context):
+    entry = dict(CLIENT_SETTINGS.get(scenario, {}), clientMetadataUrl=METADATA_URL)
+    if "client_id" not in context:
+        return entry
+    entry = {"issuer": await issuer_of(url), "clientId": context["client_id"]}
+    if "private_key_pem" in context:
+        entry["privateKey"] = context["private_key_pem"]
+        entry["signingAlgorithm"] = context["signing_algorithm"]
+    else:
+        entry["clientSecret"] = context["client_secret"]
+    if "client-credentials" in scenario:
+        entry["grant"] = "client_credentials"
+    if "idp_id_token" in context:
+        entry["grant"] = "jwt_bearer"
+        entry["tokenExchange"] = {
+            "tokenEndpoint": context["idp_token_endpoint"],
+            "clientId": context["idp_client_id"],
+            "idToken": context["idp_id_token"],
+        }
+    return entry
+
+
+async def issuer_of(url):
+    anonymous = oauth.OAuthApp("Kit", store=oauth.InMemoryOAuthStore()).auth(url, user_id="a")
+    return (await anonymous.discover()).authorization_server.issuer
+
+
 async def auth_for(scenario, url, context):
     settings = oauth.ServerSettings(**CLIENT_SETTINGS.get(scenario, {}))
     if "client_id" in context:
-        anonymous = oauth.OAuthApp("Kit", store=oauth.InMemoryOAuthStore()).auth(url, user_id="a")
-        issuer = (await anonymous.discover()).authorization_server.issuer
-        identity = {"issuer": issuer, "client_id": context["client_id"]}
+        identity = {"issuer": await issuer_of(url), "client_id": context["client_id"]}
         if "private_key_pem" in context:
             identity["assertion_provider"] = signer(context)
         else:
@@ -136,8 +189,7 @@ async def auth_for(scenario, url, context):
     return oauth.BrowserAuth(
         "Kit",
         open_url=consent,
-        # Only a name that the kit looks for. Nobody fetches it.
-        client_metadata_url="https://conformance-test.local/client-metadata.json",
+        client_metadata_url=METADATA_URL,
         server_settings={url: settings},
     )
 

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from cyclops import Agent
-from cyclops.mcp import MCPBridge, MCPConnectionError, tools_from_config
-from cyclops.toolkit import FileContent
+from cyclops.mcp import MCPBridge, MCPClient, MCPConnectionError, tools_from_config
+from cyclops.toolkit import Answer, FileContent
+from cyclops.tools.sandbox import code_tool
 from support.model_server import calls
 
 
@@ -114,3 +115,38 @@ def test_an_editors_settings_load_and_certificates_are_passed_on(peers, tmp_path
         about = json.loads(MCPBridge().call_tool(tools.clients["a"], "about"))
     assert about["args"] == [str(tmp_path), "/home/someone"]
     assert (about["env"]["KEY"], about["env"]["SSL_CERT_FILE"]) == ("a b", "/certs.pem")
+
+
+@pytest.mark.parametrize("quirk", ["blank", "blank-end"])
+async def test_an_empty_cursor_is_followed_while_it_gives_more(client, peers, quirk, caplog):
+    await client.connect_stdio(peers.raw(quirk))
+    assert (len(await client.tools()), caplog.text) == (9, "")
+
+
+def test_what_cannot_or_should_not_run_is_not_offered(peers):
+    servers = {"a": entry(peers.raw("tasks")), "off": entry(["false"], enabled=False)}
+    with tools_from_config({"mcpServers": servers}) as tools:
+        assert (tools[0].name, len(tools)) == ("a_echo", 8)
+        assert code_tool(tools[:1]).description.endswith("Promise<string>")
+
+
+@pytest.mark.parametrize("how", ["accept", "decline", "pause", "nobody"])
+async def test_a_page_that_must_be_visited_first_is_put_to_the_user(peers, server, how):
+    asked = []
+
+    def answer(question):
+        asked.append(question["url"])
+        return how == "accept"
+
+    callback = answer if how in ("accept", "decline") else None
+    server.script(calls(("echo", {"after_visit": True})), "Done.")
+    async with MCPClient(on_elicitation=callback, can_pause=how == "pause") as client:
+        await client.connect_stdio(peers.raw())
+        agent = Agent(server.config(), await client.tools(include=["echo"]))
+        await agent.prompt("Go")
+        for call in agent.state.pending_approvals:
+            asked.append(call.arguments["url"])
+            await agent.aresume({call.id: Answer(True)})
+    assert asked == ([] if how == "nobody" else ["https://example.com/a"])
+    expected = {"decline": "did not agree", "nobody": "must first visit https://example.com/a"}
+    assert expected.get(how, '"after_visit": true') in agent.state.messages[2].text

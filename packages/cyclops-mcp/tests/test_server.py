@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -7,9 +8,10 @@ import subprocess
 import sys
 
 import httpx2
+import mcp
 import pytest
 
-from cyclops.mcp import MCPClient, MCPConnectionError, MCPServer
+from cyclops.mcp import MCPClient, MCPConnectionError, MCPServer, elicit
 from cyclops.toolkit import (
     Approve,
     CyclopsError,
@@ -334,3 +336,55 @@ async def test_an_http_client_survives_an_outage_and_ignores_proxies_for_loopbac
             await client.call_tool("hello")
         async with serving(hello, port=port):
             assert await client.call_tool("hello") == "hi"
+
+
+@contextlib.asynccontextmanager
+async def sdk_client_of(server, **options):
+    ready = asyncio.Future()
+    running = asyncio.create_task(server.run_http(port=0, on_ready=ready.set_result))
+    try:
+        async with mcp.Client(await ready, **options) as client:
+            yield client, await ready
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+async def test_clients_of_both_revisions_hear_of_a_new_tool(client, peers):
+    server, notices = MCPServer(load_plugins=False), []
+
+    async def note(message):
+        notices.append(message.method)
+
+    async with sdk_client_of(server, mode="legacy", message_handler=note) as (older, url):
+        await older.list_tools()
+        await client.connect_http(url)
+        tools = await client.tools()
+        server.add_function_tool("fresh", "New.", lambda: 1)
+        await peers.until(lambda: tools and notices)
+        await client.disconnect()
+    assert (tools[0].name, notices) == ("fresh", ["notifications/tools/list_changed"])
+
+
+async def test_refusals_have_the_protocols_codes_and_a_uri_may_be_encoded():
+    async def book(seat: int):
+        return await elicit("Sure?")
+
+    server = MCPServer(load_plugins=False)
+    server.add_function_tool("book", "Book.", book)
+    server.add_resource("notes://café/my list", "A list.", lambda: "milk")
+    async with sdk_client_of(server) as (client, url):
+        assert (await client.read_resource("notes://caf%C3%A9/my%20list")).contents[
+            0
+        ].text == "milk"
+        for name, code in (("nothing", -32602), ("book", -32021)):
+            with pytest.raises(mcp.MCPError) as refused:
+                await client.call_tool(name, {"seat": 1})
+            assert refused.value.code == code
+        async with mcp.Client(url, elicitation_callback=lambda *_: None) as asking:
+            send = functools.partial(asking.session.call_tool, "book", allow_input_required=True)
+            answer = {"answer": mcp.types.ElicitResult(action="accept", content={})}
+            again = {"request_state": (await send({"seat": 1})).request_state}
+            with pytest.raises(mcp.MCPError, match="arguments of the call that asked"):
+                await send({"seat": 2}, input_responses=answer, **again)
+            assert not (await send({"seat": 1}, input_responses=answer, **again)).is_error

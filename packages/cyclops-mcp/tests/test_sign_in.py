@@ -41,6 +41,8 @@ async def test_each_user_of_a_service_signs_in_for_themselves(locked, tmp_path, 
 async def test_a_file_can_give_client_credentials(locked):
     client = {"issuer": locked.origin, "clientId": "job", "clientSecret": "a-long-secret"}
     entry = {"serverUrl": locked.url, "oauth": client | {"grant": "client_credentials"}}
+    entry["headers"] = {"X-Tenant": "acme"}
     async with tools_from_config({"mcpServers": {"a": entry}}) as (whoami,):
         assert await whoami.execute() == "You hold [token]"
     assert locked.grants == ["client_credentials"]
+    assert set(locked.tenants) == {"acme"}  # Also when it asks how to sign in.

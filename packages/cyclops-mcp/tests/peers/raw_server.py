@@ -22,7 +22,7 @@ if "lookup" in QUIRKS:
     SCHEMAS["lookup"] = {"type": "object", "properties": {"domain": {"type": "string"}}}
 if "odd" in QUIRKS:
     SCHEMAS |= {"bare": {}, "listy": {"type": "array"}, "grow": ANYTHING, "huge": ANYTHING}
-children, cancelled, hanging = [], [], []
+children, cancelled, hanging, visits = [], [], [], []
 
 
 def send(**message):
@@ -60,6 +60,16 @@ def call(request_id, name, arguments, meta):
         SCHEMAS.update(arguments)
         send(method="notifications/tools/list_changed")
         return text("grown")
+    if name == "echo" and arguments.get("after_visit") and not visits:
+        visits.append(True)
+        page = {
+            "mode": "url",
+            "elicitationId": "1",
+            "url": "https://example.com/a",
+            "message": "Go",
+        }
+        error = {"code": -32042, "message": "Visit first.", "data": {"elicitations": [page]}}
+        return send(id=request_id, error=error)
     if name == "huge":
         return text("x" * 2**26)
     if name in SCHEMAS:
@@ -68,11 +78,15 @@ def call(request_id, name, arguments, meta):
 
 
 def page(cursor):
-    start = int(cursor or 0)
+    start = 4 if cursor == "" and "blank" in QUIRKS else int(cursor or 0)
     tools = [
         {"name": name, "description": f"Does {name}.", "inputSchema": schema, "annotations": HINTS}
         for name, schema in list(SCHEMAS.items())[start : start + 4]
     ]
+    if "tasks" in QUIRKS and not start:
+        tools[0]["execution"] = {"taskSupport": "required"}
+    if ("blank" in QUIRKS and not start) or ("blank-end" in QUIRKS and start == 8):
+        return {"tools": tools, "nextCursor": ""}
     following = 4 if "endless" in QUIRKS else start + 4
     return {"tools": tools} | ({"nextCursor": str(following)} if following < len(SCHEMAS) else {})
 
@@ -80,6 +94,7 @@ def page(cursor):
 def answer(method, request_id, params):
     if method == "initialize" and "modern" not in QUIRKS:
         version = "1999-01-01" if "ancient" in QUIRKS else "2025-06-18"
+        version = "2025-11-25" if "tasks" in QUIRKS else version
         info = {"name": "raw", "version": "1"}
         hello = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
         return hello | ({"instructions": "Echo before you add."} if "odd" in QUIRKS else {})

@@ -20,6 +20,7 @@ from cyclops.mcp._client.paused_questions import call_with_pauses
 from cyclops.mcp._client.peer import MCPConnectionError, Peer
 from cyclops.mcp._client.questions import OnElicitation
 from cyclops.mcp._client.read_only import unless_new_link
+from cyclops.mcp._client.required_pages import call_after_pages, is_about_pages
 from cyclops.mcp._client.resource_tools import resource_tools
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.mcp._client.tool import MCPClientTool
@@ -228,7 +229,13 @@ class MCPClient:
 
         def make(entry: dict[str, Any]) -> MCPClientTool | None:
             tool = MCPClientTool(None, self, *(entry[key] for key in _TOOL_FIELDS))
-            tool._result_schema = entry["output_schema"] or {}
+            tool._result_schema = entry["output_schema"] or {"type": "string"}
+            if entry["needs_task"]:
+                log.warning(
+                    "The tool %r of the MCP server %r is left out: it runs only as a task",
+                    *(tool.name, server),
+                )
+                return None
             try:
                 _ = tool.definition
             except Exception as error:  # It would fail every request to the model.
@@ -291,16 +298,20 @@ class MCPClient:
             )
 
         in_run, resumed = (context._in_run, context._resumed) if context else (None, None)
+        after_page, resumed = (resumed, None) if is_about_pages(resumed) else (None, resumed)
         if resumed and connection.is_open and not connection.is_modern:
             raise ToolError("The user's answer was not sent: this client needs can_pause=True.")
-        call: Awaitable[types.CallToolResult]
-        if resumed or (
-            in_run and in_run.can_pause and connection.can_pause and connection.is_modern
-        ):
-            call = call_with_pauses(one_round, connection.peer, resumed)
-        else:
-            call = request(lambda client, p: client.call_tool(name, plain, progress_callback=p))
-        return await run_on_io_loop(call)
+        can_pause = bool(in_run and in_run.can_pause and connection.can_pause)
+
+        def call() -> Awaitable[types.CallToolResult]:
+            if resumed or (can_pause and connection.is_modern):
+                return call_with_pauses(one_round, connection.peer, resumed)
+            return request(lambda client, p: client.call_tool(name, plain, progress_callback=p))
+
+        ask = connection.asking_on(caller)
+        return await run_on_io_loop(
+            call_after_pages(call, connection.peer, ask, can_pause, after_page)
+        )
 
 
 def _json_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,8 +16,9 @@ from pydantic.alias_generators import to_camel
 
 from cyclops.mcp._client.config_file import read_config, read_text
 from cyclops.mcp._client.http_peer import HttpPeer
+from cyclops.mcp._client.oauth_entry import OAuthEntry
 from cyclops.mcp._client.peer import Peer
-from cyclops.mcp._client.sign_in import OAuthEntry, SavedLogin
+from cyclops.mcp._client.sign_in import SavedLogin
 from cyclops.mcp._client.stdio_peer import PathText, StdioPeer
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.toolkit._addons import describe_problems, log
@@ -25,6 +26,7 @@ from cyclops.toolkit._addons import describe_problems, log
 _MAX_SERVERS = 100
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*+|/)(?::-([^{}]*+))?\}|\$\{input:[^{}]*+\}")
 _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|ps1|jar)$")
+_SWITCHES = ("disabled", "enabled")
 _EDITOR_FOLDERS = (".vscode", ".cursor")
 
 logging.getLogger("dotenv").addHandler(logging.NullHandler())  # Or it would print its warnings.
@@ -85,9 +87,10 @@ def servers_in(
         try:
             if not isinstance(given, Mapping):
                 raise ToolDefinitionError('It must be an object with "command" or "url".')
-            if not isinstance(disabled := given.get("disabled", False), bool):
-                raise ToolDefinitionError('"disabled" must be true or false.')
-            if disabled:
+            for switch in _SWITCHES:
+                if not isinstance(given.get(switch, False), bool):
+                    raise ToolDefinitionError(f'"{switch}" must be true or false.')
+            if given.get("disabled") or given.get("enabled") is False:
                 on_disabled(name)
             else:
                 servers.append(_configured_server(name, given, file))
@@ -144,7 +147,7 @@ def _editor_variables(file: str | None) -> dict[str, str]:
 
 def _configured_server(name: str, given: Mapping[str, Any], file: str | None) -> ConfiguredServer:
     entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
-    if ignored := [key for key in entry.model_extra or () if key != "disabled" and given[key]]:
+    if ignored := [key for key in entry.model_extra or () if key not in _SWITCHES and given[key]]:
         log.warning("Ignored for the MCP server %r: %s", name, ", ".join(ignored))
     if bool(entry.command) == bool(entry.url):
         raise ToolDefinitionError('It needs either "command" or "url".')
@@ -163,7 +166,7 @@ def _configured_server(name: str, given: Mapping[str, Any], file: str | None) ->
         sign_in = _oauth_entry(entry.oauth, fill)
         peer.secrets["clientSecret"] = sign_in.client_secret
         if entry.oauth is not False and not peer.has_credentials:
-            peer.auth = SavedLogin(peer.url, sign_in, name, file)
+            peer.auth = SavedLogin(peer.url, headers, sign_in, name, file)
     else:
         program, cwd = (os.path.expanduser(fill(t)) for t in (entry.command, entry.cwd))  # noqa: PTH111
         env = _read_env_file(Path(fill(entry.env_file)), places) if entry.env_file else {}
@@ -175,11 +178,15 @@ def _configured_server(name: str, given: Mapping[str, Any], file: str | None) ->
 
 
 def _oauth_entry(given: Any, fill: Callable[[str], str]) -> OAuthEntry:
+    def filled(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: filled(item) for key, item in value.items()}
+        return fill(value) if isinstance(value, str) else value
+
     entry = OAuthEntry.model_validate(given if isinstance(given, Mapping) else {})
     if not entry.issuer:  # A client's id and secret are sent only to an issuer that the file names.
-        return entry.model_copy(update={"client_secret": ""})
-    fields = "issuer", "client_id", "client_secret", "redirect_uri"
-    return entry.model_copy(update={field: fill(getattr(entry, field)) for field in fields})
+        entry = entry.model_copy(update={"client_secret": ""})
+    return OAuthEntry.model_validate(filled(entry.model_dump()))
 
 
 def _read_env_file(path: Path, places: dict[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import mcp
+from mcp import types
 from mcp.client.oauth import OAuthError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
@@ -15,6 +16,7 @@ from cyclops.mcp._client.clock import TimeLimit
 from cyclops.mcp._client.peer import MCPConnectionError, Peer, is_refusal
 from cyclops.mcp._client.pipes import TOO_LARGE_CODE
 from cyclops.mcp._client.questions import TOO_LATE, OnElicitation, Questions
+from cyclops.mcp._client.required_pages import Ask
 from cyclops.mcp._client.session import Session
 from cyclops.mcp._limits import TOO_LARGE
 from cyclops.toolkit import ToolError
@@ -150,6 +152,20 @@ class Connection:
         finally:
             if questions:
                 questions.call_ended(caller)
+
+    def asking_on(self, caller: asyncio.AbstractEventLoop) -> Ask | None:
+        """A way to put a question to the program's callback between requests, if it has one."""
+        if (questions := self._questions) is None:
+            return None
+
+        async def ask(params: types.ElicitRequestURLParams) -> types.ElicitResult:
+            questions.call_began(caller)
+            try:
+                return await questions.ask(None, params)
+            finally:
+                questions.call_ended(caller)
+
+        return ask
 
     async def request(self, send: Callable[[mcp.Client], Awaitable[T]]) -> T:
         """A request within the time limit. A refusal is the SDK's `MCPError`."""

@@ -29,12 +29,20 @@ async def list_all(connection: Connection, kind: Kind, *, whole: bool = False) -
             return
         cursor, seen, fruitless = None, set[str](), 0
         while True:
-            page, before = await getattr(client, f"list_{kind}")(cursor=cursor), len(found)
+            try:
+                page, before = await getattr(client, f"list_{kind}")(cursor=cursor), len(found)
+            except MCPError:
+                if cursor == "":
+                    return
+                raise
             found.update({getattr(i, _KEYS.get(kind, "name")): i for i in getattr(page, kind)})
-            if not (cursor := page.next_cursor) or len(found) > _MAX_ITEMS:
+            # An empty cursor is a valid one, but some servers mean "no more" by it. Those then
+            # refuse it, or start over.
+            has_started_over = cursor == "" and len(found) == before
+            if (cursor := page.next_cursor) is None or has_started_over or len(found) > _MAX_ITEMS:
                 return
             fruitless += len(found) == before
-            if cursor in seen or fruitless > _MAX_FRUITLESS_PAGES:
+            if (cursor in seen and cursor != "") or fruitless > _MAX_FRUITLESS_PAGES:
                 log.warning(
                     "The MCP server %r lists %s without end. The first %d are used",
                     *(peer.name, words, len(found)),

@@ -59,6 +59,9 @@ def _usable_item(kind: str, item: dict[str, Any]) -> dict[str, Any] | None:
         hints = item.get("annotations")
         if isinstance(hints, dict) and hints.get("readOnlyHint") is True:
             kept["annotations"] = {"readOnlyHint": True}
+        execution = item.get("execution")
+        if isinstance(execution, dict) and execution.get("taskSupport") == "required":
+            kept["execution"] = {"taskSupport": "required"}
     return kept
 
 

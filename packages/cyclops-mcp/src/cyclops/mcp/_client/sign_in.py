@@ -1,67 +1,34 @@
 """Signing in to the servers of a configuration file, with the SDK's OAuth client."""
 
 import shlex
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
 
 import httpx2
 import platformdirs
 from mcp.client import oauth
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
 
 from cyclops.mcp._client.http_client import new_http_client
+from cyclops.mcp._client.oauth_entry import OAuthEntry
 from cyclops.toolkit import ToolDefinitionError
 
 _USER = "local"
 
 
-class OAuthEntry(BaseModel):
-    """The `oauth` key of a server's entry. Other hosts put keys of their own there."""
-
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, defer_build=True)
-
-    issuer: str = ""
-    client_id: str = ""
-    client_secret: str = Field("", repr=False)
-    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
-    scopes: list[str] | str | None = None
-    redirect_uri: str = ""
-
-    def settings(self) -> oauth.ServerSettings:
-        scopes = self.scopes.split() if isinstance(self.scopes, str) else self.scopes
-        is_service = self.grant == "client_credentials"
-        if is_service and not (self.issuer and self.client_id and self.client_secret):
-            raise ToolDefinitionError('That grant needs "issuer", "clientId" and "clientSecret".')
-        client = None
-        if self.issuer and self.client_id:
-            client = oauth.RegisteredClient(
-                issuer=self.issuer,
-                client_id=self.client_id,
-                client_secret=self.client_secret or None,
-            )
-        try:
-            return oauth.ServerSettings(
-                client=client,
-                issuer=self.issuer or None,
-                grant=oauth.client_credentials if is_service else None,
-                scopes=(scopes or []) if is_service else scopes,
-                redirect_uri=self.redirect_uri or None,
-                allow_fixed_redirect_uri=bool(self.redirect_uri),
-            )
-        except ValueError as error:
-            raise ToolDefinitionError(f"oauth: {error}.") from None
-
-
 class SavedLogin(httpx2.Auth):
     """Sends the tokens that `log_in` saved, and refreshes them. It never opens a browser."""
 
-    def __init__(self, url: str, entry: OAuthEntry, name: str, file: str | None) -> None:
+    def __init__(
+        self, url: str, headers: Mapping[str, str], entry: OAuthEntry, name: str, file: str | None
+    ) -> None:
         self._url, self._entry, self._settings = url, entry, entry.settings()
+        self._headers = headers
         self._arguments = [name, "--mcp", file] if file else ["URL"]
         self._folder = logins_folder()
-        self._auth = self._user_auth(None)
+        try:
+            self._auth = self._user_auth(None)
+        except ValueError as error:
+            raise ToolDefinitionError(f"oauth: {error}.") from None
         self._is_in_use: bool | None = None
 
     @property
@@ -119,15 +86,28 @@ class SavedLogin(httpx2.Auth):
         finally:
             await flow.aclose()
 
+    async def _add_headers(self, request: httpx2.Request) -> None:
+        """The server may need them to say how to sign in. No other host gets them."""
+        own = httpx2.URL(self._url)
+        if (request.url.scheme, request.url.netloc) == (own.scheme, own.netloc):
+            for name, value in self._headers.items():
+                request.headers.setdefault(name, value.strip())
+
     def _user_auth(self, handler: oauth.AuthorizationHandler | None) -> oauth.UserAuth:
+        entry = self._entry
+        signs_as_app = entry.private_key and entry.client_metadata_url
         app = oauth.OAuthApp(
-            "Cyclops",
+            entry.client_name,
+            client_metadata_url=entry.client_metadata_url,
+            assertion_provider=entry.sign if signs_as_app else None,
             store=oauth.FileOAuthStore(self._folder, encryption_key=None)
             if self.needs_a_person
             else oauth.InMemoryOAuthStore(),
             authorization_handler=handler,
             server_settings={self._url: self._settings},
-            http_client_factory=new_http_client,
+            http_client_factory=lambda: new_http_client(
+                event_hooks={"request": [self._add_headers]}
+            ),
         )
         return app.auth(self._url, user_id=_USER)
 

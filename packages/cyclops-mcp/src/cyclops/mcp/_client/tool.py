@@ -53,7 +53,7 @@ class MCPClientTool(BaseTool):
 
     async def _call(self, parsed: Any, context: ToolContext) -> Any:
         result = await self._client._call(self._remote_name, parsed, context)
-        if context._in_run and context._in_run.is_inner and result.structured_content is not None:
+        if context._is_for_script and result.structured_content is not None:
             # A script expects the value that the tool's output schema describes.
             return result.structured_content
         return text_of(result) if isinstance(context, _ForProgram) else value_of(result)

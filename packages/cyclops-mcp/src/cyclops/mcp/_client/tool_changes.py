@@ -27,6 +27,7 @@ async def listed_tools(connection: Connection, *, whole: bool = False) -> dict[s
             "input_schema": tool.input_schema,
             "output_schema": tool.output_schema,
             "is_read_only": bool(tool.annotations and tool.annotations.read_only_hint),
+            "needs_task": bool(tool.execution and tool.execution.task_support == "required"),
         }
         for tool in await list_all(connection, "tools", whole=whole)
     }

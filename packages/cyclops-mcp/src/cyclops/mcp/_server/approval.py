@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp import types
 
-from cyclops.mcp._server.elicitation import Call, can_ask, is_modern, question
+from cyclops.mcp._server.elicitation import Call, CannotAsk, can_ask, is_modern, question
 from cyclops.toolkit import BaseTool, PendingApproval, ToolError, maybe_await, run_in_thread
 from cyclops.toolkit._addons import Approver, CallDenied, is_async, new_approval, require_approved
 
@@ -38,10 +38,10 @@ class Approvals:
             return arguments if edited is None else edited
         if self._may_elicit and can_ask(call.request):
             return await _ask_client(pending, call) or arguments
-        lack = (
-            "the client cannot ask its user" if self._may_elicit else "this server has no approver"
-        )
-        raise ToolError(f"{tool.name} was not run: it needs approval, and {lack}.")
+        refusal = f"{tool.name} was not run: it needs approval, and"
+        if self._may_elicit:
+            raise CannotAsk(f"{refusal} the client cannot ask its user.")
+        raise ToolError(f"{refusal} this server has no approver.")
 
     async def _ask_approver(self, approver: Approver, pending: PendingApproval) -> object:
         async with self._lock:

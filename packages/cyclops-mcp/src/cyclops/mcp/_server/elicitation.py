@@ -26,6 +26,10 @@ _WAIT_S, _MAX_WAITING = 3600, 1000
 _KEY = "answer"
 
 
+class CannotAsk(ToolError):
+    """The client has not declared elicitation."""
+
+
 async def elicit(
     message: str, requested_schema: type[BaseModel] | Mapping[str, Any] | None = None
 ) -> dict[str, Any] | None:
@@ -36,7 +40,7 @@ async def elicit(
     """
     call = current_call.get()
     if call is None or not can_ask(call.request):
-        raise ToolError("This needs an answer from the user, and the client cannot ask for one.")
+        raise CannotAsk("This needs an answer from the user, and the client cannot ask for one.")
     parameters: ModelParameters | SchemaParameters
     if isinstance(requested_schema, type):
         parameters = ModelParameters(requested_schema)
@@ -130,6 +134,11 @@ class WaitingCalls:
             raise ToolError(
                 "The question has expired, and its answer was not used. What the tool did before "
                 "it asked is not undone."
+            )
+        if (found[0].params.arguments or {}) != (params.arguments or {}):
+            raise MCPError(
+                types.INVALID_PARAMS,
+                "The answer must come with the arguments of the call that asked.",
             )
         call, task, timer = self._waiting.pop(state)
         timer.cancel()

@@ -7,11 +7,19 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from mcp import types
+from mcp.shared.exceptions import MCPError
 
 from cyclops.mcp._results import blocks_as_text
 from cyclops.mcp._server.approval import Approvals
 from cyclops.mcp._server.content import tool_result
-from cyclops.mcp._server.elicitation import Call, Outcome, Request, WaitingCalls
+from cyclops.mcp._server.elicitation import (
+    Call,
+    CannotAsk,
+    Outcome,
+    Request,
+    WaitingCalls,
+    is_modern,
+)
 from cyclops.toolkit import (
     AgentToolResult,
     BaseTool,
@@ -37,6 +45,10 @@ class Handlers:
         return _input_schema(tool) if tool else None
 
     async def call_tool(self, request: Request, params: types.CallToolRequestParams) -> Outcome:
+        if self._registry.get_tool(params.name) is None and not params.request_state:
+            known = ", ".join(self._registry.list_tools()) or "none"
+            message = f"Tool {params.name[:200]!r} not found. Available tools: {known}."
+            raise MCPError(types.INVALID_PARAMS, message)
         try:
             return await self.waiting.run(request, params, self._run)
         except ToolError as error:
@@ -47,8 +59,7 @@ class Handlers:
         context = ToolContext(tool_call_id=str(call.request.request_id))
         try:
             if (tool := self._registry.get_tool(name)) is None:
-                known = ", ".join(self._registry.list_tools()) or "none"
-                raise ToolError(f"Tool {name!r} not found. Available tools: {known}.")
+                raise ToolError(f"Tool {name!r} has just been removed.")
             arguments = await self._approvals.check(tool, call)
             if isinstance(arguments, types.InputRequiredResult):
                 return arguments
@@ -63,6 +74,11 @@ class Handlers:
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 context.cancellation.cancel()  # A sync tool learns of it only this way.
                 raise
+            if isinstance(error, CannotAsk) and is_modern(call.request):
+                needs = {"requiredCapabilities": {"elicitation": {"form": {}}}}
+                raise MCPError(
+                    types.MISSING_REQUIRED_CLIENT_CAPABILITY, str(error), needs
+                ) from None
             is_logged = is_running and not isinstance(error, CyclopsError)  # By `invoke`.
             if not (is_logged or isinstance(error, ToolError)):
                 log.warning("Tool %r failed: %s", name, describe_error(error), exc_info=True)

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
+from urllib.parse import unquote
 
 from mcp import types
 from mcp.shared.exceptions import MCPError
@@ -72,6 +74,7 @@ class _Resource:
 class Library:
     def __init__(self) -> None:
         self.resources: dict[str, _Resource] = {}
+        self._fixed: dict[str, _Resource] = {}
         self.prompts: dict[str, _Function] = {}
 
     def add_resource(
@@ -96,6 +99,8 @@ class Library:
                 f"{min(unmatched)!r} must be both in {uri} and an argument of its function."
             )
         self.resources[uri] = _Resource(function, mime_type, template)
+        if template is None:
+            self._fixed[canonical(uri)] = self.resources[uri]
 
     def add_prompt(
         self, name: str, description: str, func: Callable[..., Any], completions: Completions | None
@@ -132,7 +137,9 @@ class Library:
         return types.ReadResourceResult(contents=[contents])
 
     def find_resource(self, uri: str) -> tuple[_Resource, Mapping[str, Any]]:
-        if (exact := self.resources.get(uri)) and not exact.template:
+        if (
+            exact := self.resources.get(uri) or self._fixed.get(canonical(uri))
+        ) and not exact.template:
             return exact, {}
         for each in self.resources.values():
             if each.template and (values := each.template.match(uri)) is not None:
@@ -182,6 +189,11 @@ class Library:
                 has_more=len(values) > _MAX_SUGGESTIONS,
             )
         )
+
+
+def canonical(uri: str) -> str:
+    """A client may percent-encode the accents and spaces of a URI that it was given."""
+    return normalize("NFC", unquote(uri))
 
 
 def _refuse_escapes(values: Mapping[str, Any]) -> None:

@@ -5,15 +5,44 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from mcp.server import Server
+from mcp.server import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 
 from cyclops.mcp._server.approval import Approvals
 from cyclops.mcp._server.handlers import Handlers
 from cyclops.mcp._server.library import Completions, Library
 from cyclops.mcp._server.stdio import private_stdout, serve_stdio
-from cyclops.mcp._server.subscriptions import Subscriptions
+from cyclops.mcp._server.subscriptions import ListKind, Subscriptions
 from cyclops.toolkit import BaseTool, PluginManager, ToolRegistry
 from cyclops.toolkit._addons import Approver
+
+
+class _Server(Server[Any]):
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """An older client must be told in the handshake that the lists may change."""
+        changing = NotificationOptions(
+            prompts_changed=True, resources_changed=True, tools_changed=True
+        )
+        return super().create_initialization_options(changing)
+
+
+class _AnnouncingRegistry(ToolRegistry):
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_change = on_change
+
+    def register(self, tool: BaseTool) -> None:
+        super().register(tool)
+        self._on_change()
+
+    def remove_tool(self, name: str) -> bool:
+        if was_there := super().remove_tool(name):
+            self._on_change()
+        return was_there
+
+    def clear(self) -> None:
+        super().clear()
+        self._on_change()
 
 
 class MCPServer:
@@ -33,11 +62,11 @@ class MCPServer:
         elicit_approval: bool = False,
     ) -> None:
         self.name, self.version = name, version
-        self.tool_registry = ToolRegistry()
+        self._subscriptions: list[Subscriptions] = []  # One for each transport being served.
+        self.tool_registry: ToolRegistry = _AnnouncingRegistry(lambda: self._announce("tools"))
         self.plugin_manager = PluginManager(self.tool_registry)
         self._approver, self._elicit_approval = approver, elicit_approval
         self._library = Library()
-        self._subscriptions: list[Subscriptions] = []  # One for each transport being served.
         if load_plugins:
             with private_stdout():
                 self.plugin_manager.load_plugins()
@@ -66,6 +95,7 @@ class MCPServer:
         A URI such as `notes://{id}` is a template, whose variables are `func`'s arguments.
         """
         self._library.add_resource(uri, description, func, name, mime_type, completions)
+        self._announce("resources")
 
     def add_prompt(
         self,
@@ -80,6 +110,7 @@ class MCPServer:
         `completions` gives an argument's values, as a list or as `f(typed, other_arguments)`.
         """
         self._library.add_prompt(name, description, func, completions)
+        self._announce("prompts")
 
     def notify_resource_updated(self, uri: str) -> None:
         """Tell the clients that have subscribed to a resource. Safe from any thread."""
@@ -109,6 +140,10 @@ class MCPServer:
         with self._protocol_server() as server:
             await serve_http(server, host, port, token, allowed_origins, on_ready)
 
+    def _announce(self, kind: ListKind) -> None:
+        for each in list(self._subscriptions):
+            asyncio.run_coroutine_threadsafe(each.publish_list_change(kind), each.loop)
+
     @contextlib.contextmanager
     def _protocol_server(self) -> Iterator[Server[Any]]:
         self.tool_registry.get_definitions()  # A bad signature fails here, not in a client's list.
@@ -118,27 +153,27 @@ class MCPServer:
         offered: dict[str, Any] = {}
         if library.resources:
             offered |= {
-                "on_list_resources": library.list_resources,
+                "on_list_resources": subscriptions.remembering_client(library.list_resources),
                 "on_list_resource_templates": library.list_templates,
                 "on_read_resource": library.read_resource,
                 "on_subscribe_resource": subscriptions.subscribe,
                 "on_unsubscribe_resource": subscriptions.unsubscribe,
-                "on_subscriptions_listen": subscriptions.listen,
             }
         if library.prompts:
             offered |= {
-                "on_list_prompts": library.list_prompts,
+                "on_list_prompts": subscriptions.remembering_client(library.list_prompts),
                 "on_get_prompt": library.get_prompt,
             }
         if offered:
             offered["on_completion"] = library.complete
         self._subscriptions.append(subscriptions)
         try:
-            yield Server(
+            yield _Server(
                 self.name,
                 version=self.version,
                 get_tool_input_schema=handlers.input_schema,
-                on_list_tools=handlers.list_tools,
+                on_list_tools=subscriptions.remembering_client(handlers.list_tools),
+                on_subscriptions_listen=subscriptions.listen,
                 on_call_tool=handlers.call_tool,
                 **offered,
             )
