@@ -1,12 +1,15 @@
-"""Learning from the kernel that a tree is unchanged, which is far quicker than walking it."""
+"""Learning from the kernel what changed in a tree, which is far quicker than walking it."""
 
 import contextlib
 import ctypes
 import os
+import struct
 import weakref
 
 # From inotify(7): modify, attrib, moved_from, moved_to, create, delete, delete_self and move_self.
 _EVENTS = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
+_IS_FOLDER = 0x40000000
+_HEADER = struct.Struct("iIII")
 
 
 class ChangeWatcher:
@@ -15,6 +18,7 @@ class ChangeWatcher:
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._folders: dict[int, str] = {}
         self._process = os.getpid()
         self._is_blind = self._fd < 0
         if not self._is_blind:
@@ -26,18 +30,29 @@ class ChangeWatcher:
             return
         # A file system with no device of its own, such as NFS, can change unseen by this kernel.
         has_device = os.major(os.stat(folder).st_dev) != 0  # noqa: PTH116
-        if (
-            not has_device
-            or self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS) < 0
-        ):
-            self._is_blind = True
+        number = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
+        self._folders[number] = folder
+        self._is_blind = not has_device or (number < 0 and os.access(folder, os.R_OK))
 
-    def has_seen_changes(self) -> bool:
-        """Since the last call."""
+    def changed_files(self) -> set[tuple[str, str]] | None:
+        """The folder and name of each file that changed since the last call.
+
+        None if a folder changed, or if anything may have.
+        """
         if self._is_blind or self._process != os.getpid():
-            return True
-        has_events = False
+            return None
+        events = bytearray()
         with contextlib.suppress(BlockingIOError):
-            while os.read(self._fd, 2**16):
-                has_events = True
-        return has_events
+            while block := os.read(self._fd, 2**16):
+                events += block
+        changed, at = set[tuple[str, str]](), 0
+        while at < len(events):
+            number, kind, _, length = _HEADER.unpack_from(events, at)
+            at += _HEADER.size + length
+            name = os.fsdecode(bytes(events[at - length : at]).rstrip(b"\0"))
+            # An overflow of the queue has no name. Outside a repository, a stand-in for .git comes
+            # and goes with every command.
+            if not name or (kind & _IS_FOLDER and name != ".git"):
+                return None
+            changed.add((self._folders[number], name))
+        return changed

@@ -111,8 +111,10 @@ class Confinement:
             for path in hidden.environments
             for folder in interpreters_of(Path(path), self._home)
         ]
-        toolchains = [*_toolchains(search_path, self.root, self._home), *interpreters]
-        for path in _outermost(filter(self._is_outside, [*toolchains, *self._readable])):
+        toolchains = _toolchains(search_path, self.root, self._home)
+        for path in _outermost(
+            [*toolchains, *filter(self._is_outside, [*interpreters, *self._readable])]
+        ):
             options += ["--ro-bind-try", path, path]
         options += ["--bind", root, root]
         for path in dict.fromkeys([*self._git_folders, *hidden.repositories]):
@@ -160,7 +162,8 @@ class Confinement:
 
 @functools.lru_cache(maxsize=16)
 def _toolchains(search_path: str, root: Path, home: Path) -> list[Path]:
-    return folders_for_programs(search_path.split(os.pathsep), root, home)
+    found = folders_for_programs(search_path.split(os.pathsep), root, home)
+    return [path for path in found if path.exists() and not path.resolve().is_relative_to(root)]
 
 
 def _outermost(paths: Iterable[Path]) -> list[str]:

@@ -1,5 +1,6 @@
 """Finding all that a confined command must not read or change inside its workspace."""
 
+import contextlib
 import os
 import re
 import threading
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit._workspace.changes import ChangeWatcher
-from cyclops.toolkit._workspace.ignore import SKIP_DIRS
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS, repository_top
 from cyclops.toolkit._workspace.jail import Jail
 from cyclops.toolkit._workspace.secret_files import KEY_NAME, SecretFiles, holds_key
 from cyclops.toolkit._workspace.tracked import TrackedFiles
@@ -43,63 +44,93 @@ class HiddenFiles:
         self._has_exceptions = bool(allow_files)
         self._lock = threading.Lock()
         self._watcher: ChangeWatcher | None = None
-        self._found: Hidden | None = None
+        self._tracked = TrackedFiles(self._root)
+        self._is_generated: dict[str, bool] = {}  # For each folder that was searched.
+        self._by_folder: dict[str, Hidden] = {}
+        self._is_secret_by_path: dict[str, bool] = {}
         self._is_key: dict[tuple[int, int, int], bool] = {}
+        self._is_complete = False
         # What was hidden stays so, though a command renames its folder or edits .gitignore.
         self._hidden_before: set[tuple[int, int, int]] = set()
 
     def find(self) -> Hidden:
         with self._lock:
-            self._watcher = self._watcher or ChangeWatcher()
-            if self._watcher.has_seen_changes() or self._found is None:
-                self._found = None  # If the search fails, its old result must not be used.
-                self._found = self._search(self._watcher)
-            return self._found
+            self._watcher = watcher = self._watcher or ChangeWatcher()
+            changed = watcher.changed_files()
+            was_complete, self._is_complete = self._is_complete, False
+            if changed is None or not was_complete or any(map(_changes_rules, changed)):
+                self._search_all(watcher)
+            else:
+                for folder in {folder for folder, _ in changed} & self._is_generated.keys():
+                    self._search(folder, self._is_generated[folder], watcher)
+            self._is_complete = True
+            found = Hidden([], [], [], [])
+            for part in self._by_folder.values():
+                for paths, more in zip(found, part, strict=True):
+                    paths.extend(more)
+            return found
 
-    def _search(self, watcher: ChangeWatcher) -> Hidden:
-        found, tracked = Hidden([], [], [], []), TrackedFiles(self._root)
-        if os.path.isdir(rules := f"{self._root}/.git/info"):  # noqa: PTH112
-            watcher.watch(rules)
-        waiting = [("", False)]
+    def _search_all(self, watcher: ChangeWatcher) -> None:
+        self._tracked = TrackedFiles(self._root)
+        self._is_generated, self._by_folder, self._is_secret_by_path = {}, {}, {}
+        top = repository_top(self._root)
+        above = [folder for folder in self._root.parents if folder.is_relative_to(top)]
+        gits = [top / ".git", top / ".git/info"] if (top / ".git/HEAD").exists() else []
+        for place in (*above, *gits):
+            with contextlib.suppress(OSError):
+                watcher.watch(str(place))
+        waiting = [(f"{self._root}/", False)]
         while waiting:
-            prefix, is_generated = waiting.pop()
-            folder = f"{self._root}/{prefix}"
-            try:
-                watcher.watch(folder)
-                with os.scandir(folder) as listing:
-                    entries = list(listing)
-                if prefix and not os.access(folder, os.X_OK):
-                    raise PermissionError
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except OSError:  # A command could open a locked folder again, and read what is in it.
-                found.folders.append(folder)
-                continue
-            for entry in entries:
-                path, name = prefix + entry.name, entry.name
-                if name == "pyvenv.cfg":
-                    found.environments.append(folder)
-                try:
-                    if entry.is_symlink() or name in _PACKAGE_FOLDERS or path == ".git":
-                        continue
-                    if name == ".git":
-                        found.repositories.append(entry.path)
-                    elif not entry.is_dir():
-                        if self._is_secret_file(entry, path, is_generated, tracked):
-                            found.files.append(entry.path)
-                    elif name[0] == "." and self._is_secret_folder(entry, path, tracked):
-                        found.folders.append(entry.path)
-                    else:
-                        is_output = name in SKIP_DIRS and not tracked.has_files_in(path)
-                        is_tool = name[0] == "." and _is_for_tools(entry)
-                        waiting.append((f"{path}/", is_generated or is_output or is_tool))
-                except FileNotFoundError:
-                    continue
-        return found
+            waiting += self._search(*waiting.pop(), watcher)
 
-    def _is_secret_file(
-        self, entry: os.DirEntry[str], path: str, is_generated: bool, tracked: TrackedFiles
-    ) -> bool:
+    def _search(
+        self, folder: str, is_generated: bool, watcher: ChangeWatcher
+    ) -> list[tuple[str, bool]]:
+        """Look at one folder's entries. Returns its subfolders, and whether each is generated."""
+        found, children = Hidden([], [], [], []), list[tuple[str, bool]]()
+        prefix, entries = folder.removeprefix(f"{self._root}/"), list[os.DirEntry[str]]()
+        try:
+            watcher.watch(folder)
+            if not os.access(folder, os.X_OK):
+                raise PermissionError
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError:  # A command could open a locked folder again, and read what is in it.
+            found.folders.append(folder)
+        for entry in entries:
+            path, name = prefix + entry.name, entry.name
+            if name == "pyvenv.cfg":
+                found.environments.append(folder)
+            if entry.is_symlink() or name in _PACKAGE_FOLDERS or path == ".git":
+                continue
+            try:
+                if name == ".git":
+                    found.repositories.append(entry.path)
+                elif not entry.is_dir():
+                    if self._is_secret_file(entry, path, is_generated):
+                        found.files.append(entry.path)
+                elif name[0] == "." and self._is_secret_folder(entry, path):
+                    found.folders.append(entry.path)
+                else:
+                    is_output = name in SKIP_DIRS and not self._tracked.has_files_in(path)
+                    is_tool = name[0] == "." and _is_for_tools(entry)
+                    children.append((f"{entry.path}/", is_generated or is_output or is_tool))
+            except FileNotFoundError:
+                continue
+        self._is_generated[folder] = is_generated
+        self._by_folder.pop(folder, None)
+        if any(found):
+            self._by_folder[folder] = found
+        return children
+
+    def _is_secret_at(self, path: str) -> bool:
+        if path not in self._is_secret_by_path:
+            self._is_secret_by_path[path] = self._secrets.is_secret_at(path, self._tracked)
+        return self._is_secret_by_path[path]
+
+    def _is_secret_file(self, entry: os.DirEntry[str], path: str, is_generated: bool) -> bool:
         # A socket leads to a program outside the sandbox.
         if not entry.is_file() or entry.path in self._closed:
             return True
@@ -114,25 +145,30 @@ class HiddenFiles:
             version in self._hidden_before
             or self._is_key[version]
             or KEY_NAME.fullmatch(entry.name)
-            or (is_dotfile and self._secrets.is_secret_at(path, tracked))
+            or (is_dotfile and self._is_secret_at(path))
         )
-        if not is_secret or self._secrets.is_allowed(path) or tracked.has_file(path):
+        if not is_secret or self._secrets.is_allowed(path) or self._tracked.has_file(path):
             return False
         self._hidden_before.add(version)
         return True
 
-    def _is_secret_folder(self, entry: os.DirEntry[str], path: str, tracked: TrackedFiles) -> bool:
+    def _is_secret_folder(self, entry: os.DirEntry[str], path: str) -> bool:
         """If only some of its files are secret, it is searched like any other."""
         if self._has_exceptions or _is_for_tools(entry):
             return False
         version = _version_of(entry)
-        is_secret = version in self._hidden_before or self._secrets.is_secret_at(
-            f"{path}/_", tracked
-        )
-        if not is_secret or tracked.has_files_in(path):
+        is_secret = version in self._hidden_before or self._is_secret_at(f"{path}/_")
+        if not is_secret or self._tracked.has_files_in(path):
             return False
         self._hidden_before.add(version)
         return True
+
+
+def _changes_rules(file: tuple[str, str]) -> bool:
+    """Whether a change to this file can make files in other folders secret."""
+    folder, name = file
+    is_gits = folder.endswith(("/.git", "/.git/info")) and name in ("index", "exclude")
+    return is_gits or name in (".gitignore", "pyvenv.cfg")
 
 
 def _is_for_tools(folder: os.DirEntry[str]) -> bool:
