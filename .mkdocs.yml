@@ -63,6 +63,7 @@ nav:
       - guides/testing.md
       - guides/stop-reasons.md
       - guides/cli.md
+      - guides/coding.md
   - Tools:
       - tools/function-tools.md
       - tools/mcp-client.md
@@ -72,6 +73,7 @@ nav:
       - tools/workspace.md
       - tools/skills.md
       - Git delivery: tools/git-delivery.md
+      - tools/shell.md
       - tools/sandbox.md
       - tools/code-mode.md
       - tools/tool-search.md

@@ -16,6 +16,7 @@ from markdown.extensions.toc import slugify
 
 from support.examples import blocks_of, examples_of, matches, unchecked_outputs_of
 from support.model_server import ModelServer, calls, chunk, error, say, stream
+from support.programs import TOOLS
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("packages/*/README.md")])
@@ -88,7 +89,9 @@ def run(command, folder, **variables):
     }
     own = {
         "OPENAI_API_KEY": "x",
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PATH": os.pathsep.join(
+            [str(Path(sys.executable).parent), os.environ["PATH"], str(TOOLS / "conda/bin")]
+        ),
         "XDG_CONFIG_HOME": str(folder / "config"),
         "XDG_DATA_HOME": str(folder / "data"),
     }

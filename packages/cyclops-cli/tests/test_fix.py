@@ -259,7 +259,7 @@ def test_a_signal_ends_the_check_and_names_the_clone(cyclops, repo, server, repl
     pid = repo.parent / "pid"
     check = f"sh -c 'echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 100'"
     process = cyclops.start(
-        *("fix", "Go", "--repo", "repo", "--check", check),
+        *("fix", "Go", "--repo", "repo", "--check", check, "--unconfined-check"),
         preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
     )
     while not pid.exists() and process.poll() is None:

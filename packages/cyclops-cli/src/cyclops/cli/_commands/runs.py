@@ -119,9 +119,10 @@ def watch(
 ) -> None:
     """Show the current or latest run, until it ends or waits for approval."""
     from cyclops.cli._terminal.approval import describe_call
-    from cyclops.cli._terminal.run_view import show_tool_event
+    from cyclops.cli._terminal.run_view import ToolView
 
     async def follow(runner: "Runner") -> None:
+        tools = ToolView()
         async for event in runner.events(conversation, after=after):
             if json:
                 write_json(event.to_dict())
@@ -130,7 +131,7 @@ def watch(
             elif event.type == "approval_required":
                 note_lines(describe_call(event.call, with_id=True))
             else:
-                show_tool_event(event)
+                tools.show(event)
         assert event.type == "agent_end"
         if event.status == "paused":
             note("The run waits. Answer with 'cyclops runs approve CONVERSATION CALL'.")

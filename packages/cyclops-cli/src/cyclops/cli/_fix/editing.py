@@ -49,9 +49,8 @@ async def edit(saved: SavedFix, work: TaskBranch, options: Options) -> Outcome:
         if event.type == "turn_end" and event.tool_results:
             rounds += 1
 
-    async with open_agent(
-        options, sessions.store.session(saved.id), AgentParts(options, workspace)
-    ) as agent:
+    log, parts = sessions.store.session(saved.id), AgentParts(options, workspace)
+    async with open_agent(options, log, parts, sessions.url) as agent:
         await agent.aload()
         await sessions.save_options(saved.id, replace(given, workspace=None, disposable=False))
         await written.close_open_calls()

@@ -75,7 +75,7 @@ class Handlers:
                 context.cancellation.cancel()  # A sync tool learns of it only this way.
                 raise
             if isinstance(error, CannotAsk) and is_modern(call.request):
-                needs = {"requiredCapabilities": {"elicitation": {"form": {}}}}
+                needs: dict[str, Any] = {"requiredCapabilities": {"elicitation": {"form": {}}}}
                 raise MCPError(
                     types.MISSING_REQUIRED_CLIENT_CAPABILITY, str(error), needs
                 ) from None

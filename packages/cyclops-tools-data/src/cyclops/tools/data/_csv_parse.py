@@ -20,7 +20,6 @@ from cyclops.tools.data._csv_table import read_table
 from cyclops.tools.data._fields import MIB, require_size
 from cyclops.tools.data._source import File, files_in, text_of_file
 
-_DEFAULT_ROWS = 100
 _EXAMPLE = ToolExample(
     prompt="How many rows does this CSV have?\nid,city\n1,Oslo",
     arguments={"csv": "id,city\n1,Oslo"},
@@ -47,11 +46,8 @@ class CsvParseParameters(PackParameters):
         Literal[",", ";", "\t", "|"] | None, BeforeValidator(_delimiter_from_name)
     ] = Field(default=None, description="Detected if left out")
     has_header: bool = True
-    limit: int | None = Field(
-        default=None,
-        ge=1,
-        le=10_000,
-        description="Most rows to return. By default 100, or all in a script",
+    limit: int = Field(
+        default=100, ge=1, le=10_000, description="Most rows to return. Left out in a script, all"
     )
     offset: int | None = Field(default=None, ge=1, description="First row to return, from 1")
     header_line: int | None = Field(default=None, ge=1, description="Detected if left out")
@@ -82,9 +78,9 @@ def csv_parse_tool(
     def parse(arguments: CsvParseParameters, context: ToolContext) -> dict[str, Any]:
         require_size("csv", arguments.csv, max_input_bytes)
         text = text_of_file(files, arguments, "csv", context) or arguments.csv
-        limit = arguments.limit
-        if not context._is_for_script:
-            limit = int(min(limit or _DEFAULT_ROWS, max_rows))
+        limit: int | None = int(min(arguments.limit, max_rows))
+        if context._is_for_script:
+            limit = arguments.limit if "limit" in arguments.model_fields_set else None
         return read_table(
             read_layout(text, arguments.delimiter, arguments.header_line),
             has_header=arguments.has_header,
