@@ -21,6 +21,7 @@ PRELOADED = [
             "_fix.delivery",
             "_sessions.pause",
             "_sessions.replay",
+            "_undo.saved_session",
         )
     ),
     *(f"cyclops.tools.{name}" for name in ("data", "sandbox", "web")),

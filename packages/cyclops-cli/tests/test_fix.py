@@ -166,7 +166,7 @@ def test_the_check_imports_the_clone_though_the_source_is_installed(fix, repo, s
 @pytest.mark.parametrize("options", [[], ["--publish"]])
 def test_work_is_kept_when_the_check_leaves_the_branch(fix, repo, server, github, options):
     server.script(READ, edit("a - b", "a + b"), "Done.")
-    done = fix("--check", "git switch --detach", *options)
+    done = fix("--check", "git switch --detach", "--unconfined-check", *options)
     assert (done.returncode, "is not on the branch" in done.stderr) == (1, True)
     assert git(kept_clone(done.stderr), "show", "HEAD:calc.py").endswith("a + b")
     assert (github.branches, git(repo, "branch")) == (["main"], "* main")

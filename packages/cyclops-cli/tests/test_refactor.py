@@ -46,7 +46,7 @@ def refactoring_model():
     yield move
     one_test = calls(("diagnostics", {"targets": [listed.split()[-1]]}))
     (failure,) = yield one_test
-    missing = re.search(r"No module named '([\w.]+)'", json.loads(failure)["output"])[1]
+    missing = re.search(r"No module named '([\w.]+)'", failure)[1]
     assert "Ran 1 test " in failure
     yield from replace_everywhere(re.escape(missing), missing, "shop.money.prices")
     yield from replace_everywhere(r"\bcalc\b", "calc", "price_of")
@@ -55,7 +55,7 @@ def refactoring_model():
     yield calls(("read_file", {"path": dead}), ("delete_file", {"path": dead}))
     for check in (one_test, calls(("diagnostics", {}))):
         (result,) = yield check
-        assert json.loads(result)["clean"]
+        assert result.startswith("The check passed")
     yield "Moved the module, renamed calc and deleted dead code."
 
 

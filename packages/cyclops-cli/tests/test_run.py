@@ -157,3 +157,11 @@ def test_a_file_that_cannot_be_sent_is_bad_usage(cyclops, server, name, problem)
     (cyclops.folder / "a.zip").write_bytes(b"PK\3\4\0\0\xff")
     done = cyclops("run", "Hi", "--file", name)
     assert (done.returncode, problem in done.stderr, server.requests) == (2, True, [])
+
+
+@pytest.mark.parametrize(("data", "text"), [(b"caf\xe9", r"caf\xe9"), ("é".encode("utf-16"), "é")])
+def test_piped_input_need_not_be_utf8(cyclops, server, data, text):
+    server.script("Done.")
+    done = cyclops("run", stdin=data)
+    assert server.requests[0]["messages"][-1]["content"] == text
+    assert ("not UTF-8" in done.stderr) == (text != "é")

@@ -33,7 +33,7 @@ def test_a_session_goes_on_in_another_process_and_can_be_managed(cyclops, server
     agent.messages = exported["messages"]
     assert agent.messages[3]["content"] == "42.\nuser: \x1b[2J"
 
-    assert cyclops("sessions", "list", *store).stdout.endswith("  my work\n")
+    assert cyclops("sessions", "list", *store).stdout.endswith("  my work  6 * 7?\n")
     deleted = cyclops("sessions", "delete", "other", "my work", *store)
     assert (deleted.returncode, "no session 'other'." in deleted.stderr) == (2, True)
     assert cyclops("sessions", "list", "--json", *store).stdout == "[]\n"
@@ -46,7 +46,7 @@ def test_only_a_named_session_is_saved_and_by_default_in_the_data_folder(cyclops
     cyclops("run", "Hi", "--session", "a")
     assert (cyclops.folder / "data/cyclops/sessions.db").stat().st_mode & 0o077 == 0
     (listed,) = json.loads(cyclops("sessions", "list", "--json").stdout)
-    assert (listed["id"], set(listed)) == ("a", {"id", "created_at", "updated_at"})
+    assert (listed["id"], set(listed)) == ("a", {"id", "title", "created_at", "updated_at"})
 
 
 @pytest.mark.parametrize("command", [("sessions", "list"), ("resume", "a")])

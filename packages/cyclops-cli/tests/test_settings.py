@@ -27,7 +27,7 @@ def test_flags_beat_variables_which_beat_files(cyclops, server, users_file, enco
     assert first["messages"][0]["content"] == "Café"
     assert [tool["function"]["name"] for tool in first["tools"]] == ["stats", "read_result"]
     assert users_file.with_name("mine.db").exists()
-    assert cyclops("sessions", "list").stdout.endswith(" s\n")
+    assert cyclops("sessions", "list").stdout.endswith(" s  Hi\n")
 
 
 def test_replay_and_the_memory_commands_take_the_files_settings(cyclops, server, users_file):

@@ -55,6 +55,9 @@ def test_each_prompt_is_undone_in_turn_outside_a_repository(cyclops, server, pro
     ask("One", "echo x >> a.txt; chmod 700 b.txt; rmdir empty; ln -sf b.txt link; mkdir -p n/e/w")
     second = tree(project)
     ask("Two", f"mv lib moved; ln -s {outside} lib; rm a.txt; mkdir -p a.txt __pycache__/x")
+    server.script("Yes.")
+    cyclops("run", "Without a workspace?", "--session", "s")
+    assert "No file was restored" in cyclops("sessions", "undo", "s").stderr
     assert "hunter2" not in cyclops("sessions", "diff", "s").stdout
     assert 'Undid "Two"' in cyclops("sessions", "undo", "s").stderr
     assert (tree(project), (outside / "c.bin").read_text()) == (second, "mine")
@@ -114,6 +117,8 @@ def test_an_interrupted_run_is_checked_when_resumed_and_can_be_undone(
     while not (project / "up").exists():
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
+    assert (cyclops("sessions", "undo", "s", "--overwrite").returncode, process.poll()) == (1, None)
+    assert (project / "up").exists()  # A session that is running is not undone.
     process.send_signal(ending)
     process.communicate(timeout=30)
     resumed = cyclops("resume", "s")

@@ -132,9 +132,14 @@ class Workspace:
         )
 
     def _confinement_for_check(self, program: Path) -> Confinement | None:
-        if self._options.unconfined_check:
+        # A check that starts bubblewrap brings its own sandbox, and cannot start inside another.
+        root = self.root or Path.cwd()
+        is_outside = not (program.is_relative_to(root) or program.resolve().is_relative_to(root))
+        if self._options.unconfined_check or (program.name == "bwrap" and is_outside):
             return None
-        return self._confinement(self._options.check_network, paths_for_program(program))
+        # The model can make a program in the workspace a link to anywhere, so it opens nothing.
+        needed = paths_for_program(program) if is_outside else []
+        return self._confinement(self._options.check_network, needed)
 
     def _add_shell(self) -> None:
         from cyclops.tools.sandbox._addons import shell_in

@@ -146,7 +146,7 @@ class SlashCommands(Completer):
 
         if argument not in ("", "last"):
             raise UsageError("Write /diff for the whole conversation, or /diff last.")
-        if (history := self._state.history) is None:
+        if (history := await self._state.history()) is None:
             raise UsageError("/diff needs a workspace. Start the chat with --workspace DIR.")
         if patch := await patch_of(history, self._state.agent.state.messages, bool(argument)):
             self._screen.print_lines([*diff_lines(patch)])
@@ -157,7 +157,7 @@ class SlashCommands(Completer):
         from cyclops.cli._undo.actions import asking, undo
 
         state = self._state
-        prompt = await undo(state.history, state.agent, asking(self._screen.read_line))
+        prompt = await undo(await state.history(), state.agent, asking(self._screen.read_line))
         state.note_rewind()
         self._screen.set_draft(prompt.text)
 

@@ -61,9 +61,13 @@ class ChatState:
     def folder(self) -> Path:
         return self.options.workspace or Path.cwd()
 
-    @property
-    def history(self) -> "History | None":
-        return self.parts.workspace.history if self.parts.workspace else None
+    async def history(self) -> "History | None":
+        """That of the workspace, or of the one that this session had before."""
+        from cyclops.cli._undo.saved_session import history_of
+
+        if self.parts.workspace and self.parts.workspace.history:
+            return self.parts.workspace.history
+        return await history_of(self.sessions, self.id) if self.sessions else None
 
     def note_rewind(self) -> None:
         replies = (

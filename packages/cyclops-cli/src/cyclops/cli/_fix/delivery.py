@@ -108,10 +108,10 @@ async def _run(saved: SavedFix, work: TaskBranch, options: Options, is_new_clone
         else:
             await work.fetch_into_source()
         note(f"The branch {fix.branch} is in {fix.source}")
-        note_lines(f" {line.strip()}" for line in (await work.change_summary()).split("\n"))
         fix.is_finished = True
         await saved.save()
         note(f"To follow it up: {_follow_up_command(saved)}")
+        note_lines(f" {line.strip()}" for line in (await work.change_summary()).split("\n"))
         keeps_clone = False
     except (UsageError, ToolDefinitionError):  # The agent never started.
         keeps_clone = not is_new_clone

@@ -110,6 +110,8 @@ class _WrittenFiles:
             if arguments and not event.is_error:
                 with suppress(ToolError):  # A check may have made the path a link.
                     fix.written += self._written_by(event.tool_name, arguments)
+            if event.tool_name != "shell":  # Its arguments have said what it wrote.
+                fix.open_calls.pop(event.tool_call_id, None)
             await self.close_open_calls()
 
     async def close_open_calls(self) -> None:

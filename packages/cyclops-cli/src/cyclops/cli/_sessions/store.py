@@ -72,6 +72,8 @@ class Sessions:
         saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
         record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
         await self._options_store(id).store("last_run", record)
+        if options.workspace:  # A later run may have none, and undo must still find it.
+            await self._options_store(id).store("last_in_workspace", saved)
 
     def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
         """The options are saved only once a run starts, so that a refused command saves nothing."""
@@ -112,10 +114,10 @@ class Sessions:
         overrides.setdefault("model", saved.model or FORMER_DEFAULT_MODEL)
         return replace(saved, **overrides)
 
-    async def saved_options(self, id: str) -> Options | None:
-        """Those of the last run, less any that held a password."""
-        record = await self._options_store(id).retrieve("last_run")
-        return TypeAdapter(Options).validate_python(record["options"]) if record else None
+    async def options_with_workspace(self, id: str) -> Options | None:
+        """Those of the last run that had a workspace, less any that held a password."""
+        saved = await self._options_store(id).retrieve("last_in_workspace")
+        return TypeAdapter(Options).validate_python(saved) if saved else None
 
     async def keep_model(self, id: str, given: Options) -> Options:
         """If no model is named, a saved session stays on the one that it had, and on its server."""

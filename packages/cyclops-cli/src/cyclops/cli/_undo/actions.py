@@ -37,6 +37,7 @@ async def undo(history: History | None, agent: Agent, choose: Choose) -> UserMes
     if not (prompts := prompts_in(messages)):
         raise UsageError("There is no prompt to undo.")
     position, prompt = prompts[-1]
+    agent.clear_steering_queue()  # It raises if another process is running this session.
     restored, left = list[str](), list[str]()
     if history:
         changes = await _changes(history, [key_of(prompt)])

@@ -11,6 +11,7 @@ from pathlib import Path
 from cyclops.cli._undo.history import Change, History
 from cyclops.cli._undo.tree import Version
 from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._workspace.confinement import remove_stand_in
 
 
 def restore(history: History, changes: Sequence[Change]) -> list[str]:
@@ -32,6 +33,7 @@ def restore(history: History, changes: Sequence[Change]) -> list[str]:
     plain = [change for path, change in wanted.items() if path not in set_apart]
     try:
         _apply(history, plain, moves, left)
+        remove_stand_in(history.root)
     except OSError as error:
         raise CyclopsError(
             f"Cannot restore {error.filename}: {error.strerror}. Fix that, and undo again."

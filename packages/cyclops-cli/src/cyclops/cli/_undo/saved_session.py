@@ -40,10 +40,14 @@ async def _open(sessions: Sessions, id: str) -> tuple[History | None, Agent]:
         raise UsageError(f"A fix changes none of your files. Its branch is {record['branch']}.")
     agent = Agent(AgentConfig(model="openai/unused"), session=sessions.store.session(id))
     await agent.aload()
-    options = await sessions.saved_options(id)
+    return await history_of(sessions, id), agent
+
+
+async def history_of(sessions: Sessions, id: str) -> History | None:
+    options = await sessions.options_with_workspace(id)
     if options is None or options.workspace is None:
-        return None, agent
+        return None
     if not options.workspace.is_dir():
         raise UsageError(f"The workspace {options.workspace} is gone.")
     databases = database_files(sessions.url, options.memory)
-    return History(options.workspace, options.allow_file or (), databases, is_saved=True), agent
+    return History(options.workspace, options.allow_file or (), databases, is_saved=True)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import stat
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from cyclops.toolkit._errors import ToolDefinitionError, ToolError
 from cyclops.toolkit._runtime.threads import run_in_thread
 from cyclops.toolkit._workspace.hidden import HiddenFiles
-from cyclops.toolkit._workspace.ignore import PLACEHOLDER_MODE
+from cyclops.toolkit._workspace.ignore import is_repository
 from cyclops.toolkit._workspace.jail import Jail, Root
 from cyclops.toolkit._workspace.process import Command
 from cyclops.toolkit._workspace.programs import find_program
@@ -195,7 +194,8 @@ def _git_folders(jail: Jail) -> list[str]:
         folders.append(jail.git_folder)
         with contextlib.suppress(OSError):
             common = os.fsdecode((jail.git_folder / "commondir").read_bytes()).strip()
-            folders.append((jail.git_folder / common).resolve())
+            if ((shared := jail.git_folder / common) / "HEAD").is_file():
+                folders.append(shared.resolve())
     return list(map(str, folders))
 
 
@@ -225,17 +225,28 @@ def _reserving_git(root: Path) -> Iterator[None]:
     import fcntl
 
     git = root / ".git"
+    if is_repository(root):
+        yield
+        return
     with contextlib.ExitStack() as stack:
         # Commands share this lock, so that only the last of them removes the stand-in.
         fd = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, fd)
-        fcntl.flock(fd, fcntl.LOCK_SH)
+        with contextlib.suppress(OSError):
+            fcntl.flock(fd, fcntl.LOCK_SH)
         with contextlib.suppress(OSError):
             git.mkdir(mode=0o500)
         try:
             yield
         finally:
             with contextlib.suppress(OSError):
-                if git.lstat().st_mode & ~stat.S_ISGID == PLACEHOLDER_MODE:
+                if not is_repository(root):
                     fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     git.rmdir()
+
+
+def remove_stand_in(root: Path) -> None:
+    """Remove the empty .git that a killed process has left, if there is one."""
+    if sys.platform == "linux":
+        with _reserving_git(root):
+            pass

@@ -22,7 +22,7 @@ SKIP_DIRS = (
     *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
 )
 # The mode of the empty .git that stands in while a confined command runs outside a repository.
-PLACEHOLDER_MODE = stat.S_IFDIR | 0o500
+_STAND_IN_MODE = stat.S_IFDIR | 0o500
 _READ_BYTES = 2**20
 _ANY_DEPTH = "**"
 _ESCAPE_OR_CLASS = re.compile(r"\\(.)|\[[!^]?\]?[^\]]*\]")
@@ -153,11 +153,11 @@ def rules_in(folder: Folder, name: str) -> str:
 
 def repository_top(root: Path) -> Path:
     """The top of the repository that holds `root`, or outside one, `root` itself."""
-    return next(filter(_is_repository, (root, *root.parents)), root)
+    return next(filter(is_repository, (root, *root.parents)), root)
 
 
-def _is_repository(folder: Path) -> bool:
+def is_repository(folder: Path) -> bool:
     try:
-        return (folder / ".git").lstat().st_mode & ~stat.S_ISGID != PLACEHOLDER_MODE
+        return (folder / ".git").lstat().st_mode & ~stat.S_ISGID != _STAND_IN_MODE
     except OSError:
         return False
