@@ -16,7 +16,7 @@ from markdown.extensions.toc import slugify
 
 from support.examples import blocks_of, examples_of, matches, unchecked_outputs_of
 from support.model_server import ModelServer, calls, chunk, error, say, stream
-from support.programs import TOOLS
+from support.programs import TOOLS, require
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("packages/*/README.md")])
@@ -128,6 +128,8 @@ def test_no_example_uses_an_undefined_name(tmp_path):
 @pytest.mark.parametrize("page", pages_with("python"), ids=name_of)
 def test_programs_print_what_the_page_shows(page, tmp_path):
     examples = runnable(page, "python")
+    if any("shell_tool(" in example.source for example in examples):
+        require("bwrap")
     scripts = [save(page, block.line, block.source, tmp_path) for block in examples]
     with ExitStack() as stack:
         servers = [stack.enter_context(model_for(example)) for example in examples]

@@ -1,7 +1,7 @@
 """The cost of confining a command and of recording files for undo. Exits with 1 on a miss.
 
 Give the folder of a large git repository, such as Django's. `bwrap` must be on PATH.
-One file in it is written and put back.
+It makes and removes a file and a folder there.
 """
 
 import asyncio
@@ -67,6 +67,15 @@ async def main(root: Path) -> bool:
     async def record() -> None:
         history.end_call(0)
 
+    async def record_afresh() -> None:
+        History(root, (), (), is_saved=True).end_call(0)
+
+    def refresh_index() -> None:
+        (root / ".git/index").touch()
+
+    def make_folder() -> None:
+        Path(tempfile.mkdtemp(dir=root)).rmdir()
+
     def edit() -> None:
         scratch.write_bytes(os.urandom(8).hex().encode())
 
@@ -82,6 +91,10 @@ async def main(root: Path) -> bool:
             await ratio("After an edit", command, bare, time.perf_counter, edit) / SHELL_TARGET,
             await ratio("A record after an edit", record, status, cpu_seconds, edit) / UNDO_TARGET,
         ]
+        # These have no target of their own, since they happen once in a while.
+        await ratio("After a new folder", command, bare, time.perf_counter, make_folder)
+        await ratio("After a change to the index", command, bare, time.perf_counter, refresh_index)
+        await ratio("A record in a new process", record_afresh, status, cpu_seconds, edit)
     finally:
         scratch.unlink(missing_ok=True)
     return max(ratios) <= 1

@@ -8,7 +8,6 @@ import weakref
 
 # From inotify(7): modify, attrib, moved_from, moved_to, create, delete, delete_self and move_self.
 _EVENTS = 0x2 | 0x4 | 0x40 | 0x80 | 0x100 | 0x200 | 0x400 | 0x800
-_IS_FOLDER = 0x40000000
 _HEADER = struct.Struct("iIII")
 
 
@@ -34,10 +33,10 @@ class ChangeWatcher:
         self._folders[number] = folder
         self._is_blind = not has_device or (number < 0 and os.access(folder, os.R_OK))
 
-    def changed_files(self) -> set[tuple[str, str]] | None:
-        """The folder and name of each file that changed since the last call.
+    def changed_entries(self) -> set[tuple[str, str]] | None:
+        """The folder and name of each entry that changed since the last call, or None if any may.
 
-        None if a folder changed, or if anything may have.
+        The name is empty for a change to the folder itself.
         """
         if self._is_blind or self._process != os.getpid():
             return None
@@ -47,12 +46,10 @@ class ChangeWatcher:
                 events += block
         changed, at = set[tuple[str, str]](), 0
         while at < len(events):
-            number, kind, _, length = _HEADER.unpack_from(events, at)
+            number, _, _, length = _HEADER.unpack_from(events, at)
             at += _HEADER.size + length
             name = os.fsdecode(bytes(events[at - length : at]).rstrip(b"\0"))
-            # An overflow of the queue has no name. Outside a repository, a stand-in for .git comes
-            # and goes with every command.
-            if not name or (kind & _IS_FOLDER and name != ".git"):
+            if number < 0:  # The queue has overflowed.
                 return None
             changed.add((self._folders[number], name))
         return changed

@@ -30,10 +30,7 @@ _ISOLATION = (
     *("--proc", "/proc", "--dev", "/dev"),
 )
 # Only root can read these, and in a container everyone is root.
-_SYSTEM_SECRETS = (
-    *("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-"),
-    *("/etc/ssh", "/etc/ssl/private"),
-)
+_SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/ssh", "/etc/ssl/private")
 _GIT_CREDENTIALS = re.compile(
     rb"(?im)(?<=://)[^/\s]*@|^[ \t]*(?:extraheader|helper|\w*(?:pass|password|token))[ \t]*=.*"
 )

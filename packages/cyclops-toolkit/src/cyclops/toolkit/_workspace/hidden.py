@@ -56,19 +56,34 @@ class HiddenFiles:
     def find(self) -> Hidden:
         with self._lock:
             self._watcher = watcher = self._watcher or ChangeWatcher()
-            changed = watcher.changed_files()
+            changed = watcher.changed_entries()
             was_complete, self._is_complete = self._is_complete, False
-            if changed is None or not was_complete or any(map(_changes_rules, changed)):
+            if changed is None or not was_complete or self._affects_all(changed):
                 self._search_all(watcher)
             else:
-                for folder in {folder for folder, _ in changed} & self._is_generated.keys():
-                    self._search(folder, self._is_generated[folder], watcher)
+                self._search_again(changed, watcher)
             self._is_complete = True
             found = Hidden([], [], [], [])
             for part in self._by_folder.values():
                 for paths, more in zip(found, part, strict=True):
                     paths.extend(more)
             return found
+
+    def _affects_all(self, changed: set[tuple[str, str]]) -> bool:
+        return (f"{self._root}/", "") in changed or any(map(_changes_rules, changed))
+
+    def _search_again(self, changed: set[tuple[str, str]], watcher: ChangeWatcher) -> None:
+        """Search each folder with a change, and all that is under a new or moved one."""
+        subfolders = {f"{folder}{name}/" for folder, name in changed if name}
+        if stale := tuple(subfolders & self._is_generated.keys()):
+            for folder in [folder for folder in self._is_generated if folder.startswith(stale)]:
+                del self._is_generated[folder]
+                self._by_folder.pop(folder, None)
+        folders = {folder for folder, _ in changed} & self._is_generated.keys()
+        waiting = [(folder, self._is_generated[folder]) for folder in folders]
+        while waiting:
+            children = self._search(*waiting.pop(), watcher)
+            waiting += [child for child in children if child[0] not in self._is_generated]
 
     def _search_all(self, watcher: ChangeWatcher) -> None:
         self._tracked = TrackedFiles(self._root)
