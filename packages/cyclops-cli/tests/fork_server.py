@@ -21,7 +21,7 @@ PRELOADED = [
             "_fix.delivery",
             "_sessions.pause",
             "_sessions.replay",
-            "_undo.saved_session",
+            "_sessions.undo",
         )
     ),
     *(f"cyclops.tools.{name}" for name in ("data", "sandbox", "web")),

@@ -63,7 +63,7 @@ class ChatState:
 
     async def history(self) -> "History | None":
         """That of the workspace, or of the one that this session had before."""
-        from cyclops.cli._undo.saved_session import history_of
+        from cyclops.cli._sessions.undo import history_of
 
         if self.parts.workspace and self.parts.workspace.history:
             return self.parts.workspace.history

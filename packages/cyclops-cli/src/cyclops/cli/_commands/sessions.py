@@ -84,7 +84,7 @@ def diff(id: SessionId, last: _Last = False, store: Store = None) -> None:
     """Print what the agent has changed in the workspace, as a patch."""
     import asyncio
 
-    from cyclops.cli._undo.saved_session import show_changes
+    from cyclops.cli._sessions.undo import show_changes
 
     asyncio.run(show_changes(store, id, last))
 
@@ -96,7 +96,7 @@ def undo(
     """Take back the last prompt, and restore the files that it changed."""
     import asyncio
 
-    from cyclops.cli._undo.saved_session import undo_last_prompt
+    from cyclops.cli._sessions.undo import undo_last_prompt
 
     if overwrite and keep_mine:
         raise UsageError("Give either --overwrite or --keep-mine.")
