@@ -137,9 +137,11 @@ async def script_result(root, code, *more_tools):
     return state.messages[2].text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-async def test_a_script_rewrites_the_whole_of_a_long_file(root, encoding):
-    text = "".join(f"old {number} {'x' * 3000 * (number == 9)}\r\n" for number in range(500))
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8", "\r"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")]
+)
+async def test_a_script_rewrites_the_whole_of_a_long_file(root, encoding, end):
+    text = "".join(f"old {number} {'x' * 3000 * (number == 9)}{end}" for number in range(500))
     (root / "long.txt").write_bytes(text.encode(encoding))
     code = """const path = "long.txt", text = await tools.read_file({path});
         await tools.delete_file({path});

@@ -66,10 +66,12 @@ def edit_file_tool(
         saved = files.as_text_file(place, data)
         find = files.encoded("find", arguments.find, max_file_bytes)
         replace = files.encoded("replace", arguments.replace, max_file_bytes)
+        if saved.has_cr_lines:
+            find, replace = (re.sub(rb"\r\n?", b"\n", text) for text in (find, replace))
         if not is_utf8(saved.utf8):
             _require_encoding_kept(saved.utf8.removeprefix(codecs.BOM_UTF8), find, replace)
         # An accent can be part of its letter or follow it, and the two look the same.
-        forms = (normalize(form, arguments.find).encode() for form in ("NFC", "NFD"))
+        forms = (normalize(form, find.decode()).encode() for form in ("NFC", "NFD"))
         for spelling in dict.fromkeys([find, *forms]):
             with contextlib.suppress(NoMatch):
                 new = splice(

@@ -102,6 +102,8 @@ def read_file_tool(
                 if not (is_part or is_utf8(saved.utf8)):
                     raise ToolError(_NOT_WHOLE.format(arguments.path))
                 shown = _for_script(lines, first, arguments.line_numbers)
+                if saved.has_cr_lines:  # The script may write this text back.
+                    shown = shown.replace("\n", "\r")
             else:
                 shown = _page(lines, first, limit == 1, total, arguments.line_numbers)
                 if "\ufffd" in shown and not is_utf8(saved.utf8):
