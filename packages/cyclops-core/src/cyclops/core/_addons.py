@@ -31,6 +31,7 @@ from cyclops.core._models.adapters.chat.litellm_library import (
     load_litellm,
 )
 from cyclops.core._models.adapters.common.failures import keys_in_env
+from cyclops.core._models.client import on_retry
 from cyclops.core._models.providers import NO_KEY, key_for_litellm
 from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
@@ -132,6 +133,14 @@ class SessionHandle:
                     is_held_back, along = each.id in held_back, held_back.get(each.id, ())
                     self._conversation.enqueue(each, is_held_back, along)
         return withdrawn
+
+    def save_soon(self) -> None:
+        """During a run: start to check and save what has been queued."""
+        if self.has_started and self._agent._state._saver:
+            self._agent._state._saver.save()
+
+    def withdraw_always(self, approval_id: str) -> None:
+        self._conversation.record(changes.AlwaysWithdrawn(approval_id))
 
     def clear_queues(self) -> None:
         self._conversation.record(QueueCleared("steering"))

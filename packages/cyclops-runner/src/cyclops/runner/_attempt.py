@@ -25,8 +25,11 @@ from cyclops.memory._addons import (
 )
 from cyclops.runner._settings import Settings
 from cyclops.runner._tables.claims import Step
+from cyclops.runner._tables.endings import endings_in, record_endings
 from cyclops.runner._tables.rows import RunRow
 from cyclops.toolkit._addons import PerProcess, log
+
+_ERASED = "'{{}}'"
 
 
 class RunSession(AttemptSession):
@@ -38,6 +41,8 @@ class RunSession(AttemptSession):
         super().__init__(database, run.session_id, PerProcess(lambda: worker))
         self._run, self.on_progress = run, on_progress
         self.appends = self.finished_calls = 0
+        self.keeps_request = False
+        self.unended_calls: dict[str, str] = {}
 
     async def append(
         self, position: int, entry: str, after: str, lease: Lease | None = None
@@ -46,18 +51,29 @@ class RunSession(AttemptSession):
         self.appends += 1
         self.on_progress()
 
-    def _along_with(self, position: int) -> Callable[[Sql], None] | None:
-        def begin(sql: Sql) -> None:
-            if not sql(
-                "UPDATE cyclops_runs SET first_position = COALESCE(first_position, ?), "
-                "attempts = CASE WHEN progress <> ? THEN 1 ELSE attempts END, progress = ? "
-                "WHERE seq = ? AND created_at = ? AND worker = ?",
-                *(position, self.finished_calls, self.finished_calls),
-                *(*self._run.identity, self._run.worker),
-            ).rowcount:
-                raise SessionConflict("The run has been deleted, or taken over by another worker.")
+    def _along_with(self, position: int, entry: str) -> Callable[[Sql], None] | None:
+        is_first, endings = not self.appends, endings_in(entry, self.unended_calls)
+        for id in endings:
+            del self.unended_calls[id]
 
-        return None if self.appends else begin
+        def write(sql: Sql) -> None:
+            if is_first:
+                self._begin(sql, position)
+            record_endings(sql, endings)
+
+        return write if is_first or endings else None
+
+    def _begin(self, sql: Sql, position: int) -> None:
+        if not sql(
+            "UPDATE cyclops_runs SET first_position = COALESCE(first_position, ?), "
+            "attempts = CASE WHEN progress <> ? THEN 1 ELSE attempts END, progress = ?, "
+            # The prompt is in this entry, as the guardrails left it, so the raw one is erased.
+            f"request = {'request' if self.keeps_request else _ERASED} "
+            "WHERE seq = ? AND created_at = ? AND worker = ?",
+            *(position, self.finished_calls, self.finished_calls),
+            *(*self._run.identity, self._run.worker),
+        ).rowcount:
+            raise SessionConflict("The run has been deleted, or taken over by another worker.")
 
 
 class RunnerAttempt(Attempt):
@@ -68,6 +84,8 @@ class RunnerAttempt(Attempt):
     def __init__(self, step: Step, session: RunSession, settings: Settings) -> None:
         super().__init__(step.request, step.joining, step.decisions, session, settings.factories)
         self._settings, self._row, self.number = settings, step.run, step.run.attempts
+        session.keeps_request = step.request.only_continues  # It says how to continue.
+        session.unended_calls = dict(step.unended_calls)
         self.refused_ids: list[str] = []  # Of the calls whose decisions do not fit.
         self.tool_updates: dict[str, AgentEvent] = {}  # The latest of each running call.
         self._followed: Agent | None = None
@@ -85,6 +103,7 @@ class RunnerAttempt(Attempt):
             if message.aborted:
                 self.abort(message.id)
             self.on_request(message)
+        self.conversation.save_soon()  # So that other processes can show what is queued.
 
     async def advance(self) -> Outcome:
         limit = self._settings.max_attempts

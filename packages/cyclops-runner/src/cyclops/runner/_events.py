@@ -101,4 +101,6 @@ def parse_cursor(text: str) -> Cursor:
 
 
 def check_of(session_id: str, entry: str) -> str:
-    return hashlib.sha256(f"{session_id}\0{entry}".encode()).hexdigest()[:12]
+    """An entry may be huge. Its ends tell it apart, since they have its ids and times."""
+    ends = f"{session_id}\0{len(entry)}\0{entry[:2000]}\0{entry[-2000:]}"
+    return hashlib.sha256(ends.encode()).hexdigest()[:12]

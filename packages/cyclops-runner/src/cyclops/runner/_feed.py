@@ -74,6 +74,7 @@ class Feed:
                 async for event in self._saved_events(saved):
                     yield event
                     watch.poll_soon()
+                saved.entries.clear()  # They may be large, and the wait may be long.
                 if not saved.run.is_under_way:
                     for event in self._last_events(saved):
                         yield event

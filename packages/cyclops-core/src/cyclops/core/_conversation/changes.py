@@ -136,6 +136,13 @@ class CallDecided(Change):
         return super().to_json() | {"decision": decision_to_json(self.decision)}
 
 
+class AlwaysWithdrawn(Change):
+    """An `Approve(always=True)` covers no further calls."""
+
+    kind = "withdrawn"
+    approval_id: str
+
+
 class CallAsked(Change):
     """A call that has passed its gates waits for an `Answer`."""
 
@@ -148,7 +155,8 @@ class CallAsked(Change):
 class CallStarted(Change):
     kind = "started"
     call_id: str
-    idempotency_key: str = ""  # Releases before 0.3 saved none.
+    idempotency_key: str = ""  # Releases before 0.3 saved neither of these.
+    timestamp: int = 0
 
 
 class CallPostponed(Change):

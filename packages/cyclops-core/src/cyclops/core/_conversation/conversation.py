@@ -174,6 +174,10 @@ class Conversation:
                 self.journal.apply(changes.CallHeld(with_reasons(approval, self.taint)))
             case changes.Noted():
                 self.notes[change.key] = change.value
+            case changes.AlwaysWithdrawn():
+                self.journal.apply(change)
+                for child in self.children.values():
+                    child.apply(change)
             case changes.InSubAgent():
                 self.child(change.call_id).apply(change.change)
             case _:

@@ -84,6 +84,9 @@ class Journal:
                 state.asked, state.answer, state.started = change, None, False
             case changes.CallDecided():
                 self._decide(self.state_of(change.call_id), change.decision)
+            case changes.AlwaysWithdrawn(approval_id=id):
+                self.standing = [given for given in self.standing if given.shown.id != id]
+                self._covered = set().union(*(_covered_by_always(s.shown) for s in self.standing))
             case changes.CallRemembered():
                 self.state_of(change.call_id).remembered[change.key] = change.value
             case changes.InnerCallMade(call=call):

@@ -6,6 +6,7 @@ recorded. The result is saved once the outermost wrapper has returned it.
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
@@ -399,7 +400,8 @@ class CallJob:
         is_first_start = not ((state and state.started) or self._token.is_cancelled)
         if is_first_start:
             key = state.idempotency_key if state else ""
-            conversation.record(changes.CallStarted(id, key or new_idempotency_key()))
+            now = time.time_ns() // 1_000_000
+            conversation.record(changes.CallStarted(id, key or new_idempotency_key(), now))
             if tool.reconcile:
                 remember_arguments(conversation, self.call, self._request._raw_arguments)
             if tool._is_replayable:

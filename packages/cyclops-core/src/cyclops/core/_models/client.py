@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import random
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple, Protocol
 
 from cyclops.core._data.errors import (
@@ -47,6 +48,10 @@ class _Connection(NamedTuple):
     prompted: PromptedTools
     endpoint: Endpoint | None
     sign_in: SignIn | None
+
+
+# For the server, which tells its user why a reply is late.
+on_retry: ContextVar[Callable[[], None] | None] = ContextVar("on_retry", default=None)
 
 
 class ModelCaller(Protocol):
@@ -264,6 +269,8 @@ async def _wait_to_retry(error: ProviderError, retries: int, request: ModelReque
         error.args = (f"{error} The server asks to wait {delay:.0f} s",)
         raise error.with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
     log.info("Retrying in %.1f s: %s", delay, error, extra={"cyclops_event": "retry"})
+    if report_retry := on_retry.get():
+        report_retry()
     await asyncio.sleep(delay)
 
 

@@ -19,10 +19,13 @@ RUNNER_TABLES = [
     "CREATE INDEX cyclops_due_runs ON cyclops_runs (agent, due_at) WHERE due_at IS NOT NULL",
     "CREATE INDEX cyclops_claimed_runs ON cyclops_runs (worker) WHERE worker IS NOT NULL",
     # One row for each call that has waited for a person. `decided_at` is 0 while it still does.
+    # `outcome` is the decision in words, `shown` any diff that the person saw, and `ending` what
+    # became of the call.
     """CREATE TABLE cyclops_approvals (
         seq {serial}, id {name} NOT NULL UNIQUE, session_id {name} NOT NULL, call TEXT NOT NULL,
         created_at BIGINT NOT NULL, expires_at BIGINT, decided_at BIGINT NOT NULL DEFAULT 0,
-        decided_by TEXT, outcome TEXT, decision TEXT)""",
+        decided_by TEXT, outcome TEXT, decision TEXT, shown TEXT, ending TEXT, ended_at BIGINT,
+        withdrawn_by TEXT, withdrawn_at BIGINT)""",
     "CREATE INDEX cyclops_approvals_by_session ON cyclops_approvals (session_id, decided_at)",
     "CREATE INDEX cyclops_approvals_by_tenant ON cyclops_approvals (({tenant}), decided_at, seq)",
     "CREATE INDEX cyclops_approvals_by_state ON cyclops_approvals (decided_at, seq)",
@@ -49,4 +52,5 @@ RUNNER_TABLES = [
         FROM cyclops_held_calls c WHERE decided_at = 0 GROUP BY session_id""",
     "DROP TABLE cyclops_held_calls",
     "DROP TABLE cyclops_signals",
+    "ALTER TABLE cyclops_threads ADD COLUMN is_renamed INTEGER NOT NULL DEFAULT 0",
 ]

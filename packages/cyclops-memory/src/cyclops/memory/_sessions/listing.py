@@ -11,12 +11,14 @@ from cyclops.memory._database.driver import Sql
 
 OPEN_RUN = "status IN ('queued', 'running', 'paused')"  # Spelt as in the index that it uses.
 _NO_LIMIT = 2**62
+_NO_DECISION = " AND (outcome IS NULL OR outcome IN ('answered', 'closed'))"
 _OTHER_TABLES = ("cyclops_runs", "cyclops_approvals", "cyclops_notices", "cyclops_threads")
 _EXPORTED_COLUMNS = {
     "runs": "id kind agent status joined_to created_at updated_at data request outcome",
-    "approvals": "id call created_at decided_at decided_by outcome decision",
+    "approvals": "id call created_at decided_at decided_by outcome decision shown ending "
+    "ended_at withdrawn_by withdrawn_at",
 }
-_JSON_COLUMNS = {"runs": ("data", "request", "outcome"), "approvals": ("call", "decision")}
+_JSON_COLUMNS = {"runs": ("data", "request", "outcome"), "approvals": ("call", "decision", "shown")}
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def delete_session(
             return False
         deleted = sql(statement, id).rowcount
         for table in _OTHER_TABLES:
-            only = " AND decided_at = 0" if keeps_decisions and table == "cyclops_approvals" else ""
+            only = _NO_DECISION if keeps_decisions and table == "cyclops_approvals" else ""
             deleted += sql(f"DELETE FROM {table} WHERE session_id = ?{only}", id).rowcount
         # A row may have been appended while the statements above waited for a lock.
         sql(statement, id)

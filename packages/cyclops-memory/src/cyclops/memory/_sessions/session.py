@@ -70,7 +70,7 @@ class Session:
         if lease is not None:
             lease.may_be_in_database |= keeps_lease
         row = self.id, position, saved_at, _digest(entry), entry, worker.id if keeps_lease else None
-        along = self._along_with(position)
+        along = self._along_with(position, entry)
 
         def write(sql: Sql) -> None:
             began_at, renews = time.monotonic(), keeps_lease and worker.needs_renewal
@@ -106,7 +106,7 @@ class Session:
             worker.stay_alive_for(lease)
         return lease
 
-    def _along_with(self, position: int) -> Callable[[Sql], None] | None:
+    def _along_with(self, position: int, entry: str) -> Callable[[Sql], None] | None:
         """For a subclass: work that belongs in the same transaction as this entry."""
 
     async def _write(self, write: Callable[[Sql], None], lease: Lease | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cyclops.core._addons import Decision
 from cyclops.memory._addons import OPEN_RUN, WORKER_IS_ALIVE, Request, Sql, remove_if_ended
 from cyclops.runner._tables.approvals import decisions_of
+from cyclops.runner._tables.endings import unended_calls
 from cyclops.runner._tables.rows import COLUMNS, NOW, RunRow, runs_where
 
 RUNS, NOTICES = "cyclops_runs", "cyclops_notices"
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     request: Request
     joining: list[Request]
     decisions: dict[str, Decision]
+    unended_calls: dict[str, str]
 
 
 class Notice(NamedTuple):
@@ -103,8 +105,10 @@ def read_step(sql: Sql, claimed: RunRow, *, only_news: bool = False) -> Step | N
     if run is None or (run.identity, run.worker) != (claimed.identity, claimed.worker):
         return None
     own, *joining = [_request(RunRow(*row[:-3]), *row[-3:]) for row in rows]
-    is_resumed = run.end_position is not None or own.only_continues
-    return Step(run, own, joining, decisions_of(sql, run.session_id) if is_resumed else {})
+    if only_news or (run.end_position is None and not own.only_continues):
+        return Step(run, own, joining, {}, {})
+    session_id = run.session_id
+    return Step(run, own, joining, decisions_of(sql, session_id), unended_calls(sql, session_id))
 
 
 def runs_of(sql: Sql, worker: str) -> list[RunRow]:

@@ -148,9 +148,8 @@ def _pause(
     announced = [call for call in outcome.pending if call["id"] in (*new_ids, *refused_ids)]
     sql(
         "UPDATE cyclops_runs SET status = 'paused', worker = NULL, attempts = 0, has_news = 0, "
-        f"end_position = {ENTRY_COUNT}, updated_at = {{now_ms}}, "
-        "request = CASE WHEN request LIKE ? THEN request ELSE '{{}}' END WHERE seq = ?",
-        *(run.session_id, '{"messages": []%', run.seq),  # Such a request says how to continue.
+        f"end_position = {ENTRY_COUNT}, updated_at = {{now_ms}} WHERE seq = ?",
+        *(run.session_id, run.seq),
     )
     messages = runs_where(sql, _QUEUED_MESSAGES, run.session_id)
     has_message = any(not (m.is_aborted or m.id in outcome.joined) for m in messages)
