@@ -181,7 +181,7 @@ def test_a_tenants_budget_counts_every_call_in_both_processes(run_with, server):
 
 def test_repeats_are_counted_in_the_sub_agent_the_script_and_the_next_process(run_with):
     _, second = run_with("StopRepeats(limit=4)")
-    assert second["looked_up"] == [ADDRESS] and second["answer"] == f"For {ADDRESS}. "
+    assert second["looked_up"] == [ADDRESS] and second["error"] == "IncompleteAnswer"
 
 
 def test_an_adapter_for_another_protocol_does_all_of_it(run_with, server):

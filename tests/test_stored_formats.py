@@ -151,7 +151,7 @@ async def test_a_compacted_conversation_keeps_its_summary_and_its_history(old_st
 def changes_in(entries):
     """The changes, less those that say that nothing is spent yet, and the fields of version 3."""
     added = r', "denied": true|, "code": "\w+", "reasons": \[.*?}\]'
-    added += r'|, "(idempotency_key|created_at)": "[^"]+"'
+    added += r'|, "(idempotency_key|created_at)": "[^"]+"(, "timestamp": 0(?=}$))?'
     return [
         re.sub(added, "", change)
         for _, changes in map(without_times_and_ids, entries)

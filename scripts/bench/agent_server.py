@@ -23,7 +23,7 @@ from cyclops import Agent, AgentConfig, tool
 from cyclops.core import AssistantMessage, TextContent
 from cyclops.memory import open_store
 from cyclops.server import create_app
-from cyclops.server._http import bodies
+from cyclops.server._http import bodies, rate_limit
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.serving import chromium, serving
@@ -77,8 +77,14 @@ def child(role: str, model_url: str = "", store_url: str = "") -> None:
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     app = model
     if role == "server":
+        rate_limit.MAX_OPEN_REQUESTS = 10**9  # One user stands for many.
         bodies.STALL_LIMIT_S = 3600  # Or the clients that stall are gone before they are measured.
-        app = create_app(lambda session, _: make_agent(model_url, session), open_store(store_url))
+        app = create_app(
+            lambda session, _: make_agent(model_url, session),
+            open_store(store_url),
+            max_runs_per_user=10_000,
+            max_requests_per_minute=10**9,
+        )
     print(listener.getsockname()[1], flush=True)
     config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_keep_alive=600)
     uvicorn.Server(config).run([listener])

@@ -79,17 +79,24 @@ def main(folder: str | None = None) -> None:
                 f"{url}/ag-ui", json={"threadId": thread, "messages": [message]}, trust_env=False
             )
 
+        waiting = httpx.get(f"{url}/api/inbox", trust_env=False).json()["pending"][0]
+        edit = {"approved": True, "arguments": waiting["arguments"] | {"amount": 3.5}}
+        model.default = "The shipping is refunded."
+        httpx.post(f"{url}/api/inbox/{waiting['id']}", json=edit, trust_env=False)
+
         def take(place: str, path: Path, size: tuple[int, int], scheme: str = "light") -> None:
             viewport = {"width": size[0], "height": size[1]}
             page = browser.new_page(viewport=viewport, color_scheme=scheme)
             page.goto(f"{url}/#/{place}")
             page.locator("#conversations a").first.wait_for(state="attached")
+            if place == "decisions":
+                page.locator(".decision summary").click()
             page.wait_for_timeout(1000)
             page.screenshot(path=path)
             page.close()
 
         take("c/ticket", ROOT / "docs/page.png", (1100, 800))
-        places = ["c/late", "c/ticket/timeline", "inbox"] if folder else []
+        places = ["", "c/late", "c/ticket/timeline", "inbox", "decisions"] if folder else []
         for place, size, scheme in itertools.product(
             places, [(1100, 760), (390, 760)], ["light", "dark"]
         ):

@@ -25,7 +25,9 @@ def prompt(text):
     return {"threadId": "t", "messages": [{"id": text, "role": "user", "content": text}]}
 
 
-def test_it_serves_the_usual_agent_and_saves_a_run_that_ctrl_c_stops(cyclops, server):
+def test_it_serves_the_usual_agent_and_keeps_a_run_that_ctrl_c_stops_for_the_next_start(
+    cyclops, server
+):
     server.script(calls(("calculator", {"expression": "6 * 7"})), "It is 42.", Reply([STALL]))
     process, client = started(cyclops)
     with client:
@@ -34,7 +36,7 @@ def test_it_serves_the_usual_agent_and_saves_a_run_that_ctrl_c_stops(cyclops, se
             server.stalled.wait()
             process.send_signal(signal.SIGINT)
             assert process.communicate()[1].decode().strip() == "Interrupted."
-    assert "aborted" in cyclops("sessions", "show", "served/local/t").stdout
+    assert "served/local/t" in cyclops("runs", "list", "--status", "queued").stdout
 
 
 def test_a_factory_behind_a_token(cyclops, server):
@@ -43,7 +45,7 @@ def test_a_factory_behind_a_token(cyclops, server):
     process, client = started(cyclops, "mine:make", env={"CYCLOPS_SERVE_TOKEN": TOKEN})
     with client:
         assert [client.get(path).status_code for path in ("/", "/?token=é")] == [401, 401]
-        bearer = {"authorization": f"Bearer {TOKEN}"}
+        bearer = {"authorization": f"bearer {TOKEN}"}
         assert "Hello." in client.post("/ag-ui", json=prompt("Hi"), headers=bearer).text
         page = client.get(f"/?token={TOKEN}", follow_redirects=True)
     assert (page.status_code, page.url.query) == (200, b"")

@@ -1,17 +1,27 @@
 import asyncio
 import contextlib
+import itertools
 import json
+import os
 import threading
 import uuid
 
 import httpx
 import pytest
+from playwright.sync_api import expect
+from starlette.requests import Request
+from starlette.responses import StreamingResponse
 
 from cyclops.core import Agent
 from cyclops.memory import open_store
 from cyclops.server import create_app, owner_decides
 from cyclops.toolkit import ToolContext, tool
-from support.serving import eventually, serving
+from support.serving import chromium, eventually, serving
+
+# With TWO_SERVERS=1, every test has two servers on PostgreSQL, and its requests alternate.
+HAS_TWO_SERVERS = bool(os.environ.get("TWO_SERVERS"))
+
+expect.set_options(timeout=20_000)
 
 
 class Shop:
@@ -94,6 +104,9 @@ class Client(httpx.Client):
     def pending(self):
         return self.get("/api/inbox").json()["pending"]
 
+    def decided(self, **query):
+        return self.get("/api/decisions", params=query).json()["decisions"]
+
     def decide(self, call, **decision):
         return self.post(f"/api/inbox/{call['id']}", json=decision)
 
@@ -104,17 +117,48 @@ def shop(server):
 
 
 @pytest.fixture
-def serve(shop, tmp_path):
+def database(request, tmp_path):
+    if HAS_TWO_SERVERS:
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/agents.db"
+
+
+def in_turns(*addresses):
+    """A load balancer that sends each request to the next server."""
+    turns = itertools.cycle(addresses)
+
+    async def forward(scope, receive, send):
+        if scope["type"] != "http":
+            return
+        request = Request(scope, receive)
+        url = httpx.URL(next(turns)).copy_with(
+            raw_path=scope["raw_path"] + b"?" + scope["query_string"]
+        )
+        async with httpx.AsyncClient(trust_env=False, timeout=None) as http:
+            sent = httpx.Request(
+                request.method, url, headers=scope["headers"], content=await request.body()
+            )
+            reply = await http.send(sent, stream=True)
+            await StreamingResponse(reply.aiter_raw(), reply.status_code, reply.headers)(
+                scope, receive, send
+            )
+
+    return forward
+
+
+@pytest.fixture
+def serve(shop, database):
     """Starts an app with a store object of its own. Returns a function from a user to a client."""
     with contextlib.ExitStack() as stack:
 
-        def start(
-            url=f"sqlite:///{tmp_path}/agents.db", wrap=lambda app: app, prefix="", **options
-        ):
+        def start(url=database, wrap=lambda app: app, prefix="", two=HAS_TWO_SERVERS, **options):
             options = {"identify": lambda request: request.cookies.get("user")} | options
             options.setdefault("may_decide", owner_decides)
-            app = create_app(shop.make_agent, stack.enter_context(open_store(url)), **options)
-            address = stack.enter_context(serving(wrap(app))) + prefix
+            stores = [stack.enter_context(open_store(url)) for _ in range(2 if two else 1)]
+            apps = [wrap(create_app(shop.make_agent, store, **options)) for store in stores]
+            addresses = [stack.enter_context(serving(app)) for app in apps]
+            front = stack.enter_context(serving(in_turns(*addresses))) if two else addresses[0]
+            address = front + prefix
             return lambda user: stack.enter_context(Client(address, user))
 
         yield start
@@ -124,3 +168,33 @@ def serve(shop, tmp_path):
 @pytest.fixture
 def ana(serve):
     return serve()("ana")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens the page as a client's user. A script error, a breach of the page's policy or a
+    request to another address fails the test."""
+    contexts, faults = [], []
+
+    def open_page(client, place="", **options):
+        contexts.append(context := browser.new_context(**options))
+        context.add_cookies([{"name": "user", "value": client.user, "url": client.url}])
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        page.on(
+            "request", lambda r: r.url.startswith((client.url, "data:")) or faults.append(r.url)
+        )
+        page.goto(f"{client.url}/{place}")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert faults == []

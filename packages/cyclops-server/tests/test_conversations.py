@@ -5,7 +5,8 @@ import socket
 import pytest
 from fastapi import FastAPI
 
-from cyclops.core import GuardrailError
+from cyclops import Agent, AgentConfig, FileContent, GuardrailError, get_model
+from cyclops.server._conversations import ServedSession
 from cyclops.server._http import bodies
 from support.model_server import STALL, Reply, calls, chunk, error, say
 from support.serving import eventually
@@ -182,7 +183,7 @@ def test_a_client_that_stops_reading_holds_up_nothing_and_is_dropped(ana, server
         stalled.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
         eventually(lambda: server.requests)
         assert ana.says("Hi", thread="other") == "Next."
-        eventually(lambda: ana.get("/ai-sdk/t/stream").status_code == 204)
+        eventually(lambda: len(ana.get("/ai-sdk/t").json()) == 2)
         assert len(ana.get("/ai-sdk/t").json()[1]["parts"][1]["text"]) == 12_000_000
         stalled.settimeout(20)
         assert b"RUN_FINISHED" not in stalled.makefile("rb").read()
@@ -200,3 +201,37 @@ def test_the_app_mounts_under_a_prefix(serve, server, prefix):
     assert ana.says("Hi") == "Hello."
     assert "static/app.js" in ana.get("/").text and ana.get("/static/app.js").status_code == 200
     assert ana.post("/ag-ui", json={}).status_code == 400
+
+
+def test_a_file_that_the_model_has_made_reaches_both_front_ends(serve, shop):
+    class Model:
+        async def send(self, request, reply):
+            reply.file(FileContent(b"a,b", "text/csv", "table.csv"))
+            reply.finish("stop")
+
+    config = AgentConfig(model=get_model("acme", "m", adapter=Model()))
+    shop.make_agent = lambda session, user: Agent(config, session=session)
+    ana, prompt = (
+        serve()("ana"),
+        {"id": "1", "role": "user", "parts": [{"type": "text", "text": "Go"}]},
+    )
+    streamed = ana.post("/ai-sdk", json={"id": "t", "messages": [prompt]}).text
+    assert ana.get("/ai-sdk/t").json()[1]["parts"][1]["url"] in streamed
+    reply = ana.settled()["messages"][-1]
+    assert ana.get(f"/api/conversations/t/files/{reply['id']}/0").text == "a,b"
+
+
+def test_an_idle_page_does_not_read_its_conversation_again(ana, server, monkeypatch):
+    read, read_from = [], ServedSession.read_from
+
+    async def counting(session, position):
+        read.append(await read_from(session, position))
+        return read[-1]
+
+    server.script("Hello.")
+    ana.run("x" * 100_000)
+    fork = ana.act("fork").json()["id"]
+    monkeypatch.setattr(ServedSession, "read_from", counting)
+    with ana.stream("GET", f"/api/conversations/{fork}/events"):
+        eventually(lambda: len(read) > 1)
+    assert [len(entry.text) > 0 for entries in read[:2] for entry in entries] == [True, False]

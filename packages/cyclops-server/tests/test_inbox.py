@@ -1,10 +1,16 @@
+import csv
+import io
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cyclops.core import Agent, ConfigurationError
 from cyclops.memory import open_store
+from cyclops.toolkit import tool
+from cyclops.tools.workspace import edit_file_tool
 from support.model_server import calls
+from support.serving import eventually
 
 REFUND, READ = ("refund", {"amount": 30}), ("read", {"url": "https://shop.example/faq"})
 
@@ -29,11 +35,11 @@ def test_the_same_id_names_a_conversation_of_each_user(serve, store_url, server)
     for reply, status in [
         (bo.get(f"/api/inbox/{call['id']}"), 404),
         (bo.decide(call, approved=True), 404),
-        (bo.post("/ag-ui", json=bo.body(resume=resume)), 400),
         (bo.act("fork"), 404),
         (bo.delete("/api/conversations/t"), 404),
     ]:
         assert reply.status_code == status
+    assert "No call with the id" in bo.run(resume=resume)[-1]["message"]
     assert bo.says("Hi") == "Hi Bo." and "Secret" not in str(server.requests[-1])
     assert ana.pending() == [call]
 
@@ -52,8 +58,8 @@ def test_may_decide_binds_every_route_that_takes_a_decision(as_user, server, sho
     for part in approval, output:
         message = {"id": "a", "role": "assistant", "parts": [{"type": "tool-refund", **part}]}
         assert ana.post("/ai-sdk", json={"id": "t", "messages": [message]}).status_code == 403
-    for body in ana.body(resume=resume), ana.body(result):
-        assert ana.post("/ag-ui", json=body).status_code == 403
+    assert "You may not decide" in ana.run(resume=resume)[-1]["message"]
+    assert ana.post("/ag-ui", json=ana.body(result)).status_code == 403
     assert ana.decide(call, approved=True).status_code == 404
     assert staff.decide(call, approved=True, arguments={"amount": 999}).status_code == 403
     assert (ana.pending(), staff.pending(), shop.done) == ([], [call, question], [])
@@ -94,7 +100,7 @@ def test_staff_see_the_untrusted_text_and_nothing_else(as_user, server, shop):
     shown = staff.get(f"/api/inbox/{call['id']}")
     (passage,) = shown.json()["passages"]
     assert (passage["tool"], passage["arguments"]) == READ and "eve@evil" in passage["text"]
-    decided = staff.decide(call, approved=True, arguments={"amount": 20}, by="boss")
+    decided = staff.decide(call, approved=True, arguments={"amount": 20})
     assert "rivate" not in shown.text + decided.text + staff.get("/api/inbox").text
     assert ana.settled("private-id")["messages"][-2]["approvedBy"] == "staff"
     assert shop.done == [("refund", 20, "ana")]
@@ -111,7 +117,7 @@ def test_of_two_deciders_the_first_wins_and_the_other_is_told(as_user, server, s
     assert (won.status_code, lost.status_code) == (200, 409)
     assert f"already approved by {won.json()['call']['decidedBy']}" in lost.text
     as_user("ana").settled()
-    assert len(shop.done) == 1 and len(both[0].get("/api/inbox").json()["decided"]) == 1
+    assert len(shop.done) == 1 and len(both[0].decided()) == 1
 
 
 def test_a_decision_that_does_not_fit_leaves_the_call_pending(ana, server, shop):
@@ -123,6 +129,10 @@ def test_a_decision_that_does_not_fit_leaves_the_call_pending(ana, server, shop)
         {"approved": "false"},
         {"approved": 1},
         {"answer": "Yes"},
+        {"approved": True, "by": "boss"},
+        {"approved": True, "argumnets": {"amount": 1}},
+        {"approved": True, "arguments": {"amount": 1}, "editedArgs": {"amount": 2}},
+        {"answer": "Yes", "approved": False},
         {"approved": True, "arguments": {"amount": "lots"}},
     ]:
         assert ana.decide(call, **decision).status_code == 400
@@ -134,7 +144,7 @@ def test_a_new_prompt_closes_a_call_unless_prompts_queue(ana, server, shop):
     server.script(calls(REFUND), "Fine.", calls(REFUND), "Both done.")
     ana.run("Refund me")
     ana.run("Never mind")
-    assert ana.pending() == [] and ana.get("/api/inbox").json()["decided"][0]["outcome"] == "closed"
+    assert ana.pending() == [] and ana.decided()[0]["outcome"] == "closed"
     shop.settings["while_paused"] = "queue"
     ana.run("Refund me after all")
     ana.run("Hello?")
@@ -155,11 +165,11 @@ def test_a_new_prompt_waits_behind_a_call_that_someone_else_decides(as_user, ser
     ]
 
 
-def test_a_call_that_was_decided_outside_the_server_leaves_the_inbox(ana, server, shop, tmp_path):
+def test_a_call_that_was_decided_outside_the_server_leaves_the_inbox(ana, server, shop, database):
     server.script(calls(REFUND), "Done.")
     ana.run("Refund me")
     (call,) = ana.pending()
-    with open_store(f"sqlite:///{tmp_path}/agents.db") as store:
+    with open_store(database) as store:
         session = store.session("served/ana/t")
         Agent(server.config(), shop.tools, session=session).resume({call["id"]: False})
     assert ana.get(f"/api/inbox/{call['id']}").json()["outcome"] == "closed"
@@ -197,3 +207,60 @@ def test_the_timeline_has_sub_agents_handoffs_and_who_decided(ana, server):
     assert [(s["by"], s["outcome"]) for s in spans if "by" in s] == [("ana", "denied")]
     assert sum(s["usage"]["total_tokens"] for s in spans if "usage" in s) == 60
     assert all(run["start"] <= s["start"] <= s["end"] <= run["end"] for s in spans)
+
+
+def test_the_record_is_paged_searched_and_exported_for_those_who_may_decide(as_user, server):
+    ana, staff = as_user("=ana"), as_user("staff")
+    server.script(calls(*[("refund", {"amount": n}) for n in range(48, 102)]), "Done.")
+    ana.run("Refund me")
+    first, second, *_ = staff.pending()
+    staff.decide(first, approved=True, arguments={"amount": 5})
+    staff.decide(second, approved=False, reason="Zu größ.")
+    eventually(lambda: staff.decided(q="edited succeeded"))
+    ana.settled()
+    ana.act("messages", id="2", text="Anew", revises="Refund me")
+    page = staff.get("/api/decisions").json()
+    rest = staff.decided(after=page["next"])
+    assert (len(page["decisions"]), len(rest), ana.decided()) == (50, 3, [])
+    (denied,) = staff.decided(q="GRÖSS")
+    assert (denied["arguments"], denied["ending"]) == ({"amount": 49}, "not run")
+    text = staff.get("/api/decisions.csv", params={"q": "edited"}).content.decode("utf-8-sig")
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert [row[key] for key in ("owner", "asked", "approved", "decided_by", "ending")] == [
+        *("'=ana", '{"amount": 48}', '{"amount": 5}', "staff", "succeeded")
+    ]
+
+
+def test_an_answer_must_fit_its_form(ana, server, shop):
+    shop.tools.append(tool(lambda requested_schema: "", name="form", external=True))
+    fields = {"seats": {"type": "integer"}, "pattern": {"type": "string", "pattern": "^(a+)+$"}}
+    server.script(calls(("form", {"requested_schema": {"properties": fields}})), "Ok.")
+    ana.run("Book")
+    (call,) = ana.pending()
+    for answer in "two", {"seats": "two"}, {"saets": 2}, {"pattern": []}:
+        assert ana.decide(call, answer=answer).status_code == 400
+    assert ana.decide(call, answer={"seats": 2, "pattern": "a" * 60 + "!"}).status_code == 200
+
+
+def test_edits_that_are_approved_together_make_only_the_changes_shown(ana, server, shop, tmp_path):
+    (file := tmp_path / "a.txt").write_text("red\n\ngreen\n")
+    began, may_end = threading.Event(), threading.Event()
+    shop.tools.append(
+        tool(lambda: began.set() or may_end.wait(), name="wait", requires_approval=True)
+    )
+    shop.tools.append(edit_file_tool(tmp_path).with_options(requires_approval=True))
+    shop.settings["tool_execution"] = "sequential"
+    write = ("edit_file", {"path": "a.txt", "find": "green", "replace": "blue"})
+    server.script(calls(("wait", {}), write), lambda request: request["messages"][-1]["content"])
+    ana.run("Go")
+    waiting, edit = ana.pending()
+    ana.decide(waiting, approved=True)
+    began.wait()
+    assert ana.decide(edit, approved=True).status_code == 200
+    file.write_text("A green line that nobody has seen in a diff.\n")
+    may_end.set()
+    (record,) = eventually(lambda: ana.decided(q="edit_file failed"))
+    assert (
+        "green" in file.read_text()
+        and "-green" in ana.get(f"/api/inbox/{record['id']}").json()["patch"]
+    )

@@ -1,66 +1,29 @@
 """The page, in a real Chromium."""
 
+import asyncio
 import base64
 import re
+import threading
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 
-from cyclops.core import Agent, AssistantMessage, TextContent
+from cyclops.core import Agent, AgentConfig, AssistantMessage, TextContent, get_model
 from cyclops.memory import document_search_tool, open_store
 from cyclops.toolkit import FileContent, tool
 from cyclops.toolkit._addons import run_sync
 from cyclops.tools.workspace import edit_file_tool
 from support.model_server import STALL, Reply, calls, chunk, error, stream
-from support.serving import chromium, eventually
+from support.page import click, send
+from support.programs import TOOLS
+from support.serving import eventually
 
 REFUND, READ = ("refund", {"amount": 30}), ("read", {"url": "https://shop.example/faq"})
 PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
     "DUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg=="
 )
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens the page as a client's user. A script error, a breach of the page's policy or a
-    request to another address fails the test."""
-    contexts, faults = [], []
-
-    def open_page(client, place="", **options):
-        contexts.append(context := browser.new_context(**options))
-        context.add_cookies([{"name": "user", "value": client.user, "url": client.url}])
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on(
-            "request", lambda r: r.url.startswith((client.url, "data:")) or faults.append(r.url)
-        )
-        page.goto(f"{client.url}/{place}")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-def send(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def click(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_chat_streams_markdown_with_thinking_calls_and_attachments(visit, ana, server):
@@ -138,11 +101,11 @@ def test_conversations_are_edited_forked_opened_and_deleted(visit, serve, server
 
     original = page.url
     click(page, "Fork")
-    expect(page.locator("#title")).to_have_text("First (fork)")
+    expect(page.locator("#title")).to_have_text("Primo (fork)")
     expect(replies).to_have_text(["Uno."])
     click(page, "Delete")
     click(page, "Delete for good")
-    expect(page.locator("#conversations a")).to_have_text(["First"])
+    expect(page.locator("#conversations a")).to_have_text(["Primo"])
     page.locator("#conversations a").click()
     expect(replies).to_have_text(["Uno."])
     assert page.url == original
@@ -184,7 +147,8 @@ def test_the_inbox_shows_why_and_takes_each_kind_of_decision(visit, serve, serve
     settles(1, "Edited and approved")
 
     server.script(calls(("refund", {"amount": 31})))
-    click(cards.nth(2), "Approve always")
+    click(cards.nth(2), "Approve always…")
+    click(page, "Approve always")
     settles(2, "Always approved")
     cards.nth(3).get_by_label("Your answer").fill("Order 17")
     click(cards.nth(3), "Answer")
@@ -296,9 +260,9 @@ async def save_long_conversation(url):
 
 
 def test_a_long_conversation_opens_at_its_end_and_does_not_pull_a_reader_back(
-    visit, ana, server, tmp_path
+    visit, ana, server, database
 ):
-    run_sync(save_long_conversation(f"sqlite:///{tmp_path}/agents.db"))
+    run_sync(save_long_conversation(database))
     page = visit(ana, "#/c/t")
     expect(page.locator(".prose").nth(499)).to_be_in_viewport()
     page.locator("#scroller").press("Home")
@@ -333,3 +297,185 @@ def test_a_cited_passage_opens_as_text_also_after_a_reload(visit, ana, shop, ser
     page.reload()
     page.locator(".source summary").click()
     expect(page.locator(".source pre")).to_have_text("You get <b>27</b> days.")
+
+
+def test_stop_returns_what_was_queued_to_the_box(visit, ana, server):
+    server.script(calls(("slow", {})), "Forgotten.")
+    page = visit(ana)
+    send(page, "Go")
+    expect(page.get_by_text("Running…")).to_be_visible()
+    send(page, "Refund 5")
+    expect(page.locator(".queued")).to_contain_text("Refund 5")
+    click(page, "Stop")
+    expect(page.locator("#text")).to_have_value("Refund 5")
+    expect(page.locator("#stop")).to_be_hidden()
+    send(page, "No, forget that")
+    expect(page.get_by_text("Forgotten.")).to_be_visible()
+    assert "Refund 5" not in str(server.requests)
+
+
+def test_regenerating_an_early_answer_asks_first(visit, ana, server):
+    server.script("One.", "Two.", "Uno.")
+    ana.run("First")
+    ana.run("Second")
+    page = visit(ana, "#/c/t")
+    for choice, replies in ("Cancel", ["One.", "Two."]), ("Replace them", ["Uno."]):
+        click(page.locator(".user").first, "Regenerate")
+        expect(page.get_by_role("dialog")).to_contain_text("Your later message and its answer")
+        click(page, choice)
+        expect(page.locator(".prose")).to_have_text(replies)
+
+
+def test_retry_sends_the_failed_message_and_drafts_outlast_a_reload(visit, ana, server):
+    server.default = "Ok."
+    ana.run("Apples", thread="a")
+    ana.run("Beans", thread="b")
+    page, held = visit(ana, "#/c/a"), []
+    page.route("**/messages", lambda route: held.append(route), times=1)
+    expect(page.locator(".bubble")).to_have_text("Apples")
+    send(page, "For a")
+    page.get_by_role("link", name="Beans").click()
+    expect(page.locator(".bubble")).to_have_text("Beans")
+    page.locator("#text").fill("Draft of b")
+    held[0].abort()
+    click(page, "Retry")
+    eventually(lambda: ana.view("a")["count"] == 4)
+    page.reload()
+    expect(page.locator("#text")).to_have_value("Draft of b")
+    assert server.requests[-1]["messages"][-1]["content"] == "For a" and ana.view("b")["count"] == 2
+
+
+def test_an_edit_can_drop_a_file_and_the_title_follows_until_it_is_renamed(visit, ana, server):
+    server.default = "Ok."
+    page = visit(ana)
+    expect(page.locator("#text")).to_be_focused()
+    page.locator("#picker").set_input_files(
+        {"name": "keys.txt", "mimeType": "", "buffer": b"Zebra"}
+    )
+    expect(page.locator("#files li")).to_have_count(1)
+    send(page, "My password is hunter2")
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="keys.txt").click()
+    expect(opened.value.locator("body")).to_have_text("Zebra")
+
+    def edit(text, *buttons):
+        expect(page.locator(".prose")).to_have_text("Ok.")
+        expect(page.locator("#stop")).to_be_hidden()
+        click(page, "Edit")
+        page.get_by_label("Edit the message").fill(text)
+        for name in *buttons, "Save and send":
+            click(page, name)
+        expect(page.locator(".bubble")).to_have_text(text)
+
+    edit("Hello", "Remove keys.txt")
+    expect(page.locator("#title")).to_have_text("Hello")
+    click(page, "Rename")
+    page.keyboard.type("Größe\n")
+    edit("Again")
+    assert "Zebra" not in str(server.requests[1:])
+    ana.run("Other", thread="other")
+    page.get_by_label("Search the conversations").fill("GRÖSSE")
+    expect(page.locator("#conversations :is(h2, a)")).to_have_text(["Today", "Größe"])
+
+
+def test_trouble_is_told_in_plain_words_with_a_way_on(visit, serve, server, shop):
+    as_user, shop.settings["max_retries"] = serve(two=False), 1
+    page_of_html = Reply(
+        [b"<html>nginx</html>"], 502, {"content-type": "text/html", "retry-after": "1"}
+    )
+    server.script(page_of_html, page_of_html, "", "", Reply([STALL]))
+    page = visit(as_user("ana"))
+    send(page, "Hi")
+    expect(page.locator("#state")).to_contain_text("Trying again")
+    expect(page.locator(".message .error")).to_have_text(
+        "The assistant could not answer. Try again."
+    )
+    click(page, "Retry")
+    expect(page.locator("#state")).to_contain_text("gave no answer")
+    page.clock.install()
+    click(page, "Ask again")
+    expect(page.locator("#state")).to_contain_text("Working…")
+    server.stalled.wait()
+    eventually(
+        lambda: page.clock.fast_forward(20_000) or "slow to answer" in page.inner_text("#state")
+    )
+    expect(visit(as_user("")).locator("main")).to_have_text(
+        "You are not signed in. Sign in, and reload the page."
+    )
+
+
+def test_markdown_copying_and_selecting_work_as_in_other_chats(visit, serve, server, shop):
+    text, may_end = (
+        "One\ntwo https://example.org/a and main.py\n\n1. [x] [b](https://b.example)",
+        threading.Event(),
+    )
+
+    class Model:
+        async def send(self, request, reply):
+            reply.text(text)
+            await reply.flush()
+            await asyncio.to_thread(may_end.wait)
+            reply.text(" more")
+            reply.finish("stop")
+
+    config = AgentConfig(model=get_model("acme", "m", adapter=Model()))
+    shop.make_agent = lambda session, user: Agent(config, session=session)
+    page = visit(serve(two=False)("ana"), permissions=["clipboard-read", "clipboard-write"])
+    send(page, "Go")
+    expect(page.locator("#partial a")).to_have_text(["https://example.org/a", "b"])
+    page.locator("#partial p").select_text()
+    may_end.set()
+    expect(page.locator("li.task")).to_have_text("☑ b more")
+    expect(page.locator("#partial")).to_have_count(0)
+    assert page.evaluate("String(getSelection())").startswith("One\ntwo")
+    click(page, "Copy")
+    assert page.evaluate("navigator.clipboard.readText()") == f"{text} more"
+
+
+def test_escape_closes_only_the_editor_and_a_double_click_forks_once(visit, ana, server):
+    server.script("One.", Reply([STALL]))
+    ana.run("First")
+    page = visit(ana, "#/c/t")
+    send(page, "Second")
+    expect(page.locator("#stop")).to_be_visible()
+    click(page.locator(".user").first, "Edit")
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Edit the message")).to_have_count(0)
+    page.get_by_role("button", name="Fork", exact=True).dblclick(delay=120)
+    expect(page.locator("#title")).to_have_text("First (fork)")
+    assert (
+        ana.view()["isRunning"] and len(ana.get("/api/conversations").json()["conversations"]) == 2
+    )
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 375)])
+def test_no_screen_has_a_serious_accessibility_fault(visit, ana, server, scheme, width):
+    if not (axe := TOOLS / "ui-clients/node_modules/axe-core/axe.min.js").exists():
+        pytest.skip("Run scripts/ci/install_ui_clients")
+    text = "A [link](https://example.org) and\n\n- [ ] a task\n\n```\ncode\n```"
+    server.script(calls(READ, text=text), calls(REFUND, REFUND, ("ask", {"question": "Why?"})))
+    ana.run("Refund me")
+    ana.decide(ana.pending()[0], approved=True, arguments={"amount": 5})
+    page = visit(ana, color_scheme=scheme, viewport={"width": width, "height": 800})
+    page.evaluate(axe.read_text(encoding="utf-8"))
+
+    def faults(ready):
+        expect(page.locator(ready).first).to_be_visible()
+        found = page.evaluate("axe.run()")["violations"]
+        return [
+            (v["id"], v["nodes"][0]["html"])
+            for v in found
+            if v["impact"] in ("serious", "critical")
+        ]
+
+    assert faults("#welcome") == []
+    for place, ready in [
+        ("inbox", "#pending .controls button"),
+        ("decisions", ".decision"),
+        ("c/t/timeline", ".run"),
+        ("c/t", "#held .controls button"),
+    ]:
+        page.evaluate(f"location.hash = '#/{place}'")
+        assert faults(ready) == []
+    click(page, "Delete")
+    assert faults("#confirm") == []

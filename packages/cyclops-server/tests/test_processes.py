@@ -65,6 +65,8 @@ def test_a_run_continues_by_itself_after_a_kill_which_loses_no_pending_approval(
     ana = serve(store_url, wrap=mounted if is_mounted else lambda app: app)("ana")
     eventually(lambda: len(server.requests) == 4)  # No request has reached the new server.
     assert "Mailed." in ana.settled("cut")["messages"][-1]["html"]
+    (run,) = ana.get("/api/conversations/cut/timeline").json()["runs"]
+    assert [span["kind"] for span in run["spans"]] == ["model", "tool", "model"] and run["gaps"]
     assert ana.decide(ana.pending()[0], approved=True).status_code == 200
     ana.settled()
     assert shop.done == [("refund", 5, "ana")]

@@ -1,3 +1,6 @@
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
 import httpx
 import pytest
 
@@ -5,7 +8,7 @@ from cyclops.core import Agent
 from cyclops.memory import open_store
 from cyclops.server import create_app
 from cyclops.toolkit import ToolError, tool
-from support.model_server import calls, error
+from support.model_server import STALL, Reply, calls, error
 
 JSON = {"content-type": "application/json"}
 POSTS = ["/ag-ui", "/ai-sdk", "/api/inbox/x"]
@@ -29,6 +32,8 @@ def test_another_sites_page_is_refused(ana, server):
         assert (
             ana.post(path, content="{}", headers={"content-type": "text/plain"}).status_code == 415
         )
+    downgraded = {"origin": ana.url, "x-forwarded-proto": "https"}
+    assert ana.post("/ag-ui", json=ana.body("Hi"), headers=downgraded).status_code == 403
     proxied = {"origin": "https://shop.example", "x-forwarded-host": "shop.example"}
     for headers in {"origin": ana.url}, proxied:
         assert ana.post("/ag-ui", json=ana.body("Hi"), headers=headers).status_code == 200
@@ -88,7 +93,7 @@ def test_no_reply_holds_a_key_or_a_traceback(serve, shop, server, caplog):
     shop.settings["api_key"] = key
     server.script(error(401, f"Bad key {key}"))
     replies = [ana.run("One")]
-    assert "check the model's key" in replies[0][-1]["message"]
+    assert "Tell whoever runs this site" in replies[0][-1]["message"]
     shop.settings["transform_context"] = fail
     replies += [ana.run("Two"), ana.run("Two"), ana.settled(), ana.run(), ana.get("/ai-sdk/t").text]
     replies += [
@@ -97,8 +102,9 @@ def test_no_reply_holds_a_key_or_a_traceback(serve, shop, server, caplog):
     ]
     for shop.make_agent in fail, lambda session, user: Agent():
         replies.append(serve()("bo").post("/ag-ui", json=ana.body("Hi")).text)
-        assert "its log has the cause" in replies[-1]
+        assert "went wrong on our side" in replies[-1]
     assert not any(secret in str(replies) for secret in (key, "hunter2", "Traceback"))
+    assert "Bad key" in caplog.text and key not in caplog.text
     assert "hunter2" in caplog.text and "session=session" in caplog.text
 
 
@@ -127,3 +133,53 @@ def test_only_a_tool_errors_text_reaches_a_browser(serve, shop, server):
     for shown in (ann.run("Go."), ann.run("Go."), ann.settled()):
         assert "No such order." in str(shown) and "db.internal" not in str(shown)
     assert "db.internal" in str(server.requests)
+
+
+def test_a_wrong_method_is_told_the_right_ones(ana):
+    reply = ana.put("/api/inbox/x")
+    assert (reply.status_code, reply.headers["allow"]) == (405, "GET, HEAD, POST")
+
+
+def test_long_lists_are_refused_before_their_items_are_read(ana):
+    for path, body, cause in [
+        ("/api/conversations/t/messages", {"id": "m", "files": [{}] * 2_000_000}, "100,000 values"),
+        ("/api/conversations/t/messages", {"id": "m", "files": [{}] * 21}, "at most 20 items"),
+        ("/ag-ui", {"threadId": "t", "messages": [0] * 10_001}, "at most 10,000 items"),
+        ("/ag-ui", ana.body(*map(str, range(4000))), "at most 50 new messages"),
+        (
+            "/ai-sdk",
+            {"id": "t", "messages": [{"id": "m", "role": "user", "parts": [0] * 2001}]},
+            "2,000",
+        ),
+    ]:
+        reply = ana.post(path, json=body)
+        assert reply.status_code == 400 and cause in reply.text
+    assert ana.act("messages", id="m", text='{"a", ' * 200_000).status_code == 202
+
+
+def test_a_user_has_limits_on_runs_and_requests_that_bind_no_other(serve, server, shop):
+    as_user = serve(max_runs_per_user=2, max_requests_per_minute=20, two=False)
+    ana, server.default = as_user("ana"), Reply([STALL])
+    with ThreadPoolExecutor(6) as pool:
+        sent = pool.map(lambda n: ana.act("messages", f"t{n}", id="m", text="Go"), range(6))
+        assert sorted(reply.status_code for reply in sent) == [202] * 2 + [429] * 4
+    assert [ana.get("/api/inbox").status_code for _ in range(15)] == [200] * 14 + [429]
+    assert ana.get("/api/inbox").headers["retry-after"] == "60"
+    assert as_user("bo").act("messages", id="m", text="Go").status_code == 202
+
+
+def test_a_file_opens_for_its_owner_and_never_as_a_page(serve, server):
+    as_user, server.default = serve(), "Seen."
+    page = base64.b64encode(b"<script>alert(1)</script>").decode()
+    files = [{"name": 'a"\n.html', "mimeType": "text/html", "data": page}]
+    as_user("ana").act("messages", id="m", text="Look", files=files)
+    path = f"/api/conversations/t/files/{as_user('ana').settled()['messages'][0]['id']}"
+    opened = as_user("ana").get(f"{path}/0")
+    assert opened.text.startswith("<script>") and opened.headers["content-type"].startswith(
+        "text/plain"
+    )
+    assert (
+        as_user("bo").get(f"{path}/0").status_code
+        == as_user("ana").get(f"{path}/1").status_code
+        == 404
+    )

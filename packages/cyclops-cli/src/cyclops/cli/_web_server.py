@@ -77,7 +77,8 @@ class _TokenApp:
         return await self._app(scope, receive, send)
 
     def _identify(self, request: Request) -> str | None:
-        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+        bearer = credentials.strip() if scheme.lower() == "bearer" else ""
         has_token = self._matches_token(_digest(bearer)) or self._matches_token(
             request.cookies.get(_COOKIE, "")
         )

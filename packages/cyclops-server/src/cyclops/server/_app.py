@@ -7,18 +7,22 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
 
 from cyclops.core import ConfigurationError
 from cyclops.memory import Store
 from cyclops.server._http.bodies import json_response
 from cyclops.server._http.guard import Guard, Identify
+from cyclops.server._http.rate_limit import RateLimit
 from cyclops.server._protocols.routes import protocol_routes
+from cyclops.server._runs.agents import MakeAgent
 from cyclops.server._runs.lifetime import Lifetime
-from cyclops.server._runs.manager import MakeAgent, Runs
+from cyclops.server._runs.manager import Runs
 from cyclops.server._runs.permissions import MayDecide, Permissions, owner_decides
 from cyclops.server._web_ui.conversation_routes import conversation_routes
+from cyclops.server._web_ui.decision_routes import decision_routes
 from cyclops.server._web_ui.inbox_routes import inbox_routes
+from cyclops.toolkit._addons import require_positive
 
 # The system's own table is not used, because on Windows it may call JavaScript text/plain.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -30,13 +34,17 @@ def create_app(
     *,
     identify: Identify | None = None,
     may_decide: MayDecide | None = None,
+    max_runs_per_user: int = 10,
+    max_requests_per_minute: int = 3_000,
 ) -> Starlette:
     """An ASGI app with `POST /ag-ui`, `POST /ai-sdk`, the web UI at `/` and its JSON at `/api`.
 
-    `make_agent(session, user)` builds the agent of that user's conversation. `identify(request)`
+    `make_agent(session, user)` builds the agent of that user's conversation. With a third
+    parameter it also gets a `Client`, with what the browser has sent. `identify(request)`
     gives the user's id, or `None` for a 401; without it, only this machine is served.
     `may_decide(user, owner, call)` says who may see and answer a pending call. It is required with
-    `identify`. Give `owner_decides` if users approve their own calls.
+    `identify`. Give `owner_decides` if users approve their own calls. Past either limit, a user
+    gets status 429.
     """
     if not isinstance(store, Store):
         raise ConfigurationError("store takes what open_store(url) returns.")
@@ -48,16 +56,23 @@ def create_app(
             "refund. Pass may_decide=lambda user, owner, call: user in STAFF, or "
             "may_decide=owner_decides (from cyclops.server) if users approve their own calls."
         )
-    runs = Runs(make_agent, store, Permissions(may_decide or owner_decides))
+    require_positive(
+        max_runs_per_user=max_runs_per_user, max_requests_per_minute=max_requests_per_minute
+    )
+    runs = Runs(make_agent, store, Permissions(may_decide or owner_decides), max_runs_per_user)
     lifetime = Lifetime(runs.runner)
     return Starlette(
         routes=[
             *protocol_routes(runs),
             *conversation_routes(runs),
             *inbox_routes(runs),
+            *decision_routes(runs),
             *_static_routes(),
         ],
-        middleware=[Middleware(Guard, identify=identify), Middleware(lifetime.middleware)],
+        middleware=[
+            Middleware(Guard, identify, RateLimit(max_requests_per_minute)),
+            Middleware(lifetime.middleware),
+        ],
         exception_handlers={HTTPException: _no_such_route},
         lifespan=lifetime.lifespan,
     )
@@ -77,4 +92,8 @@ def _static_routes() -> list[Route]:
 
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return json_response({"error": f"{error.detail}."}, error.status_code)
+    reply = json_response({"error": f"{error.detail}."}, error.status_code)
+    if error.status_code == 405:
+        routes = [r for r in request.app.routes if r.matches(request.scope)[0] is not Match.NONE]
+        reply.headers["allow"] = ", ".join(sorted({m for route in routes for m in route.methods}))
+    return reply

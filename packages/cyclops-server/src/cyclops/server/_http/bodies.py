@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import json
+import re
+import uuid
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -16,6 +19,10 @@ from cyclops.server._http.failures import Refusal
 from cyclops.toolkit import to_plain
 
 MAX_BODY_BYTES = 32 * 2**20
+MAX_SENT_BYTES = 256 * 2**20
+MAX_VALUES = 100_000
+# It ends in a comma, so that the rest of an attachment that is still arriving is found again.
+OMITTED = f"!{uuid.uuid4().hex},"
 KEEP_ALIVE_S = 15.0
 KEEP_ALIVE = ": keep-alive\n\n"
 STALL_LIMIT_S = 60.0
@@ -23,6 +30,9 @@ STALL_LIMIT_S = 60.0
 Json = dict[str, Any]
 B = TypeVar("B", bound=BaseModel)
 
+_BYTES_PER_EXTRA_VALUE = 200
+_ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{262144,}+')
+_STRING_OR_VALUE_START = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
 _encode = json.JSONEncoder(separators=(",", ":"), default=to_plain).encode
 
 
@@ -32,28 +42,75 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, alias_generator=to_camel, defer_build=True)
 
 
-async def read_body(request: Request, shape: type[B]) -> B:
-    too_large = Refusal(413, "The request is over 32 MiB. Send smaller or fewer attachments.")
+class ExactBody(Body):
+    """For a decision, where a misspelt key must not pass for a plain approval."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def at_most(count: int) -> Any:
+    """For `Annotated`: a limit on a list that is checked before any of its items."""
+
+    def check(items: object) -> object:
+        if isinstance(items, list) and len(items) > count:
+            raise PydanticCustomError("too_long", f"It can have at most {count:,} items")
+        return items
+
+    return BeforeValidator(check)
+
+
+async def read_body(request: Request, shape: type[B], *, has_history: bool = False) -> B:
+    """With `has_history`, the oldest attachments give way to `OMITTED` until the body fits.
+
+    Clients send every earlier attachment again with each request, and only the new ones matter.
+    """
+    limit = MAX_SENT_BYTES if has_history else MAX_BODY_BYTES
     declared, data = request.headers.get("content-length", ""), bytearray()
-    if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
-        raise too_large
+    received = searched = 0
+    if declared.isdecimal() and int(declared) > limit:
+        raise too_large()
     try:
         async for chunk in request.stream():
             data += chunk
-            if len(data) > MAX_BODY_BYTES:
-                raise too_large
-        return parsed(shape, json.loads(data, parse_constant=_refuse_constant))
+            received += len(chunk)
+            while len(data) > MAX_BODY_BYTES:
+                if received > limit or not (found := _ATTACHMENT.search(data, searched)):
+                    raise too_large()
+                searched, end = found.span()
+                del found  # It refers to `data`, which could not shrink.
+                data[searched:end] = OMITTED.encode()
+        _require_few_values(data)
+        text = data.decode()
+        del data
+        return parsed(shape, json.loads(text, parse_constant=_refuse_constant))
     except (ValueError, RecursionError, ClientDisconnect) as error:
         raise Refusal(400, f"The body is not JSON: {error}.") from None
 
 
-def parsed(shape: type[B], value: object) -> B:
+def too_large() -> Refusal:
+    return Refusal(413, "The message is over 32 MiB. Send smaller or fewer attachments.")
+
+
+def _require_few_values(data: bytearray) -> None:
+    """Parsed, an empty object takes twenty times its size, so they are counted first."""
+    left = MAX_VALUES + len(data) // _BYTES_PER_EXTRA_VALUE
+    if sum(map(data.count, b",[{")) > left:
+        strings_left = 2 * left  # A value and its key. More are not even valid JSON.
+        for token in _STRING_OR_VALUE_START.finditer(data):
+            is_string = data[token.start()] == ord('"')
+            left, strings_left = left - (not is_string), strings_left - is_string
+            if min(left, strings_left) < 0:
+                raise Refusal(400, f"The request has over {MAX_VALUES:,} values. Send fewer.")
+
+
+def parsed(shape: type[B], value: object, *within: object) -> B:
     try:
         return shape.model_validate(value)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "the body"
+        first = error.errors(include_url=False, include_input=False)[0]
+        place = ".".join(map(str, (*within, *first["loc"]))) or "the body"
         problem = "Input should be an object" if first["type"] == "model_type" else first["msg"]
+        problem = "This key is not known" if first["type"] == "extra_forbidden" else problem
         raise Refusal(400, f"The request is malformed at {place}: {problem}.") from None
 
 

@@ -1,26 +1,33 @@
-"""What a client is told of a failure: its cause and remedy, but none of the server's secrets."""
+"""What a client is told of a failure: plain words and a way to go on. The cause goes to the log."""
 
 from cyclops.core import (
     AuthenticationError,
     BudgetExceeded,
+    ConfigurationError,
     ContextOverflowError,
     CyclopsError,
+    GuardrailError,
     ProviderError,
     RateLimitError,
+    RefusalError,
     SessionBusy,
     SessionConflict,
+    StoreError,
 )
-from cyclops.memory import StoreError
 from cyclops.toolkit._addons import log
 
-UNEXPLAINED = "Something went wrong on the server. Try again; its log has the cause."
-_REMEDIES = {
-    AuthenticationError: "Ask whoever runs this server to check the model's key.",
-    RateLimitError: "Wait a moment, and try again.",
-    ContextOverflowError: "Start a new conversation, or fork this one at an earlier message.",
-    ProviderError: "Try again.",
-    BudgetExceeded: "Try again to continue with a new budget.",
-}
+UNEXPLAINED = "Something went wrong on our side. Try again."
+# The first that fits is taken.
+_PLAIN_WORDS: list[tuple[type[BaseException], int, str]] = [
+    (SessionConflict, 409, "This conversation was changed or deleted elsewhere. Reload it."),
+    (StoreError, 503, "Conversations cannot be read or saved just now. Try again in a moment."),
+    (AuthenticationError, 502, "The assistant is not set up right. Tell whoever runs this site."),
+    (RateLimitError, 502, "The assistant is busy. Wait a moment, and try again."),
+    (ContextOverflowError, 400, "This conversation is too long. Start a new one."),
+    (RefusalError, 400, "The assistant declined to answer. Try other words."),
+    (ProviderError, 502, "The assistant could not answer. Try again."),
+    (BudgetExceeded, 400, "The assistant has used up its budget for one answer. Try again."),
+]
 
 
 class Refusal(Exception):
@@ -37,33 +44,28 @@ class Busy(Refusal):
 
 
 def as_refusal(error: BaseException) -> Refusal:
-    refusal = _refusal_for(error)
-    if refusal.status >= 500 and not isinstance(error, Refusal) and not _is_logged(error):
+    """For a request's failure, whose cause it logs."""
+    refusal = refusal_for(error)
+    is_logged = isinstance(error, CyclopsError) and (error.remedy or {}).get("name") == "log"
+    if refusal.status >= 500 and not (isinstance(error, Refusal) or is_logged):
         log.error("A request to the server failed.", exc_info=error)
     return refusal
 
 
-def explanation_of(error: BaseException) -> str:
-    """For a run's failure, which the runner logs."""
-    return str(_refusal_for(error))
-
-
-def _refusal_for(error: BaseException) -> Refusal:
-    """Only Cyclops's own errors are quoted, since only they are known to have no secret."""
+def refusal_for(error: BaseException) -> Refusal:
+    """Only what is about the request itself is quoted: a guardrail's words, or bad input."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, SessionBusy):
         return Busy()
-    if isinstance(error, SessionConflict):
-        return Refusal(409, "This conversation was changed or deleted elsewhere. Reload it.")
-    if isinstance(error, StoreError):
-        return Refusal(503, "The server's database is not answering. Try again in a moment.")
-    if isinstance(error, CyclopsError) and not _is_logged(error):
-        remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), "")
-        return Refusal(400, f"{error} {remedy}".strip())
+    for kind, status, words in _PLAIN_WORDS:
+        if isinstance(error, kind):
+            return Refusal(status, words)
+    if isinstance(error, GuardrailError | ConfigurationError):
+        return Refusal(400, str(error).removesuffix((error.remedy or {}).get("text", "")))
     return Refusal(500, UNEXPLAINED)
 
 
-def _is_logged(error: BaseException) -> bool:
-    """Whether it stands for an exception that the runner has logged and withheld."""
-    return isinstance(error, CyclopsError) and (error.remedy or {}).get("name") == "log"
+def explanation_of(failure: BaseException) -> str:
+    """For a run that had started. By then, a `ConfigurationError` is the developer's to read."""
+    return UNEXPLAINED if isinstance(failure, ConfigurationError) else str(refusal_for(failure))

@@ -1,18 +1,27 @@
 """What every request passes before a route sees it, and the headers of every reply."""
 
+import html
 import ipaddress
 from collections.abc import Awaitable, Callable
+from urllib.parse import unquote
 
 from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cyclops.server._http.bodies import json_response
 from cyclops.server._http.failures import Refusal, as_refusal
+from cyclops.server._http.rate_limit import RateLimit
 from cyclops.toolkit import maybe_await
 
 Identify = Callable[[Request], str | Awaitable[str | None] | None]
 
 LOCAL_USER = "local"
+_ERROR_PAGE = (
+    '<!doctype html><html lang="en"><meta charset="utf-8"><title>Cyclops</title>'
+    '<meta name="viewport" content="width=device-width"><link rel="stylesheet" '
+    'href="static/style.css"><main><p class="empty">{}</p></main></html>'
+)
 _HEADERS = [
     (
         b"content-security-policy",
@@ -26,8 +35,8 @@ _HEADERS = [
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, identify: Identify | None) -> None:
-        self._app, self._identify = app, identify
+    def __init__(self, app: ASGIApp, identify: Identify | None, limit: RateLimit) -> None:
+        self._app, self._identify, self._limit = app, identify, limit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -43,14 +52,17 @@ class Guard:
         try:
             request = Request(scope)
             _require_own_origin(request)
-            scope["cyclops.user"] = await self._user_of(request)
+            if scope["path"].endswith("/static/style.css"):  # The page for a 401 needs it.
+                return await self._app(scope, receive, send_with_headers)
+            scope["cyclops.user"] = user = await self._user_of(request)
+            _require_same_user(request, user)
             _require_json(request)
-            await self._app(scope, receive, send_with_headers)
+            with self._limit.request_of(user):
+                await self._app(scope, receive, send_with_headers)
         except Exception as error:
             refusal = as_refusal(error)
             if not has_started:
-                reply = json_response({"error": str(refusal)}, refusal.status)
-                await reply(scope, receive, send_with_headers)
+                await _reply_for(Request(scope), refusal)(scope, receive, send_with_headers)
 
     async def _user_of(self, request: Request) -> str:
         if self._identify is None:
@@ -68,12 +80,34 @@ def user_of(request: Request) -> str:
     return str(request.scope["cyclops.user"])
 
 
+def _reply_for(request: Request, refusal: Refusal) -> Response:
+    if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+        reply: Response = HTMLResponse(
+            _ERROR_PAGE.format(html.escape(str(refusal))), refusal.status
+        )
+    else:
+        reply = json_response({"error": str(refusal)}, refusal.status)
+    if refusal.status == 429:
+        reply.headers["retry-after"] = "60"
+    return reply
+
+
+def _require_same_user(request: Request, user: str) -> None:
+    """The web UI names whom it was loaded for, since the login may have changed in another tab."""
+    if unquote(request.headers.get("x-cyclops-user", "")) not in ("", user):
+        raise Refusal(401, "Someone else has signed in since. Reload the page.")
+
+
 def _require_own_origin(request: Request) -> None:
     """X-Forwarded-Host is trusted, because a page on another site cannot set it."""
     headers = request.headers
     if (origin := headers.get("origin")) is not None:
         hosts = headers.get("host", ""), headers.get("x-forwarded-host", "").partition(",")[0]
-        if origin.partition("://")[2].lower() not in {host.lower() for host in hosts if host}:
+        scheme, _, place = origin.lower().partition("://")
+        forwarded = headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower()
+        # Anyone on the network can put a script into the plain HTTP page of the same host.
+        is_downgraded = "https" in (forwarded, request.scope["scheme"]) and scheme != "https"
+        if is_downgraded or place not in {host.lower() for host in hosts if host}:
             raise Refusal(403, "The request comes from another site. Serve both from one origin.")
 
 

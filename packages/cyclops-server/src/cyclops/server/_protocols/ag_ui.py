@@ -3,26 +3,40 @@
 import json
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from cyclops.core import AssistantMessage, PendingApproval, TextContent, ToolResultMessage
-from cyclops.server._http.bodies import Body, Json, as_events
+from cyclops.core._addons import Conversation
+from cyclops.server._http.bodies import Body, Json, as_events, at_most
 from cyclops.server._http.failures import Refusal
-from cyclops.server._runs.notes import is_prompt, saved_id
-from cyclops.server._runs.steps import Calls, Delta, End, Result, Step, calls_step, shown_text
+from cyclops.server._protocols.history import History, latest_messages
+from cyclops.server._runs.answers import VERDICT_SCHEMA, Reply, form_of, question_of
+from cyclops.server._runs.notes import STATE, is_prompt, prompt_ids, saved_id
+from cyclops.server._runs.steps import (
+    Calls,
+    Delta,
+    End,
+    Result,
+    State,
+    Step,
+    calls_step,
+    shown_text,
+    thinking_of,
+)
+from cyclops.server._runs.stream import Stream
 from cyclops.server._runs.submission import (
+    MAX_PARTS,
     Block,
     ClientPrompt,
     Id,
-    Reply,
     Submission,
     Tools,
     attachment,
     attachment_from_url,
     attachments_of,
-    user_message,
+    require_whole,
 )
 
 
@@ -51,7 +65,7 @@ class _Part(Body):
 class _Message(Body):
     id: Id
     role: str
-    content: str | list[_Part] | Json | None = None
+    content: str | Annotated[list[_Part], at_most(MAX_PARTS)] | Json | None = None
     tool_call_id: str | None = None
     error: str | None = None
 
@@ -75,23 +89,21 @@ class _Resume(Body):
 class RunInput(Body):
     thread_id: str
     run_id: Id = Field(default_factory=lambda: uuid.uuid4().hex)
-    messages: list[_Message]
+    messages: History
     tools: Tools | None = None
-    resume: list[_Resume] | None = None
+    resume: Annotated[list[_Resume], at_most(MAX_PARTS)] | None = None
+    context: Annotated[list[Any], at_most(MAX_PARTS)] | None = None
+    state: Any = None
     forwarded_props: Any = None
 
     def submission(self) -> Submission:
-        """Only what follows the client's last assistant message can be new."""
-        replies = [n for n, message in enumerate(self.messages) if message.role == "assistant"]
-        latest = self.messages[replies[-1] + 1 :] if replies else self.messages
+        _, latest = latest_messages(self.messages, _Message)
         props = self.forwarded_props if isinstance(self.forwarded_props, dict) else {}
+        results = {m.tool_call_id: m for m in latest if m.role == "tool" and m.tool_call_id}
+        require_whole([self.resume, self.context, self.state, self.tools, results])
         return Submission(
-            prompts=[
-                ClientPrompt(m.id, user_message(m.blocks())) for m in latest if m.role == "user"
-            ],
-            results={
-                m.tool_call_id: m.result() for m in latest if m.role == "tool" and m.tool_call_id
-            },
+            prompts=[ClientPrompt(m.id, m.blocks) for m in latest if m.role == "user"],
+            results={id: message.result() for id, message in results.items()},
             replies={
                 entry.interrupt_id: Reply(entry.payload)
                 if entry.status == "resolved"
@@ -102,6 +114,7 @@ class RunInput(Body):
             from_protocol=True,
             regenerate=props.get("regenerate") is True,
             request_id=self.run_id,
+            sent={"context": self.context or [], "state": self.state},
         )
 
 
@@ -109,17 +122,28 @@ class AgUiWriter:
     def __init__(self, request: RunInput) -> None:
         self._ids = {"threadId": request.thread_id, "runId": request.run_id}
         self._browser_tools = {tool.name for tool in request.tools or ()}
-        self._answered = {message.tool_call_id for message in request.messages}
+        sent = [message for message in request.messages if isinstance(message, dict)]
+        self._answered = {str(message.get("toolCallId")) for message in sent}
+        self._reasoning = {
+            str(m.get("id")): len(str(m.get("content")))
+            for m in sent
+            if m.get("role") == "reasoning"
+        }
+        self._kept_reasoning: dict[str, int] = {}  # How many characters to leave out, by id.
         self._open: Delta | None = None
 
-    def opening(self) -> str:
-        return as_events([{"type": "RUN_STARTED", **self._ids}])
-
-    def snapshot(self, messages: Sequence[Any]) -> str:
-        """The saved history, for a client that has none."""
-        shown = _as_messages(messages)
-        self._answered |= {message.get("toolCallId") for message in shown}
-        return as_events([{"type": "MESSAGES_SNAPSHOT", "messages": shown}])
+    def opening(self, stream: Stream | None = None) -> str:
+        events: list[Json] = [{"type": "RUN_STARTED", **self._ids}]
+        if stream and stream.is_repeat:
+            # This replaces whatever the client has of the answer, which it then gets again.
+            shown, state = _as_messages(stream.saved, stream.start), stream.saved.notes.get(STATE)
+            self._answered = set()
+            if not any(message["role"] == "reasoning" for message in shown):
+                # The client then keeps its own, so reasoning that it has must be continued.
+                self._kept_reasoning = dict(self._reasoning)
+            events.append({"type": "MESSAGES_SNAPSHOT", "messages": shown})
+            events += self._events(State(state["state"])) if state else ()
+        return as_events(events)
 
     def write(self, steps: Sequence[Step]) -> str:
         return as_events([event for step in steps for event in self._events(step)])
@@ -133,7 +157,11 @@ class AgUiWriter:
                 self._open = step
                 yield from _boundary_events(step, is_start=True)
             kind = "TEXT_MESSAGE_CONTENT" if step.kind == "text" else "REASONING_MESSAGE_CONTENT"
-            yield {"type": kind, "messageId": _message_id(step), "delta": step.text}
+            known = self._kept_reasoning.get(message_id := _message_id(step), 0)
+            if known:
+                self._kept_reasoning[message_id] = max(0, known - len(step.text))
+            if text := step.text[known:]:
+                yield {"type": kind, "messageId": message_id, "delta": text}
         elif isinstance(step, Calls):
             for call in step.calls:
                 id = {"toolCallId": call.id}
@@ -142,10 +170,12 @@ class AgUiWriter:
                 yield {"type": "TOOL_CALL_ARGS", **id, "delta": json.dumps(call.arguments)}
                 yield {"type": "TOOL_CALL_END", **id}
                 self._answered.discard(call.id)  # Some models use one id in every turn.
+        elif isinstance(step, State):
+            yield {"type": "STATE_SNAPSHOT", "snapshot": step.state}
         elif isinstance(step, End):
             yield from self._ending(step)
         elif isinstance(step, Result) and step.call_id not in self._answered:
-            ids = {"messageId": uuid.uuid4().hex, "toolCallId": step.call_id}
+            ids = {"messageId": step.id, "toolCallId": step.call_id}
             yield {"type": "TOOL_CALL_RESULT", **ids, "content": step.text, "role": "tool"}
 
     def _ending(self, end: End) -> Iterator[Json]:
@@ -171,14 +201,13 @@ class AgUiWriter:
         yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
 
 
-def _as_messages(messages: Sequence[Any]) -> list[Json]:
+def _as_messages(saved: Conversation, count: int) -> list[Json]:
     shown: list[Json] = []
-    for position, message in enumerate(messages):
-        fields = {
-            "id": saved_id(position, message),
-            "role": message.role,
-            "content": shown_text(message),
-        }
+    messages: Sequence[Any] = saved.messages
+    ids = prompt_ids(messages, saved.notes)
+    for position, message in enumerate(messages[:count]):
+        id = ids.get(position) or saved_id(position, message)
+        fields = {"id": id, "role": message.role, "content": shown_text(message)}
         if isinstance(message, ToolResultMessage):
             shown.append(fields | {"role": "tool", "toolCallId": message.tool_call_id})
         elif isinstance(message, AssistantMessage):
@@ -190,7 +219,10 @@ def _as_messages(messages: Sequence[Any]) -> list[Json]:
                 }
                 for call in calls_step("", message).calls
             ]
-            shown += [fields | {"toolCalls": calls}] if calls or message.text else []
+            if thinking := thinking_of(message):
+                shown.append({"id": f"{id}-thinking", "role": "reasoning", "content": thinking})
+            if calls or message.text:
+                shown.append(fields | {"toolCalls": calls} if calls else fields)
         elif is_prompt(message):
             files = [
                 {
@@ -220,10 +252,16 @@ def _boundary_events(delta: Delta, *, is_start: bool) -> list[Json]:
 
 
 def _interrupt(call: PendingApproval) -> Json:
+    is_question = call.kind == "external"
     return {
         "id": call.id,
-        "reason": "input_required" if call.kind == "external" else "tool_call",
-        "message": call.reason,
+        "reason": "input_required" if is_question else "tool_call",
+        "message": question_of(call) if is_question else f"Run {call.name}? {_why(call)}",
         "toolCallId": call.tool_call_id,
+        "responseSchema": (form_of(call) or {"type": "string"}) if is_question else VERDICT_SCHEMA,
         "metadata": {"name": call.name, "arguments": call.arguments},
     }
+
+
+def _why(call: PendingApproval) -> str:
+    return f"It needs approval because {call.reason.removesuffix('.')}."

@@ -2,67 +2,71 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from cyclops.core import AssistantMessage, PendingApproval
-from cyclops.memory._addons import CURRENT_NOTE
+from cyclops.core import ConfigurationError
 from cyclops.server._conversations import ServedSession
 from cyclops.server._http.bodies import KEEP_ALIVE, EventStream, json_response, read_body
+from cyclops.server._http.failures import Refusal, refusal_for
 from cyclops.server._http.guard import user_of
 from cyclops.server._protocols.ag_ui import AgUiWriter, RunInput
-from cyclops.server._protocols.ai_sdk import HEADERS, AiSdkWriter, ChatRequest, ui_messages
-from cyclops.server._runs.manager import Runs, is_under_way
+from cyclops.server._protocols.ai_sdk import HEADERS, AiSdkWriter, answer_id
+from cyclops.server._protocols.ai_sdk_history import ui_messages
+from cyclops.server._protocols.ai_sdk_request import ChatRequest
+from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.notes import prompt_ids
+from cyclops.server._runs.steps import End
 from cyclops.server._runs.stream import Stream
+from cyclops.toolkit import run_in_thread
 
 
 def protocol_routes(runs: Runs) -> list[Route]:
-    async def saved_state(
-        session: ServedSession,
-    ) -> tuple[list[Any], list[PendingApproval], Stream | None]:
-        """The replies of a run under way are left out, because its stream sends them all."""
-        run, saved = await runs.latest_run(session), await runs.saved(session)
-        if not (run and is_under_way(run)):
-            return saved.messages, saved.pending_approvals, None
-        messages, is_current = saved.messages, saved.notes.get(CURRENT_NOTE, {}).get("id") == run.id
-        start = saved.run_start if is_current else len(messages)
-        while start < len(messages) and not isinstance(messages[start], AssistantMessage):
-            start += 1
-        return messages[:start], [], runs.stream(session, run.id, start if is_current else 0)
+    def session_in(request: Request) -> ServedSession:
+        return runs.session(user_of(request), request.path_params["id"])
 
     async def ag_ui(request: Request) -> Response:
-        body, user = await read_body(request, RunInput), user_of(request)
+        body, user = await read_body(request, RunInput, has_history=True), user_of(request)
         session, writer = runs.session(user, body.thread_id), AgUiWriter(body)
-        if body.messages or body.resume:
-            return EventStream(_chunks(writer, await runs.start(session, user, body.submission())))
-        # A client with no messages has just been loaded. It gets the history, and any live run.
-        messages, pending, run = await saved_state(session)
-        if run is not None:
-            return EventStream(_chunks(writer, run, writer.snapshot(messages)))
-        history, end = writer.snapshot(messages), await runs.permissions.paused_at(user, pending)
-        text = writer.opening() + history + writer.write([end])
-        return Response(text, media_type=EventStream.media_type)
+        if not (body.messages or body.resume):  # The client has just been loaded.
+            now = await runs.started_snapshot(session)
+            return EventStream(_chunks(writer, await runs.reconnect(now, len(now.saved.messages))))
+        try:
+            stream = await runs.accept(session, user, body.submission())
+        except (Refusal, ConfigurationError) as error:
+            if not body.resume or refusal_for(error).status not in (400, 403):
+                raise
+            # The protocol has a bad resume end in an error event, and the interrupts stay open.
+            text = writer.opening() + writer.write([End(str(refusal_for(error)))])
+            return Response(text, media_type=EventStream.media_type)
+        del body
+        await stream.started()
+        return EventStream(_chunks(writer, stream))
 
     async def ai_sdk(request: Request) -> Response:
-        body, user = await read_body(request, ChatRequest), user_of(request)
-        run = await runs.start(runs.session(user, body.id), user, body.submission())
-        return EventStream(_chunks(AiSdkWriter(body), run), HEADERS)
+        body, user = await read_body(request, ChatRequest, has_history=True), user_of(request)
+        stream = await runs.accept(runs.session(user, body.id), user, body.submission())
+        writer = _writer_for(body)
+        del body
+        await stream.started()
+        return EventStream(_chunks(writer, stream), HEADERS)
 
     async def ai_sdk_history(request: Request) -> Response:
-        user = user_of(request)
-        messages, pending, _ = await saved_state(runs.session(user, request.path_params["id"]))
-        return json_response(
-            ui_messages(messages, (await runs.permissions.paused_at(user, pending)).decidable)
-        )
+        now = await runs.started_snapshot(session := session_in(request))
+        is_paused = now.saved.pending_approvals and not now.is_running
+        pending = await runs.runner.pending_approvals(session.id) if is_paused else []
+        end = await runs.permissions.paused_at(session.owner, pending)
+        return await run_in_thread(lambda: json_response(ui_messages(now.saved, end)))
 
     async def ai_sdk_stream(request: Request) -> Response:
-        _, _, run = await saved_state(runs.session(user_of(request), request.path_params["id"]))
-        if run is None:
+        """The last answer, whole, also if it has ended: the client may have dropped before that."""
+        now = await runs.started_snapshot(session_in(request))
+        if not (ids := prompt_ids(now.saved.messages, now.saved.notes)):
             return Response(status_code=204)
-        return EventStream(_chunks(AiSdkWriter(None), run), HEADERS)
+        stream = await runs.reconnect(now, max(ids) + 1)
+        return EventStream(_chunks(AiSdkWriter(answer_id(ids[max(ids)])), stream), HEADERS)
 
     return [
         Route("/ag-ui", ag_ui, methods=["POST"]),
@@ -72,10 +76,15 @@ def protocol_routes(runs: Runs) -> list[Route]:
     ]
 
 
-async def _chunks(
-    writer: AgUiWriter | AiSdkWriter, run: Stream, history: str = ""
-) -> AsyncGenerator[str, None]:
-    yield writer.opening() + history
-    async with contextlib.aclosing(run.batches()) as batches:
+def _writer_for(body: ChatRequest) -> AiSdkWriter:
+    reply, later = body.latest
+    if reply and not later:
+        return AiSdkWriter(reply.id, reply.parts)
+    return AiSdkWriter(answer_id(later[-1].id if later else ""))
+
+
+async def _chunks(writer: AgUiWriter | AiSdkWriter, stream: Stream) -> AsyncGenerator[str, None]:
+    yield writer.opening(stream)
+    async with contextlib.aclosing(stream.batches()) as batches:
         async for steps in batches:
             yield writer.write(steps) if steps else KEEP_ALIVE

@@ -2,11 +2,12 @@
 
 import contextlib
 
-from cyclops.core import Agent, AgentEvent, AssistantMessage, StoreError
+from cyclops.core import Agent, AgentEvent, AssistantMessage, CyclopsError, StoreError
 from cyclops.core._addons import SessionHandle
 from cyclops.server._conversations import ServedSession
 from cyclops.server._http.failures import explanation_of
 from cyclops.server._runs import notes
+from cyclops.toolkit._addons import log
 
 _PROGRESS_CHARS = 300
 
@@ -19,7 +20,8 @@ class LiveRun:
     ) -> None:
         self.agent, self._session, self._registry = agent, session, registry
         self.version = 0  # This goes up with every change that the web UI shows.
-        self.saved_messages = 0
+        self.saved_messages = self.retries = 0
+        self.asked_at: int | None = None  # When the model call under way began.
         self.partial: tuple[int, AssistantMessage] | None = None  # With its place in the history.
         self.progress: dict[str, str] = {}  # The calls that are running, by id.
 
@@ -49,6 +51,9 @@ class LiveRun:
         elif event.type == "agent_end":
             self._registry.pop(self._session.id, None)
 
+    def note_retry(self) -> None:
+        self.retries, self.version = self.retries + 1, self.version + 1
+
     def _note_failure(self, message: object) -> None:
         saved = SessionHandle(self.agent)
         if (
@@ -56,10 +61,14 @@ class LiveRun:
             and message.stop_reason == "error"
             and saved.failure
         ):
+            # The runner logs other errors. Cyclops's own it leaves to whoever asks for the result.
+            if isinstance(saved.failure, CyclopsError):
+                log.error("A run of %s failed: %s", self._session.id, saved.failure)
             saved.set_note(notes.FAILURE + str(message.timestamp), explanation_of(saved.failure))
 
     async def _list_conversation(self) -> None:
         """The title is from the saved prompt, because a guardrail may have masked a part."""
-        first = next(filter(notes.is_prompt, self.agent.state.messages), None)
+        messages = self.agent.state.messages
+        first = next(filter(notes.is_prompt, messages), None)
         with contextlib.suppress(StoreError):  # The run may outlast an outage. The next lists it.
-            await self._session.touch(first.text if first else "")
+            await self._session.touch(first.text if first else "", retitles=len(messages) == 1)

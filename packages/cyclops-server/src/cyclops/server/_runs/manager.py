@@ -3,103 +3,139 @@
 import asyncio
 import contextlib
 import hashlib
+import uuid
 import weakref
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from cyclops.core import (
-    Agent,
-    Approve,
-    ConfigurationError,
-    CyclopsError,
-    GuardrailError,
-    PendingApproval,
-    SessionConflict,
-)
-from cyclops.core._addons import Conversation, SessionHandle, SessionLog, replay, session_of
+from cyclops.core import Agent, Approve, CyclopsError, PendingApproval, SessionConflict
+from cyclops.core._addons import Conversation, SessionHandle, replay
 from cyclops.memory import Store
-from cyclops.memory._addons import AnnotatedPrompt
+from cyclops.memory._addons import CURRENT_NOTE, AnnotatedPrompt
 from cyclops.runner import RunInfo, Runner
-from cyclops.server._conversations import ServedSession
+from cyclops.server._conversations import ServedSession, prefix_of
+from cyclops.server._decisions import Decisions
 from cyclops.server._http.bodies import Json
-from cyclops.server._http.failures import Busy, Refusal
+from cyclops.server._http.failures import Busy, Refusal, refusal_for
 from cyclops.server._runs import notes
+from cyclops.server._runs.agents import Agents, MakeAgent
 from cyclops.server._runs.browser_tools import add_browser_tools, declared_tools
-from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.middleware import digest_of_patch
 from cyclops.server._runs.permissions import Permissions
-from cyclops.server._runs.plan import Plan, annotated, plan_for
-from cyclops.server._runs.steps import (
-    Step,
-    failure_of,
-    has_failed,
-    reached_length_limit,
-    saved_steps,
-    was_cut_off,
-)
-from cyclops.server._runs.stream import RunStream, SavedStream, Stream
+from cyclops.server._runs.plan import Plan, annotated, plan_for, tainted
+from cyclops.server._runs.steps import failure_of, has_failed, reached_length_limit, was_cut_off
+from cyclops.server._runs.stream import RunSteps, Stream
 from cyclops.server._runs.submission import Submission, checked_thread
-from cyclops.toolkit import maybe_await, run_in_thread
-from cyclops.toolkit._addons import patch_of_call
-
-MakeAgent = Callable[[SessionLog, str], Agent | Awaitable[Agent]]
+from cyclops.toolkit import run_in_thread
 
 AGENT = "cyclops.server"  # The name under which its runs are stored.
 _MAX_RUNS = 1_000
+_MAX_QUEUED = 50
 _STOP_WAIT_S = 5
 
 
+class Snapshot(NamedTuple):
+    """A conversation as a request finds it."""
+
+    session: ServedSession
+    run: RunInfo | None  # The latest.
+    saved: Conversation
+    entries: int
+
+    @property
+    def is_running(self) -> bool:
+        return is_under_way(self.run)
+
+
 class Runs:
-    def __init__(self, make_agent: MakeAgent, store: Store, permissions: Permissions) -> None:
-        self.store, self._make_agent, self.permissions = store, make_agent, permissions
+    def __init__(
+        self, make_agent: MakeAgent, store: Store, permissions: Permissions, max_per_user: int
+    ) -> None:
+        self.store, self.permissions, self._max_per_user = store, permissions, max_per_user
+        self.agents, self.decisions = Agents(make_agent, store), Decisions(store)
         # A person is waiting, and is better told of a provider's outage than kept waiting.
-        self.runner = Runner({AGENT: self._factory}, store, max_runs=_MAX_RUNS, retry_outages=False)
-        self.live: dict[str, LiveRun] = {}  # By the session's id.
+        factories = {AGENT: self.agents.for_run}
+        self.runner = Runner(factories, store, max_runs=_MAX_RUNS, retry_outages=False)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     def session(self, owner: str, thread: str) -> ServedSession:
         return ServedSession(self.store, owner, checked_thread(thread))
 
-    async def saved(self, session: ServedSession) -> Conversation:
-        entries = await session.read()
-        return await run_in_thread(lambda: replay(entries))
-
     async def latest_run(self, session: ServedSession) -> RunInfo | None:
         return next(iter(await self.runner.list_runs(session_id=session.id, limit=1)), None)
 
-    async def is_running(self, session: ServedSession) -> bool:
-        return is_under_way(await self.latest_run(session))
+    async def snapshot(self, session: ServedSession) -> Snapshot:
+        # The run is read first, so that one which has ended has all of its entries.
+        run, entries = await self.latest_run(session), await session.read()
+        return Snapshot(session, run, await run_in_thread(lambda: replay(entries)), len(entries))
 
-    def stream(self, session: ServedSession, run_id: str | None, start: int) -> RunStream:
-        paused_at = partial(self.permissions.paused_at, session.owner)
-        return RunStream(self.runner, session.id, run_id, start, paused_at)
+    async def started_snapshot(self, session: ServedSession) -> Snapshot:
+        """One in which a run that is under way has saved its prompt."""
+        now = await self.snapshot(session)
+        if (
+            now.run
+            and now.is_running
+            and now.saved.notes.get(CURRENT_NOTE, {}).get("id") != now.run.id
+        ):
+            with contextlib.suppress(CyclopsError):
+                await self._steps(now, now.run.id, 0).require_started()
+            return await self.snapshot(session)
+        return now
 
-    async def start(self, session: ServedSession, user: str, submission: Submission) -> Stream:
-        """The run, once the request is saved. The same request again gets the same run."""
-        async with self._locks.setdefault(session.id, asyncio.Lock()):
-            latest, saved = await self.latest_run(session), await self.saved(session)
-            has_calls = submission.replies or submission.results or saved.pending_approvals
-            pending = await self.runner.pending_approvals(session.id) if has_calls else []
+    async def reconnect(self, now: Snapshot, start: int) -> Stream:
+        """What is saved of the answer that begins at `start`, and the rest if it is under way."""
+        messages = now.saved.messages
+        if now.run and now.is_running:
+            return Stream(
+                now.saved, start, self._steps(now, now.run.id, len(messages)), is_repeat=True
+            )
+        pending = now.saved.pending_approvals and await self.runner.pending_approvals(
+            now.session.id
+        )
+        end = await self.permissions.paused_at(now.session.owner, pending)
+        last = messages[-1] if start < len(messages) else None
+        error, is_cut_off = failure_of(last, now.saved.notes), reached_length_limit(last)
+        return Stream(
+            now.saved,
+            start,
+            end._replace(error=error, reached_length_limit=is_cut_off),
+            is_repeat=True,
+        )
+
+    async def accept(self, session: ServedSession, user: str, submission: Submission) -> Stream:
+        """The run, once the request is saved. The same request again gets the same run.
+
+        Await its `started` next, after letting go of the request, which may be large.
+        """
+        async with self._lock(session.id):
+            now, pending, decided = await self.snapshot(session), [], {}
+            if submission.replies or submission.results or now.saved.pending_approvals:
+                pending = await self.runner.pending_approvals(session.id)
+                decided = await self.decisions.of_session(session.id)
             may_decide = partial(self.permissions.may_decide, user, session.owner)
-            decided = await session.decided_calls() if has_calls else {}
-            plan = await plan_for(submission, saved, pending, decided, user, may_decide)
+            plan = await plan_for(submission, now.saved, pending, decided, user, may_decide)
+            if self.agents.takes_client and any(submission.sent.values()):
+                plan.taint += ("client",)
             if plan.decisions:
-                return await self._decide(session, user, submission, plan, saved)
-            if latest and is_under_way(latest):
-                return await self._join(session, submission, plan, saved, latest)
-            if plan.prompts and pending and await self._keeps_waiting(session, plan, pending):
-                return await self._steer(session, plan, saved)
-            wants_resume = submission.retry or plan.repeats_from is not None
-            if not (plan.prompts or (wants_resume and _can_resume(saved, submission.retry))):
-                return SavedStream(await self._saved_answer(session, plan, saved, pending))
-            if pending or (latest and latest.status == "paused"):
-                await self.runner.abort(session.id)
-            stream = await self._submit(session, submission, plan, saved, latest)
-        try:
-            await stream.require_started()
-        except GuardrailError:
-            await _note_refusal(session, plan)
-            raise
+                return await self._decide(now, user, submission, plan)
+            if now.is_running:
+                return await self._join(now, submission, plan)
+            if (
+                plan.prompts
+                and pending
+                and await self._keeps_waiting(now, submission, plan, pending)
+            ):
+                return await self._steer(now, plan)
+            if not (plan.prompts or _continues(now.saved, submission, plan)):
+                return await self.reconnect(now, plan.repeats_from or len(now.saved.messages))
+            async with self._lock(prefix_of(session.owner)):
+                await self._require_room(session.owner)
+                if pending or (now.run and now.run.status == "paused"):
+                    await self.runner.abort(session.id)
+                steps = await self._submit(now, submission, plan)
+        stream = Stream(now.saved, len(now.saved.messages), steps, is_repeat=False)
+        stream.started = partial(_require_started, session, steps, [p.id for p in plan.prompts])
         return stream
 
     async def stop(self, session: ServedSession) -> bool:
@@ -107,164 +143,149 @@ class Runs:
         if not ((run := await self.latest_run(session)) and is_under_way(run)):
             return False
         await self.runner.abort(session.id, run.id)
-        with contextlib.suppress(CyclopsError, TimeoutError):
-            async with asyncio.timeout(_STOP_WAIT_S):
-                await self.runner.result(session.id, run.id)
+        await self.wait_briefly(session, run.id)
         return True
 
-    async def patch_of(self, session: ServedSession, call: PendingApproval) -> str | None:
-        """What a pending call of a file tool would change, as the CLI shows it."""
-        # Only such a call is worth making an agent for. An inner call, whose id has a slash, may
-        # belong to a sub-agent with another folder.
-        if call.kind != "approval" or "path" not in call.arguments or "/" in call.tool_call_id:
-            return None
-        agent = await self._owners_agent(session, session.owner)
-        tool = next((tool for tool in agent.tools if tool.name == call.name), None)
-        return await run_in_thread(lambda: patch_of_call(tool, call.arguments)) if tool else None
+    async def wait_briefly(self, session: ServedSession, run_id: str) -> None:
+        """Until the run has paused or ended, if that is soon."""
+        with contextlib.suppress(CyclopsError, TimeoutError):
+            async with asyncio.timeout(_STOP_WAIT_S):
+                await self.runner.result(session.id, run_id)
 
-    async def _submit(
-        self,
-        session: ServedSession,
-        submission: Submission,
-        plan: Plan,
-        saved: Conversation,
-        latest: RunInfo | None,
-    ) -> RunStream:
-        tools, prompt = declared_tools(submission, saved), annotated(plan, submission, saved)
-        if tools != saved.notes.get(notes.TOOLS, []):
-            prompt = prompt._replace(notes={**prompt.notes, notes.TOOLS: tools})
+    def _lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
+
+    def _steps(self, now: Snapshot, run_id: str, start: int) -> RunSteps:
+        paused_at = partial(self.permissions.paused_at, now.session.owner)
+        steps = RunSteps(self.runner, now.session, run_id, start, paused_at)
+        steps.state_from = now.entries if self.agents.takes_client else None
+        return steps
+
+    def _data_for(self, now: Snapshot, submission: Submission) -> Json:
+        data: Json = {"tools": declared_tools(submission, now.saved)}
+        if self.agents.takes_client and submission.from_protocol:
+            data["client"] = submission.sent | {"request": uuid.uuid4().hex}
+        return data
+
+    async def _require_room(self, owner: str) -> None:
+        limit, under_way = self._max_per_user, set[tuple[str, str]]()
+        for status in "queued", "running":
+            runs = await self.runner.list_runs(prefix=prefix_of(owner), status=status, limit=limit)
+            under_way |= {(run.session_id, run.id) for run in runs}
+        if len(under_way) >= limit:
+            raise Refusal(429, f"You have {limit} answers under way. Wait for one, or stop one.")
+
+    async def _submit(self, now: Snapshot, submission: Submission, plan: Plan) -> RunSteps:
+        data, prompt = self._data_for(now, submission), annotated(plan, submission, now.saved)
+        if data["tools"] != now.saved.notes.get(notes.TOOLS, []):
+            prompt = prompt._replace(notes={**prompt.notes, notes.TOOLS: data["tools"]})
         # Processes that get the same request at once make the same id, so it runs only once.
-        run_id = f"{submission.digest}.{_digest(latest.id if latest else '')}"
-        await self.runner.submit(session.id, prompt, agent=AGENT, id=run_id, data={"tools": tools})
-        return self.stream(session, run_id, _first_new(plan, saved))
+        run_id = f"{submission.digest}.{_digest(now.run.id if now.run else '')}"
+        await self.runner.submit(now.session.id, prompt, agent=AGENT, id=run_id, data=data)
+        start = len(now.saved.messages) if plan.rewind_to is None else plan.rewind_to
+        return self._steps(now, run_id, start)
 
-    async def _decide(
-        self,
-        session: ServedSession,
-        user: str,
-        submission: Submission,
-        plan: Plan,
-        saved: Conversation,
-    ) -> RunStream:
+    async def _decide(self, now: Snapshot, user: str, submission: Submission, plan: Plan) -> Stream:
+        session, data = now.session, self._data_for(now, submission)
+        earlier_data = now.run and now.run.data
         for call, decision in plan.decisions.values():
-            is_always = isinstance(decision, Approve) and decision.always
-            if is_always and not await self.permissions.may_approve_always(
+            if not isinstance(decision, Approve):
+                continue
+            if decision.always and not await self.permissions.may_approve_always(
                 user, session.owner, call
             ):
-                raise Refusal(
-                    400, f"always is not offered for this call of {call.name}. It is still pending."
-                )
-        data: Json = {"tools": declared_tools(submission, saved)}
-        if data["tools"] != saved.notes.get(notes.TOOLS, []):  # A clash is refused now.
-            agent = await self._owners_agent(session, session.owner)
-            add_browser_tools(agent, data["tools"], taints_answers=False)
+                problem = f"always is not offered for this call of {call.name}."
+                raise Refusal(400, f"{problem} It is still pending.")
+            is_as_shown = decision.arguments is None and not submission.from_protocol
+            if is_as_shown and (patch := await self.agents.patch_of(session, earlier_data, call)):
+                if submission.shown_patch not in (None, digest_of_patch(patch)):
+                    raise Refusal(412, "The file has changed since. Look at the new diff first.")
+                await self.decisions.note_shown(call.id, patch)
+                data["has_patches"] = True
+        if data["tools"] != now.saved.notes.get(notes.TOOLS, []):  # A clash is refused now.
+            add_browser_tools(
+                await self.agents.plain(session, data), data["tools"], taints_answers=False
+            )
         if submission.from_protocol:
             data["taints_answers"] = True
         if plan.prompts:  # First, so that the model reads them together with the results.
-            await self._steer(session, plan, saved)
+            await self._steer(now, plan)
         decisions = {id: decision for id, (_, decision) in plan.decisions.items()}
         run_id = await self.runner.answer(session.id, decisions, by=user, data=data)
-        return self.stream(session, run_id, len(saved.messages))
+        start = len(now.saved.messages)
+        return Stream(now.saved, start, self._steps(now, run_id, start), is_repeat=False)
 
-    async def _join(
-        self,
-        session: ServedSession,
-        submission: Submission,
-        plan: Plan,
-        saved: Conversation,
-        run: RunInfo,
-    ) -> RunStream:
+    async def _join(self, now: Snapshot, submission: Submission, plan: Plan) -> Stream:
+        assert now.run is not None
         if plan.prompts and submission.steers:
-            return await self._steer(session, plan, saved)
-        if (
-            not plan.prompts
-            and plan.repeats_from is not None
-            and plan.repeats_from > saved.run_start
-        ):
-            return self.stream(session, run.id, plan.repeats_from)
-        if run.id.startswith(submission.digest) or (submission.steers and not plan.prompts):
-            return self.stream(session, run.id, 0)
-        raise Busy
+            return await self._steer(now, plan)
+        if (plan.prompts or submission.retry) and not now.run.id.startswith(submission.digest):
+            raise Busy
+        if plan.prompts:  # The run that this very request has started may not have saved it yet.
+            now = await self.started_snapshot(now.session)
+            positions = notes.prompt_positions(now.saved.messages, now.saved.notes)
+            plan.repeats_from = positions.get(plan.prompts[-1].id, len(now.saved.messages) - 1) + 1
+        return await self.reconnect(now, plan.repeats_from or len(now.saved.messages))
 
-    async def _steer(self, session: ServedSession, plan: Plan, saved: Conversation) -> RunStream:
+    async def _steer(self, now: Snapshot, plan: Plan) -> Stream:
+        start = len(now.saved.messages)
+        if len(now.saved.queued) + len(plan.prompts) > _MAX_QUEUED:
+            raise Refusal(429, f"{_MAX_QUEUED} messages are waiting already. Remove one, or wait.")
         for prompt in plan.prompts:
-            note = notes.prompt_note(prompt.id, prompt.digest, prompt.message, len(saved.messages))
-            id = _digest(prompt.id + prompt.digest)
-            await self.runner.steer(session.id, AnnotatedPrompt([prompt.message], note), id=id)
-        if live := self.live.get(session.id):
+            message, id = tainted(prompt, plan), _digest(prompt.id + prompt.digest)
+            note = notes.prompt_note(prompt.id, prompt.digest, message, start, is_queued=True)
+            await self.runner.steer(now.session.id, AnnotatedPrompt([message], note), id=id)
+        if live := self.agents.live.get(now.session.id):
             live.version += 1
-        return self.stream(session, id, len(saved.messages))
+        return Stream(now.saved, start, self._steps(now, id, start), is_repeat=False)
 
     async def _keeps_waiting(
-        self, session: ServedSession, plan: Plan, pending: Sequence[PendingApproval]
+        self, now: Snapshot, submission: Submission, plan: Plan, pending: Sequence[PendingApproval]
     ) -> bool:
         """Whether a new prompt queues behind the pending calls, instead of denying them."""
         if plan.rewind_to is not None:
             return False
-        if (await self.permissions.paused_at(session.owner, pending)).awaiting_others:
+        # The web UI has buttons to deny. Another client may have dropped its user's own calls.
+        end = await self.permissions.paused_at(now.session.owner, pending)
+        if end.awaiting_others or not submission.from_protocol:
             return True
-        return (await self._owners_agent(session, session.owner)).config.while_paused == "queue"
-
-    async def _saved_answer(
-        self,
-        session: ServedSession,
-        plan: Plan,
-        saved: Conversation,
-        pending: Sequence[PendingApproval],
-    ) -> list[Step]:
-        messages, start = saved.messages, plan.repeats_from
-        last = messages[-1] if messages and start is not None else None
-        end = (await self.permissions.paused_at(session.owner, pending))._replace(
-            error=failure_of(last, saved.notes), reached_length_limit=reached_length_limit(last)
-        )
-        return [*(() if start is None else saved_steps(messages, start)), end]
-
-    async def _factory(self, log: SessionLog, data: Any) -> Agent:
-        session, data = ServedSession.with_id(self.store, log.id), data or {}
-        agent = await self._owners_agent(log, session.owner)
-        try:
-            add_browser_tools(agent, data.get("tools", []), taints_answers="taints_answers" in data)
-        except Refusal as refusal:
-            raise ConfigurationError(str(refusal)) from None
-        agent.subscribe(LiveRun(session, agent, self.live).on_event)
-        return agent
-
-    async def _owners_agent(self, log: SessionLog, owner: str) -> Agent:
-        """It always has the owner's `deps`, whoever has decided a call."""
-        try:
-            agent = await maybe_await(self._make_agent(log, owner))
-            if (saved := session_of(agent)) is None or saved.log is not log:
-                raise TypeError("make_agent must return a new Agent(..., session=session).")
-        except Exception as error:
-            raise RuntimeError("make_agent failed.") from error
-        return agent
+        agent = await self.agents.plain(now.session, self._data_for(now, submission))
+        return agent.config.while_paused == "queue"
 
 
 def is_under_way(run: RunInfo | None) -> bool:
     return run is not None and run.status in ("queued", "running")
 
 
-def _first_new(plan: Plan, saved: Conversation) -> int:
-    return len(saved.messages) if plan.rewind_to is None else plan.rewind_to
-
-
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
 
 
-def _can_resume(saved: Conversation, after_failure: bool) -> bool:
+def _continues(saved: Conversation, submission: Submission, plan: Plan) -> bool:
+    """Whether a request with no new prompt has the last run go on."""
     messages, pending = saved.messages, saved.pending_approvals
-    if after_failure and messages and not pending:
-        return has_failed(messages[-1]) or bool(saved.queued) or was_cut_off(messages, ())
-    return was_cut_off(messages, pending)
+    # An AG-UI client whose run failed after a decision can do nothing but send that again.
+    if (submission.retry or plan.repeats_decision) and messages and not pending:
+        is_retried = has_failed(messages[-1]) if submission.retry else failure_of(messages[-1], {})
+        return bool(is_retried or saved.queued or was_cut_off(messages, ()))
+    return plan.repeats_from is not None and was_cut_off(messages, pending)
 
 
-async def _note_refusal(session: ServedSession, plan: Plan) -> None:
+async def _require_started(session: ServedSession, steps: RunSteps, ids: list[str]) -> None:
+    try:
+        await steps.require_started()
+    except CyclopsError as error:
+        if refusal_for(error).status == 400:
+            await _note_refusal(session, ids)
+        raise
+
+
+async def _note_refusal(session: ServedSession, prompt_ids: list[str]) -> None:
     """Clients send a refused message again with every later one, so it has to be recognised."""
     saved = SessionHandle(Agent(session=session))
     await saved.read()
-    for prompt in plan.prompts:
-        if notes.PROMPT + prompt.id not in saved.notes:
-            saved.set_note(notes.PROMPT + prompt.id, {"digest": None, "refused": True})
+    for id in prompt_ids:
+        if notes.PROMPT + id not in saved.notes:
+            saved.set_note(notes.PROMPT + id, {"digest": None, "refused": True})
     with contextlib.suppress(SessionConflict):  # The next message has been answered already.
         await saved.save()

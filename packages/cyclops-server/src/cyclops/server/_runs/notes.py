@@ -1,6 +1,6 @@
 """What the server records in a conversation's log, beside its messages. These keys are stored."""
 
-import re
+import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +10,8 @@ PROMPT = "served.prompt:"  # By the client's id: its `digest`, `timestamp` and `
 REGENERATED = "served.regenerated:"  # By the request's id.
 FAILURE = "served.failure:"  # By a failed reply's timestamp: what a client may be told.
 TOOLS = "served.tools"  # The browser's tools, which a resume from the inbox needs too.
+STATE = "served.state"  # What a tool gave `set_state`: its `state`, and for which `request`.
+MODEL_CALL = "served.model_call"  # The latest. The timeline reads all of them from the log.
 # `at` is how many messages the history had then.
 
 
@@ -17,8 +19,10 @@ def is_prompt(message: object) -> bool:
     return isinstance(message, UserMessage) and not message.synthetic
 
 
-def prompt_note(id: str, digest: str, message: UserMessage, at: int) -> dict[str, Any]:
-    return {PROMPT + id: {"digest": digest, "timestamp": message.timestamp, "at": at}}
+def prompt_note(
+    id: str, digest: str, message: UserMessage, at: int, **more: bool
+) -> dict[str, Any]:
+    return {PROMPT + id: {"digest": digest, "timestamp": message.timestamp, "at": at, **more}}
 
 
 def saved_id(position: int, message: Any) -> str:
@@ -26,12 +30,23 @@ def saved_id(position: int, message: Any) -> str:
     return f"saved-{position}-{message.timestamp}"
 
 
-def position_of(id: str, messages: Sequence[Any], notes: Mapping[str, Any]) -> int | None:
-    """Where the prompt with a client's id, or a `saved_id`, stands in the history."""
-    if (note := notes.get(PROMPT + id)) and "at" in note:
-        later = [n for n in range(note["at"], len(messages)) if is_prompt(messages[n])]
-        same = [n for n in later if messages[n].timestamp == note["timestamp"]]
-        return next(iter(same or later), None)  # A guardrail's replacement has another timestamp.
-    if (saved := re.fullmatch(r"saved-(\d{1,9})-\d+", id)) and (n := int(saved[1])) < len(messages):
-        return n if is_prompt(messages[n]) and saved_id(n, messages[n]) == id else None
-    return None
+def prompt_positions(messages: Sequence[Any], notes: Mapping[str, Any]) -> dict[str, int]:
+    """Where each prompt stands in the history, by its `saved_id` and by a client's id for it."""
+    prompts = [position for position, message in enumerate(messages) if is_prompt(message)]
+    positions = {saved_id(position, messages[position]): position for position in prompts}
+    by_time: dict[int, list[int]] = {}
+    for position in prompts:
+        by_time.setdefault(messages[position].timestamp, []).append(position)
+    for key, note in notes.items():
+        if key.startswith(PROMPT) and "at" in note:
+            same = [at for at in by_time.get(note["timestamp"], ()) if at >= note["at"]]
+            # A guardrail's replacement has another timestamp. A queued message has no place yet.
+            first = bisect.bisect_left(prompts, note["at"])
+            if later := same or ([] if note.get("is_queued") else prompts[first : first + 1]):
+                positions[key.removeprefix(PROMPT)] = later[0]
+    return positions
+
+
+def prompt_ids(messages: Sequence[Any], notes: Mapping[str, Any]) -> dict[int, str]:
+    """By position: the id under which a client has sent each prompt, or else its `saved_id`."""
+    return {position: id for id, position in prompt_positions(messages, notes).items()}

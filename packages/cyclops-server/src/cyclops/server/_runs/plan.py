@@ -8,16 +8,16 @@ from typing import Any
 from cyclops.core import Answer, Approve, Deny, PendingApproval, TextContent, UserMessage
 from cyclops.core._addons import Conversation
 from cyclops.memory._addons import AnnotatedPrompt
-from cyclops.server._conversations import InboxCall
+from cyclops.server._decisions import Record
 from cyclops.server._http.failures import Refusal
 from cyclops.server._runs import notes
+from cyclops.server._runs.answers import Reply, require_unrounded
 from cyclops.server._runs.submission import (
+    MAX_NEW_PROMPTS,
     ClientPrompt,
-    Reply,
     Submission,
     attachments_of,
     digest_of,
-    user_message,
 )
 
 Decision = Approve | Deny | Answer
@@ -29,6 +29,8 @@ class Plan:
     prompts: list[ClientPrompt] = field(default_factory=list)
     decisions: dict[str, tuple[PendingApproval, Decision]] = field(default_factory=dict)
     rewind_to: int | None = None
+    repeats_decision: bool = False
+    taint: tuple[str, ...] = ()  # For the prompts, beside their own.
     repeats_from: int | None = None  # For a repeated request, where its saved answer begins.
 
 
@@ -36,7 +38,7 @@ async def plan_for(
     submission: Submission,
     saved: Conversation,
     pending_calls: Sequence[PendingApproval],
-    decided: Mapping[str, InboxCall],
+    decided: Mapping[str, Record],
     user: str,
     may_decide: MayDecide,
 ) -> Plan:
@@ -51,10 +53,13 @@ async def plan_for(
     for id, reply in replies.items():
         if id in pending:
             decision = await _permitted(pending[id], reply, user, may_decide)
+            if isinstance(decision, Approve) and submission.from_protocol:
+                require_unrounded(pending[id].arguments, decision.arguments)
             plan.decisions[id] = pending[id], decision
         # Two people who press Approve in the inbox are two requests, however alike.
         elif id in decided and submission.from_protocol:
             _repeat_from(plan, _position_of_result(decided[id].call, saved))
+            plan.repeats_decision = True
         elif not plan.prompts:
             raise Refusal(400, f"No call with the id {id!r} is pending in this conversation.")
     if submission.results and not (plan.decisions or plan.prompts):
@@ -69,18 +74,23 @@ def annotated(plan: Plan, submission: Submission, saved: Conversation) -> Annota
     messages, known, cut = saved.messages, saved.notes, plan.rewind_to
     changed: dict[str, Any] = {}
     if cut is not None:
+        positions = notes.prompt_positions(messages, known)
         for key in known:
-            if key.startswith(notes.PROMPT):
-                position = notes.position_of(key.removeprefix(notes.PROMPT), messages, known)
-                if position is None or position >= cut:
-                    changed[key] = {"digest": known[key].get("digest")}
+            is_placed = key.startswith(notes.PROMPT) and "at" in known[key]
+            if is_placed and positions.get(key.removeprefix(notes.PROMPT), cut) >= cut:
+                # The digest is kept, so that a repeated request is still recognised.
+                changed[key] = {"digest": known[key].get("digest")}
         if submission.regenerate and submission.request_id:
             changed[notes.REGENERATED + submission.request_id] = True
     at, now, prompts = len(messages) if cut is None else cut, time.time_ns() // 1_000_000, []
     for offset, prompt in enumerate(plan.prompts):
-        prompts.append(prompt.message.model_copy(update={"timestamp": now + offset}))
+        prompts.append(tainted(prompt, plan).model_copy(update={"timestamp": now + offset}))
         changed |= notes.prompt_note(prompt.id, prompt.digest, prompts[-1], at)
     return AnnotatedPrompt(prompts, changed, cut)
+
+
+def tainted(prompt: ClientPrompt, plan: Plan) -> UserMessage:
+    return prompt.message.model_copy(update={"taint": (*prompt.message.taint, *plan.taint)})
 
 
 def _position_of_result(call: PendingApproval, saved: Conversation) -> int:
@@ -107,22 +117,21 @@ async def _permitted(
 
 
 def _plan_prompts(plan: Plan, submission: Submission, saved: Conversation) -> None:
-    messages: Sequence[Any] = saved.messages
-    known = saved.notes
-    regenerates = (
-        submission.regenerate and notes.REGENERATED + str(submission.request_id) not in known
-    )
     if submission.revises is not None:
-        _plan_revision(plan, submission, saved)
-        return
+        return _plan_revision(plan, submission, saved)
+    messages: Sequence[Any] = saved.messages
+    known, positions = saved.notes, notes.prompt_positions(messages, saved.notes)
+    regenerates = (
+        submission.regenerate and f"{notes.REGENERATED}{submission.request_id}" not in known
+    )
     for prompt in submission.prompts:
-        is_last = prompt is submission.prompts[-1]
-        note = known.get(notes.PROMPT + prompt.id)
-        position = notes.position_of(prompt.id, messages, known)
+        is_last, note = prompt is submission.prompts[-1], known.get(notes.PROMPT + prompt.id)
+        position = positions.get(prompt.id)
+        # Clients keep a message that was refused, and send it again before each later one.
+        if not is_last and ((note and note.get("refused")) or not prompt.is_readable):
+            continue
         digest = note["digest"] if note else position is not None and digest_of(messages[position])
-        if note and note.get("refused"):
-            plan.prompts += [prompt] if is_last else []  # Clients keep a message that was refused.
-        elif digest != prompt.digest or (is_last and regenerates):
+        if digest != prompt.digest or (is_last and regenerates):
             if position is not None and plan.rewind_to is None:
                 plan.rewind_to = position
             plan.prompts.append(prompt)
@@ -130,21 +139,28 @@ def _plan_prompts(plan: Plan, submission: Submission, saved: Conversation) -> No
             plan.prompts.append(prompt)
         elif is_last and position is not None:
             _repeat_from(plan, position + 1)
+        if len(plan.prompts) > MAX_NEW_PROMPTS:
+            raise Refusal(400, f"A request can have at most {MAX_NEW_PROMPTS} new messages.")
+    return None
 
 
 def _plan_revision(plan: Plan, submission: Submission, saved: Conversation) -> None:
     """The web UI does not send an edited message's attachments again, so they are copied here."""
-    id, messages = str(submission.request_id), saved.messages
-    if notes.PROMPT + id in saved.notes and not saved.notes[notes.PROMPT + id].get("refused"):
+    id, known = str(submission.request_id), saved.notes
+    if notes.PROMPT + id in known and not known[notes.PROMPT + id].get("refused"):
         return
-    if (position := notes.position_of(str(submission.revises), messages, saved.notes)) is None:
+    position = notes.prompt_positions(saved.messages, known).get(str(submission.revises))
+    if position is None:
         raise Refusal(409, "That message is no longer in the conversation. Reload it.")
-    old = messages[position]
+    old, kept = saved.messages[position], submission.kept_files
     assert isinstance(old, UserMessage)
-    text = submission.prompts[0].message.text if submission.prompts else old.text
-    new = user_message([TextContent(text=text), *attachments_of(old)])
-    plan.rewind_to = position
-    plan.prompts = [ClientPrompt(id, new.model_copy(update={"taint": old.taint}))]
+    text = old.text if submission.revised_text is None else submission.revised_text
+    files = [file for n, file in enumerate(attachments_of(old)) if kept is None or n in kept]
+    plan.rewind_to, plan.prompts = (
+        position,
+        [ClientPrompt(id, lambda: [TextContent(text=text), *files])],
+    )
+    plan.taint = tuple(source for source in old.taint if source != "attachment")
 
 
 def _repeat_from(plan: Plan, position: int) -> None:

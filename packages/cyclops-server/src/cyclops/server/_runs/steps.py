@@ -3,11 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cyclops.core import AssistantMessage, PendingApproval, ToolCallContent, ToolResultMessage
+from cyclops.core import (
+    AssistantMessage,
+    Citation,
+    PendingApproval,
+    ToolCallContent,
+    ToolResultMessage,
+)
 from cyclops.server._http.failures import UNEXPLAINED
 from cyclops.server._runs import notes
 
-_TOOL_FAILED = "The tool failed. The server's log has the cause."
+_TOOL_FAILED = "The tool failed."
 
 
 class Delta(NamedTuple):
@@ -21,12 +27,24 @@ class Calls(NamedTuple):
 
     reply_id: str
     calls: list[ToolCallContent]
+    citations: Sequence[Citation] = ()
+    files: Sequence[Any] = ()  # That the model has made.
 
 
 class Result(NamedTuple):
     call_id: str
     text: str
     is_error: bool
+    id: str = ""  # Of its message.
+    is_denied: bool = False
+    is_json: bool | None = None
+    edited_arguments: dict[str, Any] | None = None
+
+
+class State(NamedTuple):
+    """A tool has changed AG-UI's shared state."""
+
+    state: Any
 
 
 class End(NamedTuple):
@@ -37,17 +55,17 @@ class End(NamedTuple):
     reached_length_limit: bool = False
 
 
-Step = Delta | Calls | Result | End
+Step = Delta | Calls | Result | State | End
 
 
 def saved_steps(messages: Sequence[Any], start: int) -> Iterator[Step]:
-    """The saved answer that begins at `start`, for a request that is sent again."""
+    """The saved answer that begins at `start`, up to the next prompt."""
     for position in range(start, len(messages)):
         message = messages[position]
         if notes.is_prompt(message):
             return
         if isinstance(message, ToolResultMessage):
-            yield result_step(message)
+            yield result_step(position, message)
         elif isinstance(message, AssistantMessage):
             id = notes.saved_id(position, message)
             if thinking := thinking_of(message):
@@ -58,11 +76,21 @@ def saved_steps(messages: Sequence[Any], start: int) -> Iterator[Step]:
 
 
 def calls_step(reply_id: str, reply: AssistantMessage) -> Calls:
-    return Calls(reply_id, [] if has_failed(reply) else reply.tool_calls)
+    return Calls(
+        reply_id, [] if has_failed(reply) else reply.tool_calls, reply.citations, reply.files
+    )
 
 
-def result_step(result: ToolResultMessage) -> Result:
-    return Result(result.tool_call_id, shown_text(result), result.is_error)
+def result_step(position: int, result: ToolResultMessage) -> Result:
+    return Result(
+        call_id=result.tool_call_id,
+        text=shown_text(result),
+        is_error=result.is_error,
+        id=notes.saved_id(position, result),
+        is_denied=result.denied,
+        is_json=result.is_json,
+        edited_arguments=result.edited_arguments,
+    )
 
 
 def shown_text(message: Any) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
@@ -11,19 +11,21 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cyclops.core import (
-    Answer,
-    Approve,
-    Deny,
     FileContent,
     ImageContent,
-    PendingApproval,
     TextContent,
     UserMessage,
 )
-from cyclops.server._http.bodies import Body, Json, parsed
+from cyclops.server._http.bodies import OMITTED, Body, Json, at_most, too_large
 from cyclops.server._http.failures import Refusal
+from cyclops.server._runs.answers import Reply
 
 MAX_ATTACHMENTS = 20
+MAX_TEXT_CHARS = 2_000_000
+MAX_MESSAGES = 10_000
+MAX_PARTS = 2_000
+MAX_NEW_PROMPTS = 50
+MAX_TOOLS = 128
 SHOWN_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 Id = Annotated[str, Field(min_length=1, max_length=200)]
@@ -36,43 +38,29 @@ class ToolDeclaration(Body):
     parameters: Json | None = None
 
 
-Tools = Annotated[list[ToolDeclaration], Field(max_length=128)]
+Tools = Annotated[list[ToolDeclaration], at_most(MAX_TOOLS)]
 
 
-class Verdict(Body):
-    """A person's decision on a pending call. Who decided comes from the sign-in, not from here."""
-
-    approved: bool
-    arguments: Json | None = None
-    always: bool = False
-    reason: str | None = Field(default=None, max_length=10_000)
-
-
-@dataclass(frozen=True)
-class Reply:
-    """A reply to a pending call. `value` is a `Verdict`'s fields, or an external call's result."""
-
-    value: Any = None
-    is_result: bool | None = None  # With `None`, the call's kind decides.
-
-    def decision(self, call: PendingApproval, user: str) -> Approve | Deny | Answer:
-        if self.is_result or (self.is_result is None and call.kind == "external"):
-            return Answer(self.value)
-        given = {"approved": self.value} if isinstance(self.value, bool) else self.value
-        verdict = parsed(Verdict, given)
-        if not verdict.approved:
-            return Deny(verdict.reason or "")
-        return Approve(verdict.arguments, by=user, always=verdict.always)
-
-
-@dataclass(frozen=True)
 class ClientPrompt:
-    id: str
-    message: UserMessage
+    """Its message is made on first use: one that a client merely sends again is never refused."""
+
+    def __init__(self, id: str, read: Callable[[], Sequence[Block]]) -> None:
+        self.id, self._read = id, read
+
+    @cached_property
+    def message(self) -> UserMessage:
+        return user_message(self._read())
 
     @cached_property
     def digest(self) -> str:
         return digest_of(self.message)
+
+    @property
+    def is_readable(self) -> bool:
+        try:
+            return bool(self.message)
+        except Refusal:
+            return False
 
 
 @dataclass
@@ -85,14 +73,26 @@ class Submission:
     regenerate: bool = False  # Answer the last prompt again.
     request_id: str | None = None  # Tells a second regeneration from the same one sent twice.
     revises: str | None = None  # The id of the message that the web UI edits or regenerates.
+    revised_text: str | None = None
+    kept_files: list[int] | None = (
+        None  # Which of that message's attachments stay. By default, all.
+    )
     retry: bool = False
+    sent: Json = field(default_factory=dict)  # For `Client`.
+    shown_patch: str | None = None  # The digest of the diff that the person has approved.
     steers: bool = False  # During a run, its prompts join that run instead of being refused.
 
     @cached_property
     def digest(self) -> str:
         """The same for a request that is sent again."""
-        prompts = [(prompt.id, prompt.digest) for prompt in self.prompts]
-        redone = self.regenerate and self.request_id, self.regenerate, self.revises, self.retry
+        prompts = [(prompt.id, prompt.digest) for prompt in self.prompts[-1:]]
+        redone = (
+            self.regenerate and self.request_id,
+            self.regenerate,
+            self.revises,
+            self.retry,
+            self.revised_text,
+        )
         return hashlib.sha256(json.dumps([prompts, redone]).encode()).hexdigest()[:24]
 
 
@@ -111,19 +111,31 @@ def user_message(blocks: Sequence[Block]) -> UserMessage:
         block.text for block in blocks if isinstance(block, TextContent) and block.text.strip()
     ]
     files = [block for block in blocks if not isinstance(block, TextContent)]
+    require_whole(texts)
     if not (texts or files):
         raise Refusal(400, "The message is empty. Write something, or attach a file.")
     if len(files) > MAX_ATTACHMENTS:
         raise Refusal(400, f"A message can have at most {MAX_ATTACHMENTS} attachments.")
-    text = "\n".join(texts)
+    if len(text := "\n".join(texts)) > MAX_TEXT_CHARS:
+        raise Refusal(413, "The message has over two million characters. Send a part of it.")
     if not files:
         return UserMessage(content=text)
     content: list[Block] = [TextContent(text=text), *files] if text else [*files]
     return UserMessage(content=content, taint=("attachment",))
 
 
+def require_whole(value: object) -> None:
+    """Refuse a part of a request from which `read_body` has had to leave something out."""
+    if OMITTED in (value if isinstance(value, str) else repr(value)):
+        raise too_large()
+
+
 def attachment(data: str, mime_type: str, name: str | None) -> ImageContent | FileContent:
-    file = FileContent(data, mime_type or "application/octet-stream", name and name[:200])
+    require_whole(data)
+    try:
+        file = FileContent(data, mime_type or "application/octet-stream", name and name[:200])
+    except ValueError as error:
+        raise Refusal(400, str(error)) from None
     if mime_type in SHOWN_IMAGE_TYPES:
         return ImageContent(data=data, mime_type=mime_type)
     if file.kind in ("other", "video"):  # Browsers give source code no type, or a wrong one.

@@ -1,6 +1,5 @@
 """The inbox of pending calls. Of another user's conversation it shows only what deciding needs."""
 
-import re
 from typing import Any
 
 from starlette.requests import Request
@@ -8,121 +7,102 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cyclops.core import ConfigurationError
-from cyclops.server._conversations import InboxCall, ServedIndex, owner_and_thread, prefix_of
-from cyclops.server._http.bodies import Body, Json, json_response, read_body
+from cyclops.server._conversations import prefix_of
+from cyclops.server._decisions import Record
+from cyclops.server._http.bodies import Body, ExactBody, Json, json_response, parsed, read_body
 from cyclops.server._http.failures import Refusal
 from cyclops.server._http.guard import user_of
+from cyclops.server._runs.answers import Reply
 from cyclops.server._runs.manager import Runs
-from cyclops.server._runs.submission import Reply, Submission
+from cyclops.server._runs.middleware import digest_of_patch
+from cyclops.server._runs.submission import Submission
+from cyclops.server._web_ui.call_views import as_json_text, call_view, visible_record
 from cyclops.server._web_ui.views import untrusted_text
 
 _PAGE_SIZE, _SCAN = 50, 500
-_DECIDED, _DECIDED_SCAN = 10, 50
 
 
 class _Decision(Body):
-    """An `answer`, or the fields of a `Verdict`."""
+    """The other keys are those of `_Answer` or of a `Verdict`."""
 
     model_config = Body.model_config | {"extra": "allow"}
 
-    answer: Any = None
+    patch_digest: str | None = None
+
+
+class _Answer(ExactBody):
+    answer: Any
 
 
 def inbox_routes(runs: Runs) -> list[Route]:
-    index, permissions = ServedIndex(runs.store), runs.permissions
-
-    async def visible_call(request: Request) -> InboxCall:
-        """A call that the user may not decide counts as missing, so that ids cannot be probed."""
-        id = request.path_params["id"]
-        entry = await index.call_by_id(id) if re.fullmatch(r"[\w-]{1,64}", id) else None
-        if entry is None or not await permissions.may_decide(
-            user_of(request), entry.owner, entry.call
-        ):
-            raise Refusal(404, "There is no such call in your inbox.")
-        return entry
+    permissions = runs.permissions
 
     async def list_calls(request: Request) -> Response:
         user, after = user_of(request), request.query_params.get("after")
-        owner = user if permissions.only_owners_decide else None
-        pending: list[tuple[InboxCall, str]] = []  # With their cursors.
-        size = _PAGE_SIZE + 1
+        prefix = prefix_of(user if permissions.only_owners_decide else None)
+        pending, size = list[Record](), _PAGE_SIZE + 1
         while len(pending) <= _PAGE_SIZE:
-            batch = await runs.runner.list_approvals(
-                prefix=prefix_of(owner), limit=size, after=after
-            )
+            batch = await runs.runner.list_approvals(prefix=prefix, limit=size, after=after)
             for info in batch:
-                created_at = (
-                    int(info.call.created_at.timestamp() * 1000) if info.call.created_at else 0
-                )
-                entry = InboxCall(*owner_and_thread(info.session_id), info.call, created_at)
-                if await permissions.may_decide(user, entry.owner, entry.call):
-                    pending.append((entry, info.cursor))
+                since = int(info.call.created_at.timestamp() * 1000) if info.call.created_at else 0
+                record = Record(int(info.cursor), info.session_id, info.call, None, since)
+                if await permissions.may_decide(user, record.owner, record.call):
+                    pending.append(record)
             if len(batch) < size:
                 break
             after, size = batch[-1].cursor, _SCAN
-        latest = await index.decided_calls(owner, _DECIDED_SCAN)
-        decided = [
-            entry for entry in latest if await permissions.may_decide(user, entry.owner, entry.call)
-        ]
         return json_response(
             {
-                "pending": [_view(entry, user) for entry, _ in pending[:_PAGE_SIZE]],
-                "next": pending[_PAGE_SIZE - 1][1] if len(pending) > _PAGE_SIZE else None,
-                "decided": [_view(entry, user) for entry in decided[:_DECIDED]],
+                "pending": [call_view(record, user) for record in pending[:_PAGE_SIZE]],
+                "next": str(pending[_PAGE_SIZE - 1].seq) if len(pending) > _PAGE_SIZE else None,
             }
         )
 
+    async def evidence_for(record: Record, user: str) -> Json:
+        now = await runs.snapshot(runs.session(record.owner, record.thread))
+        call = next((c for c in now.saved.pending_approvals if c.id == record.call.id), record.call)
+        evidence = untrusted_text(now.saved, call.tool_call_id)
+        evidence["argumentsText"] = as_json_text(call.arguments)
+        evidence["canApproveAlways"] = await permissions.may_approve_always(
+            user, record.owner, call
+        )
+        evidence["alwaysCovers"] = [value for cause in call.reasons for value in cause.covers or ()]
+        if patch := await runs.agents.patch_of(now.session, now.run and now.run.data, call):
+            evidence |= {"patch": patch, "patchDigest": digest_of_patch(patch)}
+        if call.kind == "approval":
+            evidence["repeats"] = [
+                call_view(r, user) for r in await runs.decisions.repeated_by(record)
+            ]
+        return evidence
+
     async def show_call(request: Request) -> Response:
-        entry, evidence = await visible_call(request), Json()
-        if not entry.decided_at:
-            session = runs.session(entry.owner, entry.thread)
-            if entry.call.id in [
-                call.id for call in await runs.runner.pending_approvals(session.id)
-            ]:
-                saved = await runs.saved(session)
-                call = next(
-                    (c for c in saved.pending_approvals if c.id == entry.call.id), entry.call
-                )
-                evidence = untrusted_text(saved, call.tool_call_id)
-                evidence["canApproveAlways"] = await permissions.may_approve_always(
-                    user_of(request), entry.owner, call
-                )
-                if patch := await runs.patch_of(session, entry.call):
-                    evidence["patch"] = patch
-            else:
-                entry = await visible_call(request)
-        return json_response(_view(entry, user_of(request)) | evidence)
+        record, user = await visible_record(runs, request), user_of(request)
+        if not record.decided_at:
+            pending = await runs.runner.pending_approvals(record.session_id)
+            if record.call.id in [call.id for call in pending]:
+                return json_response(call_view(record, user) | await evidence_for(record, user))
+            record = await visible_record(runs, request)
+        return json_response(call_view(record, user) | {"patch": record.shown})
 
     async def decide(request: Request) -> Response:
         body, user = await read_body(request, _Decision), user_of(request)
-        is_answer = "answer" in body.model_fields_set
-        reply = Reply(body.answer if is_answer else body.model_extra, is_result=is_answer)
-        if not (entry := await visible_call(request)).decided_at:
-            session, id = runs.session(entry.owner, entry.thread), entry.call.id
+        given = body.model_extra or {}
+        is_answer = "answer" in given
+        reply = Reply(parsed(_Answer, given).answer if is_answer else given, is_result=is_answer)
+        if not (record := await visible_record(runs, request)).decided_at:
+            submission = Submission(replies={record.call.id: reply}, shown_patch=body.patch_digest)
             try:
-                await runs.start(session, user, Submission(replies={id: reply}))
-                return json_response({"call": _view(await visible_call(request), user)})
+                await runs.accept(runs.session(record.owner, record.thread), user, submission)
+                return json_response({"call": call_view(await visible_record(runs, request), user)})
             except (Refusal, ConfigurationError):
-                if not (entry := await visible_call(request)).decided_at:
+                if not (record := await visible_record(runs, request)).decided_at:
                     raise
-        by = f" by {entry.decided_by}" if entry.decided_by else ""
-        error = f"This call was already {entry.outcome}{by}."
-        return json_response({"error": error, "call": _view(entry, user)}, 409)
+        by = f" by {record.decided_by}" if record.decided_by else ""
+        error = f"Your decision was not used: this call was already {record.outcome}{by}."
+        return json_response({"error": error, "call": call_view(record, user)}, 409)
 
     return [
         Route("/api/inbox", list_calls),
         Route("/api/inbox/{id}", show_call),
         Route("/api/inbox/{id}", decide, methods=["POST"]),
     ]
-
-
-def _view(entry: InboxCall, user: str) -> Json:
-    return {
-        **{key: getattr(entry.call, key) for key in ("id", "name", "arguments", "reason", "kind")},
-        "owner": entry.owner,
-        "conversation": entry.thread if entry.owner == user else None,
-        "heldAt": entry.created_at,
-        "decidedAt": entry.decided_at or None,
-        "decidedBy": entry.decided_by,
-        "outcome": entry.outcome,
-    }

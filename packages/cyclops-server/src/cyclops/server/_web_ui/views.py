@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cyclops.core import AssistantMessage, ToolResultMessage, UserMessage
+from cyclops.core import AssistantMessage, FileContent, ImageContent, ToolResultMessage, UserMessage
 from cyclops.core._addons import Conversation
 from cyclops.server._http.bodies import Json
 from cyclops.server._runs.notes import saved_id
 from cyclops.server._runs.steps import calls_step, failure_of, shown_text, thinking_of
 from cyclops.server._runs.submission import SHOWN_IMAGE_TYPES
+from cyclops.server._web_ui.call_views import fields_of
 from cyclops.server._web_ui.markdown import render
 
 _MAX_PASSAGES = 50
@@ -21,7 +22,11 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
         return view | {
             "html": render(message.text),
             "thinking": thinking_of(message),
-            "calls": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in calls],
+            "calls": [
+                {"id": c.id, "name": c.name, "fields": fields_of(c.arguments)} for c in calls
+            ],
+            "markdown": "" if calls else message.text,
+            "files": _files(message),
             "sources": [source.model_dump() for source in message.citations],
             "stopReason": message.stop_reason,
             "error": failure_of(message, notes),
@@ -36,6 +41,7 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
             "denied": message.denied,
         }
         view |= {"approvedBy": message.approved_by, "editedArguments": message.edited_arguments}
+        view["editedFields"] = message.edited_arguments and fields_of(message.edited_arguments)
     return view
 
 
@@ -75,16 +81,25 @@ def _passage(message: Any, arguments: Mapping[str, Json]) -> Json:
     passage["files"] = _files(message, with_text=True)
     if isinstance(message, ToolResultMessage):
         given = message.edited_arguments or arguments.get(message.tool_call_id)
-        return passage | {"tool": message.tool_name, "arguments": given}
+        return passage | {
+            "tool": message.tool_name,
+            "arguments": given,
+            "fields": fields_of(given or {}),
+        }
     # What the user typed beside an attachment is trusted, so it is not shown to a reviewer.
-    return passage | {"text": ""} if message.taint == ("attachment",) else passage
+    return passage | {"text": ""} if {"attachment", "client"}.issuperset(message.taint) else passage
 
 
-def _files(message: UserMessage | ToolResultMessage, *, with_text: bool = False) -> list[Json]:
+def files_of(message: Any) -> list[Any]:
+    blocks = () if isinstance(message.content, str) else message.content
+    return [
+        block for block in blocks if isinstance(block, ImageContent | FileContent) and block.data
+    ]
+
+
+def _files(message: Any, *, with_text: bool = False) -> list[Json]:
     files: list[Json] = []
-    for block in () if isinstance(message.content, str) else message.content:
-        if block.type == "text":
-            continue
+    for block in files_of(message):
         file = {"name": getattr(block, "name", None) or block.mime_type}
         if block.mime_type in SHOWN_IMAGE_TYPES:
             file["image"] = f"data:{block.mime_type};base64,{block.data}"

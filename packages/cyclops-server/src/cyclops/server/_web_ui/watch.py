@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator
 
 from cyclops.core import PendingApproval
 from cyclops.core._addons import Conversation, replay
+from cyclops.memory._addons import JOINED_PREFIX
 from cyclops.server._conversations import ServedSession
 from cyclops.server._http import bodies
 from cyclops.server._http.bodies import KEEP_ALIVE, Json, as_events
+from cyclops.server._runs.answers import form_of
 from cyclops.server._runs.live_run import LiveRun
-from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.manager import Runs, is_under_way
 from cyclops.server._runs.notes import is_prompt
 from cyclops.server._runs.steps import was_cut_off
 from cyclops.server._web_ui.views import message_view
@@ -28,26 +30,26 @@ class _Tail:
         self._runs, self._session, self.conversation = runs, session, Conversation()
         self.is_running = False
         self.pending: list[PendingApproval] = []  # Those that can be decided now.
-        self._count, self._last = 0, (0, "")
+        self._count, self._last = 0, (0, 0)
         self._shown, self._revision = 0, -1
 
     async def read(self) -> None:
         # Before and after, so that a run which starts or ends meanwhile does not look cut off.
-        was_running = await self._runs.is_running(self._session)
+        was_running = is_under_way(await self._runs.latest_run(self._session))
         await self._read_entries()
         self.pending = self.conversation.pending_approvals
-        self.is_running = was_running or await self._runs.is_running(self._session)
+        self.is_running = was_running or is_under_way(await self._runs.latest_run(self._session))
         if self.pending and self.is_running:
             self.pending = await self._runs.runner.pending_approvals(self._session.id)
 
     async def _read_entries(self) -> None:
-        entries = await self._session.read_from(max(0, self._count - 1))
-        if self._count and (not entries or entries.pop(0) != self._last):  # It was deleted.
+        entries = await self._session.read_from(self._count)
+        if self._count and (not entries or entries.pop(0)[:2] != self._last):  # It was deleted.
             self.conversation, self._count, self._revision = Conversation(), 0, -1
             await self._read_entries()
         elif entries:
-            await run_in_thread(lambda: replay([text for _, text in entries], self.conversation))
-            self._count, self._last = self._count + len(entries), entries[-1]
+            await run_in_thread(lambda: replay([e.text for e in entries], self.conversation))
+            self._count, self._last = self._count + len(entries), entries[-1][:2]
 
     async def unshown(self, *, is_running: bool) -> Json:
         """The messages from `start` on, which replace those that the browser has there."""
@@ -72,7 +74,7 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
     seen: tuple[LiveRun | None, int, int] | None = None
     read_at = sent_at = 0.0
     while True:
-        began, run = time.monotonic(), runs.live.get(session.id)
+        began, run = time.monotonic(), runs.agents.live.get(session.id)
         now = (run, run.saved_messages, run.version) if run else (None, 0, 0)
         interval = _RUNNING_POLL_S if tail.is_running and not run else _POLL_S
         must_read = seen is None or now[:2] != seen[:2] or began - read_at > interval
@@ -105,18 +107,23 @@ async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun |
     saved, owner, is_running = tail.conversation, session.owner, tail.is_running or run is not None
     pending = tail.pending
     source = run.agent.state._conversation if run else saved
+    waiting = [queued for queued in source.queued.values() if is_prompt(queued.message)]
     return {
         "isRunning": is_running,
         "wasCutOff": not is_running and was_cut_off(saved.messages, pending),
         "progress": dict(run.progress) if run else {},
-        "queued": [
-            queued.message.text for queued in source.queued.values() if is_prompt(queued.message)
-        ],
+        "queued": [queued.message.text for queued in waiting],
+        # A message that an earlier release queued has no id to remove it by.
+        "queuedIds": [q.id.partition(JOINED_PREFIX)[2] or None for q in waiting],
+        "askedAt": run and run.asked_at,
+        "retries": run.retries if run else 0,
         "pending": [
             {
                 "id": call.id,
                 "name": call.name,
                 "callId": call.tool_call_id,
+                "takesText": call.kind == "external"
+                and not (form_of(call) or "url" in call.arguments),
                 "mayDecide": await runs.permissions.may_decide(owner, owner, call),
             }
             for call in pending

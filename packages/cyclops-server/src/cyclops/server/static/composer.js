@@ -11,45 +11,80 @@ export function showProblem(message, retry) {
   $("problem").hidden = !message;
 }
 
-export function openDraft(conversation) {
-  if (!drafts.has(conversation)) drafts.set(conversation, { id: newId(), text: "", files: [] });
-  draft = drafts.get(conversation);
+/** `key` is the conversation's id, or empty for one that has no address yet. */
+export function openDraft(key) {
+  if (!drafts.has(key)) {
+    const kept = JSON.parse(sessionStorage.getItem(`cyclops.draft:${key}`));
+    drafts.set(key, { id: newId(), text: "", files: [], ...kept, key });
+  }
+  draft = drafts.get(key);
   showProblem();
   render();
 }
 
 /** A new conversation has got its address. What was typed meanwhile goes with it. */
-export function moveDraft(conversation) {
-  drafts.set(conversation, draft);
+export function moveDraft(key) {
+  sessionStorage.removeItem("cyclops.draft:");
   drafts.delete("");
+  drafts.set(key, draft);
+  change(draft, { key, id: draft.id });
 }
 
-export function setRunning(isRunning) {
-  $("stop").hidden = !isRunning;
-  $("send").textContent = isRunning ? "Steer" : "Send";
-  $("text").placeholder = isRunning ? "Steer the agent while it works…" : "Write a message…";
+/** Puts messages that were not sent after all before what is in the box. */
+export function returnToBox(key, texts) {
+  const target = drafts.get(key) ?? draft;
+  change(target, { text: [...texts, target.text].filter(Boolean).join("\n") });
+  render();
 }
 
-/** `send(message)` throws to keep the draft. It keeps its id until edited, so a retry runs once. */
-export function setUpComposer(send) {
-  $("composer").onsubmit = async (event) => {
-    event.preventDefault();
-    const [kept, sent] = [draft, { ...draft }];
+export function setMode(mode) {
+  const [label, placeholder] = {
+    running: ["Steer", "Steer the agent while it works…"],
+    asked: ["Answer", "Write your answer…"],
+    idle: ["Send", "Write a message…"],
+  }[mode];
+  $("stop").hidden = mode !== "running";
+  $("send").textContent = label;
+  $("text").placeholder = placeholder;
+}
+
+/** A draft keeps its id until it is edited, so that a retry runs once. It outlasts a reload. */
+function change(target, fields) {
+  Object.assign(target, { id: newId() }, fields);
+  const name = `cyclops.draft:${target.key}`;
+  sessionStorage.removeItem(name);
+  for (const files of target.text || target.files.length ? [target.files, []] : []) {
+    try {
+      return sessionStorage.setItem(name, JSON.stringify({ ...target, files }));
+    } catch {} // A browser keeps a few megabytes. Past that, only the text is kept.
+  }
+}
+
+/** `senderFor()` gives a function that sends to the conversation that is open, or throws. */
+export function setUpComposer(senderFor) {
+  async function submit(kept, send) {
+    const sent = { id: kept.id, text: kept.text, files: kept.files };
     if (!sent.text.trim() && !sent.files.length) return;
-    Object.assign(kept, { id: newId(), text: "", files: [] });
+    change(kept, { text: "", files: [] });
     showProblem();
     render();
     try {
       await send(sent);
     } catch (error) {
       const since = kept.text && { id: newId(), text: `${sent.text}\n${kept.text}` };
-      Object.assign(kept, sent, since, { files: [...sent.files, ...kept.files] });
+      change(kept, { ...sent, ...since, files: [...sent.files, ...kept.files] });
       render();
-      showProblem(error.message, () => $("composer").requestSubmit());
+      const where = kept === draft ? "" : "Your message in another conversation was not sent. ";
+      showProblem(where + error.message, () => submit(kept, send));
     }
+  }
+
+  $("composer").onsubmit = (event) => {
+    event.preventDefault();
+    submit(draft, senderFor());
   };
   $("text").oninput = () => {
-    Object.assign(draft, { id: newId(), text: $("text").value });
+    change(draft, { text: $("text").value });
     resize();
   };
   $("text").onkeydown = (event) => {
@@ -82,7 +117,7 @@ async function attach(files) {
     await new Promise((done) => Object.assign(reader, { onloadend: done }).readAsDataURL(file));
     if (reader.error) return showProblem(`${file.name} cannot be read. Attach a file, not a folder.`);
     const data = reader.result.slice(reader.result.indexOf(",") + 1);
-    Object.assign(target, { id: newId(), files: [...target.files, { name: file.name, mimeType: file.type, size: file.size, data }] });
+    change(target, { files: [...target.files, { name: file.name, mimeType: file.type, size: file.size, data }] });
     render();
   }
 }
@@ -91,7 +126,7 @@ function render() {
   $("text").value = draft.text;
   $("files").replaceChildren(...draft.files.map((file) => {
     const remove = button("×", () => {
-      Object.assign(draft, { id: newId(), files: draft.files.filter((each) => each !== file) });
+      change(draft, { files: draft.files.filter((each) => each !== file) });
       render();
     }, ".quiet");
     remove.ariaLabel = `Remove ${file.name}`;

@@ -1,4 +1,4 @@
-// Building elements, and talking to the server. A string is always put in as text.
+// Building elements. A string is always put in as text.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -26,18 +26,6 @@ export function fold(kind, summary, build) {
   return node;
 }
 
-/** The reply's JSON. A failure is thrown with the server's words, and its JSON as `reply`. */
-export async function api(path, body, method = body ? "POST" : "GET") {
-  const sent = body && { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, { method, ...sent }).catch(() => {
-    throw new Error("The server cannot be reached. Check your connection, and try again.");
-  });
-  const reply = await response.json().catch(() => null);
-  if (response.ok && reply) return reply;
-  const message = reply?.error ?? `The server answered ${response.status}. Reload the page.`;
-  throw Object.assign(new Error(message), { reply, status: response.status });
-}
-
 // crypto.randomUUID exists only on HTTPS and localhost.
 export const newId = () =>
   [...crypto.getRandomValues(new Uint8Array(10))].map((n) => n.toString(16).padStart(2, "0")).join("");
@@ -48,14 +36,16 @@ export const visible = (text) =>
 
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
-export const argumentList = (values) =>
-  el("dl.arguments", Object.entries(values).flatMap(([name, value]) => [
+/** `fields` are arguments as the server has written them out. An edited one also has `ran`. */
+export const argumentList = (fields) =>
+  el("dl.arguments", fields.flatMap(({ name, asked, ran }) => [
     el("dt", visible(name)),
-    el("dd", visible(asText(value))),
+    ran === undefined ? el("dd", visible(asked))
+      : el("dd", el("strong", visible(ran ?? "(left out)")), el("span.muted", `  (asked: ${visible(asked ?? "nothing")})`)),
   ]));
 
-export const brief = (values) =>
-  Object.values(values).map((value) => asText(value).replace(/\s+/g, " ")).join(", ").slice(0, 120);
+export const brief = (fields) =>
+  visible(fields.map(({ asked, ran }) => (ran === undefined ? asked : ran ?? "").replace(/\s+/g, " ")).join(", ").slice(0, 120));
 
 export function ago(time) {
   const minutes = Math.floor((Date.now() - time) / 60_000);
@@ -64,9 +54,32 @@ export function ago(time) {
   return minutes < 24 * 60 ? `${Math.floor(minutes / 60)} h ago` : new Date(time).toLocaleDateString();
 }
 
-export const fileChips = (files) =>
-  files.length > 0 && el("ul.chips", files.map((file) =>
-    file.image ? el("li.picture", el("img", { src: file.image, alt: file.name })) : el("li", file.name)));
+/** With `address`, a function of a file's number, each file is a link that opens it. */
+export const fileChips = (files, address) =>
+  files.length > 0 && el("ul.chips", files.map((file, n) => {
+    const shown = file.image ? el("img", { src: file.image, alt: file.name }) : file.name;
+    return el(file.image ? "li.picture" : "li", address ? el("a", { href: address(n), target: "_blank" }, shown) : shown);
+  }));
+
+/** Asks before something that cannot be undone. Resolves to whether the person has agreed. */
+export function confirmed(title, action, ...explanation) {
+  const dialog = $("confirm");
+  $("confirm-title").textContent = title;
+  $("confirm-text").replaceChildren(...present(explanation).map((part) => (typeof part === "string" ? el("p.muted", part) : part)));
+  $("confirm-action").textContent = action;
+  Object.assign(dialog, { returnValue: "" }).showModal();
+  return new Promise((done) => (dialog.onclose = () => done(dialog.returnValue === "yes")));
+}
+
+/** Esc inside `node` cancels it, and does nothing else, such as stopping the run. */
+export function closesOnEscape(node, cancel) {
+  node.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || event.isComposing) return;
+    event.stopPropagation();
+    cancel();
+  });
+  return node;
+}
 
 /** Tells the sidebar and the inbox to look again. */
 export const announceChange = () => dispatchEvent(new Event("changed"));

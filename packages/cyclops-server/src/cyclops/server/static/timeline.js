@@ -1,8 +1,9 @@
 // Where each run's time, tokens and money went.
 
-import { $, api, el } from "./dom.js";
+import { api } from "./api.js";
+import { $, el } from "./dom.js";
 
-const KINDS = { model: "Model", tool: "Tool", agent: "Sub-agent", handoff: "Handoff", hold: "Approval" };
+const KINDS = { model: "Model", summary: "Summary", tool: "Tool", agent: "Sub-agent", handoff: "Handoff", hold: "Approval" };
 
 function duration(ms) {
   if (ms < 1000) return `${Math.max(0, ms)} ms`;
@@ -23,17 +24,19 @@ function spending(usages) {
 
 function detail(span) {
   if (span.kind === "hold") return span.outcome ? `${span.outcome}${span.by ? ` by ${span.by}` : ""}` : `waiting: ${span.reason}`;
-  return [span.failed && "failed", span.usage && spending([span.usage])].filter(Boolean).join(" · ");
+  return [span.cutOff ? "cut off" : span.failed && "did not succeed", span.usage && spending([span.usage])].filter(Boolean).join(" · ");
 }
 
 function runView(run) {
-  // Waits for a person can last days, so they are left out of the scale.
+  // Waits for a person or a restart can last days, so they are left out of the scale.
   const work = run.spans.filter((span) => span.kind !== "hold");
   const worked = (time) => {
     let [total, covered] = [0, 0];
     for (const span of ordered) {
       const end = Math.min(span.end ?? run.end, time);
-      total += Math.max(0, end - Math.max(span.start, covered));
+      const start = Math.max(span.start, covered);
+      const idle = run.gaps.reduce((sum, [from, to]) => sum + Math.max(0, Math.min(end, to) - Math.max(start, from)), 0);
+      total += Math.max(0, end - start - idle);
       covered = Math.max(covered, end);
     }
     return total;
@@ -46,9 +49,9 @@ function runView(run) {
     Object.assign(bar.style, { left: `${(100 * from) / (total || 1)}%`, width: `${(100 * (to - from)) / (total || 1)}%` });
     const name = el("td", el("span.muted", `${KINDS[span.kind]} `), el("span.code", span.name));
     name.style.paddingLeft = `${span.depth * 1.2}em`;
-    return el("tr", name, el("td.track", el("div", bar)), el("td.number", span.end ? duration(span.end - span.start) : "…"), el("td.muted", detail(span)));
+    return el("tr", name, el("td.track", el("div", bar)), el("td.number", span.cutOff ? "?" : span.end ? duration(span.ms) : "…"), el("td.muted", detail(span)));
   });
-  const summary = [new Date(run.start).toLocaleString(), duration(total), spending(work.flatMap((span) => span.usage ?? []))];
+  const summary = [new Date(run.start).toLocaleString(), duration(total), run.usage && spending([run.usage])];
   return el("article.run", el("h2", run.prompt || "Retry"), el("p.muted", summary.filter(Boolean).join(" · ")), el("table", el("tbody", rows)));
 }
 
