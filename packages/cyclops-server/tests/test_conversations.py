@@ -172,7 +172,7 @@ def test_a_silent_run_sends_keep_alives_until_it_is_stopped(ana, server, monkeyp
 
 def test_a_client_that_stops_reading_holds_up_nothing_and_is_dropped(ana, server, monkeypatch):
     monkeypatch.setattr(bodies, "STALL_LIMIT_S", 0.2)
-    server.script(say(*["x" * 100_000] * 120), "Next.")
+    server.script(say(*["€" * 100_000] * 40), "Next.")
     body = json.dumps(ana.body("Hi"))
     with socket.socket() as stalled:
         stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -184,7 +184,7 @@ def test_a_client_that_stops_reading_holds_up_nothing_and_is_dropped(ana, server
         eventually(lambda: server.requests)
         assert ana.says("Hi", thread="other") == "Next."
         eventually(lambda: len(ana.get("/ai-sdk/t").json()) == 2)
-        assert len(ana.get("/ai-sdk/t").json()[1]["parts"][1]["text"]) == 12_000_000
+        assert len(ana.get("/ai-sdk/t").json()[1]["parts"][1]["text"]) == 4_000_000
         stalled.settimeout(20)
         assert b"RUN_FINISHED" not in stalled.makefile("rb").read()
 
@@ -226,10 +226,10 @@ def test_an_idle_page_does_not_read_its_conversation_again(ana, server, monkeypa
 
     async def counting(session, position):
         read.append(await read_from(session, position))
-        return read[-1]
+        return list(read[-1])
 
     server.script("Hello.")
-    ana.run("x" * 100_000)
+    ana.run({"id": "long", "role": "user", "content": "x" * 100_000})
     fork = ana.act("fork").json()["id"]
     monkeypatch.setattr(ServedSession, "read_from", counting)
     with ana.stream("GET", f"/api/conversations/{fork}/events"):

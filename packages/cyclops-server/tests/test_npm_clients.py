@@ -340,7 +340,7 @@ def test_a_refused_message_never_blocks_a_later_one(node, server):
           failures.push(chat.error.message);
           for (const text of ["Hello", "Again"]) {
             await chat.sendMessage({ text });
-            replies.push(chat.lastMessage.parts.at(-1).text);
+            replies.push(chat.error?.message ?? chat.lastMessage.parts.at(-1).text);
           }
         }
         out(failures, replies);

@@ -20,7 +20,7 @@ export async function api(path, body, method = body ? "POST" : "GET") {
 
 /** The user has signed out, or another has signed in, so nothing of the last one's may stay. */
 function startOver() {
-  document.body.replaceChildren();
+  document.body.style.display = "none"; // Not emptied, since other requests still use it until the reload.
   history.replaceState(null, "", location.pathname);
   location.reload();
 }
