@@ -541,3 +541,40 @@ async def test_a_call_that_a_shutdown_cut_off_is_reconciled_by_the_next_worker(
     await stop()
     serve(charge)
     assert (await client.result("c", run)).content == "re: Found 1." and len(paid) == 1
+
+
+@pytest.mark.parametrize("inside", ["a sub-agent", "a script", "a tool"])
+async def test_a_shutdown_starts_no_call_that_it_might_have_to_cut_off(
+    client, serve, server, inside
+):
+    gate, began = Gate(), []
+
+    @tool
+    async def step(n: int) -> str:
+        began.append(n)
+        return await gate.wait()
+
+    async def both(context: ToolContext) -> str:
+        return str([await context.call_tool(step, {"n": n}) for n in (1, 2)])
+
+    if inside == "a sub-agent":
+        outer = Agent(server.config(), [step]).as_tool("clerk", "Takes steps.")
+        server.script(calls(("clerk", {"task": "Go."})), calls(("step", {"n": 1})))
+    elif inside == "a script":
+        outer, code = code_tool([step]), "await tools.step({n: 1}); return await tools.step({n: 2})"
+        server.script(calls(("run_code", {"code": code})))
+    else:
+        outer = both
+        server.script(calls(("both", {})))
+    server.default = lambda asked: echo(asked) if 2 in began else calls(("step", {"n": 2}))
+    stop = serve(outer)
+    run = await client.submit("c", "Go.")
+    await gate.entered.wait()
+    stopping = asyncio.create_task(stop())
+    await asyncio.sleep(0.3)
+    gate.leave.set()
+    await stopping
+    # An ordinary tool cannot be resumed half way, so it may make the calls that it needs.
+    assert began == ([1, 2] if inside == "a tool" else [1])
+    serve(outer)
+    assert "waited" in (await client.result("c", run)).content and began == [1, 2]

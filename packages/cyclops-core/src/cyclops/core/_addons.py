@@ -108,6 +108,11 @@ class SessionHandle:
         """It changes whenever a call ends, also in a sub-agent or a script."""
         return _finished_calls(self._conversation)
 
+    async def drain_tool_calls(self) -> None:
+        """Wait for the tools under way, also in sub-agents and scripts. No other will start."""
+        if run := self._agent._run:
+            await run.drain.close()
+
     def prompt(self, messages: list[UserMessage]) -> Prompt:
         """Raises if the model cannot read them."""
         return self._agent._prompt_from(messages)

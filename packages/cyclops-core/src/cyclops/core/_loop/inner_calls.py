@@ -19,6 +19,9 @@ _MAX_DEPTH = 16
 
 
 async def execute(job: CallJob, events: CallEvents, depth: int = 0) -> None:
+    """Each call needs a task of its own, which ends once the result is recorded."""
+    if not (job.tool and job.tool._is_replayable):
+        await job.run.drain.enter(job.token)
     await job.execute(partial(events.update, job), partial(InnerCalls, job, events, depth))
 
 

@@ -28,6 +28,7 @@ from cyclops.core._data.messages import (
 )
 from cyclops.core._data.usage import NOTHING_SPENT
 from cyclops.core._loop.context import MiddlewareState
+from cyclops.core._loop.drain import Drain
 from cyclops.core._loop.layers import Layer
 from cyclops.core._loop.meter import Meter
 from cyclops.core._loop.results import ToolRules
@@ -131,6 +132,7 @@ class Run:
         self.parent, self._caller = caller.run if caller else None, caller
         self.depth: int = self.parent.depth + 1 if self.parent else 0
         self.meter: Meter = Meter(self.parent.meter if self.parent else None)
+        self.drain: Drain = caller.run.drain if caller and caller.saves_child else Drain()
         self.ended, self.first_save_is_over = ThreadSafeEvent(), ThreadSafeEvent()
         # The saves of changes such as `steer`. The run ends only after them.
         self.outside_saves: list[Future[None]] = []

@@ -97,7 +97,7 @@ class CallJob:
         is_inner: bool = False,
     ) -> None:
         self.run, self.reply, self.call, self.tool, self.taint = run, reply, call, tool, taint
-        self.cannot_wait, self._token, self.is_inner = cannot_wait, token, is_inner
+        self.cannot_wait, self.token, self.is_inner = cannot_wait, token, is_inner
         self._gates = Gates(run, reply, call, taint, cannot_wait, is_inner)
         self._wrappers = run.layers[_WRAP]
         self.marks: set[str] = set()  # The sources that taint its result.
@@ -140,7 +140,7 @@ class CallJob:
                 self._from_tool = state.result
             return
         try:
-            with Interruptible(self._token):
+            with Interruptible(self.token):
                 if state and state.started and not await self._may_run_again(state):
                     return
                 request = await self._gates.pass_all(tool)
@@ -343,7 +343,7 @@ class CallJob:
             tool_call_id=self.call.id,
             tool_name=self.call.name,
             idempotency_key=(state and state.idempotency_key) or new_idempotency_key(),
-            cancellation=self._token,
+            cancellation=self.token,
             deps=run.deps,
             memory=run.memory,
             taint=self.taint,
@@ -379,14 +379,14 @@ class CallJob:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             is_cut_off = isinstance(error, RunAborted | asyncio.CancelledError)
             task = asyncio.current_task()
-            if is_cut_off and task and task.cancelling() and not self._token.is_cancelled:
+            if is_cut_off and task and task.cancelling() and not self.token.is_cancelled:
                 raise  # A wrapper's own timeout, or the event loop is shutting down.
             if (is_cut_off or tool._is_replayable) and run.leaves_calls_open:
                 return None
             if isinstance(error, InnerCallHeld) and tool._is_replayable:
                 return None
             text = self._error_text(error)
-            if is_cut_off and self._token.is_cancelled:
+            if is_cut_off and self.token.is_cancelled:
                 outcome = "" if _is_safe_to_cut_off(request) else OUTCOME_UNKNOWN
                 text = f"The call was cancelled: the run was aborted. {outcome}".strip()
             request.error = error if isinstance(error, Exception) else RuntimeError(text)
@@ -397,7 +397,7 @@ class CallJob:
     async def _record_start(self, tool: BaseTool) -> bool:
         """Whether the call may start. A failed save cancels too, so none runs unrecorded."""
         conversation, id, state = self.run.conversation, self.call.id, self.state
-        is_first_start = not ((state and state.started) or self._token.is_cancelled)
+        is_first_start = not ((state and state.started) or self.token.is_cancelled)
         if is_first_start:
             key = state.idempotency_key if state else ""
             now = time.time_ns() // 1_000_000
@@ -407,7 +407,7 @@ class CallJob:
             if tool._is_replayable:
                 conversation.record(changes.CallRemembered(id, _REPLAYABLE, True))
             await self.run.save()
-        if not (self._token.is_cancelled or self.run.leaves_calls_open):
+        if not (self.token.is_cancelled or self.run.leaves_calls_open):
             return True
         if is_first_start and self.run.leaves_calls_open:
             conversation.record(changes.CallPostponed(id))

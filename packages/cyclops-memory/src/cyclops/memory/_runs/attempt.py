@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from cyclops.core import Agent, AgentEvent, ApprovalRequired, ConfigurationError, SessionConflict
+from cyclops.core import Agent, ApprovalRequired, ConfigurationError, SessionConflict
 from cyclops.core._addons import Decision, Prompt, Resume, Retry, SessionHandle, drive, session_of
 from cyclops.memory._database.driver import StoreError
 from cyclops.memory._runs.outcomes import Outcome
@@ -57,19 +57,10 @@ class Attempt:
 
     async def release_after_tool_calls(self) -> None:
         """A model call can be made again elsewhere. A tool call cannot, so it gets to finish."""
-
-        def release_if_no_tool_runs(event: AgentEvent | None = None, _: object = None) -> None:
-            # A call's result may be saved only after the event of its end.
-            is_saved = event is None or event.type != "tool_execution_end"
-            if is_saved and not (self._is_running and self.agent.state.pending_tool_calls):
-                self.release()
-
-        self.agent.subscribe(release_if_no_tool_runs)
-        if self._is_running and self.agent.state.pending_tool_calls:
-            return
+        await self.conversation.drain_tool_calls()
         if self.conversation.has_started:  # Until then, the input checks may still refuse.
             await self.conversation.save()
-        release_if_no_tool_runs()
+        self.release()
 
     def release(self) -> None:
         self.session.is_owned = False
