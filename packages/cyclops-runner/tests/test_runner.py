@@ -2,12 +2,14 @@
 
 import asyncio
 import datetime
+import threading
 
 import pytest
 
 from cyclops import Agent, ApprovalRequired, Approve, GuardrailError, tool
 from cyclops.core import ConfigurationError, ProviderError, RunAborted
 from cyclops.runner import Runner
+from cyclops.runner._tables import claims
 from support.model_server import STALL, Reply, calls, error
 from support.serving import soon
 
@@ -292,3 +294,26 @@ async def test_an_abort_from_another_process_has_arrived_when_it_returns(start, 
     with pytest.raises(RunAborted):
         await client.result("c", id)
     assert 2 not in ran
+
+
+async def test_a_saved_abort_arrives_though_its_caller_is_cancelled(start, server, monkeypatch):
+    server.script(Reply([STALL]))
+    monkeypatch.setattr("cyclops.runner._runner.Runner._look_for_work", lambda *_: None)
+    runner = await start()
+    id = await runner.submit("c", "Go.")
+    await asyncio.to_thread(server.stalled.wait)
+    read_step, has_read, may_return = claims.read_step, threading.Event(), threading.Event()
+
+    def read_slowly(*arguments, **options):
+        step = read_step(*arguments, **options)
+        has_read.set()
+        may_return.wait()
+        return step
+
+    monkeypatch.setattr(claims, "read_step", read_slowly)
+    aborting = asyncio.create_task(runner.abort("c"))
+    await asyncio.to_thread(has_read.wait)
+    aborting.cancel()
+    may_return.set()
+    with pytest.raises(RunAborted):
+        await asyncio.wait_for(runner.result("c", id), 10)

@@ -31,6 +31,7 @@ class _Job:
     run: RunRow
     attempt: RunnerAttempt | None = None
     following: RunRow | None = None  # Claimed in the same session, while this job was ending.
+    has_unread_news: bool = False  # A read of its messages and aborts was cut off.
 
 
 class _Found(NamedTuple):
@@ -120,8 +121,15 @@ class Dispatcher:
 
     async def pass_on_news(self, session_id: str) -> None:
         if attempt := self.attempt_on(session_id):
-            read = partial(claims.read_step, claimed=self._jobs[session_id].run, only_news=True)
-            if step := await self._database.run(read):
+            job = self._jobs[session_id]
+            job.has_unread_news = False
+            read = partial(claims.read_step, claimed=job.run, only_news=True)
+            try:
+                step = await self._database.run(read)
+            except BaseException:
+                job.has_unread_news = True  # The read may have cleared the run's `has_news`.
+                raise
+            if step:
                 attempt.take_news(step)
 
     @property
@@ -174,7 +182,8 @@ class Dispatcher:
         before = len(self._jobs)
         for run in found.runs:
             self._start(run)
-            if run.has_news:
+            active = self._jobs.get(run.session_id)
+            if run.has_news or (active and active.has_unread_news):
                 await self.pass_on_news(run.session_id)
         if room and len(self._jobs) - before >= room:
             self._left_queued += 1
