@@ -578,3 +578,37 @@ async def test_a_shutdown_starts_no_call_that_it_might_have_to_cut_off(
     assert began == ([1, 2] if inside == "a tool" else [1])
     serve(outer)
     assert "waited" in (await client.result("c", run)).content and began == [1, 2]
+
+
+async def test_a_factory_that_hangs_can_be_aborted_and_has_a_time_limit(client, serve, monkeypatch):
+    entered = asyncio.Event()
+
+    async def hang(session):
+        entered.set()
+        await asyncio.Future()
+
+    serve(agents={"main": hang})
+    run = await client.submit("c", "Go.")
+    await entered.wait()
+    await client.abort("c")
+    with pytest.raises(RunAborted):
+        await asyncio.wait_for(client.result("c", run), 20)
+    monkeypatch.setattr("cyclops.memory._runs.attempt.MAX_FACTORY_S", 0.01)
+    with pytest.raises(CyclopsError, match="factory of 'main' took more than"):
+        await client.run("c", "Again.")
+
+
+async def test_a_run_whose_factory_is_under_way_at_a_shutdown_continues(client, serve, server):
+    entered = asyncio.Event()
+
+    async def hang(session):
+        entered.set()
+        await asyncio.Future()
+
+    stop = serve(agents={"main": hang})
+    server.script("Done.")
+    run = await client.submit("c", "Go.")
+    await entered.wait()
+    await stop()
+    serve()
+    assert (await client.result("c", run)).content == "Done."

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from cyclops import Agent, ApprovalRequired, Approve, GuardrailError, tool
-from cyclops.core import ConfigurationError, ProviderError, RunAborted
+from cyclops.core import ConfigurationError, CyclopsError, ProviderError, RunAborted
 from cyclops.runner import Runner
 from cyclops.runner._tables import claims
 from support.model_server import STALL, Reply, calls, error
@@ -317,3 +317,12 @@ async def test_a_saved_abort_arrives_though_its_caller_is_cancelled(start, serve
     may_return.set()
     with pytest.raises(RunAborted):
         await asyncio.wait_for(runner.result("c", id), 10)
+
+
+async def test_a_factory_that_raises_cancelled_error_uses_up_its_attempts(store):
+    async def factory(session):
+        raise asyncio.CancelledError  # As when it awaits a task that was cancelled.
+
+    async with Runner({"main": factory}, store, max_attempts=1) as runner:
+        with pytest.raises(CyclopsError, match="raised CancelledError"):
+            await asyncio.wait_for(runner.run("c", "Go."), 10)

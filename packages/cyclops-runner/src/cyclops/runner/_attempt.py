@@ -121,7 +121,8 @@ class RunnerAttempt(Attempt):
         if self._row.progress not in (None, self.session.finished_calls):
             self.number = 1
         # What a run has done and people have decided is worth waiting for a factory to work again.
-        if factory_error and (has_begun or self.decisions) and self.number < limit:
+        is_worth_waiting = (has_begun or self.decisions) and not self.request.aborted
+        if factory_error and is_worth_waiting and self.number < limit:
             raise factory_error
         try:
             if self.request.aborted:

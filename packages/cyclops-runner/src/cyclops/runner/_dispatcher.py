@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from cyclops.core import ProviderError, SessionBusy, StoreError
+from cyclops.core import CyclopsError, ProviderError, SessionBusy, StoreError
 from cyclops.memory._addons import RENEW_EVERY_S, Database, Outcome, Sql, Worker, error_outcome
 from cyclops.runner import _notices as notices
 from cyclops.runner._attempt import RunnerAttempt, RunSession
@@ -276,6 +276,11 @@ class Dispatcher:
             return self._recording(job, await job.attempt.advance())
         except Exception as error:
             return self._after_failure(job, error)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            problem = "The agent's factory, or a hook or middleware, raised CancelledError."
+            return self._after_failure(job, CyclopsError(problem))
 
     def _after_failure(self, job: _Job, error: Exception) -> Callable[[Sql], bool]:
         run, attempt = job.run, job.attempt

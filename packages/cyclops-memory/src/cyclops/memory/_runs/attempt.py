@@ -1,8 +1,9 @@
 """One attempt to take a run to its end or next pause: the ordinary agent, on its saved session."""
 
+import asyncio
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
 from cyclops.core import Agent, ApprovalRequired, ConfigurationError, SessionConflict
@@ -12,15 +13,17 @@ from cyclops.memory._runs.outcomes import Outcome
 from cyclops.memory._runs.requests import Request
 from cyclops.memory._sessions.leases import Lease
 from cyclops.memory._sessions.session import Session
-from cyclops.toolkit import CyclopsError, maybe_await
-from cyclops.toolkit._addons import describe_error
+from cyclops.toolkit import CancellationToken, CyclopsError, maybe_await
+from cyclops.toolkit._addons import Interruptible, describe_error
 
 Factories = Mapping[str, Callable[..., Any]]
 
+MAX_FACTORY_S = 300
 # Keys of the notes that are saved in the session. They are older than the runner.
 CURRENT_NOTE = "temporal.current"  # The latest run's id and agent.
 JOINED_PREFIX = "temporal.joined/"  # With a queued message's id: the run that took it.
 DELETED_MESSAGE = "The conversation was deleted, so the run has stopped."
+_HANDED_OVER = "This worker has handed the run over."
 
 
 class AttemptSession(Session):
@@ -32,7 +35,7 @@ class AttemptSession(Session):
         self, position: int, entry: str, after: str, lease: Lease | None = None
     ) -> None:
         if not self.is_owned:
-            raise SessionConflict("This worker has handed the run over.")
+            raise SessionConflict(_HANDED_OVER)
         await super().append(position, entry, after, lease)
 
 
@@ -54,6 +57,7 @@ class Attempt:
         self._joining = {message.id: message for message in joining}
         self._aborted_ids = {id for id, message in self._joining.items() if message.aborted}
         self._is_running = False
+        self._stopped = CancellationToken()  # It ends the wait for an async factory.
 
     async def release_after_tool_calls(self) -> None:
         """A model call can be made again elsewhere. A tool call cannot, so it gets to finish."""
@@ -116,7 +120,7 @@ class Attempt:
         name = agent_among(request.agent, self._factories)
         factory, data = self._factories[name], json.loads(request.data_json or "null")
         made = factory(self.session, data=data) if takes_data(factory) else factory(self.session)
-        agent = await maybe_await(made)
+        agent = await self._wait_for_factory(made, name) if inspect.isawaitable(made) else made
         saved = session_of(agent)
         if saved is None or saved.log is not self.session:
             raise ConfigurationError(
@@ -125,6 +129,23 @@ class Attempt:
             )
         request.agent = name
         return agent, saved
+
+    async def _wait_for_factory(self, made: Awaitable[Any], name: str) -> Any:
+        limit = asyncio.timeout(MAX_FACTORY_S)
+        try:
+            async with limit:
+                with Interruptible(self._stopped):
+                    return await maybe_await(made)
+        except Exception:
+            if not self.session.is_owned:
+                raise SessionConflict(_HANDED_OVER) from None
+            if limit.expired():
+                problem = f"The factory of {name!r} took more than {MAX_FACTORY_S} seconds."
+                raise CyclopsError(problem) from None
+            raise
+        finally:
+            if inspect.iscoroutine(made):  # If the run had been stopped already, it never began.
+                made.close()
 
     async def _run(self, **noted: Any) -> Outcome:
         """A failure is raised. `noted` is saved with the run's first entry."""
@@ -177,6 +198,7 @@ class Attempt:
         return bool(self.conversation.notes.get(JOINED_PREFIX + id))
 
     def _stop_run(self) -> None:
+        self._stopped.cancel()
         if self._is_running and self.agent.state.is_streaming:
             self.agent.abort()
 
