@@ -326,3 +326,14 @@ async def test_a_factory_that_raises_cancelled_error_uses_up_its_attempts(store)
     async with Runner({"main": factory}, store, max_attempts=1) as runner:
         with pytest.raises(CyclopsError, match="raised CancelledError"):
             await asyncio.wait_for(runner.run("c", "Go."), 10)
+
+
+async def test_callbacks_that_are_due_are_called_before_the_block_is_left(server, store):
+    heard = []
+    agents = {"main": lambda session: Agent(server.config(), [pay], session=session)}
+    server.script("Done.", PAY)
+    async with Runner(agents, store, on_end=lambda *_: heard.append("end")) as runner:
+        await runner.run("c", "Go.")
+    async with Runner(agents, store, on_pause=lambda *_: heard.append("pause")) as runner:
+        await paused(runner)
+    assert heard == ["end", "pause"]

@@ -24,6 +24,7 @@ _UPKEEP_S = 0.7  # How often it looks for dead workers, expired approvals and no
 _MAX_NOTICES_AT_ONCE = 100
 _RETRY_S = 1
 _STOP_WAIT_S = 2
+_STOP_POLL_S = 0.01
 
 
 @dataclass
@@ -68,13 +69,15 @@ class Dispatcher:
         self._polling = asyncio.create_task(self._keep_polling())
 
     async def stop(self) -> None:
-        """Let tools under way finish for a while, and then hand every run back."""
+        """Let tools and callbacks finish for a while, and then hand every run back."""
         self._is_stopping = True
         self._is_due.set()
         try:
             await asyncio.wait([self._polling], timeout=_STOP_WAIT_S)
             for attempt in self._attempts():
                 self._spawn(attempt.release_after_tool_calls())
+            if self._settings.on_pause or self._settings.on_end:
+                self._spawn(self._deliver_last_notices())
             await self._wait_for_tasks(self._settings.shutdown_grace)
             for attempt in self._attempts():
                 attempt.release()
@@ -191,7 +194,7 @@ class Dispatcher:
         elif room:
             self._left_queued -= left_queued
         for notice in found.notices:
-            if notice.seq not in notice_seqs and not self._is_stopping:
+            if notice.seq not in notice_seqs:
                 self._notices.add(notice.seq)
                 self._spawn(self._deliver(notice))
 
@@ -232,6 +235,17 @@ class Dispatcher:
     async def _wait_for_tasks(self, timeout: float) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=timeout)
+
+    async def _deliver_last_notices(self) -> None:
+        """Otherwise a run that has just ended would be announced only when a runner next starts."""
+
+        def claim(sql: Sql) -> list[Notice]:
+            agents = self._settings.factories
+            return claims.claim_notices(sql, agents, self._worker.id, _MAX_NOTICES_AT_ONCE)
+
+        while self._jobs:
+            await asyncio.sleep(_STOP_POLL_S)
+        await asyncio.gather(*map(self._deliver, await self._database.run(claim)))
 
     async def _deliver(self, notice: Notice) -> None:
         try:
