@@ -337,3 +337,23 @@ async def test_callbacks_that_are_due_are_called_before_the_block_is_left(server
     async with Runner(agents, store, on_pause=lambda *_: heard.append("pause")) as runner:
         await paused(runner)
     assert heard == ["end", "pause"]
+
+
+async def test_a_run_that_was_submitted_before_any_worker_keeps_its_agent(start, client, server):
+    server.script(PAY)
+    await client.submit("c", "Pay.", id="r")
+    await client.submit("c", "Later.")
+    with pytest.raises(ApprovalRequired):
+        await (await start(pay)).result("c", "r")
+    assert [run.agent for run in await client.list_runs()] == ["main", "main"]
+
+
+async def test_data_given_with_an_answer_is_inherited_despite_a_message(start, server):
+    server.script(PAY)
+    server.default = echo
+    runner = await start(pay)
+    call = await paused(runner, data={"role": "admin"})
+    await runner.steer("c", "Hurry.")
+    await runner.result("c", await runner.answer("c", {call.id: True}, data={"role": "guest"}))
+    await runner.run("c", "More.")
+    assert [run.data for run in await runner.list_runs()] == [{"role": "guest"}] * 2

@@ -284,6 +284,9 @@ class Dispatcher:
             step = await self._database.run(partial(claims.read_step, claimed=run))
             if step is None or self._is_stopping:
                 return None
+            if not run.agent and len(settings.factories) == 1:
+                (agent,) = settings.factories
+                await self._database.run(lambda sql: queue.name_agent(sql, run.session_id, agent))
             on_progress = partial(self._watchers.wake, run.session_id, is_progress=True)
             session = RunSession(self._database, run, self._worker, on_progress)
             job.attempt = RunnerAttempt(step, session, settings)

@@ -8,7 +8,7 @@ from typing import Any
 
 from cyclops.core import Approve, ConfigurationError, Deny, PendingApproval
 from cyclops.core._addons import Decision, decision_from_json, decision_to_json
-from cyclops.memory._addons import Sql, data_as_text
+from cyclops.memory._addons import OPEN_RUN, Sql, data_as_text
 from cyclops.runner._tables.rows import ENTRY_COUNT, NOW, RunRow, locked, wake
 from cyclops.toolkit._addons import is_denial
 
@@ -71,7 +71,12 @@ def decide(
             ((text,),) = sql.rows("SELECT data FROM cyclops_runs WHERE seq = ?", run.seq)
             if isinstance(earlier := json.loads(text or "null"), dict) and isinstance(data, dict):
                 data = earlier | data
-            sql("UPDATE cyclops_runs SET data = ? WHERE seq = ?", data_as_text(data), run.seq)
+            # Its queued messages too, because one that it leaves unread becomes a run.
+            sql(
+                "UPDATE cyclops_runs SET data = ? WHERE session_id = ? "
+                f"AND {OPEN_RUN} AND (seq = ? OR kind <> 'prompt')",
+                *(data_as_text(data), session_id, run.seq),
+            )
         if run.status == "paused":  # One that is running looks for decisions when it next pauses.
             wake(sql, run)
         return run

@@ -90,6 +90,13 @@ def adopt(
         return RunRow(*row)
 
 
+def name_agent(sql: Sql, session_id: str, agent: str) -> None:
+    """Any worker may take a run that names no agent. Once begun, it must keep the same one."""
+    with locked(sql, session_id):
+        statement = "UPDATE cyclops_runs SET agent = ? WHERE session_id = ? AND agent = ''"
+        sql(statement, agent, session_id)
+
+
 def abort(sql: Sql, session_id: str, id: str | None) -> RunRow | None:
     """Returns the session's current run, if it has one."""
     with locked(sql, session_id) as current:
@@ -132,7 +139,7 @@ def finish(
             approvals.reopen(sql, refused_ids)
             return _pause(sql, current, outcome, refused_ids, notify, approval_timeout)
         approvals.close(sql, run.session_id)
-        _end(sql, run, outcome, notify)
+        _end(sql, current, outcome, notify)
         return _start_next(sql, run, outcome.joined) or notify.on_end
 
 
@@ -218,7 +225,10 @@ def _agent_and_data(
     sql: Sql, session_id: str, request: Request, own_agents: Collection[str]
 ) -> tuple[str, str | None]:
     """Both default to those of the conversation's last run."""
-    query = "SELECT agent, data FROM cyclops_runs WHERE session_id = ? ORDER BY seq DESC LIMIT 1"
+    query = (
+        "SELECT agent, data FROM cyclops_runs WHERE session_id = ? AND kind = 'prompt' "
+        "ORDER BY seq DESC LIMIT 1"
+    )
     last_agent, last_data = next(iter(sql.rows(query, session_id)), ("", None))
     name = request.agent or last_agent
     if name not in own_agents:
