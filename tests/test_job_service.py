@@ -78,6 +78,7 @@ def test_jobs_outlive_a_kill_and_stay_with_their_tenant(server, tmp_path):
             assert "budget is spent" in events_in(acme.get("/jobs/2/events"))[-1]["error"]
             bolt.put("/jobs/1", json={"prompt": "Think."})
             server.stalled.wait()
+            assert bolt.post("/jobs/2/cancel").status_code == 400
             bolt.post("/jobs/1/cancel")
             assert events_in(bolt.get("/jobs/1/events"))[-1]["status"] == "aborted"
 

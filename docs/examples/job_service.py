@@ -128,7 +128,7 @@ async def decide(
 
 @app.post("/jobs/{job}/cancel")
 async def cancel(job: str, tenant: Tenant) -> None:
-    await runner.abort(f"{tenant}/{job}")
+    await runner.abort(f"{tenant}/{job}", "job")
 
 
 @app.get("/jobs/{job}/export")

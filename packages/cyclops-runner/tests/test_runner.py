@@ -70,6 +70,7 @@ async def test_bad_input_is_refused_with_its_cause_and_saves_nothing(start, clie
         (client.submit("c", {"role": "assistant", "content": "Hi."}), "takes text"),
         (client.status("c"), "'c' has no runs"),
         (client.result("c", "r"), "has no run 'r'"),
+        (client.abort("c", "r"), "has no run 'r'"),
         (anext(client.events("c")), "'c' has no runs"),
         (anext(client.events("c", after="17")), "cursor of an event"),
         (client.answer("c", {"x": True}), "Unknown approval id 'x'"),
@@ -357,3 +358,23 @@ async def test_data_given_with_an_answer_is_inherited_despite_a_message(start, s
     await runner.result("c", await runner.answer("c", {call.id: True}, data={"role": "guest"}))
     await runner.run("c", "More.")
     assert [run.data for run in await runner.list_runs()] == [{"role": "guest"}] * 2
+
+
+async def test_waiting_for_a_run_ends_when_its_call_is_decided_outside(start, server, store):
+    server.script(PAY, "Denied.")
+    runner = await start(pay)
+    call = await paused(runner, id="r")
+    waiting = asyncio.create_task(runner.result("c", "r", through_pauses=True))
+    await Agent(server.config(), [pay], session=store.session("c")).aresume({call.id: False})
+    assert (await asyncio.wait_for(waiting, 10)).content == "Denied."
+
+
+async def test_a_wait_warns_of_a_missing_worker_and_ends_with_a_deletion(
+    client, store, caplog, monkeypatch
+):
+    monkeypatch.setattr("cyclops.runner._runner._QUEUED_WARNING_S", 0)
+    waiting = asyncio.create_task(client.run("c", "Go.", agent="old"))
+    await soon(lambda: "no runner with the agent 'old'" in caplog.text)
+    await store.delete_session("c")
+    with pytest.raises(RunAborted, match="was deleted"):
+        await waiting

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from cyclops.core import (
     Agent,
@@ -16,11 +16,13 @@ from cyclops.core import (
     Approve,
     ConfigurationError,
     PendingApproval,
+    RunAborted,
     StoreError,
 )
 from cyclops.core._addons import Decision, replay
 from cyclops.memory import Store
 from cyclops.memory._addons import (
+    DELETED_MESSAGE,
     Attempt,
     AttemptSession,
     Request,
@@ -41,12 +43,14 @@ from cyclops.runner._settings import OnEnd, OnPause, Settings
 from cyclops.runner._tables import approvals, listing, queue, rows
 from cyclops.runner._tables.listing import ApprovalInfo, RunInfo
 from cyclops.runner._tables.rows import RunRow, Status
-from cyclops.runner._watchers import Watchers
+from cyclops.runner._watchers import Watch, Watchers
 from cyclops.toolkit import run_in_thread
+from cyclops.toolkit._addons import log
 
 T = TypeVar("T")
 
 _DELIVERY_WAIT_S = 2
+_QUEUED_WARNING_S = 10
 
 
 class Runner:
@@ -95,6 +99,7 @@ class Runner:
         self._store, self._database = store, store._database
         self._watchers = Watchers(self._database)
         self._dispatcher: Dispatcher | None = None
+        self._warned_agents: set[str] = set()
 
     async def __aenter__(self) -> Self:
         if self._dispatcher is not None:
@@ -140,18 +145,9 @@ class Runner:
         through_pauses: bool = False,
     ) -> AgentResponse[T]:
         """Wait for a run, or raise its error. A pause raises too, unless `through_pauses`."""
-
-        def read(sql: Sql) -> str | list[PendingApproval] | None:
-            run = rows.find_run(sql, conversation, id)
-            if run.status == "paused":
-                return None if through_pauses else approvals.waiting_calls(sql, conversation)
-            return None if run.is_under_way else rows.outcome_text(sql, run)
-
         checked_name(id, "A run's id")
         with self._watchers.watching(_checked(conversation)) as watch:
-            while not (found := await watch.read(read)):
-                dispatcher = self._dispatcher
-                await watch.wait(bool(dispatcher and dispatcher.is_working_on(conversation)))
+            found = await self._wait_for_run(watch, conversation, id, through_pauses)
         if isinstance(found, list):
             raise ApprovalRequired(found)
         if (outcome := json.loads(found))["error"]:
@@ -183,7 +179,7 @@ class Runner:
         return await self._add(conversation, new_request("follow_up", message, id))
 
     async def abort(self, conversation: str, id: str | None = None) -> None:
-        """Stop the run under way or paused, or else the one with this id."""
+        """Stop the run under way or paused, or else the one with this id, which must exist."""
         id = id if id is None else checked_name(id, "A run's id")
         abort = partial(queue.abort, session_id=_checked(conversation), id=id)
         if run := await self._database.run(abort):
@@ -271,6 +267,38 @@ class Runner:
             lambda sql: listing.list_approvals(sql, prefix, limit, after)
         )
 
+    async def _wait_for_run(
+        self, watch: Watch, session_id: str, id: str, through_pauses: bool
+    ) -> str | list[PendingApproval]:
+        """Its outcome as JSON, or the calls that it waits on."""
+        read = partial(_read_progress, session_id=session_id, id=id)
+        warn_at, progress = time.monotonic() + _QUEUED_WARNING_S, await watch.read(read)
+        while not progress.outcome:
+            if progress.was_changed_elsewhere:
+                await self._pending(session_id)  # This has the run look at its session again.
+            elif progress.calls and not through_pauses:
+                return progress.calls
+            elif progress.needs_worker and time.monotonic() > warn_at:
+                self._warn_of_missing_worker(progress.agent)
+            dispatcher = self._dispatcher
+            await watch.wait(bool(dispatcher and dispatcher.is_working_on(session_id)))
+            try:
+                progress = await watch.read(read)
+            except ConfigurationError:
+                raise RunAborted(DELETED_MESSAGE) from None
+        return progress.outcome
+
+    def _warn_of_missing_worker(self, agent: str) -> None:
+        works_on_it = self._dispatcher and agent in ("", *self._settings.factories)
+        if not (works_on_it or agent in self._warned_agents):
+            self._warned_agents.add(agent)
+            log.warning(
+                "A run is still queued, and no runner with %s has taken it. A runner works only "
+                "inside `async with`. If you have renamed the agent, abort the run and submit it "
+                "with agent=.",
+                f"the agent {agent!r}" if agent else "an agent",
+            )
+
     async def _add(self, session_id: str, request: Request) -> str:
         def insert(worker: str | None, sql: Sql) -> RunRow | None:
             return queue.add(sql, session_id, request, self._settings.factories, worker)
@@ -336,6 +364,27 @@ class Runner:
             attempt = Attempt(request, (), decisions, session, self._settings.factories)
             if problem := await attempt.check_decisions():
                 raise ConfigurationError(problem)
+
+
+class _Progress(NamedTuple):
+    agent: str
+    outcome: str | None = None
+    calls: list[PendingApproval] | None = None
+    was_changed_elsewhere: bool = False
+    needs_worker: bool = False
+
+
+def _read_progress(sql: Sql, session_id: str, id: str) -> _Progress:
+    run = rows.find_run(sql, session_id, id)
+    if run.status == "paused":
+        calls = approvals.waiting_calls(sql, session_id)
+        is_stale = approvals.was_changed_elsewhere(sql, run)
+        return _Progress(run.agent, calls=calls, was_changed_elsewhere=is_stale)
+    if not run.is_under_way:
+        return _Progress(run.agent, outcome=rows.outcome_text(sql, run))
+    is_untried = run.status == "queued" and not run.attempts
+    needs_worker = is_untried and rows.current_run(sql, session_id) == run
+    return _Progress(run.agent, needs_worker=needs_worker)
 
 
 def _checked(session_id: str) -> str:

@@ -26,6 +26,7 @@ from cyclops.runner._tables.rows import (
     make_due,
     run_by_id,
     runs_where,
+    unknown_run,
     wake,
 )
 
@@ -101,6 +102,8 @@ def abort(sql: Sql, session_id: str, id: str | None) -> RunRow | None:
     """Returns the session's current run, if it has one."""
     with locked(sql, session_id) as current:
         run = current if id is None else run_by_id(sql, session_id, id)
+        if id is not None and run is None:
+            raise unknown_run(session_id, id)
         if current is None or run is None or run.status not in ("queued", "running", "paused"):
             return current
         is_current = run.seq == current.seq

@@ -72,9 +72,13 @@ def find_run(sql: Sql, session_id: str, id: str | None) -> RunRow:
         is_same = run_by_id(sql, session_id, id) == run
         return current if current and is_same else find_run(sql, session_id, id)
     if run is None:
-        wanted = "runs" if id is None else f"run {id!r}"
-        raise ConfigurationError(f"Conversation {session_id!r} has no {wanted}.")
+        raise unknown_run(session_id, id)
     return run
+
+
+def unknown_run(session_id: str, id: str | None) -> ConfigurationError:
+    wanted = "runs" if id is None else f"run {id!r}"
+    return ConfigurationError(f"Conversation {session_id!r} has no {wanted}.")
 
 
 def outcome_text(sql: Sql, run: RunRow) -> str | None:
