@@ -6,7 +6,7 @@ import pytest
 from cyclops import Agent, AgentConfig, ToolContext, get_model, tool
 from cyclops.core import ConfigurationError
 from cyclops.runner import Runner
-from support.model_server import calls, error, say
+from support.model_server import STALL, Reply, calls, error, say
 
 
 def add(a: int, b: int) -> int:
@@ -106,3 +106,16 @@ async def test_events_end_at_a_pause_or_a_failure_and_say_which(start, server):
     rest = await all_of(runner.events("c", after=end.cursor))
     assert [event.type for event in rest[:2]] == ["agent_start", "tool_execution_start"]
     assert rest[-1].status == "failed" and "Bad" in rest[-1].error
+
+
+async def test_a_reader_gets_nothing_of_a_run_that_reuses_a_deleted_id(start, server, store):
+    server.script(Reply([STALL]), "Second answer.")
+    runner = await start()
+    await runner.submit("c", "First.", id="job")
+    await asyncio.to_thread(server.stalled.wait)
+    events = runner.events("c")
+    await anext(events)
+    await store.delete_session("c")
+    await runner.run("c", "Second.", id="job")
+    rest = [event async for event in events]
+    assert rest[-1].status == "aborted" and "Second" not in str(rest)

@@ -20,7 +20,7 @@ from cyclops.runner import _events as events
 from cyclops.runner._attempt import RunnerAttempt
 from cyclops.runner._events import Cursor, RunEvent
 from cyclops.runner._tables.approvals import waiting_calls
-from cyclops.runner._tables.rows import RunRow, find_run, outcome_text
+from cyclops.runner._tables.rows import RunRow, find_run, outcome_text, unknown_run
 from cyclops.runner._watchers import Watch
 from cyclops.toolkit import run_in_thread
 
@@ -48,6 +48,7 @@ class Feed:
         self._after = None if after is None else events.parse_cursor(after)
         self._conversation, self._count = Conversation(), 0
         self._cursor = str(self._after or Cursor(0, 0, events.check_of(session_id, "")))
+        self._created_at: dict[str, int] = {}  # By the run's id.
         self._reply: _Reply | None = None
         self._updates: dict[str, object] = {}  # The last that was sent, by the call's id.
 
@@ -98,6 +99,8 @@ class Feed:
             # Otherwise the entries could be those of the next run, or lack this one's last.
             if (run := find_run(sql, self._session_id, self._run_id)) == before:
                 break
+        if self._created_at.setdefault(run.id, run.created_at) != run.created_at:
+            raise unknown_run(self._session_id, run.id)  # It was deleted, and its id used again.
         failure = outcome_text(sql, run) if run.status in ("failed", "aborted") else None
         return _Saved(entries, run, pending, failure and json.loads(failure)["error"]["message"])
 
