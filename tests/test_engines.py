@@ -612,3 +612,14 @@ async def test_a_run_whose_factory_is_under_way_at_a_shutdown_continues(client, 
     await stop()
     serve()
     assert (await client.result("c", run)).content == "Done."
+
+
+async def test_an_output_error_keeps_its_problems(client, serve, server):
+    class Total(BaseModel):
+        euros: int
+
+    serve(output_retries=0)
+    server.script('{"euros": "many"}')
+    with pytest.raises(OutputError, match="^1 validation error for the model's reply") as raised:
+        await client.run("c", "Add up.", response_model=Total)
+    assert "many" in raised.value.errors()[0]["msg"]
