@@ -378,3 +378,18 @@ async def test_a_wait_warns_of_a_missing_worker_and_ends_with_a_deletion(
     await store.delete_session("c")
     with pytest.raises(RunAborted, match="was deleted"):
         await waiting
+
+
+async def test_a_message_that_is_aborted_during_a_pause_ends_at_once(start, server):
+    server.script(PAY, echo)
+    runner = await start(pay)
+    call = await paused(runner)
+    message = await runner.steer("c", "Never mind.")
+    with pytest.raises(ApprovalRequired):
+        await runner.result("c", message)
+    await runner.abort("c", message)
+    with pytest.raises(RunAborted):
+        await asyncio.wait_for(runner.result("c", message), 10)
+    assert (
+        await runner.result("c", await runner.answer("c", {call.id: True}))
+    ).content == "Paid 9."

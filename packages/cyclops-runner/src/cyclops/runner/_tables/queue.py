@@ -161,8 +161,14 @@ def _pause(
         f"end_position = {ENTRY_COUNT}, updated_at = {{now_ms}} WHERE seq = ?",
         *(run.session_id, run.seq),
     )
-    messages = runs_where(sql, _QUEUED_MESSAGES, run.session_id)
-    has_message = any(not (m.is_aborted or m.id in outcome.joined) for m in messages)
+    has_message = False
+    for message in runs_where(sql, _QUEUED_MESSAGES, run.session_id):
+        if message.id in outcome.joined:
+            continue
+        if message.is_aborted:  # Its `result` should not have to wait for the approval.
+            _end(sql, message, _aborted(), Notify(on_end=False))
+        else:
+            has_message = True
     if is_due := bool(run.is_aborted or has_decision or has_message):
         make_due(sql, run)
     if run.is_aborted:
