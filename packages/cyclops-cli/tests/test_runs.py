@@ -24,7 +24,8 @@ def test_a_run_is_submitted_watched_approved_and_aborted(cyclops, server):
     paused = cyclops("runs", "watch", "c", "--json")
     call = json.loads(paused.stdout.splitlines()[-2])["call"]["id"]
     assert paused.returncode == 3 and f"(call {call})" in cyclops("runs", "watch", "c").stderr
-    assert cyclops("runs", "approve", "c", call, "--edit", '{"amount": 4}').returncode == 0
+    edited = cyclops("runs", "approve", "c", call, "--edit", '{"amount": 4}')
+    assert edited.returncode == 0 and "the call waits again" in edited.stderr
     done = cyclops("runs", "watch", "c")
     assert (done.returncode, done.stdout) == (0, "It is paid.\n") and "Paid 4." in done.stderr
 

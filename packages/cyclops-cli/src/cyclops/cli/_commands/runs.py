@@ -177,6 +177,8 @@ def approve(
 
     async def send(runner: "Runner") -> None:
         note(f"Run {await runner.answer(conversation, {call: decision}, by=by)} continues.")
+        if edit is not None:
+            note("If the edit does not fit the tool, the call waits again. The worker logs why.")
 
     _with_runner(store, send)
 
