@@ -11,7 +11,7 @@ from cyclops.memory._runs.attempt import (
     AttemptSession,
     Factories,
     agent_among,
-    is_passing,
+    is_transient,
     takes_data,
 )
 from cyclops.memory._runs.outcomes import Outcome, error_from, error_outcome, response_from

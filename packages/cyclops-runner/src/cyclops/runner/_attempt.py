@@ -131,7 +131,7 @@ class RunnerAttempt(Attempt):
                 raise factory_error or given_up
             if not (has_begun or self.request.message):
                 raise RunAborted(DELETED_MESSAGE)
-            self._set_aside_misfits()
+            self._drop_invalid_decisions()
             outcome = await self._run()
         except Exception as error:
             is_outage = isinstance(error, ProviderError) and error.retryable
@@ -149,7 +149,7 @@ class RunnerAttempt(Attempt):
         await self.conversation.save()
         return outcome
 
-    def _set_aside_misfits(self) -> None:
+    def _drop_invalid_decisions(self) -> None:
         """A client without the agent's factory cannot check edited arguments."""
         for call in self.agent.state.pending_approvals:
             if call.id in self.decisions:

@@ -49,7 +49,7 @@ class Dispatcher:
         self._jobs: dict[str, _Job] = {}  # By session.
         self._notices: set[int] = set()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._left_queued = 0  # Above 0 while older runs may be waiting for a place.
+        self._left_queued = 0  # Above 0 while older runs may wait. New ones then queue too.
         self._reserved = 0  # Places for runs that are being claimed.
         self._is_due, self._is_stopping = asyncio.Event(), False
         self._needs_upkeep_at = self._trusts_expiry_at = 0.0
@@ -278,7 +278,7 @@ class Dispatcher:
                 self._is_due.set()
 
     async def _attempt(self, job: _Job) -> Callable[[Sql], bool] | None:
-        """Returns the write that records how the attempt has ended."""
+        """Returns the write that records the attempt's end. That says whether work is left."""
         run, settings = job.run, self._settings
         try:
             step = await self._database.run(partial(claims.read_step, claimed=run))

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from cyclops.core import ConfigurationError
 from cyclops.core._addons import notes_in
 from cyclops.memory import Store, StoreError
-from cyclops.memory._addons import Attempt, Factories, error_from, error_outcome, is_passing
+from cyclops.memory._addons import Attempt, Factories, error_from, error_outcome, is_transient
 from cyclops.temporal import _parking as parking
 from cyclops.temporal._attempt import TemporalAttempt, saved_outcome
 from cyclops.temporal._outcomes import to_sent_outcome
@@ -70,7 +70,7 @@ class Activities:
         try:
             notes = notes_in(await self._store.session(conversation).read())
         except CyclopsError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             return to_sent_outcome(error_outcome(error))
         unknown = ConfigurationError(f"Conversation {conversation!r} has no run {id!r}.")

@@ -16,7 +16,7 @@ from cyclops.memory._addons import (
     Factories,
     Outcome,
     error_outcome,
-    is_passing,
+    is_transient,
     takes_data,
 )
 from cyclops.temporal._decisions import from_sent
@@ -55,7 +55,7 @@ class TemporalAttempt(Attempt):
                 return error_outcome(RunAborted(DELETED_MESSAGE))
             raise
         except CyclopsError as error:
-            if isinstance(error, ProviderError) or is_passing(error):
+            if isinstance(error, ProviderError) or is_transient(error):
                 raise
             return error_outcome(error)
 

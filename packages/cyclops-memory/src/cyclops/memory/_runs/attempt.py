@@ -92,7 +92,7 @@ class Attempt:
                 return f"The agent could not be made: {describe_error(factory_error)}"
             self.conversation.check(self.decisions)
         except CyclopsError as error:
-            if is_passing(error):
+            if is_transient(error):
                 raise
             return str(error)
         return ""
@@ -234,6 +234,6 @@ def takes_data(factory: Callable[..., Any]) -> bool:
     return "data" in inspect.signature(factory).parameters
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the store may work later. A damaged session never will."""
     return isinstance(error, StoreError) and error.retryable

@@ -80,7 +80,11 @@ def _page(
     after: str | None,
     direction: str,
 ) -> list[Any]:
-    """A tenant has an index. Another prefix's rows are sorted if few, and else met in a walk."""
+    """One page, in the order of `seq`.
+
+    A prefix such as "acme/" has its own index. For any other, the matching rows are sorted if
+    there are few. If there are many, a scan in the order of `seq` soon finds a page of them.
+    """
     if type(limit) is not int or not 0 <= limit <= MAX_PAGE:
         raise ConfigurationError(f"limit is a whole number from 0 to {MAX_PAGE}, not {limit!r}.")
     conditions, values = [f"{name} = ?" for name in equal], list(equal.values())
