@@ -24,6 +24,8 @@ from cyclops.core import (
     get_model,
 )
 from cyclops.core._models.routes import find_route
+from cyclops.core.testing import Recording
+from cyclops.memory import open_store
 from support.model_server import Reply, error
 from support.strict_servers import (
     ChatServer,
@@ -322,6 +324,7 @@ async def test_each_clouds_own_address(model, key, params, url, monkeypatch):
         ({}, "Set AWS_REGION"),
         ({"aws_region_name": "x.example.com/"}, "not the name of a region"),
         ({"aws_web_identity_token": "t"}, "only LiteLLM knows"),
+        ({"api_key": "t"}, "only LiteLLM knows"),
     ],
 )
 async def test_a_bad_setting_is_refused_before_anything_is_sent(params, words):
@@ -430,3 +433,34 @@ async def test_documents_get_names_that_bedrock_takes_and_requests_get_cache_poi
     await Agent(config, [add]).arun(UserMessage(content=[pdf, pdf]))
     sent = json.dumps(bedrock.requests[1])
     assert bedrock.refusals == [] and sent.count('"document"') == 2 and sent.count('"1h"') == 3
+
+
+def test_a_dump_has_the_parameters_but_not_the_secrets_among_them():
+    names = ["aws_secret_access_key", "aws_session_token", "client_secret", "api_key"]
+    secrets = dict.fromkeys(names, "hidden") | {"vertex_credentials": {"private_key": "hidden"}}
+    schema = {"properties": {"password": {"type": "string"}}}
+    plain = {"top_p": 0.9, "max_tokens": 5, "prompt_cache_key": "a", "schema": schema}
+    servers = {"mcp_servers": [{"name": "a", "authorization_token": "hidden"}]}
+    model = get_model("bedrock", "zai.glm-5", model_params=secrets | plain | servers)
+    config = AgentConfig(model=model, fallback_models=[model], model_params=secrets)
+    assert "hidden" not in f"{config!r} {config.model_dump()} {config.model_dump_json()}"
+    assert model.model_dump()["model_params"] == plain | {"mcp_servers": [{"name": "a"}]}
+    assert model.model_params["client_secret"] == "hidden"
+
+
+async def test_secret_parameters_reach_no_event_session_or_recording(bedrock, tmp_path):
+    keys = {"aws_access_key_id": "AKID", "aws_secret_access_key": "hidden-1"}
+    params = keys | {"aws_region_name": "us-east-1"}
+    params["additionalModelRequestFields"] = {"access_token": "hidden-2"}
+    recording, events = Recording(tmp_path / "calls.jsonl"), []
+    bedrock.script("Hello.", error(400, "hidden-1 and hidden-2 are wrong"))
+    with open_store(f"sqlite:///{tmp_path}/agents.db") as store:
+        config = bedrock.config(api_key=None, model_params=params, recording=recording)
+        agent = Agent(config, session=store.session("s"))
+        agent.subscribe(lambda event, _: events.append(repr(event)))
+        await agent.arun("Hi.")
+        assert "hidden" not in (tmp_path / "calls.jsonl").read_text()
+        with pytest.raises(ProviderError, match=r"\[key\] and \[key\] are wrong"):
+            await agent.arun("Again.")
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
+    assert b"Hello." in stored and b"hidden" not in stored and "hidden" not in str(events)

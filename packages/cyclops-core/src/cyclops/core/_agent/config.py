@@ -11,6 +11,7 @@ from cyclops.core._data.callbacks import AgentHooks, MaybeAwaitable
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import UserMessage
 from cyclops.core._data.model import Model, ThinkingLevel, Transport
+from cyclops.core._data.secret_params import ModelParams
 from cyclops.core._loop.context import Deps, RunContext
 from cyclops.core._loop.middleware import Middleware
 from cyclops.core._middleware.budget import Budget
@@ -83,7 +84,7 @@ class Settings(_GenericInDeps[Deps]):
     """A server that asks for a longer wait fails the call at once."""
     temperature: float | None = Field(default=None, ge=0)
     max_tokens: int | None = Field(default=None, gt=0)
-    model_params: dict[str, Any] = Field(default={}, repr=False)
+    model_params: ModelParams = Field(default={}, repr=False)
     """Added to each request as they are."""
     thinking_budgets: dict[str, int] | None = None
     """Tokens by thinking level, for Claude and Gemini models that take a budget."""

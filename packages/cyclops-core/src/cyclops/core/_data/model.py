@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from cyclops.core._data.model_table import find_row
+from cyclops.core._data.secret_params import ModelParams
 from cyclops.toolkit._addons import Record, optional_field
 
 Transport = Literal["auto", "direct", "litellm"]
@@ -32,7 +33,8 @@ class ModelCost(Record):
 class Model(Record):
     """A model, where to reach it, and the key for that address. `get_model` fills one in.
 
-    The key, the headers, the adapter and the router are in no repr and no dump.
+    The key, the headers, the adapter and the router are in no repr and no dump. Nor are the
+    secrets in `model_params`, such as `aws_secret_access_key`.
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
@@ -53,7 +55,7 @@ class Model(Record):
         default=None, repr=False, exclude=True
     )
     """A function is asked before each attempt, and an adapter gets the text that it returned."""
-    model_params: dict[str, Any] = Field(default={}, repr=False)
+    model_params: ModelParams = Field(default={}, repr=False)
     """Added to each request as they are, so they are in the spelling of the protocol in use."""
     adapter: Any = Field(default=None, repr=False, exclude=True)
     """A `ModelAdapter` that sends this model's requests, in place of a built-in protocol."""

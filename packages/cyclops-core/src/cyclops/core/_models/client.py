@@ -16,6 +16,7 @@ from cyclops.core._data.errors import (
 )
 from cyclops.core._data.messages import AssistantMessage
 from cyclops.core._data.model import CHAT_API, RESPONSES_API, Model
+from cyclops.core._data.secret_params import secrets_in
 from cyclops.core._data.usage import Usage
 from cyclops.core._models.adapters.common import failures
 from cyclops.core._models.adapters.common.history import RoundCache
@@ -109,7 +110,8 @@ class ModelClient:
                 in_url = failures.secrets_in_url(model.base_url)
                 in_request = self.last_key, *(model.headers or {}).values(), *in_url
                 signed_with = sign_in.secrets if sign_in else ()
-                error = caught.without_secrets(*in_request, *signed_with, *failures.keys_in_env())
+                configured = *secrets_in(model.model_params), *failures.keys_in_env()
+                error = caught.without_secrets(*in_request, *signed_with, *configured)
             else:
                 if reply._is_finished:
                     return reply.message

@@ -38,7 +38,7 @@ _CREDENTIALS = {
     "vertex_credentials",
     "client_secret",
 }
-_LITELLM_SETTING = re.compile("aws_|vertex_|azure_")
+_LITELLM_SETTING = re.compile("aws_|vertex_|azure_|api_key$")
 _LACKS_CONVERSE = re.compile(r"ai21\.j2|twelvelabs\.|:imported-model/")
 _INFERENCE_PROFILE = re.compile(r"(global|apac|us-gov|[a-z]{2})\.\w+\.|arn:")
 _REGION_IN_NAME = re.compile(r"(?:^|/|:bedrock:)([a-z]+(?:-[a-z]+)+-\d+)[/:]")
