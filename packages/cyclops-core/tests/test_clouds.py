@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import ssl
 import threading
 import time
 from datetime import UTC, datetime
@@ -289,6 +290,13 @@ async def test_a_profile_gives_the_keys_and_the_region(monkeypatch, tmp_path):
     [
         ("bedrock/amazon.nova-pro-v1:0", "k", {}, "bedrock-runtime.us-east-2.amazonaws.com"),
         ("bedrock/cn-north-1/zai.glm-5", "k", {}, "bedrock-runtime.cn-north-1.amazonaws.com.cn"),
+        ("bedrock/us-iso-east-1/zai.glm-5", "k", {}, "bedrock-runtime.us-iso-east-1.c2s.ic.gov"),
+        (
+            "vertex_ai/gemini-2.5-pro",
+            "AIza1",
+            {"vertex_location": "europe-west4"},
+            "europe-west4-aiplatform.googleapis.com/v1beta1/publishers/google",
+        ),
         ("bedrock_mantle/openai.gpt-oss-120b", "k", {}, "bedrock-mantle.us-east-2.api.aws/v1"),
         (
             "vertex_ai/gemini-2.5-pro",
@@ -324,6 +332,7 @@ async def test_each_clouds_own_address(model, key, params, url, monkeypatch):
         ({}, "Set AWS_REGION"),
         ({"aws_region_name": "x.example.com/"}, "not the name of a region"),
         ({"aws_web_identity_token": "t"}, "only LiteLLM knows"),
+        ({"aws_secret_access_key": "s"}, "needs aws_access_key_id"),
         ({"api_key": "t"}, "only LiteLLM knows"),
     ],
 )
@@ -464,3 +473,113 @@ async def test_secret_parameters_reach_no_event_session_or_recording(bedrock, tm
             await agent.arun("Again.")
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir() if path.is_file())
     assert b"Hello." in stored and b"hidden" not in stored and "hidden" not in str(events)
+
+
+@pytest.mark.parametrize(
+    ("cloud", "params", "words"),
+    [
+        ("vertex_ai", {"vertex_credentials": None}, "not the provider's address"),
+        ("azure", {"client_secret": ""}, "not the provider's address"),
+        ("azure", {"client_secret": "s3cret", "client_id": "app"}, "needs tenant_id"),
+    ],
+    indirect=["cloud"],
+)
+async def test_blank_or_partial_credentials_do_not_send_the_machines_token_elsewhere(
+    cloud, params, words, server, tokens
+):
+    config = AgentConfig(model=cloud.name, api_base=server.url, model_params=params)
+    with pytest.raises((AuthenticationError, ConfigurationError), match=words):
+        await Agent(config).arun("Hi.")
+    assert (server.requests, tokens.count) == ([], 0)
+
+
+@pytest.mark.parametrize("cloud", ["vertex_ai"], indirect=True)
+async def test_a_stalled_renewal_delays_no_request_while_the_token_is_good(
+    cloud, tokens, monkeypatch
+):
+    await Agent(cloud.name).arun("Hi.")
+    tokens.asked.clear()
+    tokens.may_answer.clear()
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() + tokens.lifetime - 200)
+    await Agent(cloud.name).arun("Hi.")
+    assert await asyncio.to_thread(tokens.asked.wait, 20)
+    assert (tokens_sent(cloud), tokens.count) == ([1, 1], 1)
+
+
+@pytest.mark.parametrize("cloud", ["vertex_ai"], indirect=True)
+@pytest.mark.parametrize("form", [os.fspath, lambda path: path.read_text("utf-8"), "dict"])
+async def test_vertex_credentials_are_a_path_json_or_a_dict(cloud, form, tmp_path, monkeypatch):
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
+    path = tmp_path / "account.json"
+    given = json.loads(path.read_text()) if form == "dict" else form(path)
+    await Agent(AgentConfig(model=cloud.name, model_params={"vertex_credentials": given})).arun("?")
+    assert "/projects/acme/" in cloud.paths[0] and tokens_sent(cloud) == [1]
+    assert b"PRIVATE" not in cloud.last_body
+
+
+class EntraHandler(TokenHandler):
+    """Answers as AD FS does, for which the library asks nothing of Microsoft's own servers."""
+
+    def do_GET(self):
+        base = f"https://localhost:{self.server.server_port}/adfs"
+        places = {"authorization_endpoint": f"{base}/authorize", "token_endpoint": f"{base}/token"}
+        self.answer(200, places | {"issuer": base})
+
+    def do_POST(self):
+        form = self.rfile.read(int(self.headers["content-length"])).decode()
+        if "client_secret=right-secret" in form and "cognitiveservices.azure.com" in form:
+            self.answer(200, {"access_token": "token-number-1", "expires_in": 3600})
+        else:
+            self.answer(401, {"error": "invalid_client", "error_description": form})
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+@pytest.mark.parametrize("cloud", ["azure"], indirect=True)
+async def test_entra_takes_a_client_secret_and_never_shows_it(cloud, tmp_path, monkeypatch):
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("https_proxy", cloud.url)  # So that a request for any other host stays here.
+    monkeypatch.setenv("no_proxy", "localhost")
+
+    def agent(secret):
+        params = {"tenant_id": "adfs", "client_id": "app", "client_secret": secret}
+        return Agent(AgentConfig(model=cloud.name, model_params=params))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), EntraHandler) as entra:
+        entra.socket = context.wrap_socket(entra.socket, server_side=True)
+        monkeypatch.setenv("AZURE_AUTHORITY_HOST", f"https://localhost:{entra.server_port}")
+        threading.Thread(target=entra.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            assert await agent("right-secret").arun("Hi.") == "Hello."
+            with pytest.raises(AuthenticationError, match=r"client_secret=\[key\]"):
+                await agent("wrong-secret").arun("Hi.")
+        finally:
+            entra.shutdown()
+    assert tokens_sent(cloud) == [1] and b"secret" not in cloud.last_body
+
+
+async def test_the_fips_variable_chooses_the_endpoint(monkeypatch):
+    monkeypatch.setenv("AWS_USE_FIPS_ENDPOINT", "True")
+    model = get_model("bedrock", "us-east-1/zai.glm-5", api_key="k")
+    route = await find_route(ModelRequest(model=model))
+    assert route.model.base_url == "https://bedrock-runtime-fips.us-east-1.amazonaws.com"
+
+
+async def test_azures_chat_address_works_as_its_portal_shows_it():
+    path = "/openai/deployments/mine/chat/completions?api-version=2025-01-01-preview"
+    with ChatServer() as server:
+        server.script("Hello.")
+        url = server.url.removesuffix("/v1") + path
+        model = get_model("azure", "mine", api="openai-completions", base_url=url, api_key="k")
+        await Agent(model).arun("Hi.")
+    assert server.paths == [path]

@@ -31,12 +31,20 @@ _SIGN_IN_BY_PROVIDER: Mapping[str, type[SignIn]] = {
     "bedrock_mantle": AwsSignIn,
     "vertex_ai": GoogleSignIn,
 }
-_CREDENTIALS = {
-    "aws_access_key_id",
-    "aws_profile_name",
-    "aws_role_name",
-    "vertex_credentials",
-    "client_secret",
+# Without its companions, a library would ignore the setting and sign in as the machine.
+_COMPANIONS = {
+    "aws_access_key_id": ("aws_secret_access_key",),
+    "aws_secret_access_key": ("aws_access_key_id",),
+    "aws_session_token": ("aws_access_key_id",),
+    "client_secret": ("tenant_id", "client_id"),
+}
+_AWS_DOMAIN_BY_REGION_PREFIX = {
+    "cn-": "amazonaws.com.cn",
+    "eusc-": "amazonaws.eu",
+    "us-iso-": "c2s.ic.gov",
+    "us-isob-": "sc2s.sgov.gov",
+    "us-isof-": "csp.hci.ic.gov",
+    "eu-isoe-": "cloud.adc-e.uk",
 }
 _LITELLM_SETTING = re.compile("aws_|vertex_|azure_|api_key$")
 _LACKS_CONVERSE = re.compile(r"ai21\.j2|twelvelabs\.|:imported-model/")
@@ -46,7 +54,7 @@ _REGION_IN_HOST = re.compile(r"bedrock-[\w-]+\.([a-z]+(?:-[a-z]+)+-\d+)\.")
 
 
 def cloud_protocol(model: Model) -> str:
-    """Empty for the models that only LiteLLM can reach."""
+    """The model's protocol, or an empty string if only LiteLLM can reach it."""
     if model.provider == "azure":
         return model.api or RESPONSES_API
     if model.provider == "vertex_ai":
@@ -65,63 +73,68 @@ def cloud_protocol(model: Model) -> str:
 async def with_cloud_access(
     model: Model, protocol: str, url: str | None, key: str | None, timeout: float | None
 ) -> tuple[Model, SignIn | None]:
-    """The model with its whole address, and its sign-in unless it has a key or such a header."""
-    kind = _SIGN_IN_BY_PROVIDER[model.provider]
-    settings, params = _split_settings(model, kind)
-    if kind is AwsSignIn:
-        if _is_on_mantle(model, protocol) and not model.base_url:  # Not the runtime's variable.
+    """The model with its whole address, and its sign-in. A key or an auth header needs none."""
+    sign_in_class = _SIGN_IN_BY_PROVIDER[model.provider]
+    settings, params = _split_settings(model, sign_in_class)
+    if sign_in_class is AwsSignIn:
+        # So far `url` may have come from the runtime's variable, but Mantle has its own.
+        if _is_on_mantle(model, protocol) and not model.base_url:
             url = url_from_environment("bedrock_mantle")
         if region := _REGION_IN_NAME.search(model.id) or _REGION_IN_HOST.search(url or ""):
             settings["aws_region_name"] = region[1]
         settings["service"] = "bedrock-mantle" if _is_on_mantle(model, protocol) else "bedrock"
     sign_in = None
-    has_own_credentials = model.model_params.keys() & _CREDENTIALS
+    has_own_credentials = any(map(model.model_params.get, sign_in_class.credential_settings))
     if has_own_credentials and not model.api_key:
         key = None  # They win over a key in the environment, which may be another account's.
     has_header = any(name.lower() in ("authorization", "api-key") for name in model.headers or ())
     # A signature is good only at the host that it was made for, but a token is good anywhere.
-    may_go_there = kind is AwsSignIn or has_own_credentials or is_own_address(model.provider, url)
+    may_sign_in = (
+        sign_in_class is AwsSignIn or has_own_credentials or is_own_address(model.provider, url)
+    )
     if not (key or has_header):
-        if may_go_there:
-            variables = tuple(map(os.environ.get, kind.library_variables))
+        if may_sign_in:
+            variables = tuple(map(os.environ.get, sign_in_class.library_variables))
             sign_in = _shared_sign_in(
                 model.provider, tuple(settings.items()), variables, os.getpid()
             )
         elif not model.headers:
             raise AuthenticationError(
-                f"No key for {model}. A token from {kind.cloud} was not sent, because this is not "
-                "the provider's address. Pass api_key, or put the address in "
+                f"No key for {model}. A token from {sign_in_class.cloud} was not sent, because "
+                "this is not the provider's address. Pass api_key, or put the address in "
                 f"{PROVIDERS[model.provider].url_variables[0]}."
             )
-    if kind is AwsSignIn:
+    if sign_in_class is AwsSignIn:
         url = await _bedrock_url(model, protocol, url, settings, sign_in, timeout)
-    elif kind is GoogleSignIn:
+    elif sign_in_class is GoogleSignIn:
         url = await _vertex_url(model, protocol, url, settings, sign_in, key, timeout)
     elif not url:
         raise ConfigurationError(
             f"{model} has no address. Set AZURE_API_BASE to https://NAME.openai.azure.com."
         )
     elif protocol == RESPONSES_API or re.fullmatch(r"https?://[^/]+", url):
-        # Azure's portal shows addresses with a deployment and a date.
+        # An address from Azure's portal has a deployment and a version, which v1 does not take.
         url = re.split(r"/openai(?:/|$)|/?\?", url)[0] + "/openai/v1"
     access = {"api": protocol, "base_url": url, "api_key": key, "model_params": params}
     return model.model_copy(update=access), sign_in
 
 
-def _split_settings(model: Model, kind: type[SignIn]) -> tuple[Settings, Settings]:
+def _split_settings(model: Model, sign_in_class: type[SignIn]) -> tuple[Settings, Settings]:
     """The sign-in's settings, and the rest of `model_params`, which go into the request."""
     params, settings = dict(model.model_params), {}
-    for name, variables in kind.settings.items():
-        value = params.pop(name, None)
-        value = value or next(
-            filter(None, (os.environ.get(v, "").strip() for v in variables)), None
-        )
-        if value:
+    for name, variables in sign_in_class.settings.items():
+        in_environment = (os.environ.get(variable, "").strip() for variable in variables)
+        if value := params.pop(name, None) or next(filter(None, in_environment), None):
             settings[name] = json.dumps(value) if isinstance(value, dict) else str(value)
-    if unknown := next(filter(_LITELLM_SETTING.match, params), None):  # It may well be a secret.
+    for name, companions in _COMPANIONS.items():
+        missing = [companion for companion in companions if companion not in settings]
+        if missing and name in settings and model.model_params.get(name):
+            raise ConfigurationError(f"model_params has {name}, so it needs {missing[0]} too.")
+    # Such a setting may be a secret, so it must not go into the request.
+    if unknown := next(filter(_LITELLM_SETTING.match, params), None):
         raise ConfigurationError(
             f"model_params has {unknown!r}, which only LiteLLM knows. Give a token or a function "
-            f"for one as api_key, use one of {', '.join(kind.settings)}, or set "
+            f"for one as api_key, use one of {', '.join(sign_in_class.settings)}, or set "
             "transport='litellm'."
         )
     return settings, params
@@ -155,15 +168,14 @@ async def _bedrock_url(
 ) -> str:
     region = settings.get("aws_region_name")
     if not region and sign_in:
-        region = (await sign_in.grant(timeout)).place
+        region = (await sign_in.grant(timeout)).region_or_project
     is_mantle = _is_on_mantle(model, protocol)
     if sign_in or not url:
         region = _checked_name(region, "region", "AWS_REGION", model)
     if not url and is_mantle:
         url = f"https://bedrock-mantle.{region}.api.aws"
     elif not url:
-        domain = {"cn": "com.cn", "eusc": "eu"}.get(str(region).partition("-")[0], "com")
-        url = f"https://bedrock-runtime.{region}.amazonaws.{domain}"
+        url = _runtime_url(str(region))
     if protocol == CONVERSE_API or not re.fullmatch(r"https?://[^/]+", url):
         return url
     if protocol == MESSAGES_API:
@@ -171,6 +183,15 @@ async def _bedrock_url(
     known = model.capabilities
     is_under_openai = known.get("use_openai_responses_path") if known else protocol == RESPONSES_API
     return f"{url}/openai/v1" if is_under_openai or not is_mantle else f"{url}/v1"
+
+
+def _runtime_url(region: str) -> str:
+    domain = "amazonaws.com"
+    for prefix, partition_domain in _AWS_DOMAIN_BY_REGION_PREFIX.items():
+        if region.startswith(prefix):
+            domain = partition_domain
+    uses_fips = os.environ.get("AWS_USE_FIPS_ENDPOINT", "").lower() == "true"
+    return f"https://bedrock-runtime{'-fips' if uses_fips else ''}.{region}.{domain}"
 
 
 async def _vertex_url(
@@ -182,31 +203,33 @@ async def _vertex_url(
     key: str | None,
     timeout: float | None,
 ) -> str:
-    """Up to the publisher, so that `/models/NAME` follows."""
+    """The address up to the publisher's name. The adapter adds `/models/NAME`."""
     if url and "/publishers/" in url:
         return url.partition("/models/")[0]
     project = settings.get("vertex_project")
     if not project and sign_in:
-        project = (await sign_in.grant(timeout)).place
+        project = (await sign_in.grant(timeout)).region_or_project
     if not project and is_google_api_key(key):  # Such a key belongs to a project.
-        location, place = "global", ""
+        location = settings.get("vertex_location") or "global"
+        location = _checked_name(location, "location", "VERTEXAI_LOCATION", model)
+        project_path = ""
     else:
         regions = model.capabilities.get("supported_regions") or ["us-central1"]
         location = settings.get("vertex_location") or regions[0]
         location = _checked_name(location, "location", "VERTEXAI_LOCATION", model)
         project = _checked_name(project, "project", "VERTEXAI_PROJECT", model)
-        place = f"/projects/{project}/locations/{location}"
+        project_path = f"/projects/{project}/locations/{location}"
     if not url:
         host = "aiplatform" if location == "global" else f"{location}-aiplatform"
         host = f"aiplatform.{location}.rep" if location in ("us", "eu") else host
         url = f"https://{host}.googleapis.com"
     version, publisher = ("v1", "anthropic") if protocol == MESSAGES_API else ("v1beta1", "google")
     url = url if re.search(r"/v1\w*$", url) else f"{url}/{version}"
-    return f"{url}{place}/publishers/{publisher}"
+    return f"{url}{project_path}/publishers/{publisher}"
 
 
 def _checked_name(name: str | None, what: str, variable: str, model: Model) -> str:
-    """It becomes part of the address to which credentials go."""
+    """The name is checked because it becomes part of the address to which credentials go."""
     if not name:
         raise ConfigurationError(f"{model} needs a {what}. Set {variable}.")
     if not re.fullmatch(r"[\w.:-]+" if what == "project" else r"[a-z0-9-]+", name):

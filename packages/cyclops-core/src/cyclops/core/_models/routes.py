@@ -199,4 +199,4 @@ def _checked_url(url: str) -> str:
         raise ConfigurationError().with_remedy(
             "url", "api_base must be a URL such as http://localhost:8000/v1."
         )
-    return url.strip().rstrip("/").removesuffix("/chat/completions")
+    return re.sub(r"/chat/completions(?=\?|$)", "", url.strip().rstrip("/"))

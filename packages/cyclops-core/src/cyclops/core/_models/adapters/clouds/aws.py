@@ -27,6 +27,7 @@ class AwsSignIn(SignIn):
         "aws_session_name": ("AWS_SESSION_NAME",),
         "aws_external_id": ("AWS_EXTERNAL_ID",),
     }
+    credential_settings = ("aws_access_key_id", "aws_profile_name", "aws_role_name")
     library_variables = (
         "AWS_ACCESS_KEY_ID",
         "AWS_SECRET_ACCESS_KEY",

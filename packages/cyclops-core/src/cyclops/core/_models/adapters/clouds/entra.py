@@ -21,6 +21,7 @@ class EntraSignIn(SignIn):
         "client_secret": ("AZURE_CLIENT_SECRET",),
         "azure_scope": ("AZURE_SCOPE",),
     }
+    credential_settings = ("client_secret",)
     library_variables = ("AZURE_TOKEN_CREDENTIALS", "AZURE_AUTHORITY_HOST", "IDENTITY_ENDPOINT")
 
     def _fetch(self) -> Grant:

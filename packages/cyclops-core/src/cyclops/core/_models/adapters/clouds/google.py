@@ -34,6 +34,7 @@ class GoogleSignIn(SignIn):
         ),
         "vertex_credentials": ("VERTEXAI_CREDENTIALS",),
     }
+    credential_settings = ("vertex_credentials",)
     library_variables = ("GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG")
 
     def _fetch(self) -> Grant:
@@ -42,7 +43,7 @@ class GoogleSignIn(SignIn):
         credentials, project = self._client = self._client or self._find_credentials()
         credentials.refresh(Request())
         headers: dict[str, str] = {}
-        credentials.apply(headers)  # With the project that a user's own account is billed to.
+        credentials.apply(headers)  # This also names the project that pays for a user's account.
         expiry = credentials.expiry
         expires_at = expiry.replace(tzinfo=UTC).timestamp() if expiry else math.inf
         project = project or credentials.quota_project_id
@@ -57,7 +58,7 @@ class GoogleSignIn(SignIn):
         try:
             is_json = str(given).lstrip().startswith("{")
             info = json.loads(given if is_json else Path(given).expanduser().read_bytes())
-        except (OSError, ValueError):  # Its message could quote a private key, taken for a path.
+        except (OSError, ValueError):  # The error could quote a private key as if it were a path.
             raise ValueError("vertex_credentials is neither JSON nor a JSON file's path") from None
         return auth.load_credentials_from_dict(info, _SCOPES)
 

@@ -11,27 +11,29 @@ from cyclops.core import AuthenticationError, CyclopsError, ProviderError
 from cyclops.core._models.adapters.common.failures import missing_extra
 
 _RENEW_EARLY_S = 240  # The vendors' caches give out a new token in its last five minutes.
+_AMPLE_LIFETIME_S = 60  # While a token has this long left, no request waits for the next one.
 
 
 class Grant(NamedTuple):
-    """What a sign-in gave. `place` is the region or project, where the credentials name one."""
+    """The result of one sign-in. `value` is a token's headers, or AWS's signer."""
 
     value: Any
     secrets: tuple[str, ...]
     renew_at: float
     expires_at: float
-    place: str | None = None
+    region_or_project: str | None = None  # If the credentials name one.
 
 
 class SignIn:
-    """The vendors' libraries block, so one thread asks them while every request waits for it."""
+    """The vendors' libraries block, so one thread asks them on behalf of all requests."""
 
     cloud: ClassVar[str]
     library: ClassVar[str]
     extra: ClassVar[str]
     advice: ClassVar[str]  # What to set if there are no credentials, or they are refused.
-    # The keys of `model_params` that are about the sign-in, each with the variables that stand in.
+    # The sign-in's keys in `model_params`, each with the environment variables for its default.
     settings: ClassVar[Mapping[str, tuple[str, ...]]]
+    credential_settings: ClassVar[tuple[str, ...]]  # Those that choose an identity.
     library_variables: ClassVar[tuple[str, ...]]  # When one changes, we sign in afresh.
 
     def __init__(self, given: Mapping[str, Any]) -> None:
@@ -56,6 +58,8 @@ class SignIn:
                 fetching = self._fetching = Future()
                 fetching.set_running_or_notify_cancel()  # So that no waiter can cancel it.
                 threading.Thread(target=self._renew, args=[fetching], daemon=True).start()
+        if grant and time.time() < grant.expires_at - _AMPLE_LIFETIME_S:
+            return grant
         try:
             outcome = await asyncio.wait_for(asyncio.wrap_future(fetching), timeout)
         except TimeoutError:
@@ -116,8 +120,8 @@ class SignIn:
 
 
 def token_grant(
-    headers: Mapping[str, str], token: str, expires_at: float, place: str | None = None
+    headers: Mapping[str, str], token: str, expires_at: float, project: str | None = None
 ) -> Grant:
     now = time.time()
     renew_at = max(expires_at - _RENEW_EARLY_S, (now + expires_at) / 2)
-    return Grant(headers, (token,), renew_at, expires_at, place)
+    return Grant(headers, (token,), renew_at, expires_at, project)
