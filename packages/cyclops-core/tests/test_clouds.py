@@ -583,3 +583,52 @@ async def test_azures_chat_address_works_as_its_portal_shows_it():
         model = get_model("azure", "mine", api="openai-completions", base_url=url, api_key="k")
         await Agent(model).arun("Hi.")
     assert server.paths == [path]
+
+
+NOVA = "us.amazon.nova-2-lite-v1:0"
+
+
+def nova_effort(level):
+    return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": level}}
+
+
+@pytest.mark.parametrize(
+    ("model", "level", "limit", "reasoning", "sampling"),
+    [
+        (NOVA, "off", None, None, {"temperature": 0.5}),
+        (NOVA, "minimal", None, nova_effort("low"), {"temperature": 0.5}),
+        (NOVA, "xhigh", None, nova_effort("high"), {}),
+        (NOVA, "high", 900, nova_effort("medium"), {"temperature": 0.5, "maxTokens": 900}),
+        ("openai.gpt-oss-120b-1:0", "off", None, {"reasoning_effort": "low"}, {"temperature": 0.5}),
+        ("us.openai.gpt-5.6-sol", "high", None, {"reasoning": {"effort": "high"}}, None),
+    ],
+)
+async def test_each_vendors_reasoning_fields(bedrock, model, level, limit, reasoning, sampling):
+    bedrock.script("Hello.")
+    settings = {"thinking_level": level, "max_tokens": limit, "temperature": 0.5}
+    await Agent(bedrock.config(model=f"bedrock/{model}", **settings)).arun("Hi.")
+    [sent] = bedrock.requests
+    assert sent.get("additionalModelRequestFields") == reasoning
+    assert sampling is None or sent["inferenceConfig"] == sampling
+
+
+async def test_json_on_s3_is_sent_as_a_text_document(bedrock):
+    bedrock.script("Read.")
+    await Agent(bedrock.config()).arun(
+        UserMessage(content=[FileContent.from_url("s3://abc/a.json")])
+    )
+    assert bedrock.requests[0]["messages"][0]["content"][0]["document"]["format"] == "txt"
+
+
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [
+        ("vertex_ai/gemini-2.5-pro", FileContent.from_id("files/a", "application/pdf")),
+        ("vertex_ai/claude-sonnet-4-6", FileContent.from_url("https://example.com/a.pdf")),
+        ("bedrock_mantle/anthropic.claude-sonnet-5", FileContent.from_id("a", "application/pdf")),
+    ],
+)
+async def test_a_reference_that_the_cloud_cannot_follow_is_refused(model, file, server):
+    agent = Agent(AgentConfig(model=model, api_base=server.url, api_key="k"))
+    with pytest.raises(ConfigurationError, match="Send its contents"):
+        await agent.arun(UserMessage(content=[file]))

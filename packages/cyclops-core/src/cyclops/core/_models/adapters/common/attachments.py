@@ -130,13 +130,21 @@ def _is_readable(file: FileContent, model: Model, carried: frozenset[str]) -> bo
     kind, known = file.kind, model.capabilities
     if not file.data:
         scheme = (file.url or "id").partition(":")[0]
-        if f"{kind} {'url' if scheme.startswith('http') else scheme}" not in carried:
+        source = "url" if scheme.startswith("http") else scheme
+        if f"{kind} {source}" not in carried or _cloud_lacks(source, model):
             return False
     elif kind != "text" and kind not in carried:
         return False
     is_listed = kind in model.input_types or known.get(f"supports_{kind}_input")
     is_listed = is_listed or (kind == "video" and kind in known.get("supported_modalities", ()))
     return kind == "text" or not known or bool(is_listed)
+
+
+def _cloud_lacks(source: str, model: Model) -> bool:
+    """Vertex AI has no Files API. There and on Bedrock, Claude also fetches no URL."""
+    if "claude" in model.id and model.provider.startswith(("bedrock", "vertex_ai")):
+        return source in ("url", "id")
+    return model.provider == "vertex_ai" and source == "id"
 
 
 def carrying(kinds: str, *sources: str) -> frozenset[str]:

@@ -60,14 +60,14 @@ _FORMATS = {  # Bedrock's names, where they are not the subtype of the MIME type
     "audio/x-m4a": "m4a",
     "image/jpg": "jpeg",
     "text/markdown": "md",
-    "text/plain": "txt",
     "video/3gpp": "three_gp",
     "video/quicktime": "mov",
     "video/x-flv": "flv",
     "video/x-matroska": "mkv",
     "video/x-ms-wmv": "wmv",
 }
-_ERROR_WORDS = {  # For the parts of a request that can be left out or sent in another form.
+# How an error names each part of a request that can be left out or sent in another form.
+_ERROR_WORDS = {
     "format": r"output.?config\.(text)?format|text.?format|outputconfig|structured output|grammar"
     r"|(?<!input)(?<!input_)(?<!input )schema",
     "temperature": r"temperature",
@@ -99,7 +99,7 @@ class ConverseAdapter(BaseAdapter):
         r"signature|different conversation|thinking`? blocks?|redacted_thinking|reasoning.?content"
     )
     _streams_tools = True
-    _max_tokens: int | None = None  # As the server has stated it.
+    _max_tokens: int | None = None  # The model's limit, once an error has named it.
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
         self._begin(request, reply)
@@ -165,20 +165,26 @@ class ConverseAdapter(BaseAdapter):
         if request.system_prompt.strip() and "system" not in refused:
             fields["system"] = [{"text": request.system_prompt}]
             self._sent.add("system")
-        if own := {} if "thinking" in refused else self._thinking_fields(request):
-            fields["additionalModelRequestFields"] = own
+        reasoning = {} if "thinking" in refused else self._thinking_fields(request)
+        if reasoning:
+            fields["additionalModelRequestFields"] = reasoning
             self._sent.add("thinking")
-        thinking, known_most = own.get("thinking", {}), model.capabilities and model.max_tokens
-        # Left to itself, Bedrock cuts Claude off far below its limit.
+        thinking = reasoning.get("thinking", {})
+        known_limit = model.max_tokens if model.capabilities else None
+        # With no maxTokens, Bedrock cuts Claude off far below its limit.
         if limit := request.max_tokens or (model.max_tokens if self._is_claude else None):
             if limit <= thinking.get("budget_tokens", 0):  # Thinking counts towards the limit.
                 limit += thinking["budget_tokens"]
-            limit = config["maxTokens"] = min(limit, self._max_tokens or known_most or limit)
+            limit = config["maxTokens"] = min(limit, self._max_tokens or known_limit or limit)
             if thinking.get("budget_tokens", 0) >= limit:
                 thinking["budget_tokens"] = max(limit - 1024, 1024)
         if request.temperature is not None and "temperature" not in refused:
-            thinks = bool(own) and thinking.get("type") != "disabled"
-            if (thinks and self._is_claude) or claude_generation(model.id)[1] >= (4, 7):
+            thinks = bool(reasoning) and thinking.get("type") != "disabled"
+            is_refused = (thinks and self._is_claude) or claude_generation(model.id)[1] >= (4, 7)
+            if (
+                is_refused
+                or reasoning.get("reasoningConfig", {}).get("maxReasoningEffort") == "high"
+            ):
                 self._warn_if_chosen("temperature")
             elif sends_temperature(request, thinks):
                 config["temperature"] = request.temperature
@@ -206,7 +212,9 @@ class ConverseAdapter(BaseAdapter):
             has_budget = "budget_tokens" in fields.get("thinking", ())
             return {} if has_budget and self._turn_began_without_thinking() else fields
         if self._is_nova and (effort := reasoning_effort(model, level)):
-            effort = "low" if effort == "minimal" else effort
+            effort = {"minimal": "low", "xhigh": "high"}.get(effort, effort)
+            if effort == "high" and request.max_tokens:  # Nova takes no limit at that level.
+                effort = "medium"
             return {"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort}}
         if "openai." in model.id and (effort := openai_effort(model, level)):
             if "gpt-oss" not in model.id:
@@ -225,7 +233,7 @@ class ConverseAdapter(BaseAdapter):
         return bool(is_able) and not has_own and "cachePoint" not in self._refused
 
     def _add_cache_points(self, fields: Json, turns: list[bytes], mark: Json) -> None:
-        """On the system prompt, on the request's end, and on the end of the previous request."""
+        """Mark the system prompt, the end of this request, and the end of the previous one."""
         is_long = mark.get("ttl") and claude_generation(self._request.model.id)[1] >= (4, 5)
         point = {"cachePoint": {"type": "default", **({"ttl": "1h"} if is_long else {})}}
         if "system" in fields:
@@ -251,7 +259,7 @@ class ConverseAdapter(BaseAdapter):
             return [_turn("user", self._content(message.content))]
         # A signature may be bound to the calls that followed it.
         is_own = self._is_own(message) and not (results and self._writes_calls_as_text)
-        blocks = [b for each in message.content if (b := self._reply_block(each, is_own))]
+        blocks = [block for part in message.content if (block := self._reply_block(part, is_own))]
         turns = [_turn("assistant", blocks)]
         if results and self._writes_calls_as_text:
             for result in results:
@@ -311,11 +319,11 @@ class ConverseAdapter(BaseAdapter):
 
     def _content(self, content: str | Sequence[Content]) -> list[Json]:
         blocks: list[Json] = []
-        for each in self._attachments.usable(content, self._request.model):
-            if each.type != "text":
-                blocks.append(self._file_block(each))
-            elif each.text.strip():
-                blocks.append({"text": each.text})
+        for part in self._attachments.usable(content, self._request.model):
+            if part.type != "text":
+                blocks.append(self._file_block(part))
+            elif part.text.strip():
+                blocks.append({"text": part.text})
         has_text = any("text" in block for block in blocks)  # A document is refused without any.
         return blocks if has_text else [*blocks, {"text": "(no text)"}]
 
@@ -329,6 +337,8 @@ class ConverseAdapter(BaseAdapter):
             return {"image": block}
         if file.url:
             block["source"] = {"s3Location": {"uri": file.url}}
+        if file.kind == "text" and block["format"] not in ("csv", "html", "md"):
+            block["format"] = "txt"  # Bedrock has no format for JSON or source code.
         if file.kind not in ("pdf", "text"):
             return {file.kind: block}
         # A name has few allowed characters, and may be used only once in a request.

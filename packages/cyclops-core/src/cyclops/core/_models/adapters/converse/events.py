@@ -16,7 +16,7 @@ from cyclops.core._models.adapters.common.types import Json
 
 _ENDS_NORMALLY = ("end_turn", "tool_use", "stop_sequence")
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded")
-# A failure inside the stream, by the status that it has outside one. Any other is a 500.
+# A failure inside the stream gets the HTTP status that it would have outside. Any other is a 500.
 _STATUSES = {
     "validationexception": 400,
     "accessdeniedexception": 403,
@@ -32,7 +32,8 @@ class ConverseReader:
         self.is_over = False
         self._reply = reply
         self._reason: str | None = None
-        self._calls: dict[object, Any] = {}  # By the index of their block, as are the images.
+        # Calls and images are kept by the index of their block.
+        self._calls: dict[object, Any] = {}
         self._images: dict[object, tuple[str, bytearray]] = {}
         self._signature = ""
 
@@ -90,8 +91,8 @@ class ConverseReader:
         elif thought := delta.get("reasoningContent"):
             reply.thinking(thought.get("text") or "")
             self._signature += thought.get("signature") or ""
-            if sealed := thought.get("redactedContent"):
-                reply.thinking("", signature=sealed, redacted=True)
+            if encrypted := thought.get("redactedContent"):
+                reply.thinking("", signature=encrypted, redacted=True)
                 reply.keep_origin()
         elif citation := delta.get("citation"):
             self._cite(citation)
