@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from datetime import UTC, datetime
@@ -632,3 +634,15 @@ async def test_a_reference_that_the_cloud_cannot_follow_is_refused(model, file, 
     agent = Agent(AgentConfig(model=model, api_base=server.url, api_key="k"))
     with pytest.raises(ConfigurationError, match="Send its contents"):
         await agent.arun(UserMessage(content=[file]))
+
+
+def test_keys_in_the_environment_sign_without_a_botocore_session(bedrock):
+    bedrock.script("Hello.")
+    keys = {"AWS_ACCESS_KEY_ID": "ENVKEY", "AWS_SECRET_ACCESS_KEY": "s", "AWS_SESSION_TOKEN": "t-7"}
+    place = {"AWS_REGION": "eu-west-1", "AWS_ENDPOINT_URL": bedrock.url.removesuffix("/v1")}
+    program = (
+        f"import sys, cyclops; cyclops.Agent({bedrock.model!r}).run('Hi.');"
+        "assert 'botocore.session' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], env=os.environ | keys | place, check=True)
+    assert "ENVKEY/" in bedrock.headers[0]["authorization"] and tokens_sent(bedrock) == [7]

@@ -62,6 +62,20 @@ class AwsSignIn(SignIn):
         return Grant((signer, AWSRequest), secrets, until, until, region)
 
     def _find_credentials(self) -> tuple[Any, str | None]:
+        """Plain keys need no botocore session, whose import would double the time to sign in."""
+        from botocore.credentials import Credentials, EnvProvider
+
+        given = self._given.get
+        region, credentials = given("aws_region_name"), None
+        if region and not (given("aws_profile_name") or given("aws_role_name")):
+            if key_id := given("aws_access_key_id"):
+                secret_key = given("aws_secret_access_key")
+                credentials = Credentials(key_id, secret_key, given("aws_session_token"))
+            else:
+                credentials = EnvProvider().load()  # A session would also look here first.
+        return (credentials, region) if credentials else self._ask_session()
+
+    def _ask_session(self) -> tuple[Any, str | None]:
         from botocore.credentials import (
             AssumeRoleCredentialFetcher,
             DeferredRefreshableCredentials,
