@@ -29,7 +29,7 @@ from cyclops.temporal import AgentClient, run_worker
 from cyclops.temporal._attempt import TemporalAttempt
 from cyclops.toolkit import tool
 from cyclops.tools.sandbox import code_tool
-from support.model_server import STALL, Reply, calls, error
+from support.model_server import STALL, Reply, calls, chunk, error, say
 
 
 class RunnerClient:
@@ -623,3 +623,22 @@ async def test_an_output_error_keeps_its_problems(client, serve, server):
     with pytest.raises(OutputError, match="^1 validation error for the model's reply") as raised:
         await client.run("c", "Add up.", response_model=Total)
     assert "many" in raised.value.errors()[0]["msg"]
+
+
+async def test_files_citations_and_the_agents_name_come_back(engine, client, serve, server):
+    small, large = (
+        FileContent(b"\x89PNG\xfb\xff", "image/png"),
+        FileContent(bytes(2**21), "image/png"),
+    )
+    images = [{"image_url": {"url": f"data:image/png;base64,{f.data}"}} for f in (large, small)]
+    page = {"url": "https://example.com/", "title": "Lighthouses"}
+    cited = chunk(annotations=[{"type": "url_citation", "url_citation": page}])
+    server.script(Reply([chunk(images=images), cited, *say("Here.").parts]))
+    serve(name="painter")
+    response = await client.result("c", await client.submit("c", "Draw."))
+    assert (response.content, response.agent_name, response.files[1]) == ("Here.", "painter", small)
+    assert [(source.url, source.title) for source in response.citations] == [tuple(page.values())]
+    if engine == "Temporal":
+        assert "saved conversation" in response.files[0].read_text()
+    else:
+        assert response.files[0] == large

@@ -7,24 +7,32 @@ from typing import Any
 from cyclops.core import AgentResponse, ApprovalRequired, PendingApproval
 from cyclops.memory._addons import Outcome, as_text, error_from, error_outcome, response_from
 from cyclops.temporal._payloads import MAX_PAYLOAD_BYTES, SentOutcome, size_of
-from cyclops.toolkit import CyclopsError
+from cyclops.toolkit import CyclopsError, FileContent
 
-_OMITTED_RESULT = "[Too large to send. It is in the saved conversation.]"
+_OMITTED_NOTE = "[Too large to send. It is in the saved conversation.]"
 
 
 def fitted(outcome: Outcome) -> Outcome:
-    """Omits the largest tool calls' arguments and results until the response fits a payload."""
+    """Replaces the largest tool calls and files by a note until the response fits a payload."""
     if size_of(outcome.pending) >= MAX_PAYLOAD_BYTES:
         return _too_large_outcome("call that needs approval")
     if (data := outcome.response) is None:
         return outcome
     excess = size_of(data) - MAX_PAYLOAD_BYTES
-    for call in sorted(data["tool_calls"], key=size_of, reverse=True) if excess > 0 else ():
-        if excess > 0:
-            excess -= size_of(call)
-            call.update(arguments={}, result=_OMITTED_RESULT)
-            excess += size_of(call)
-    return _too_large_outcome("answer") if excess > 0 else outcome
+    if excess <= 0:
+        return outcome
+    for part in sorted([*data["tool_calls"], *data["files"]], key=size_of, reverse=True):
+        excess -= size_of(part)
+        if "arguments" in part:
+            part.update(arguments={}, result=_OMITTED_NOTE)
+        else:
+            part.clear()
+            note = FileContent(_OMITTED_NOTE.encode(), "text/plain", "omitted.txt")
+            part.update(note.model_dump(mode="json"))
+        excess += size_of(part)
+        if excess <= 0:
+            return outcome
+    return _too_large_outcome("answer")
 
 
 def to_sent_outcome(outcome: Outcome) -> SentOutcome:
