@@ -14,6 +14,7 @@ from cyclops.cli._chat.state import ChatState
 from cyclops.cli._failures import UsageError, explain
 from cyclops.cli._terminal import approval
 from cyclops.cli._terminal.diff import DiffLine, styled
+from cyclops.cli._terminal.files import save_files
 from cyclops.cli._terminal.keyboard import InputLine, input_history
 from cyclops.cli._terminal.markdown import MarkdownStream
 from cyclops.cli._terminal.output import note, one_line
@@ -225,6 +226,7 @@ class Chat:
         agent, has_finished = self._agent, False
         try:
             if response := await work:
+                save_files(response)
                 show_sources(agent, response)
                 show_totals(response)
             has_finished = True

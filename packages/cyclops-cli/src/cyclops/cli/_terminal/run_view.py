@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
 from cyclops.cli._terminal import approval, questions
+from cyclops.cli._terminal.files import save_files
 from cyclops.cli._terminal.forms import ReadLine
 from cyclops.cli._terminal.output import (
     LiveLines,
@@ -56,6 +57,8 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
         write_json(response.model_dump(mode="json"))
     elif not view.has_written and response.content:
         write(f"{response.content}\n")
+    if not json:  # The JSON has their contents.
+        save_files(response)
     show_sources(agent, response)
     show_totals(response)
     return response
@@ -188,7 +191,7 @@ def result_line(name: str, text: str, is_error: bool) -> str:
 def warn_if_incomplete(response: AgentResponse) -> None:
     if response.stop_reason == "length":
         note("warning: The answer was cut off at the model's token limit.")
-    elif not response.content.strip():
+    elif not (response.content.strip() or response.files):
         note("warning: The model's answer is empty.")
 
 
