@@ -16,6 +16,7 @@ from cyclops.toolkit import (
     Approve,
     CyclopsError,
     Deny,
+    FileContent,
     PendingApproval,
     ToolDefinitionError,
     ToolError,
@@ -388,3 +389,19 @@ async def test_refusals_have_the_protocols_codes_and_a_uri_may_be_encoded():
             with pytest.raises(mcp.MCPError, match="arguments of the call that asked"):
                 await send({"seat": 2}, input_responses=answer, **again)
             assert not (await send({"seat": 1}, input_responses=answer, **again)).is_error
+
+
+async def test_a_file_that_is_only_a_url_or_an_id_is_served_as_a_reference():
+    linked = FileContent.from_url("https://example.com/a.png")
+    uploaded = FileContent.from_id("file-7", "application/pdf")
+    server = MCPServer(load_plugins=False)
+    server.add_function_tool("linked", "By URL.", lambda: linked)
+    server.add_function_tool("uploaded", "By id.", lambda: uploaded)
+    server.add_resource("files://a", "By URL.", lambda: linked)
+    async with sdk_client_of(server) as (client, _):
+        [link] = (await client.call_tool("linked", {})).content
+        [text] = (await client.call_tool("uploaded", {})).content
+        with pytest.raises(mcp.MCPError, match="a.png is not here"):
+            await client.read_resource("files://a")
+    assert (link.type, str(link.uri), link.mime_type) == ("resource_link", linked.url, "image/png")
+    assert "file-7" in text.text
