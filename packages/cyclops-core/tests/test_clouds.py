@@ -18,6 +18,7 @@ from cyclops.core import (
     AgentConfig,
     AuthenticationError,
     ConfigurationError,
+    ContextOverflowError,
     FileContent,
     ModelRequest,
     ProviderError,
@@ -646,3 +647,25 @@ def test_keys_in_the_environment_sign_without_a_botocore_session(bedrock):
     )
     subprocess.run([sys.executable, "-c", program], env=os.environ | keys | place, check=True)
     assert "ENVKEY/" in bedrock.headers[0]["authorization"] and tokens_sent(bedrock) == [7]
+
+
+@pytest.mark.parametrize("code", ["too_many_requests", "no_capacity"])
+async def test_azures_throttling_inside_a_stream_is_retried(code):
+    throttled = {"type": "error", "error": {"code": code, "message": "Try again in 1ms."}}
+    with ResponsesServer() as server:
+        server.script(Reply([throttled]), "Hello.")
+        assert await Agent(server.config(model="azure/gpt-5.5")).arun("Hi.") == "Hello."
+
+
+async def test_bedrocks_throttling_is_no_overflow_whatever_its_status(bedrock):
+    body = json.dumps({"message": "Too many tokens, please wait."}).encode()
+    bedrock.script(Reply([body], status=400, headers={"x-amzn-errortype": "ThrottlingException"}))
+    with pytest.raises(RateLimitError):
+        await Agent(bedrock.config(max_retries=0)).arun("Hi.")
+
+
+async def test_vertexs_words_for_an_overflow_are_understood():
+    with GeminiServer() as server:
+        server.script(error(400, "The input token count is 9 but model only supports up to 8."))
+        with pytest.raises(ContextOverflowError):
+            await Agent(server.config()).arun("Hi.")

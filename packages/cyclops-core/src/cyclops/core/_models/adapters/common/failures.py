@@ -21,11 +21,14 @@ CHECK_THE_KEY = "Check the API key."
 
 _MAX_DETAIL_CHARS = 1000
 _FILTER_CODES = ("content_filter", "invalid_prompt", "content_policy_violation")
+# Azure throttles inside a stream, and AWS's SDKs go by the code whatever the status is.
+_THROTTLING_CODES = ("too_many_requests", "no_capacity", "ThrottlingException")
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION = r"(\d+(?:\.\d+)?) ?(ms|h|m|s)(?:ec(?:ond)?s?|in(?:ute)?s?|ours?)?(?![a-z])"
 _OVERFLOW = (
     r"context.(length|window|size|limit)|maximum (context|prompt length)|prompt is too long"
-    r"|input is too long|input token count.*exceeds|too many (input )?tokens"
+    r"|input is too long|input token count.*(exceeds|only supports)"
+    r"|too many (input )?tokens"
     r"|number of tokens allowed|max(imum)? tokens allowed"
     r"|reduce the length of the (messages|prompt)|exceeded model token limit"
     r"|prompt (contains|exceeds).*(too large|max length)|longer than the maximum model length"
@@ -73,7 +76,7 @@ def provider_error(
         or "api_key_invalid" in google_details
     ):
         kind, advice = AuthenticationError, f" {CHECK_THE_KEY}"
-    elif status == 429 or (status is None and "rate_limit" in clues):
+    elif status == 429 or code in _THROTTLING_CODES or (status is None and "rate_limit" in clues):
         kind, retryable = RateLimitError, not re.search(_SPENT_QUOTA, clues + google_details)
     elif status == 413 or re.search(_OVERFLOW, clues):
         kind, retryable = ContextOverflowError, False
