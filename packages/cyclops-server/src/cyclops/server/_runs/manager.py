@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from cyclops.core import Agent, Approve, CyclopsError, PendingApproval, SessionConflict
+from cyclops.core import (
+    Agent,
+    Approve,
+    ConfigurationError,
+    CyclopsError,
+    PendingApproval,
+    SessionConflict,
+)
 from cyclops.core._addons import Conversation, SessionHandle, replay
 from cyclops.memory import Store
 from cyclops.memory._addons import CURRENT_NOTE, AnnotatedPrompt
@@ -142,7 +149,8 @@ class Runs:
         """A paused run is left as it is, since stopping it would deny its calls."""
         if not ((run := await self.latest_run(session)) and is_under_way(run)):
             return False
-        await self.runner.abort(session.id, run.id)
+        with contextlib.suppress(ConfigurationError):  # It has just been deleted.
+            await self.runner.abort(session.id, run.id)
         await self.wait_briefly(session, run.id)
         return True
 

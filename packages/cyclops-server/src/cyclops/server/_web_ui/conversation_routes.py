@@ -1,6 +1,7 @@
 """The web UI's routes for the caller's own conversations."""
 
 import base64
+import contextlib
 import re
 import uuid
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from cyclops.core import TextContent
+from cyclops.core import ConfigurationError, TextContent
 from cyclops.core._addons import forked_entry
 from cyclops.server._conversations import ServedSession, ThreadInfo, list_threads
 from cyclops.server._http.bodies import Body, EventStream, at_most, json_response, read_body
@@ -117,7 +118,8 @@ def conversation_routes(runs: Runs) -> list[Route]:
         # Any other id could name the run itself.
         if not re.fullmatch("[0-9a-f]{24}", id):
             raise Refusal(404, "There is no such message in the queue.")
-        await runs.runner.abort(session.id, id)
+        with contextlib.suppress(ConfigurationError):  # It is gone already.
+            await runs.runner.abort(session.id, id)
         return json_response({})
 
     async def stop(request: Request) -> Response:
