@@ -80,10 +80,11 @@ async def test_secrets_are_hidden_but_for_those_allowed(root, home, monkeypatch)
     look = "grep -rs hunter2 ~ /proc/*/environ; git remote get-url origin"
     assert await sh(shell, look) == (0, "https://example.com/a\n")
     write(root / "deep/account.json", "{}")
-    await sh(shell, "rm .gitignore; mv app other; echo lost > .env; rm .env")
+    await sh(shell, "rm .gitignore; echo lost > .env; rm .env")
+    (root / "app").rename(root / "other")
     write(root / "deep/account.json", KEY)
     assert await sh(shell, look) == (0, "https://example.com/a\n")
-    await sh(shell, "mkdir -p a/b; mv deep other a/b")
+    subprocess.run("mkdir -p a/b; mv deep other a/b", shell=True, cwd=root, check=True)
     write(root / "a/b/deep/new/.env", "hunter2")
     assert await sh(shell, look) == (0, "https://example.com/a\n")
     write(root / "a/b/deep/new/id_rsa", "hunter2")
@@ -92,6 +93,44 @@ async def test_secrets_are_hidden_but_for_those_allowed(root, home, monkeypatch)
     assert (root / ".env").read_text() == "hunter2"
     opened = shell_tool(root, readable=[home / "notes"], allow_files=[".env"], env={"A": "b"})
     assert await sh(opened, "cat .env ~/notes .aws/config; echo $A") == (0, "hunter2hunter2b\n")
+
+
+async def test_a_secret_cannot_be_moved_to_where_no_search_looks(root):
+    for name in ("a/b/.env", "c/.aws/config", "d/account.json"):
+        write(root / name, KEY)
+    subprocess.run(["git", "init", "-q", root / "e"], check=True)
+    await sh(shell_tool(root), "mkdir node_modules build; mv a/b a c e node_modules; mv d build")
+    assert await sh(shell_tool(root), "grep -rl hunter2 .; ls node_modules") == (0, "")
+    # The files beside a secret are still on the root's file system, so a link or a rename works.
+    assert await sh(shell_tool(root), "echo 1 > x; ln x a/b/x; cat a/b/x") == (0, "1\n")
+
+
+async def test_a_command_cannot_pass_off_a_folder_of_secrets_as_an_environment(root):
+    write(root / ".aws/credentials", "hunter2")
+    write(root / ".deploy/account.json", KEY)
+    for name in (".gitignore", ".py/pyvenv.cfg", ".py/bin/tool"):
+        write(root / name, ".py\n")
+    first, second = (shell_tool(root, allow_files=[".env.test"]) for _ in range(2))
+    await sh(first, "touch .aws/pyvenv.cfg .deploy/pyvenv.cfg")
+    assert await sh(second, "grep -rl hunter2 .; cat .py/bin/tool") == (0, ".py\n")
+
+
+async def test_what_is_hidden_follows_gits_index_and_ignore_rules(root):
+    for name in ("app/.local", "app/.private/deep/notes", "tests/id_rsa"):
+        write(root / name, "hunter2")
+    write(root / "app/build/deep/account.json", KEY)
+    shell = shell_tool(root)
+
+    async def readable_after(change):
+        subprocess.run(change, shell=True, cwd=root, check=True)
+        _, found = await sh(shell, "grep -rl hunter2 app tests")
+        return {Path(path).name for path in found.split()}
+
+    assert await readable_after("true") == {".local", "notes", "account.json"}
+    assert await readable_after("printf '.local\\n.private' >> .gitignore") == {"account.json"}
+    assert await readable_after("touch app/build/a; git add app/build/a") == set()
+    assert await readable_after("git add -f tests app/.private") == {"id_rsa", "notes"}
+    assert await readable_after("git reset -q") == {"account.json"}
 
 
 async def test_servers_are_out_of_reach_without_the_network(root):

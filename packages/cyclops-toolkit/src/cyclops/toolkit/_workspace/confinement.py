@@ -95,7 +95,7 @@ class Confinement:
 
     def _mounts(self, search_path: str) -> tuple[list[str], dict[str, bytes]]:
         """bubblewrap's options, and the contents of the files that stand in for real ones."""
-        hidden, root = self._hidden.find(), str(self.root)
+        hidden = self._hidden.find()
         if len(hidden.files) + len(hidden.folders) + len(hidden.repositories) > _MAX_HIDDEN:
             raise ToolError(
                 f"Nothing was run: the workspace has over {_MAX_HIDDEN} secret files to hide. The "
@@ -112,7 +112,7 @@ class Confinement:
             [*toolchains, *filter(self._is_outside, [*interpreters, *self._readable])]
         ):
             options += ["--ro-bind-try", path, path]
-        options += ["--bind", root, root]
+        options += _root_mounts(self.root, [*hidden.files, *hidden.folders, *hidden.repositories])
         for path in dict.fromkeys([*self._git_folders, *hidden.repositories]):
             if not os.path.islink(path):  # noqa: PTH114
                 options += ["--ro-bind-try", path, path]
@@ -154,6 +154,23 @@ class Confinement:
         """`uv run` would first bring the environment up to date, for which it needs the network."""
         environment = self.root / env.get("UV_PROJECT_ENVIRONMENT", ".venv")
         return {"UV_NO_SYNC": "1"} if environment.is_dir() and not self.has_network else {}
+
+
+def _root_mounts(root: Path, protected: Iterable[str]) -> list[str]:
+    """Mount the root so that no folder above a protected path can be renamed.
+
+    Otherwise a command could move a secret into node_modules, where the next search does not look.
+    Linux refuses to rename a mount point, even one that a later mount covers. So each such folder
+    gets a mount, and then the root is mounted again to show its real contents.
+    """
+    bind_root = ["--bind", str(root), str(root)]
+    parents = {parent for path in protected for parent in Path(path).relative_to(root).parents[:-1]}
+    if not parents:
+        return bind_root
+    options = [*bind_root]
+    for parent in sorted(parents, reverse=True):  # A folder's mount would cover its subfolders.
+        options += ["--tmpfs", str(root / parent)]
+    return options + bind_root
 
 
 @functools.lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit._workspace.changes import ChangeWatcher
-from cyclops.toolkit._workspace.ignore import SKIP_DIRS, repository_top
+from cyclops.toolkit._workspace.ignore import SKIP_DIRS, is_only_virtual_environment, repository_top
 from cyclops.toolkit._workspace.jail import Jail
 from cyclops.toolkit._workspace.secret_files import KEY_NAME, SecretFiles, holds_key
 from cyclops.toolkit._workspace.tracked import TrackedFiles
@@ -36,7 +36,7 @@ class Hidden(NamedTuple):
 
 
 class HiddenFiles:
-    """The secret files of the file tools, but for those that git tracks: it can print them."""
+    """Finds the file tools' secret files, except tracked ones, which git could print anyway."""
 
     def __init__(self, jail: Jail, allow_files: Collection[str], closed: Collection[Path]) -> None:
         self._closed = frozenset(map(str, closed))
@@ -47,10 +47,12 @@ class HiddenFiles:
         self._tracked = TrackedFiles(self._root)
         self._is_generated: dict[str, bool] = {}  # For each folder that was searched.
         self._by_folder: dict[str, Hidden] = {}
+        # Only in these folders can a change to git's index or a .gitignore change what is hidden.
+        self._depends_on_git: set[str] = set()
         self._is_secret_by_path: dict[str, bool] = {}
         self._is_key: dict[tuple[int, int, int], bool] = {}
         self._is_complete = False
-        # What was hidden stays so, though a command renames its folder or edits .gitignore.
+        # What was hidden stays so, even if it is moved or a command edits .gitignore.
         self._hidden_before: set[tuple[int, int, int]] = set()
 
     def find(self) -> Hidden:
@@ -58,7 +60,7 @@ class HiddenFiles:
             self._watcher = watcher = self._watcher or ChangeWatcher()
             changed = watcher.changed_entries()
             was_complete, self._is_complete = self._is_complete, False
-            if changed is None or not was_complete or self._affects_all(changed):
+            if changed is None or not was_complete or (f"{self._root}/", "") in changed:
                 self._search_all(watcher)
             else:
                 self._search_again(changed, watcher)
@@ -69,21 +71,30 @@ class HiddenFiles:
                     paths.extend(more)
             return found
 
-    def _affects_all(self, changed: set[tuple[str, str]]) -> bool:
-        return (f"{self._root}/", "") in changed or any(map(_changes_rules, changed))
-
     def _search_again(self, changed: set[tuple[str, str]], watcher: ChangeWatcher) -> None:
         """Search each folder with a change, and all that is under a new or moved one."""
-        subfolders = {f"{folder}{name}/" for folder, name in changed if name}
-        if stale := tuple(subfolders & self._is_generated.keys()):
+        self._forget({f"{folder}{name}/" for folder, name in changed if name})
+        folders = {folder for folder, _ in changed}
+        if any(map(_changes_rules, changed)):
+            self._tracked = TrackedFiles(self._root)
+            self._is_secret_by_path = {}
+            folders |= self._depends_on_git
+        for folder in sorted(folders):  # A parent comes first, because it may hide its subfolder.
+            if folder not in self._is_generated:
+                continue
+            waiting = [(folder, self._is_generated[folder])]
+            while waiting:
+                for child, is_generated in self._search(*waiting.pop(), watcher):
+                    if self._is_generated.get(child) != is_generated:
+                        waiting.append((child, is_generated))
+
+    def _forget(self, folders: set[str]) -> None:
+        """Drop what is known of these folders, and of all that is under them."""
+        if stale := tuple(folders & self._is_generated.keys()):
             for folder in [folder for folder in self._is_generated if folder.startswith(stale)]:
                 del self._is_generated[folder]
                 self._by_folder.pop(folder, None)
-        folders = {folder for folder, _ in changed} & self._is_generated.keys()
-        waiting = [(folder, self._is_generated[folder]) for folder in folders]
-        while waiting:
-            children = self._search(*waiting.pop(), watcher)
-            waiting += [child for child in children if child[0] not in self._is_generated]
+                self._depends_on_git.discard(folder)
 
     def _search_all(self, watcher: ChangeWatcher) -> None:
         self._tracked = TrackedFiles(self._root)
@@ -120,6 +131,8 @@ class HiddenFiles:
                 found.environments.append(folder)
             if entry.is_symlink() or name in _PACKAGE_FOLDERS or path == ".git":
                 continue
+            if path[0] == "." or "/." in path or name in SKIP_DIRS:
+                self._depends_on_git.add(folder)
             try:
                 if name == ".git":
                     found.repositories.append(entry.path)
@@ -134,6 +147,7 @@ class HiddenFiles:
                     children.append((f"{entry.path}/", is_generated or is_output or is_tool))
             except FileNotFoundError:
                 continue
+        self._forget({f"{hidden}/" for hidden in found.folders})
         self._is_generated[folder] = is_generated
         self._by_folder.pop(folder, None)
         if any(found):
@@ -162,7 +176,10 @@ class HiddenFiles:
             or KEY_NAME.fullmatch(entry.name)
             or (is_dotfile and self._is_secret_at(path))
         )
-        if not is_secret or self._secrets.is_allowed(path) or self._tracked.has_file(path):
+        if not is_secret or self._secrets.is_allowed(path):
+            return False
+        self._depends_on_git.add(entry.path.removesuffix(entry.name))
+        if self._tracked.has_file(path):
             return False
         self._hidden_before.add(version)
         return True
@@ -182,13 +199,18 @@ class HiddenFiles:
 def _changes_rules(file: tuple[str, str]) -> bool:
     """Whether a change to this file can make files in other folders secret."""
     folder, name = file
-    is_gits = folder.endswith(("/.git", "/.git/info")) and name in ("index", "exclude")
-    return is_gits or name in (".gitignore", "pyvenv.cfg")
+    is_in_git = folder.endswith(("/.git", "/.git/info")) and name in ("index", "exclude")
+    return is_in_git or name in (".gitignore", "pyvenv.cfg")
 
 
 def _is_for_tools(folder: os.DirEntry[str]) -> bool:
-    is_environment = os.path.exists(f"{folder.path}/pyvenv.cfg")  # noqa: PTH110
-    return is_environment or _NEEDED_BY_TOOLS.fullmatch(folder.name) is not None
+    if _NEEDED_BY_TOOLS.fullmatch(folder.name):
+        return True
+    # A pyvenv.cfg alone is not enough, because a command could put one beside a secret.
+    try:
+        return is_only_virtual_environment(os.listdir(folder.path))  # noqa: PTH208
+    except OSError:
+        return False
 
 
 def _version_of(entry: os.DirEntry[str]) -> tuple[int, int, int]:

@@ -10,7 +10,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ SKIP_DIRS = (
     *("node_modules", ".venv", "venv", "site-packages", ".tox", ".nox", ".gradle"),
     *("dist", "build", "target", "coverage", ".next", ".playground"),
     *("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hg", ".svn"),
+)
+_VIRTUAL_ENVIRONMENT_NAMES = frozenset(
+    {"pyvenv.cfg", "cachedir.tag", "bin", "scripts", "lib", "lib64", "include"}
+    | {"share", "etc", "man", "pip-selfcheck.json"}
 )
 # The mode of the empty .git that stands in while a confined command runs outside a repository.
 _STAND_IN_MODE = stat.S_IFDIR | 0o500
@@ -149,6 +153,12 @@ def rules_in(folder: Folder, name: str) -> str:
     with contextlib.suppress(OSError), os.fdopen(folder.open(name), "rb") as file:
         return (file.read(_READ_BYTES) or b"").decode("utf-8-sig", "surrogateescape")
     return ""
+
+
+def is_only_virtual_environment(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a virtual environment, with nothing else in it."""
+    visible = {name.lower() for name in names if not name.startswith(".")}
+    return "pyvenv.cfg" in visible and visible <= _VIRTUAL_ENVIRONMENT_NAMES
 
 
 def repository_top(root: Path) -> Path:

@@ -171,7 +171,8 @@ def _description(shell: str, confinement: Confinement) -> str:
     network = "" if confinement.has_network else " There is no network."
     return (
         f"{text} Only writes in the workspace last. .git is read-only, so git can show but not "
-        f"commit. Secret files such as .env look empty.{network}"
+        f"commit. Secret files such as .env look empty, and their folders cannot be renamed."
+        f"{network}"
     )
 
 
