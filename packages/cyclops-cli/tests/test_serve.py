@@ -39,6 +39,17 @@ def test_it_serves_the_usual_agent_and_keeps_a_run_that_ctrl_c_stops_for_the_nex
     assert "served/local/t" in cyclops("runs", "list", "--status", "queued").stdout
 
 
+def test_a_served_commands_changes_can_be_shown_and_undone(cyclops, server):
+    (project := cyclops.folder / "project").mkdir()
+    server.script(calls(("shell", {"command": "echo a > a.txt"})), "Done.")
+    _, client = started(cyclops, "--workspace", "project", "--shell")
+    with client:
+        assert "Done." in client.post("/ag-ui", json=prompt("Work")).text
+    assert "+++ b/a.txt" in cyclops("sessions", "diff", "served/local/t").stdout
+    assert "Restored 1 file" in cyclops("sessions", "undo", "served/local/t").stderr
+    assert list(project.iterdir()) == []
+
+
 def test_a_factory_behind_a_token(cyclops, server):
     (cyclops.folder / "mine.py").write_text(FACTORY)
     server.script("Hello.")

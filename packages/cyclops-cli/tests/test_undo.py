@@ -47,7 +47,9 @@ def ask(cyclops, server):
 def test_each_prompt_is_undone_in_turn_outside_a_repository(cyclops, server, project, ask):
     (project / "empty").mkdir()
     (project / "link").symlink_to("a.txt")
-    (project / "lib/.env").write_text("KEY=hunter2")
+    (project / ".env").write_text("KEY=hunter2")
+    with (project / "lib/large.bin").open("wb") as large:
+        large.truncate(2**26 + 1)
     (project / "lib/node_modules/m").mkdir(parents=True)
     (outside := cyclops.folder / "outside").mkdir()
     (outside / "c.bin").write_text("mine")
@@ -100,6 +102,29 @@ def test_a_later_change_of_the_users_is_overwritten_only_if_they_say(
     assert (project / "b.txt").read_text() == "x\n"
     assert cyclops("sessions", "undo", "s", flag).returncode == 0
     assert [(project / name).read_bytes() for name in ("a.txt", "b.txt")] == [text, b"b\n"]
+
+
+def test_undo_asks_before_it_removes_a_new_environment_with_a_file_of_the_users(
+    cyclops, project, ask
+):
+    ask("One", "mkdir -p env/bin node_modules/m; touch env/pyvenv.cfg node_modules/m/a.js")
+    (project / "env/main.py").write_text("mine")
+    (project / "node_modules/m/__pycache__").mkdir()
+    (project / "node_modules/m/__pycache__/a.pyc").touch()
+    ask("Two", "touch node_modules/m/b.js")
+    assert cyclops("sessions", "undo", "s").returncode == 0
+    refused = cyclops("sessions", "undo", "s")
+    assert (refused.returncode, "agent's: env." in refused.stderr) == (2, True)
+    assert "Restored 1 file" in cyclops("sessions", "undo", "s", "--keep-mine").stderr
+    assert (project / "env/main.py").exists() and not (project / "node_modules").exists()
+
+
+def test_source_is_restored_beside_an_environment_and_where_git_tracks_it(cyclops, project, ask):
+    setup = "mkdir app node_modules; touch app/pyvenv.cfg app/main.py node_modules/a.js"
+    subprocess.run(f"{setup}; git init -q; git add node_modules", shell=True, cwd=project)
+    before = tree(project)
+    ask("Go", "echo x | tee app/main.py node_modules/a.js")
+    assert (cyclops("sessions", "undo", "s").returncode, tree(project)) == (0, before)
 
 
 @pytest.mark.parametrize(

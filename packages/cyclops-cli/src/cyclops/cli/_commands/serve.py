@@ -43,7 +43,7 @@ async def serve(
     from cyclops.cli._sessions.store import Sessions
     from cyclops.cli._user_code import import_attribute
     from cyclops.cli._web_server import listen, run_server
-    from cyclops.core import Agent, AgentConfig
+    from cyclops.core import Agent, AgentConfig, AgentEvent
     from cyclops.core._addons import SessionLog
 
     # Only typed options are refused, because variables and settings files apply to every command.
@@ -64,7 +64,15 @@ async def serve(
                     update={"system_prompt": system_prompt_from(options)}
                 )
                 assert isinstance(config, AgentConfig)
-                return parts.new_agent(config, session)
+                agent = parts.new_agent(config, session)
+
+                async def save_workspace_for_undo(event: AgentEvent, _: object) -> None:
+                    if event.type == "agent_start":
+                        await sessions.save_workspace(session.id, options)
+
+                if options.workspace:
+                    agent.subscribe(save_workspace_for_undo)
+                return agent
 
         sessions = stack.enter_context(Sessions(store, create=True))
         await run_server(make_agent, sessions.store, listener, token)

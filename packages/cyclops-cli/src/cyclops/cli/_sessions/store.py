@@ -69,11 +69,15 @@ class Sessions:
         hidden = options_with_passwords(options)
         if options.model is None:  # Saved by name, since a later release may have another default.
             options = replace(options, model=DEFAULT_MODEL)
-        saved = TypeAdapter(Options).dump_python(options, mode="json", exclude=set(hidden))
+        saved = _without_passwords(options)
         record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
         await self._options_store(id).store("last_run", record)
-        if options.workspace:  # A later run may have none, and undo must still find it.
-            await self._options_store(id).store("last_in_workspace", saved)
+        await self.save_workspace(id, options)
+
+    async def save_workspace(self, id: str, options: Options) -> None:
+        """Save where undo must look. It is a record apart, since a later run may have none."""
+        if options.workspace:
+            await self._options_store(id).store("last_in_workspace", _without_passwords(options))
 
     def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
         """The options are saved only once a run starts, so that a refused command saves nothing."""
@@ -198,6 +202,11 @@ def no_session_error(*ids: str) -> UsageError:
     return UsageError(
         f"There is no session {', '.join(map(repr, ids))}. See 'cyclops sessions list'."
     )
+
+
+def _without_passwords(options: Options) -> Any:
+    hidden = set(options_with_passwords(options))
+    return TypeAdapter(Options).dump_python(options, mode="json", exclude=hidden)
 
 
 def _with_absolute_paths(value: Any) -> Any:

@@ -40,11 +40,11 @@ async def undo(history: History | None, agent: Agent, choose: Choose) -> UserMes
     agent.clear_steering_queue()  # It raises if another process is running this session.
     restored, left = list[str](), list[str]()
     if history:
-        changes = await _changes(history, [key_of(prompt)])
+        changes = await _changes_to_undo(history, prompt)
         shared = _shared(changes)
         choice = await choose(shared) if shared else "overwrite"
         if shared:  # The user may have gone on editing while the question was open.
-            changes = await _changes(history, [key_of(prompt)])
+            changes = await _changes_to_undo(history, prompt)
         if choice == "keep":
             shared = []
         kept = {*_shared(changes)}.difference(shared)
@@ -92,13 +92,20 @@ async def _changes(history: History, prompts: Collection[str]) -> list[Change]:
         raise CyclopsError(f"The changes to {history.root} are not on record: {error}.") from None
 
 
+async def _changes_to_undo(history: History, prompt: UserMessage) -> list[Change]:
+    changes = await _changes(history, [key_of(prompt)])
+    return await run_in_thread(lambda: history.with_folders_checked(changes))
+
+
 def _shared(changes: list[Change]) -> list[str]:
     return [change.path for change in changes if change.is_shared and change.now != change.before]
 
 
 def _is_file_to_restore(change: Change) -> bool:
     versions = filter(None, (change.before, change.now))
-    return change.now != change.before and not all(version.is_folder for version in versions)
+    # A folder such as node_modules counts as one file, because its contents are not listed.
+    is_plain_folder = all(version.is_folder and version.is_saved for version in versions)
+    return change.now != change.before and not is_plain_folder
 
 
 def _named(paths: list[str]) -> str:

@@ -4,6 +4,7 @@ It is apart from any repository, so it works outside one and never touches the u
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import sqlite3
@@ -17,7 +18,15 @@ from typing import NamedTuple
 
 from platformdirs import user_data_path
 
-from cyclops.cli._undo.tree import UNSAVED, Found, Stamp, Version, differences, stamp_of
+from cyclops.cli._undo.tree import (
+    UNSAVED,
+    Found,
+    Stamp,
+    Version,
+    change_times_in,
+    differences,
+    stamp_of,
+)
 from cyclops.toolkit._workspace.folder import READ
 from cyclops.toolkit._workspace.jail import Jail
 from cyclops.toolkit._workspace.secret_files import KEY_NAME, SecretFiles, is_key
@@ -40,6 +49,7 @@ CREATE TABLE IF NOT EXISTS changes (
 );
 CREATE INDEX IF NOT EXISTS changes_by_prompt ON changes (prompt);
 CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY AUTOINCREMENT, prompt, process);
+CREATE TABLE IF NOT EXISTS ended_calls (began_ns, ended_ns);
 CREATE TABLE IF NOT EXISTS pruned (time);
 """
 
@@ -56,7 +66,7 @@ class Change(NamedTuple):
 
 
 class History:
-    """Its methods block. Without `is_saved`, it ends with the process."""
+    """Its methods block, so call them on a thread. Without `is_saved`, it is a temporary file."""
 
     def __init__(
         self, root: Path, allow_files: Collection[str], databases: Collection[Path], is_saved: bool
@@ -69,7 +79,7 @@ class History:
         self._skipped = {".git", *(path.relative_to(root).as_posix() for path in own)}
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
-        self._own_calls: set[int] = set()
+        self._start_by_own_call: dict[int, int] = {}
         self._loaded_at: int | None = None
         self._stamps: dict[str, Stamp] = {}
         self._versions: dict[str, Version] = {}
@@ -80,13 +90,15 @@ class History:
             self._record(database)
             row = prompt, os.getpid()
             call = database.execute("INSERT INTO calls VALUES (NULL, ?, ?)", row).lastrowid or 0
-            self._own_calls.add(call)
+            self._start_by_own_call[call] = time.time_ns()
             return call
 
     def end_call(self, call: int) -> None:
         with self._transaction() as database:
             self._record(database)
             database.execute("DELETE FROM calls WHERE id = ?", [call])
+            if began := self._start_by_own_call.pop(call, None):
+                database.execute("INSERT INTO ended_calls VALUES (?, ?)", [began, time.time_ns()])
 
     def changes_for(self, prompts: Collection[str]) -> list[Change]:
         """In order of path, so that a folder comes before what is in it."""
@@ -109,6 +121,28 @@ class History:
             for _, change in sorted(merged.items())
             if change.before != change.after
         ]
+
+    def with_folders_checked(self, changes: list[Change]) -> list[Change]:
+        """Mark as shared each new opaque folder that has a file which no call wrote.
+
+        Undo removes such a folder whole, and has no copy of what the user has put into it.
+        """
+        with self._transaction() as database:
+            calls = database.execute("SELECT began_ns, ended_ns FROM ended_calls").fetchall()
+
+        @functools.cache
+        def is_during_a_call(changed: int) -> bool:
+            return any(began - _tick_at(changed) <= changed <= ended for began, ended in calls)
+
+        earlier_versions = {change.before for change in changes}
+        checked = []
+        for change in changes:
+            now = change.now
+            is_removed = now and now.is_folder and not now.is_saved and now not in earlier_versions
+            times = change_times_in(self.root / change.path) if is_removed else ()
+            is_shared = change.is_shared or not all(map(is_during_a_call, times))
+            checked.append(change._replace(is_shared=is_shared))
+        return checked
 
     def forget(self, prompt: str) -> None:
         with self._transaction() as database:
@@ -163,7 +197,7 @@ class History:
     def _is_running(self, call: int, process: int) -> bool:
         # A container gives each new process the same id. On Windows, any signal would end it.
         if process == os.getpid() or os.name == "nt":
-            return call in self._own_calls
+            return call in self._start_by_own_call
         try:
             os.kill(process, 0)
         except OSError:
@@ -185,7 +219,7 @@ class History:
         self, database: sqlite3.Connection
     ) -> Iterator[tuple[str, Version | None, Version | None]]:
         began, room, tracked = time.time_ns(), _MAX_NEW_BYTES, TrackedFiles(self.root)
-        found = differences(self.root, self._stamps, self._versions, self._skipped)
+        found = differences(self.root, self._stamps, self._versions, self._skipped, tracked)
         # The smallest come first, so that large data files cannot crowd out the source.
         for path, now in sorted(found.items(), key=_size_of):
             before, after = self._versions.pop(path, None), None
@@ -196,8 +230,9 @@ class History:
                 room -= now.status.st_size
                 after = self._save(database, path, now, room >= 0, tracked)
                 mode, size, changed, inode = stamp_of(now.status)
-                tick = _FINE_TICK_NS if changed % 10**7 else _COARSE_TICK_NS
-                stamp = mode, size, changed if changed < began - tick else 0, inode
+                if changed >= began - _tick_at(changed):
+                    changed = 0  # It may change again within this tick, so it is read next time.
+                stamp = mode, size, changed, inode
                 self._stamps[path], self._versions[path] = stamp, after
                 row = os.fsencode(path), *stamp, after.content
                 database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
@@ -244,6 +279,11 @@ class History:
         return None if is_secret else data
 
 
+def _tick_at(time_ns: int) -> int:
+    """The precision of a file's time. A round time is the sign of a coarse clock, as on FAT."""
+    return _FINE_TICK_NS if time_ns % 10**7 else _COARSE_TICK_NS
+
+
 def _size_of(item: tuple[str, Found | None]) -> int:
     return item[1].status.st_size if item[1] else 0
 
@@ -262,6 +302,7 @@ def _prune(database: sqlite3.Connection) -> None:
             SELECT content FROM files
             UNION SELECT old_content FROM changes UNION SELECT new_content FROM changes
         );
+        DELETE FROM ended_calls WHERE ended_ns < {oldest} * 1e9;
         DELETE FROM pruned;
         INSERT INTO pruned VALUES ({now});
         COMMIT;

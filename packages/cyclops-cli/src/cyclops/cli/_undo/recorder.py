@@ -30,13 +30,13 @@ def prompts_in(messages: Iterable[Any]) -> list[tuple[int, UserMessage]]:
 
 
 def key_of(prompt: UserMessage) -> str:
-    """It names no session, so that it holds in a fork, and in a run that is saved only later."""
+    """A prompt's key has no session id, so it is the same in a fork, or once a run is saved."""
     digest = hashlib.sha256(prompt.text.encode(errors="replace")).hexdigest()
     return f"{prompt.timestamp}-{digest[:16]}"
 
 
 def only_reads(tool: BaseTool) -> bool:
-    """Of Cyclops's own tools, the idempotent ones do. Nothing says so of anyone else's."""
+    """Cyclops's own idempotent tools only read. Anyone else's may be idempotent and write."""
     return tool.idempotent and tool._owner.startswith("cyclops.")
 
 

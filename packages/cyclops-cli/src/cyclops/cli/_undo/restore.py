@@ -26,7 +26,8 @@ def restore(history: History, changes: Sequence[Change]) -> list[str]:
                 moves[path] = unsaved_now.pop(change.before)
             else:
                 left.append(path)
-    # One of the rest may be the only copy of what is lost. A repository may hold the user's work.
+    # If something without a copy is missing, a new file or folder without one may contain it, so
+    # those are kept. So is a new repository, which may have the user's commits.
     has_lost_something = any(wanted[path].now is None for path in left)
     left += [path for path in unsaved_now.values() if has_lost_something or _is_git(path)]
     set_apart = {*left, *moves, *moves.values()}

@@ -1,5 +1,6 @@
 """Comparing a workspace with the last record of it."""
 
+import contextlib
 import os
 import stat
 from collections.abc import Collection, Iterator, Mapping
@@ -7,11 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cyclops.toolkit import CyclopsError
+from cyclops.toolkit._workspace.ignore import is_only_virtual_environment
+from cyclops.toolkit._workspace.tracked import TrackedFiles
 
 _MAX_ENTRIES = 200_000
 # A repository, installed packages and caches are noted only as a whole, without their contents.
-_OPAQUE_NAMES = frozenset({".git", ".hg", ".svn", "node_modules", "__pycache__", ".tox", ".nox"})
-_OPAQUE_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"})
+_OPAQUE_NAMES = frozenset(
+    {".git", ".hg", ".svn", "node_modules", "site-packages", "__pycache__", ".tox", ".nox"}
+)
+_OPAQUE_MARKERS = frozenset({"CACHEDIR.TAG", "conda-meta"})
 UNSAVED = "unsaved:"
 
 Stamp = tuple[int, int, int, int]
@@ -50,7 +55,11 @@ def stamp_of(status: os.stat_result) -> Stamp:
 
 
 def differences(
-    root: Path, stamps: Mapping[str, Stamp], versions: Mapping[str, Version], skip: Collection[str]
+    root: Path,
+    stamps: Mapping[str, Stamp],
+    versions: Mapping[str, Version],
+    skip: Collection[str],
+    tracked: TrackedFiles,
 ) -> dict[str, Found | None]:
     """The paths whose stamp is new or has changed, and with None, those that are gone."""
     prefix, found = f"{root}{os.sep}", dict[str, Found | None]()
@@ -74,7 +83,7 @@ def differences(
             names = os.listdir(prefix + folder)  # noqa: PTH208
         except OSError:
             continue
-        if folder and _is_opaque(folder, names, versions.get(folder)):
+        if folder and _is_opaque(folder, names, versions.get(folder), tracked):
             found[folder] = Found(os.lstat(prefix + folder), is_opaque=True)
             continue
         for path, status in _new_entries(prefix, folder, names, stamps, skip):
@@ -87,11 +96,30 @@ def differences(
     return found | dict.fromkeys(_under_replaced_folders(found, versions))
 
 
-def _is_opaque(folder: str, names: list[str], known: Version | None) -> bool:
-    """A known folder stays as it is, or one new file could hide all that happens beside it."""
+def _is_opaque(folder: str, names: list[str], known: Version | None, tracked: TrackedFiles) -> bool:
+    """Whether the folder is recorded only as a whole, without its contents."""
+    # A known folder keeps its kind, or adding a CACHEDIR.TAG would hide all changes beside it.
     if known and known.is_folder:
         return not known.is_saved
-    return folder.rpartition("/")[2] in _OPAQUE_NAMES or not _OPAQUE_MARKERS.isdisjoint(names)
+    if "pyvenv.cfg" in names:
+        # Some people keep their project's source in the folder of its virtual environment.
+        is_generated = is_only_virtual_environment(names)
+    else:
+        has_marker = not _OPAQUE_MARKERS.isdisjoint(names)
+        is_generated = has_marker or folder.rpartition("/")[2] in _OPAQUE_NAMES
+    return is_generated and not tracked.has_files_in(folder)
+
+
+def change_times_in(top: Path) -> Iterator[int]:
+    """When each file under this folder last changed, in nanoseconds. Caches are left out."""
+    for folder, subfolders, files in os.walk(top):
+        is_tagged_cache = "CACHEDIR.TAG" in files and "pyvenv.cfg" not in files
+        if is_tagged_cache or Path(folder).name in ("__pycache__", ".cache"):
+            subfolders.clear()
+            continue
+        for name in files:
+            with contextlib.suppress(OSError):
+                yield stamp_of(Path(folder, name).lstat())[2]
 
 
 def _new_entries(
