@@ -152,6 +152,21 @@ async def test_what_one_script_has_found_another_may_fetch(browse, page):
     assert waiting == [f"{page}3.html"]
 
 
+@pytest.mark.parametrize("make_tool", [web_fetch_tool, http_request_tool])
+async def test_a_script_gets_the_whole_body_or_an_error(page, tmp_path, make_tool):
+    (tmp_path / "fits.json").write_text(json.dumps(list(range(100_000))))
+    (tmp_path / "over.json").write_text(json.dumps(list(range(200_000))))
+    tool = make_tool(allowed_hosts=["127.0.0.1"], allow_private_hosts=["127.0.0.1/32"])
+    code = f"""
+        const count = name => tools.{tool.name}({{url: "{page}" + name}})
+            .then(reply => JSON.parse(reply.body).length, error => error.message)
+        return [await count("fits.json"), await count("over.json")]
+    """
+    fits, over = await code_tool([tool]).execute(code=code)
+    assert fits == 100_000
+    assert "status 200, but its reply is over 1,048,576 bytes" in over
+
+
 async def test_search_results_are_trusted_after_a_restart_and_only_in_their_conversation(
     page, store
 ):

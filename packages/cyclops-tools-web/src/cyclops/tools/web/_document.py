@@ -23,6 +23,16 @@ class Document:
     cut_at: int | None
     notes: list[str]
 
+    def whole(self, offset: int) -> dict[str, Any]:
+        """The result for a script, which would take a cut body for all of it."""
+        if self.cut_at is not None:
+            raise ToolError(
+                f"The request was done, with status {self.status}, but its reply is over "
+                f"{self.cut_at:,} bytes, so a script cannot have all of it. Ask for less, or ask "
+                "the user to raise max_response_bytes."
+            )
+        return self.part(offset, None)
+
     def part(self, offset: int, max_chars: int | None) -> dict[str, Any]:
         """The tool's result for the text from `offset` on."""
         total = len(self.text)

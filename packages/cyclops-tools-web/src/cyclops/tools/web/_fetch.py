@@ -66,20 +66,25 @@ def web_fetch_tool(
     secrets = Secrets(connections.proxy_headers)
     page_cache = _PageCache()
 
-    async def fetch(arguments: WebFetchParameters, page_chars: int | None) -> dict[str, Any]:
+    async def fetch(arguments: WebFetchParameters, is_for_script: bool) -> dict[str, Any]:
+        def result_from(document: Document) -> dict[str, Any]:
+            if is_for_script:
+                return document.whole(arguments.offset)
+            return document.part(arguments.offset, max_chars)
+
         key = arguments.url, arguments.whole_page
         if arguments.offset and (cached := page_cache.get(key)):
-            return cached.part(arguments.offset, page_chars)
+            return result_from(cached)
         with secrets.hidden_from_errors_and_logs():
             async with client.open(arguments.url) as response:
                 fetched = await download(response, max_response_bytes)
             document = await to_document(fetched, secrets, extract, arguments.whole_page)
-        result = document.part(arguments.offset, page_chars)
+        result = result_from(document)
         page_cache.set(key, document if "next_offset" in result else None)
         return result
 
     async def run(arguments: WebFetchParameters, context: ToolContext) -> dict[str, Any]:
-        result = await fetch(arguments, None if context._is_for_script else max_chars)
+        result = await fetch(arguments, context._is_for_script)
         text = f"{result['body']} {result.get('note', '')}" if follow_links else ""
         note_urls([arguments.url, result["url"], *links_on_page(text, result["url"])], context)
         return result

@@ -89,7 +89,9 @@ def http_request_tool(
             async with client.open(arguments.url, method, headers, body) as response:
                 fetched = await download(response, max_response_bytes)
             document = await to_document(fetched, secrets)
-        result = document.part(arguments.offset, None if context._is_for_script else max_chars)
+        if context._is_for_script:
+            return document.whole(arguments.offset)
+        result = document.part(arguments.offset, max_chars)
         if method != "GET" and result.pop("next_offset", None):
             result["note"] = f"The {method} was done, but the rest of its reply is past max_chars."
         return result
