@@ -110,7 +110,7 @@ __all__ = [
 if not TYPE_CHECKING:
     _MCP_NAMES = ("MCPBridge", "MCPClient", "MCPClientTool", "MCPServer", "tools_from_server")
     _HAS_MCP = importlib.util.find_spec("cyclops.mcp") is not None
-    if not _HAS_MCP:  # So that `from cyclops import *` still works.
+    if not _HAS_MCP:  # `from cyclops import *` has to work without the MCP package.
         __all__ = [name for name in __all__ if name not in _MCP_NAMES]
 
     def __getattr__(name: str) -> object:

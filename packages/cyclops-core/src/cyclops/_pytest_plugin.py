@@ -26,7 +26,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "recording(ignore): patterns for text that may differ")
 
 
-# The older style of wrapper, because this file must load under whichever pytest a project has.
+# This is the older style of wrapper, because the file must load under any version of pytest.
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
@@ -41,7 +41,7 @@ def recording(request: pytest.FixtureRequest) -> Iterator["Recording"]:
 
     test = request.node.nodeid.partition("::")[2].replace("::", ".")
     name = re.sub(r"[^a-z0-9_.-]+", "-", test.lower()).strip("-")[:100]
-    if name != test:  # Two tests must not share a file, even where names ignore case.
+    if name != test:  # Two tests must not share a file, even where file names ignore case.
         name += f"-{zlib.crc32(test.encode(errors='replace')):08x}"
     path = request.path.parent / "recordings" / request.path.stem / f"{name}.jsonl"
     mode: Literal["auto", "record", "replay"] = "auto"

@@ -106,7 +106,7 @@ from cyclops.toolkit import (
 )
 
 # isort: split
-# These rest on built-in middleware and adapters, which import the names above from here.
+# These come last, because the middleware and adapters that they use import the names above.
 from cyclops.core._agent.config import AgentConfig, AgentOptions, InitialAgentState
 from cyclops.core._agent.response import AgentResponse, IncompleteAnswer, ToolCall
 from cyclops.core._agent.state import AgentState

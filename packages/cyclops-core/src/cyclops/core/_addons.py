@@ -42,7 +42,7 @@ from cyclops.toolkit._addons import Decision, problem_with_decision
 async def drive(
     agent: Agent, start: Prompt | Resume | Retry, *, output_schema: Json | None = None
 ) -> AgentResponse[Any]:
-    """Run to the whole response. `output_schema` stands in for a class that is not at hand."""
+    """Run to the end. `output_schema` is for a caller that does not have the answer's class."""
     from cyclops.toolkit._addons import type_matching
 
     response_model = None if output_schema is None else type_matching(output_schema)
@@ -56,7 +56,7 @@ async def start_model(agent: Agent) -> int:
 
 
 def learnt_window(agent: Agent) -> int | None:
-    """The size of the context that an overflow in this conversation has shown the model to have."""
+    """The model's context window, if an overflow in this conversation has revealed it."""
     states = agent.state._conversation.states
     found = (state for (_, name), state in states.items() if name == "Compactor")
     window: int | None = next(found, {}).get(str(agent.state.model))
@@ -64,7 +64,7 @@ def learnt_window(agent: Agent) -> int | None:
 
 
 def require_readable_by(agent: Agent, file: FileContent) -> None:
-    """Raise what a prompt with this file would."""
+    """Raise `ConfigurationError` if the agent's model cannot read the file."""
     agent._accept_input(UserMessage(content=[file]))
 
 
@@ -96,7 +96,7 @@ class SessionHandle:
 
     @property
     def failure(self) -> BaseException | None:
-        """What is ending the run under way."""
+        """The error that is ending the current run, if there is one."""
         return self._agent._run.failure if self._agent._run else None
 
     @property
@@ -105,7 +105,7 @@ class SessionHandle:
 
     @property
     def finished_calls(self) -> int:
-        """It changes whenever a call ends, also in a sub-agent or a script."""
+        """A count that changes whenever a tool call ends, also in a sub-agent or a script."""
         return _finished_calls(self._conversation)
 
     async def drain_tool_calls(self) -> None:
@@ -114,17 +114,17 @@ class SessionHandle:
             await run.drain.close()
 
     def prompt(self, messages: list[UserMessage]) -> Prompt:
-        """Raises if the model cannot read them."""
+        """Make a prompt of the messages. Raises if the model cannot read their files."""
         return self._agent._prompt_from(messages)
 
     def enqueue(
         self, id: str, queue: QueueName, message: UserMessage, notes: Mapping[str, Any]
     ) -> None:
-        """The notes are saved in the same entry as the message."""
+        """Queue a message, and save `notes` in the same entry."""
         self._agent._enqueue(Queued(id, queue, message), *(Noted(*note) for note in notes.items()))
 
     def check(self, decisions: Mapping[str, Decision]) -> None:
-        """Raise `ConfigurationError` if they do not fit the pending calls."""
+        """Raise `ConfigurationError` if the decisions do not fit the pending calls."""
         Resume(decisions).check(self._agent._idle_run())
 
     def withdraw(self, ids: Collection[str]) -> list[str]:

@@ -158,7 +158,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
             try:
                 await self._answer(start, response_model, stream.on_event, token=stream.token)
             except ApprovalRequired:
-                if not self._state.pending_approvals:  # Then a callback raised it.
+                if not self._state.pending_approvals:  # With nothing pending, a callback raised it.
                     raise
 
         return stream.read(run)
@@ -231,7 +231,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
 
     async def wait_for_idle(self) -> None:
         """Wait until no run is under way and, with a session, every change is saved."""
-        await asyncio.sleep(0)  # Lets a prompt that was just made a task begin.
+        await asyncio.sleep(0)  # This lets a prompt that was just scheduled as a task begin.
         if run := self._run:
             if current_run.get() is run:
                 raise AgentStateError("wait_for_idle() inside the run would wait for itself.")
@@ -273,7 +273,9 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         self._state._status.error_message = self._state._status.meter = None
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Call `listener(event, cancellation)`, sync or async. Returns the way to unsubscribe."""
+        """Call `listener(event, cancellation)`, sync or async. Returns a function to
+        unsubscribe.
+        """
         self._listeners.append(listener)
 
         def unsubscribe() -> None:

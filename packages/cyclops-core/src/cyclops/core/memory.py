@@ -86,7 +86,7 @@ class FileStorage(Memory):
         await run_in_thread(lambda: self._locked(delete))
 
     def _current(self) -> _Entries:
-        """Reading takes no lock, so it works in a read-only folder."""
+        """Read the entries without the lock, so that it works in a read-only folder."""
         try:
             stat = self.path.stat()
             version = stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size
@@ -131,7 +131,8 @@ class FileStorage(Memory):
         if len(data) > _MAX_FILE_BYTES:
             raise ConfigurationError(f"{self.path} would be over 256 MiB. Nothing was stored.")
         prefix = f".{self.path.name}.writing-"
-        for stale in self.path.parent.iterdir():  # Left by a killed writer: we hold the lock.
+        # We hold the lock, so a killed writer left any temporary file.
+        for stale in self.path.parent.iterdir():
             if stale.name.startswith(prefix):
                 stale.unlink(missing_ok=True)
         descriptor, name = tempfile.mkstemp(prefix=prefix, dir=self.path.parent)

@@ -75,7 +75,7 @@ class ScriptedModel:
         return stream
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
-        """Makes it a `ModelAdapter` too."""
+        """Answer as a `ModelAdapter`."""
         await StreamFnAdapter(self).send(request, reply)
 
 

@@ -1,4 +1,4 @@
-"""The data types of `cyclops.core`, under the path that the specification gives."""
+"""The data types of `cyclops.core`, which can also be imported from here."""
 
 from cyclops.core import AgentConfig, AgentHooks, AgentResponse, Message, ToolCall
 

@@ -1,4 +1,4 @@
-"""What stands behind `Agent`'s entry points: its parts, and the one way that a run is driven."""
+"""The base class of `Agent`. It has the agent's parts, and drives every run."""
 
 from __future__ import annotations  # Evaluating `AgentResponse[T]` would build models at import.
 
@@ -95,7 +95,7 @@ class BaseAgent(Generic[Deps]):
         return self._state._status.run
 
     def _adopt_config(self) -> None:
-        """Apply what was changed in `agent.config`. What was set in `state` stays until then."""
+        """Apply edits to `agent.config`. A value set in `state` stays until its setting changes."""
         config = self.config
         for field in ("steering_mode", "follow_up_mode"):
             if (mode := getattr(config, field)) != self._configured[field]:
@@ -128,7 +128,7 @@ class BaseAgent(Generic[Deps]):
         return Prompt(messages)
 
     def _accept_input(self, given: Any) -> Any:
-        """A prompt or a queued message, refused now if the model could not read its files."""
+        """Convert a prompt or a queued message. Raises if the model cannot read its files."""
         message = self._state._accept(given)
         self._require_readable(message)
         return message
@@ -140,7 +140,7 @@ class BaseAgent(Generic[Deps]):
             self._team(None).require_readable(files, history)
 
     def _enqueue(self, queued: Queued, *along: Change) -> None:
-        """`along` is saved in the same entry as the message."""
+        """Queue a message, and save the changes in `along` in the same entry."""
         agents = [self, *handoff_targets(self._tools_by_name()).values()]
         is_checked = any(checks_input(agent.config) for agent in agents)
         holds_back = is_checked and isinstance(queued.message, UserMessage)
@@ -182,12 +182,16 @@ class BaseAgent(Generic[Deps]):
             return run
 
     def _close_open_calls(self) -> None:
-        """Deny what waits. The entry also stops, or is refused by, a run of another agent."""
+        """Deny the pending calls, and end the last run.
+
+        If another agent is running this session, saving the change either stops that run or fails.
+        """
         conversation = self._state._conversation
         with conversation.lock:
             last = conversation.messages[-1] if conversation.messages else None
             if conversation.open_batch():
-                # A result that no wrapper has seen is withheld, whatever this agent's settings.
+                # A result that no `wrap_tool_call` has seen is withheld, because the agent that ran
+                # the call may have had middleware to redact it.
                 rules = ToolRules(False, 0, has_wrappers=True)
                 for result in list(results_for_open_calls(conversation, rules)):
                     conversation.record(MessageAdded(result))
@@ -203,7 +207,7 @@ class BaseAgent(Generic[Deps]):
         token: CancellationToken | None = None,
         caller: Caller | None = None,
     ) -> Run:
-        """A run that has reached its answer. A failure or a pause is raised."""
+        """Run to the answer, and return the finished run. Raises on a failure or a pause."""
         hooks, output = hooks_of(self.config), None
         if response_model is not None:
             output = response_model, schema or output_schema_of(response_model)
@@ -225,7 +229,7 @@ class BaseAgent(Generic[Deps]):
         return run
 
     def _whole_answer(self, run: Run) -> Any:
-        """The text or the structured output, for the methods that have no `stop_reason` to show."""
+        """The text or the structured output. Raises `IncompleteAnswer` if it is not complete."""
         if run.is_incomplete:
             raise IncompleteAnswer(self._response(run))
         return run.output.value if run.output and run.output.has_type else answer_text(run)
@@ -246,9 +250,9 @@ class BaseAgent(Generic[Deps]):
         caller: Caller | None = None,
         needs_answer: bool = True,
     ) -> Run:
-        """The one way that every entry point takes. `output` is the answer's type and schema."""
-        # A run that was aborted is about to end, so a new one waits for it instead of failing.
-        # Not for ever: a sync call may be blocking the very event loop that it has to end on.
+        """Do one run. Every entry point calls this. `output` is the answer's type and schema."""
+        # An aborted run is about to end, so a new one waits for it instead of failing. The wait has
+        # a limit, because a sync call may be blocking the event loop that the old run needs.
         if (ending := self._run) and ending.token.is_cancelled and current_run.get() is not ending:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
@@ -270,7 +274,8 @@ class BaseAgent(Generic[Deps]):
                 if not self._session.is_loaded:
                     await self._session.load()
                     for message in start.messages if isinstance(start, Prompt) else ():
-                        self._require_readable(message)  # Only now is it known who answers.
+                        # The saved history may hand off to an agent with another model.
+                        self._require_readable(message)
             await self._run_to_end(run, start, start_hooks, output)
         finally:
             try:
@@ -281,7 +286,8 @@ class BaseAgent(Generic[Deps]):
                 status.streaming_message = None
                 run.ended.set()
                 current_run.reset(outer)
-                run.layers = by_method(())  # They refer to the run, and a cycle is freed late.
+                # The layers refer to the run, and such a cycle would delay freeing it.
+                run.layers = by_method(())
         if isinstance(run.failure, asyncio.CancelledError | ReplayMismatch):
             raise run.failure
         return run
@@ -319,7 +325,8 @@ class BaseAgent(Generic[Deps]):
             if not run.has_started:
                 raise
             run.failure = error
-        if run.record_states():  # A `wrap_run` or `on_event` has changed its state at the very end.
+        # A `wrap_run` or `on_event` may have changed its state after the last save.
+        if run.record_states():
             await run.save()
         if team.recorder is not None:
             await team.recorder.end_run(run)
@@ -341,7 +348,7 @@ class BaseAgent(Generic[Deps]):
         return run
 
     def _idle_run(self) -> Run:
-        """One that takes no turn, for a look at what applies to the conversation."""
+        """Make a run that is never started, to see which agent and middleware apply."""
         run = self._new_run(CancellationToken(), None)
         self._prepare(run, resumes=True)
         return run
@@ -373,7 +380,7 @@ class BaseAgent(Generic[Deps]):
         return self.steering_mode if queue == "steering" else self.follow_up_mode
 
     def _copy(self, conversation: Conversation, memory: Any, deps: Any) -> BaseAgent[Any]:
-        """This agent in another conversation. Its own memory and deps come before those given."""
+        """Copy this agent for another conversation. `memory` and `deps` apply if it has none."""
         self._adopt_config()
         copy = BaseAgent(
             self.config,
@@ -400,11 +407,11 @@ async def _end_use_of_session(run: Run, session: SessionWriter) -> None:
     while True:
         with run.status.lock:
             if not (unfinished := [save for save in run.outside_saves if not save.done()]):
-                run.status.run = None  # From here on, whoever makes a change saves it.
+                run.status.run = None  # From here on, the caller who makes a change also saves it.
                 return
         await asyncio.gather(*map(asyncio.wrap_future, unfinished), return_exceptions=True)
 
 
 def _no_model() -> Model:
-    """What a `stream_fn` is given when the agent has no model."""
+    """The placeholder that a `stream_fn` is given when the agent has no model."""
     return Model(id="unknown", provider="unknown", api="unknown")

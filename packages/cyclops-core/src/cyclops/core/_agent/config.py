@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 else:
 
     class _GenericInDeps(BaseModel):
-        """Only for a type checker: pydantic would build a new class for each type of `deps`."""
+        """Lets `Settings[Deps]` be written without pydantic building a class for each type."""
 
         model_config = ConfigDict(defer_build=True)
 
@@ -105,7 +105,7 @@ class Settings(_GenericInDeps[Deps]):
     convert_to_llm: callbacks.ConvertToLlm | None = None
     """Turns an app's own messages into ones that a model can read."""
     compaction: bool | Compaction | None = None
-    """`None` summarises after an overflow, or as the agent that this one works for does."""
+    """With `None`, it summarises only after an overflow. A sub-agent follows its parent."""
 
     tool_mode: Literal["auto", "native", "naive"] = "auto"
     tool_execution: Literal["parallel", "sequential"] = "parallel"

@@ -32,13 +32,15 @@ class Member(NamedTuple):
 
     config: Settings
     depth: int
-    key: str  # The name of its handoff. The first agent's is empty.
-    is_in_charge: bool  # It answers now, or has handed off and not been handed back past.
+    key: str  # The name of the handoff that leads to it. Empty for the first agent.
+    # True if it answers now, or if the agent that does is acting on its handoff.
+    is_in_charge: bool
 
 
 class Configuration(NamedTuple):
     model: Model
-    bind: Callable[[Model], Model]  # For a model that a middleware routes to.
+    # Applies the agent's settings to a model that a middleware picks.
+    bind: Callable[[Model], Model]
     middleware: list[tuple[Member, Middleware]]  # Outermost first, each with its agent.
     approvers: list[Approver]
     limiters: list[Limiter]
@@ -48,24 +50,29 @@ class Configuration(NamedTuple):
 def configure(
     members: Sequence[Member], answering: Member, model: Model, first_model: Model
 ) -> Configuration:
-    """What applies while `answering` answers. `members` has the outermost agent first.
+    """Work out the model and middleware that apply while `answering` answers.
 
-    Each setting below is taken from one of five groups of agents, which is how far it reaches.
+    `members` has the outermost agent first. Each setting is read from one of the five groups of
+    agents below, which decides whether it reaches handoff targets and sub-agents.
     """
-    everyone = members  # Reaches handoff targets and sub-agents, and stays after handing back.
-    in_charge = [member for member in members if member.is_in_charge]  # Ends with handing back.
-    here = [member for member in members if member.depth == answering.depth]  # No sub-agents.
-    first = here[0]  # Only the first agent of this conversation.
+    all_agents = members  # The agents of this conversation and of those above it.
+    # This leaves out the agents that have handed the conversation back.
+    in_charge = [member for member in members if member.is_in_charge]
+    # This leaves out the agents above a sub-agent.
+    this_level = [member for member in members if member.depth == answering.depth]
+    first = this_level[0]  # Only the first agent of this conversation.
     config = answering.config  # Only the agent that answers now.
     bind = partial(_with_settings, config, first_model, model)
     chain: list[tuple[Member, Middleware]] = []
 
-    tracing = next((m for m in [*here, *reversed(everyone)] if _telemetry_of(m.config)), first)
+    tracing = next(
+        (m for m in [*this_level, *reversed(all_agents)] if _telemetry_of(m.config)), first
+    )
     chain += [(tracing, RunSpans(hooks)) for hooks in _telemetry_of(tracing.config)]
 
-    for member, guardrail in _once_each(here, lambda config: config.input_guardrails):
+    for member, guardrail in _once_each(this_level, lambda config: config.input_guardrails):
         chain.append((member, InputGuardrail(guardrail)))
-    if guardrails := output_guardrails_of(here):
+    if guardrails := output_guardrails_of(this_level):
         chain.append((first, guardrails))
 
     chain.append((first, RoundLimit(first.config.max_iterations)))
@@ -75,10 +82,10 @@ def configure(
         chain.append((first, Paging(max_result_chars)))
         max_result_chars = max(max_result_chars, MAX_WHOLE_RESULT_CHARS)
 
-    editors = [member for member in here if member.is_in_charge]
+    editors = [member for member in this_level if member.is_in_charge]
     transforms = _values(editors, "transform_context")
     edits = ContextEdits(transforms, next(iter(_values(editors, "convert_to_llm")), None))
-    compaction = next(iter(_values([*here, *reversed(everyone)], "compaction")), None)
+    compaction = next(iter(_values([*this_level, *reversed(all_agents)], "compaction")), None)
     if compaction is not False:
         rules = Compaction() if compaction is True else compaction
         chain.append((first, Compactor(rules, edits.edit)))
@@ -87,18 +94,19 @@ def configure(
     if config.fallback_models:
         chain.append((answering, Fallback([bind(as_model(m)) for m in config.fallback_models])))
 
-    # An agent's own middleware, and inside it that of its targets and sub-agents.
+    # An agent's own middleware wraps that of its handoff targets and sub-agents.
     seen: list[object] = []
-    for member in everyone:
+    for member in all_agents:
         is_here = member.depth == answering.depth
         for middleware in member.config.middleware:
             if (is_here or middleware.reaches_sub_agents) and _is_new(id(middleware), seen):
                 chain.append((member, middleware))
 
-    # Budgets and hooks come inside all of that, to see each call that it makes, routes or changes.
+    # Budgets and hooks come inside the user's middleware, so that they see each call that it makes,
+    # routes or changes.
     chain += [(m, BudgetCheck(m.config.budget, m.depth)) for m in in_charge if m.config.budget]
     hook_checks: list[tuple[Member, Middleware]] = []
-    for member in everyone:
+    for member in all_agents:
         own = member.config
         hooks = [hook for hook in hooks_of(own) if _is_new(id(hook), seen)]
         before = own.before_tool_call if _is_new(own.before_tool_call, seen) else None
@@ -106,13 +114,15 @@ def configure(
         if hooks or before or after:
             for made in hook_middleware(hooks, before, after):
                 (hook_checks if isinstance(made, BeforeToolHooks) else chain).append((member, made))
-    # Hooks fire only once, so a parent's come last and see what a sub-agent's have changed.
+    # A hook fires only once for each call, so a parent's hooks come last, where they see the
+    # arguments as a sub-agent's hooks have changed them.
     chain += sorted(hook_checks, key=lambda entry: -entry[0].depth)
 
-    # The gate is the outermost agent's, so that a cap in its state counts sub-agents' calls too.
-    policies = [everyone[0].config.taint_policy or "ask", *_values(everyone, "taint_policy")]
+    # The gate belongs to the outermost agent, so that a cap which a `Destinations` check keeps in
+    # `context.state` also counts the calls of sub-agents.
+    policies = [all_agents[0].config.taint_policy or "ask", *_values(all_agents, "taint_policy")]
     if "ask" in policies or "block" in policies:
-        chain.append((everyone[0], TaintGate(blocks="block" in policies)))
+        chain.append((all_agents[0], TaintGate(blocks="block" in policies)))
 
     chain += [(tracing, ModelSpans(hooks)) for hooks in _telemetry_of(tracing.config)]
 
@@ -121,7 +131,7 @@ def configure(
 
 
 def _with_settings(config: Settings, first: Model, current: Model, model: Model) -> Model:
-    """Fill in the fields of a model for which the settings are shorthand.
+    """Copy the agent's settings, such as `api_key` and `transport`, into a model's fields.
 
     A key, an address and parameters go only to the provider and address of the `first` model.
     """
@@ -170,7 +180,7 @@ def _telemetry_of(config: Settings) -> list[TelemetryHooks]:
 
 
 def _values(members: Iterable[Member], setting: str) -> list[Any]:
-    """The setting of each agent that has set it. What agents share counts once."""
+    """The distinct values of a setting, among the agents that have set it."""
     values: list[Any] = []
     for member in members:
         if (value := getattr(member.config, setting)) is not None and value not in values:

@@ -12,8 +12,12 @@ from cyclops.toolkit import BaseTool, maybe_await
 from cyclops.toolkit._addons import Interruptible
 
 
-class Choices:
-    """The prompt function is asked once, since a prompt that changed would lose the cache."""
+class TurnChooser:
+    """Chooses each turn's system prompt and tools.
+
+    A prompt function is called once a run, because a changed prompt would miss the provider's
+    cache.
+    """
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Choices:
         return self._prompt, tools
 
     async def _selected(self, run: Run, select: Callable[..., Any]) -> dict[str, BaseTool]:
-        """A tool's inner tools are on offer like the agent's own."""
+        """Ask `select_tools`, which chooses among the agent's tools and their inner tools."""
         own, messages = self._tools, run.messages
         # For a paused turn, the history is shown as it was when the tools were first chosen.
         if batch := not run.is_history_edited and run.conversation.open_batch():
@@ -64,10 +68,14 @@ def _inner_tools(tools: Iterable[BaseTool]) -> Iterator[BaseTool]:
 def _narrowed(
     tool: BaseTool, chosen: Mapping[str, BaseTool], inner: Mapping[str, BaseTool]
 ) -> BaseTool:
-    """With only the chosen ones of its inner tools, as `select_tools` may have changed them."""
+    """Copy a tool with only the chosen inner tools, as `select_tools` returned them."""
     kept = [
-        _narrowed(chosen[each.name] if inner.get(each.name) is each else each, chosen, inner)
-        for each in tool._inner_tools
-        if each.name in chosen
+        _narrowed(
+            chosen[inner_tool.name] if inner.get(inner_tool.name) is inner_tool else inner_tool,
+            chosen,
+            inner,
+        )
+        for inner_tool in tool._inner_tools
+        if inner_tool.name in chosen
     ]
     return tool if kept == list(tool._inner_tools) else tool._with_inner_tools(kept)

@@ -21,7 +21,7 @@ class ForwardsSettings:
             if not hasattr(vars(cls)[name], "__get__"):
                 raise _not_in_effect(f"{cls.__name__}.{name}")
 
-    if not TYPE_CHECKING:  # A type checker would take any misspelt name for an attribute.
+    if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt attribute.
 
         def __getattr__(self, name: str) -> Any:
             if name in _SETTINGS:

@@ -1,4 +1,4 @@
-"""Reading a typed answer while it is still being written."""
+"""Reading structured output while it is still being written."""
 
 import contextlib
 import re
@@ -23,7 +23,7 @@ class PartialOutput:
         self._last_json = b""
 
     def read(self, event: AgentEvent) -> list[Any]:
-        """A new partial value, or none."""
+        """Return a list with the new partial value, or an empty list if there is none."""
         if event.type == "message_start":
             self._pieces, self._size, self._size_when_read, self._last_json = [], 0, 0, b""
         elif event.type == "message_update" and event.assistant_message_event.type == "text_delta":

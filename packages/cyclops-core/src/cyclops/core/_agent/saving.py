@@ -1,4 +1,4 @@
-"""Saving what a user changes from outside a run, so that what was acknowledged is kept."""
+"""Saving what a user changes from outside a run, such as a queued message or a reset."""
 
 import asyncio
 from collections.abc import Callable
@@ -25,7 +25,7 @@ class Saver:
             await await_elsewhere(self.session.load_once())
 
     def save(self) -> None:
-        """During a run, this only starts the save."""
+        """Save, and wait for it if the agent is idle. During a run, only start the save."""
         if saving := self._ask_run(raises=False):
             saving.add_done_callback(_log_failure)
         else:
@@ -34,7 +34,8 @@ class Saver:
     async def asave(self) -> None:
         run = self._status.run
         if saving := self._ask_run(raises=True):
-            # A callback that comes before the run's first save would wait for itself.
+            # A callback that runs before the run's first save must not wait, because that save is
+            # waiting for the callback.
             if not (run and current_run.get() is run and not run.has_started):
                 await asyncio.shield(asyncio.wrap_future(saving))
         else:

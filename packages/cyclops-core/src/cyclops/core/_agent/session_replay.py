@@ -1,4 +1,4 @@
-"""`replay_session`: a saved conversation, put through another agent's gates and guardrails."""
+"""`replay_session`: checking a saved conversation against another agent's gates and guardrails."""
 
 from collections import defaultdict
 from typing import Any, Literal, TypeVar, cast
@@ -35,7 +35,9 @@ _UNMARKED_CORRECTION = "That reply does not match the schema"
 
 
 class Difference(Record):
-    """`position` is the index of the message. For an inner call, that of the reply which led to it.
+    """One thing that the agent would have done differently.
+
+    `position` is the index of the message or, for an inner call, of the reply that led to it.
 
     `tool_name` is `None` where a guardrail or the type of the answer is the cause.
     """
@@ -65,14 +67,14 @@ async def replay_session(
     if not (entries := await session.read()):
         raise CyclopsError(f"There is no session {session.id!r}.")
     found: list[Difference] = []
-    walk = _Walk(agent, Conversation(), None, found, response_model)
+    walk = _ConversationReplay(agent, Conversation(), None, found, response_model)
     for change in changes_in(entries):
         await walk.take(change)
     walk.end()
     return ReplayReport(differences=sorted(found, key=lambda each: each.position))
 
 
-class _Walk:
+class _ConversationReplay:
     """Goes through one conversation's changes. A sub-agent's conversation has a walk of its own.
 
     A verdict on a call is a difference only if the saved run did otherwise, which later changes
@@ -83,7 +85,7 @@ class _Walk:
         self,
         agent: BaseAgent[Any],
         conversation: Conversation,
-        above: "tuple[_Walk, str] | None",
+        above: "tuple[_ConversationReplay, str] | None",
         found: list[Difference],
         response_model: Any = None,
     ) -> None:
@@ -99,7 +101,7 @@ class _Walk:
         self._tools: dict[str, BaseTool | None] = {}  # Each of these four is by call id.
         self._verdicts: dict[str, Difference] = {}
         self._marks: dict[str, set[str]] = defaultdict(set)
-        self._children: dict[str, _Walk] = {}
+        self._children: dict[str, _ConversationReplay] = {}
         self._about_answer: Difference | None = None
 
     async def take(self, change: changes.Change) -> None:
@@ -123,7 +125,7 @@ class _Walk:
                 conversation.apply(change)
 
     def end(self) -> None:
-        """Settle what is still open, as behind a pause."""
+        """Report the verdicts on calls that never ended, for example because the run paused."""
         for child in self._children.values():
             child.end()
         self._found += self._verdicts.values()
@@ -151,7 +153,7 @@ class _Walk:
         self._conversation.apply(changes.MessageAdded(message))
 
     def _prepare(self) -> bool:
-        """False once the conversation has gone to an agent that this one cannot hand off to."""
+        """Set up the run. False after a handoff to an agent that this one cannot reach."""
         run, conversation, model = self._run, self._conversation, self._response_model
         schema = conversation.notes.get(OUTPUT_SCHEMA_NOTE)
         if self._prepared_for != (state := (conversation.revision, self._handoffs, schema)):
@@ -231,14 +233,15 @@ class _Walk:
                 self._marks[outer_id].update(self._settle(result).taint)
 
     async def _check_inner_call(self, id: str) -> None:
-        """At the point where the saved run took it through its gates, with the taint of then."""
+        """Check an inner call, with the taint that the saved run had when it checked the call."""
         state = self._conversation.journal.calls.get(id)
         outer = self._tools.get(id.rpartition("/")[0])
         if id in self._tools or not (state and state.call and outer):
             return
         known = outer._inner_tools if outer._is_replayable else self._run.tools.values()
         tool = next((each for each in known if each.name == state.call.name), None)
-        if tool or outer._is_replayable:  # Any other tool may call one that only it knows.
+        # Any other tool may call a tool that the agent does not list.
+        if tool or outer._is_replayable:
             await self._check_call(state.call, tool)
 
     def _settle(self, result: ToolResultMessage) -> ToolResultMessage:
@@ -263,11 +266,13 @@ class _Walk:
             taint |= self._marks.get(call_id, set())
         return taint
 
-    def _child(self, call_id: str) -> "_Walk | None":
+    def _child(self, call_id: str) -> "_ConversationReplay | None":
         tool = self._tools.get(call_id)
         if call_id not in self._children and isinstance(tool, SubAgentTool):
             conversation = self._conversation.child(call_id)
-            self._children[call_id] = _Walk(tool._agent, conversation, (self, call_id), self._found)
+            self._children[call_id] = _ConversationReplay(
+                tool._agent, conversation, (self, call_id), self._found
+            )
         return self._children.get(call_id)
 
     def _difference(self, kind: Kind, name: str | None, reason: str, position: int) -> Difference:

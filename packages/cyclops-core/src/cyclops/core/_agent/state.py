@@ -33,8 +33,9 @@ class AgentState:
         self._registry = registry
         self._conversation = Conversation()
         self._model: Model | None = None
-        self._first_model: Model | None = None  # The one that the config's key is for.
-        self._thinking_level: ThinkingLevel | None = None  # Until the user sets one.
+        self._first_model: Model | None = None  # The model that the config's key was given for.
+        # `None` leaves the level to the provider.
+        self._thinking_level: ThinkingLevel | None = None
         self._tools: list[Any] = []
         self._status = Status()
         self._saver: Saver | None = None
@@ -115,7 +116,7 @@ class AgentState:
     @property
     def pending_approvals(self) -> list[PendingApproval]:
         """The calls that a paused run waits on."""
-        return [each.model_copy(deep=True) for each in self._loaded.pending_approvals]
+        return [approval.model_copy(deep=True) for approval in self._loaded.pending_approvals]
 
     @property
     def error_message(self) -> str | None:
@@ -163,7 +164,7 @@ class AgentState:
             edited, known = conversation.editable_messages, conversation.messages
             if edited != known:
                 if edited[: len(known)] == known:
-                    added = [self._accept(each) for each in edited[len(known) :]]
+                    added = [self._accept(approval) for approval in edited[len(known) :]]
                     _require_no_stranded_calls(conversation, [*known, *added])
                     conversation.record(HistoryAppended(added))
                 else:

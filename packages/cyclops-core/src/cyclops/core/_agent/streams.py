@@ -54,7 +54,8 @@ class Stream(Generic[T]):
                 self.token.cancel()
                 await asyncio.wait([task])
             if not task.cancelled():
-                task.exception()  # Read, so that asyncio does not log the abort of a closed stream.
+                # Reading it stops asyncio from logging the abort of a closed stream.
+                task.exception()
 
     async def _wait_for_reader(self) -> None:
         with contextlib.suppress(RunAborted), Interruptible(self.token):
@@ -62,7 +63,7 @@ class Stream(Generic[T]):
 
 
 class TextStream(Stream[str]):
-    """The run goes past a reply only once its text has been read, so no tool runs unseen."""
+    """The run waits until a reply's text has been read, so no tool runs ahead of the reader."""
 
     def on_event(self, event: AgentEvent) -> Awaitable[None] | None:
         if event.type == "message_update":
@@ -74,7 +75,7 @@ class TextStream(Stream[str]):
 
 
 class EventStream(Stream[AgentEvent]):
-    """The run waits for its reader before each step, so closing stops it where the reader is."""
+    """The run waits for the reader before each step, so nothing more happens once it closes."""
 
     def on_event(self, event: AgentEvent) -> Awaitable[None] | None:
         self.push(event)

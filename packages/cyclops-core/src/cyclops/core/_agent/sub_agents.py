@@ -25,7 +25,7 @@ from cyclops.toolkit import (
 from cyclops.toolkit._addons import InnerCallHeld
 
 _MAX_DEPTH = 16
-_MARKS = {
+_NOTE_BY_STOP_REASON = {
     "empty": "[The sub-agent gave no answer.]",
     "length": "[The sub-agent was cut off by its limit on output tokens, so this is incomplete.]",
     "max_iterations": (
@@ -42,7 +42,8 @@ class Delegation(NamedTuple):
     listener: Listener
 
 
-RunChild = Callable[[Delegation], Awaitable[tuple[str, str]]]  # To its answer and stop reason.
+# It returns the answer and the stop reason.
+RunChild = Callable[[Delegation], Awaitable[tuple[str, str]]]
 
 
 class SubAgentTool(Tool[..., Any]):
@@ -69,7 +70,8 @@ async def _delegate(
     parent = job.run if job else current_run.get()
     if parent is not None and parent.depth >= _MAX_DEPTH:
         raise ToolError(f"Sub-agents are nested {_MAX_DEPTH} deep. Do this task yourself.")
-    # Another tool may invoke this one with its own context. That call is not this one's to fill.
+    # Another tool may invoke this one and pass on its own context. The sub-agent's conversation
+    # must not be saved under that tool's call.
     if job and job.tool and job.tool._function is function:
         conversation = job.run.conversation.child(job.call.id)
         caller: Caller | None = Caller(job.run, True, can_pause and not job.cannot_wait)
@@ -102,12 +104,12 @@ async def _delegate(
     text = _with_sources_passed_on(text, conversation, context)
     if stop_reason == "stop":
         return _with_files(text, conversation)
-    mark = _MARKS.get(stop_reason, f"[The sub-agent was stopped: {stop_reason}]")
+    mark = _NOTE_BY_STOP_REASON.get(stop_reason, f"[The sub-agent was stopped: {stop_reason}]")
     return f"{mark}\n{text}".strip()
 
 
 def _with_sources_passed_on(answer: str, conversation: Conversation, context: ToolContext) -> str:
-    """The sub-agent has numbered its sources by itself, so the answer gets the caller's numbers."""
+    """Pass the sub-agent's sources to the caller, and renumber the answer's citations to match."""
     add_sources(context, unnumbered_sources(conversation.messages))
     if not (sources := numbered_sources(conversation.messages)):
         return answer
@@ -117,13 +119,15 @@ def _with_sources_passed_on(answer: str, conversation: Conversation, context: To
 
 
 def _with_files(answer: str, conversation: Conversation) -> str | list[TextContent | FileContent]:
-    replies = (each for each in conversation.messages if isinstance(each, AssistantMessage))
+    replies = (
+        message for message in conversation.messages if isinstance(message, AssistantMessage)
+    )
     files = [file for reply in replies if not reply.has_failed for file in reply.files]
     return [TextContent(text=answer or "I made these files."), *files] if files else answer
 
 
 def _as_progress(event: AgentEvent) -> AgentToolResult:
-    """The event itself is in `details`. The text is for a listener that shows only that."""
+    """Report an event as progress, with the event in `details` and a short text to display."""
     is_call = event.type == "tool_execution_start"
     text = [TextContent(text=f"Calling {getattr(event, 'tool_name', '')}")] if is_call else []
     return AgentToolResult(content=[*text], details=event)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from cyclops.core._agent.config import Settings, SystemPrompt
 from cyclops.core._agent.configure import Configuration, Member, configure
-from cyclops.core._agent.dynamic import Choices
+from cyclops.core._agent.dynamic import TurnChooser
 from cyclops.core._agent.tools import resolve_tools, tools_by_name
 from cyclops.core._conversation.changes import QueueName
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
 
     config: Settings
     model: Model
-    first_model: Model  # The one that the config's key and address were given for.
+    first_model: Model  # The model that the config's key and address were given for.
     system_prompt: str | SystemPrompt
     thinking_level: ThinkingLevel | None
     tools: Mapping[str, BaseTool]
@@ -50,7 +50,7 @@ class Teammate(Protocol):
 
 
 class Team:
-    """It serves one run. Agents are known by the names of their handoffs, which a session saves."""
+    """The agents of one run. Each is known by the name of its handoff, which a session saves."""
 
     def __init__(
         self,
@@ -64,14 +64,15 @@ class Team:
         self.by_handoff = handoff_targets(first.tools)
         self.configs = [first.config, *(agent.config for agent in self.by_handoff.values())]
         self.checks_input = any(map(checks_input, self.configs))
-        self.members: list[Member] = []  # With those of the agents above.
+        self.members: list[Member] = []  # In a sub-agent, this includes the agents above it.
         self.recorder: Recorder | None = None
         self._handoffs: list[str] = []
         self._made_for_run: dict[tuple[object, ...], Middleware] = {}
-        self._entered: set[int] = set()  # The `id()` of each middleware whose `wrap_run` was due.
+        # The `id()` of each middleware whose `wrap_run` has been scheduled.
+        self._entered: set[int] = set()
 
     def start_recording(self, run: Run) -> None:
-        """One recording serves a whole run: that of the agent above, or else the team's first."""
+        """Choose the recording: that of the calling agent, or else the first that this team has."""
         above = self._caller and self._caller.recorder
         recordings = [above and above.recording, *(config.recording for config in self.configs)]
         if recording := next(filter(None, recordings), None):
@@ -92,7 +93,7 @@ class Team:
         config, prompt = answering.config, answering.system_prompt
         choose = None
         if callable(prompt) or config.select_tools:
-            choose = Choices(prompt, config.select_tools, answering.tools).for_turn
+            choose = TurnChooser(prompt, config.select_tools, answering.tools).for_turn
         own = [m.config for m in self.members if m.depth == run.depth]
         is_sequential = any(config.tool_execution == "sequential" for config in own)
         has_wrappers = bool(run.layers["wrap_tool_call"])
@@ -114,8 +115,10 @@ class Team:
         run.system_prompt, run.tools = run.agent.request.system_prompt, tools
 
     def input_checks(self, run: Run) -> tuple[list[str], Sequence[Layer]]:
-        """The latest reply may hold a handoff that is still to take effect. A message that is
-        saved now is for that agent to read."""
+        """The keys of the agents that will read a message sent now, and their input checks.
+
+        This includes the target of a handoff in the latest reply that has not yet taken effect.
+        """
         members, layers = self.members, run.layers
         if self.by_handoff:
             names = handoffs_in(run.conversation.messages)
@@ -133,7 +136,10 @@ class Team:
     def require_readable(
         self, files: Sequence[FileContent], history: Sequence[HistoryMessage] | None
     ) -> None:
-        """By the agent that answers after `history`, or by any one if that is not known yet."""
+        """Raise unless the agent that answers next can read the files.
+
+        Without `history`, that agent is not known, and it is enough that any agent can read them.
+        """
         keys, errors = ["", *self.by_handoff], []
         if history is not None:
             keys = [key for key in ["", *handoffs_in(history)] if key in keys][-1:]
@@ -161,7 +167,8 @@ class Team:
         for key in handoffs:
             if key in self.by_handoff:
                 configs[key] = config = self.by_handoff[key].config
-                # Handing back ends the charge of every agent that came in between.
+                # After a handoff back to an earlier agent, those in between are no longer in
+                # charge.
                 earlier = [i for i, other in enumerate(in_charge) if configs[other] is config]
                 in_charge = [*in_charge[: earlier[0] + 1 if earlier else None], key]
         if handoffs:
@@ -191,7 +198,7 @@ class Team:
         return layers
 
     def _for_run(self, given: Middleware, key: tuple[object, ...]) -> Middleware:
-        """One that spans the run is made once, and then serves handoff targets and sub-agents."""
+        """Call `for_run` once a run, so that handoff targets and sub-agents share its result."""
         if given._overridden.isdisjoint(("for_run", "wrap_run")):
             return given
         if key not in self._made_for_run:
@@ -245,7 +252,7 @@ def _request_of(agent: Snapshot, model: Model, tools: Mapping[str, BaseTool]) ->
 
 
 def _saved_name(middleware: Middleware, config: Settings) -> str:
-    """The second of one name in an agent's list is `Name#2`."""
+    """The name under which its state is saved. A second one of the same name is `Name#2`."""
     same = [id(other) for other in config.middleware if other.name == middleware.name]
     number = same.index(id(middleware)) + 1 if id(middleware) in same else 1
     return middleware.name if number == 1 else f"{middleware.name}#{number}"
@@ -254,7 +261,10 @@ def _saved_name(middleware: Middleware, config: Settings) -> str:
 def _added_tools(
     layers: list[Layer], members: list[Member], own: Mapping[str, BaseTool]
 ) -> dict[str, BaseTool]:
-    """A handoff target's take the place of those of the same name, and leave when it hands back."""
+    """The tools that middleware adds.
+
+    A handoff target's tools replace those of the same name, until it hands the conversation back.
+    """
     added: dict[str, BaseTool] = {}
     added_by: dict[str, str] = {}
     in_charge = {(member.depth, member.key) for member in members if member.is_in_charge}

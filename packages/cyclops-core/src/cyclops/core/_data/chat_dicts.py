@@ -18,7 +18,7 @@ from cyclops.core._data.messages import (
 from cyclops.toolkit import FileContent, ImageContent, TextContent
 from cyclops.toolkit._addons import describe_problems
 
-_MARKS = {
+_EXTRA_FIELDS_BY_ROLE = {
     "user": ("synthetic",),
     "tool": ("handoff", "edited_arguments", "unread_text", "sources"),
 }
@@ -46,9 +46,9 @@ class Message(BaseModel):
 
 
 def to_marked_chat(message: AgentMessage) -> Json:
-    """With the marks that have to survive when the dict is assigned to a history again."""
+    """The chat dict, plus the fields that must survive if it is assigned to a history again."""
     chat = message.to_chat_dict()
-    names = [name for name in _MARKS.get(chat["role"], ()) if getattr(message, name)]
+    names = [name for name in _EXTRA_FIELDS_BY_ROLE.get(chat["role"], ()) if getattr(message, name)]
     marks = {name: getattr(message, name) for name in names}
     if "sources" in marks:
         marks["sources"] = [source.model_dump(exclude_defaults=True) for source in marks["sources"]]
@@ -90,7 +90,7 @@ def _from_dict(data: Mapping[str, Any]) -> AgentMessage:
     if role == "assistant" and ("stop_reason" in data or "stopReason" in data):
         return AssistantMessage.model_validate(data)
     kept = {key: data[key] for key in ("taint", "timestamp") if key in data}
-    kept |= {key: data[key] for key in _MARKS.get(str(role), ()) if key in data}
+    kept |= {key: data[key] for key in _EXTRA_FIELDS_BY_ROLE.get(str(role), ()) if key in data}
     if role == "user":
         return UserMessage(
             content=content if isinstance(content, str) else _blocks(content), **kept

@@ -1,4 +1,4 @@
-"""Sources that tools have numbered, and the marks such as [2] by which a reply cites them."""
+"""Sources that tools have numbered, and the marks, such as [2], by which a reply cites them."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from cyclops.core._data.messages import AssistantMessage, Citation, ToolResultMessage
 
-# Sources count from 1, so [0, 1] is no mark.
+# Sources count from 1, so [0, 1] is not a citation.
 _NUMBERS = r"[1-9]\d{0,5}(?:[-\u2013]\d{1,6})?"
 # A model may add where in the source it looked, as in [2, p. 4] or 【2†L1-L3】.
 _PLACE = r"(?:,\s?(?:pp?\.|pages?|S\.)\s?\d{1,6}(?:[-\u2013]\d{1,6})?|†[^\[\]【】\n]{0,80})?"
@@ -40,7 +40,7 @@ def cited_in(text: str, sources: Mapping[int, Citation]) -> list[Citation]:
 
 
 def renumbered(text: str, new_numbers: Mapping[int | None, int | None]) -> str:
-    """A mark that cites nothing gets round brackets, so that it cites nothing where it goes."""
+    """Renumber the citations. One with no source gets round brackets, so it matches none later."""
     parts, start = [], 0
     for mark in _marks_in(text):
         numbers = [str(new_numbers[old]) for old in _numbers_of(mark) if old in new_numbers]
@@ -54,7 +54,7 @@ def renumbered(text: str, new_numbers: Mapping[int | None, int | None]) -> str:
 
 
 def unnumbered_sources(messages: Iterable[Any]) -> list[Citation]:
-    """What providers' searches gave, also to sub-agents."""
+    """The sources that providers' web searches gave, including those of sub-agents."""
     found: list[Citation] = []
     for message in messages:
         if isinstance(message, AssistantMessage):
@@ -65,7 +65,7 @@ def unnumbered_sources(messages: Iterable[Any]) -> list[Citation]:
 
 
 def without_removed_text(source: Citation, result_text: str) -> Citation:
-    """What a middleware has taken out of a result must not be kept in its sources."""
+    """Blank each field of a source that a middleware has removed from the result's text."""
     removed = {
         name: ""
         for name, value in source
@@ -77,7 +77,7 @@ def without_removed_text(source: Citation, result_text: str) -> Citation:
 
 
 def _marks_in(text: str) -> Iterator[re.Match[str]]:
-    """In code, and in JSON outside its strings, [1] is an index or a list."""
+    """Find the citation marks, except in code and JSON syntax, where [1] is an index or a list."""
     if _JSON.match(text):
         spans = [string.span() for string in _JSON_STRING.finditer(text)]
     else:

@@ -23,7 +23,7 @@ class ProviderError(CyclopsError):
     """A model call failed. `retryable` says whether the same call may work later."""
 
     was_streamed = False
-    """Whether listeners already have some of the answer's text, so that no other can follow."""
+    """Whether listeners already have some of the reply's text, so that it cannot be retried."""
 
     def __init__(
         self,
@@ -43,7 +43,8 @@ class ProviderError(CyclopsError):
         """Mask these values, and any password in a URL, in case the server has echoed them."""
         # Values under six characters are placeholders, and would match ordinary words.
         values = [secret for secret in secrets if secret and len(secret.strip()) >= 6]
-        after_scheme = [value.split()[-1] for value in values]  # As in "Bearer KEY".
+        # A header's value may be "Bearer KEY", of which a server echoes only the key.
+        after_scheme = [value.split()[-1] for value in values]
         marks = {value: "[key]" for value in (*values, *after_scheme) if len(value) >= 6}
         self.code = self.code and redact(self.code, marks)
         self.param = self.param and redact(self.param, marks)
@@ -79,7 +80,7 @@ class OutputError(CyclopsError, ValidationError):
 
     @classmethod
     def without_input(cls, error: ValidationError) -> "OutputError":
-        """The same problems, with nothing quoted of the reply."""
+        """Make an error that lists the same problems, but quotes nothing of the reply."""
         return cls._of(error, quotes=False)
 
     @classmethod

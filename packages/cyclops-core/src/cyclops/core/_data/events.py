@@ -1,4 +1,4 @@
-"""What listeners hear. Every start gets its end, and `agent_end` comes last."""
+"""The events that listeners get. Every start event has its end, and `agent_end` comes last."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -217,7 +217,8 @@ class ToolResultMessage(Record):
 
 
 AgentMessage = UserMessage | AssistantMessage | ToolResultMessage
-AppMessage: TypeAlias = Any  # Of an application's own class, which `convert_to_llm` translates.
+# An application's own message class, which `convert_to_llm` translates.
+AppMessage: TypeAlias = Any
 HistoryMessage: TypeAlias = AgentMessage | AppMessage
 
 
@@ -229,7 +230,7 @@ def text_of(blocks: Iterable[Any], separator: str) -> str:
 
 
 def gap_before(content: Sequence[ReplyContent], index: int) -> str:
-    """What separates a text block from the text before it. A provider may split one passage."""
+    """The blank line, if any, before a text block. Adjacent blocks are parts of one passage."""
     is_apart = bool(getattr(content[index], "phase", None))
     for position in reversed(range(index) if getattr(content[index], "text", "") else ()):
         if (earlier := content[position]).type != "text":

@@ -61,7 +61,7 @@ def _litellm_row(key: str) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap]:
-    """Searching for one row takes a tenth of the time and memory of parsing them all."""
+    """Map the file, since searching for one row takes a tenth of the cost of parsing them all."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as table:
         yield table
 

@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(
 
 
 def secrets_in(params: Any, is_secret: bool = False) -> Iterator[str]:
-    """Each text at any depth that stands under a name such as `aws_secret_access_key`."""
+    """The strings, at any depth, under a name such as `aws_secret_access_key`."""
     if isinstance(params, dict):
         for name, value in params.items():
             if name != "properties":

@@ -1,4 +1,4 @@
-"""What a model's reply is made of as it streams.
+"""The events of a model's reply as it streams.
 
 `partial` is the one live message, which grows in place: copy it to keep a moment of it.
 """

@@ -29,7 +29,7 @@ class Budget(BaseModel):
 
 
 class BudgetCheck(Middleware):
-    """`depth` is that of the agent whose budget it is."""
+    """Enforces a `Budget`. `depth` is the depth of the agent that the budget belongs to."""
 
     def __init__(self, budget: Budget, depth: int) -> None:
         self._budget, self._depth = budget, depth

@@ -51,10 +51,11 @@ Edit = Callable[[ModelRequest, RunContext], Awaitable[list[Any]]]
 
 
 class Compactor(Middleware):
-    """`edit` gives a request's messages as the model may read them, which may be redacted.
+    """Summarises old rounds, and sends the summary in their place.
 
-    With no `rules`, it summarises only after an overflow, and measures nothing until then.
-    A request that comes to it with the purpose `"summary"` has all that can be summarised now.
+    `edit` applies the user's context edits, so that redacted text stays out of the summary. With no
+    `rules`, it summarises only after an overflow. A request with the purpose `"summary"` makes it
+    summarise every whole round at once.
     """
 
     reaches_sub_agents = False
@@ -106,15 +107,18 @@ class Compactor(Middleware):
         return known or await self._context.context_window(self._request)
 
     async def _learn_window(self, error: ContextOverflowError, sent: ModelRequest) -> None:
-        """Save it with the conversation, so that later requests are shortened in time."""
+        """Save the window that an overflow reveals, so that later requests are shortened in
+        time.
+        """
         stated = _STATED_WINDOW.search(str(error))
         size = int(stated[1] or stated[2]) if stated else estimate_tokens(sent)
-        # A request may overflow for the room that its answer needs, so a small one proves nothing.
+        # A small request can overflow because of the room kept for its answer, so its size says
+        # nothing about the window.
         if _LONG_PROMPT_TOKENS <= size < await self._window():
             self._context.state[str(self._request.model)] = size
 
     def _size_of(self, request: ModelRequest) -> int:
-        """Only the messages that are new since the last request are measured."""
+        """Estimate the tokens, measuring only the messages that are new since the last request."""
         known, tokens = self._measured
         if request.messages[: len(known)] != known:
             known, tokens = (), 0
@@ -126,7 +130,7 @@ class Compactor(Middleware):
         return with_summary(self._request, self._context, self._keeps_first_prompt)
 
     def _drop_first_prompt_if_over(self, window: int) -> bool:
-        """Leave it to the summary if it alone does not fit. Otherwise no request ever would."""
+        """Stop sending the first prompt if it alone overflows, since no request could then fit."""
         first = _prompt_at(self._request.messages, 0)
         if not (self._keeps_first_prompt and self._is_earlier_and_over(first, window)):
             return False
@@ -134,7 +138,7 @@ class Compactor(Middleware):
         return True
 
     def _is_earlier_and_over(self, span: range, tokens: int) -> bool:
-        """Whether these messages are that long, and the user has sent a new prompt since."""
+        """Whether the messages in `span` exceed `tokens`, and come before this run's prompt."""
         messages, start = self._request.messages, self._context.run_start
         size = sum(estimate_tokens(messages[index]) for index in span)
         is_earlier = span.stop <= start and bool(_prompt_at(messages, start))
@@ -162,7 +166,7 @@ class Compactor(Middleware):
         if not has_rounds and (is_kept or not self._is_earlier_and_over(range(start, end), 0)):
             return False
         edited = await self._edit(old, self._context)
-        transcript = "\n".join(filter(None, map(_line, edited))).encode(errors="replace")
+        transcript = "\n".join(filter(None, map(_transcript_line, edited))).encode(errors="replace")
         taint = tuple(sorted({source for message in edited for source in message.taint}))
         step = max(window * _BYTES_PER_TOKEN * 6 // 10, _SMALLEST_PIECE_BYTES)
         offset = 0
@@ -212,7 +216,7 @@ def with_summary(
     if context.summary is None:
         return request
     messages, (covers, text) = request.messages, context.summary
-    # The conversation's first prompt and this run's prompt are the task: they stay as they are.
+    # The first prompt and this run's prompt state the task, so they are sent unchanged.
     starts = (0, context.run_start) if keeps_first else (context.run_start,)
     kept = {index for start in starts for index in _prompt_at(messages, start)}
     task = [messages[index] for index in sorted(kept) if index < covers]
@@ -223,14 +227,14 @@ def with_summary(
 
 
 def _whole_words(transcript: bytes, offset: int, size: int) -> bytes:
-    """Cut at a space, because a middleware that redacts would not know half an address."""
+    """Take up to `size` bytes, ending at a space so that a redactor never sees half an address."""
     piece = transcript[offset : offset + size]
     end = max(piece.rfind(b"\n"), piece.rfind(b" ")) + 1
     return piece[:end] if offset + size < len(transcript) and end > size // 2 else piece
 
 
 def _end_of_whole_rounds(messages: Sequence[Any]) -> int:
-    """Calls that still lack results stay out of a summary, so that their results can follow."""
+    """The position before any calls that still lack results, which a summary must not cover."""
     answered = 0
     for index in reversed(range(len(messages))):
         if isinstance(message := messages[index], ToolResultMessage):
@@ -259,13 +263,13 @@ def _was_given_up(messages: Sequence[Any], prompt: range) -> bool:
 
 
 def _notes_of_tools(summarised: Sequence[Any]) -> list[str]:
-    """What tools asked to have said once their results are gone, such as to load a skill again."""
+    """Notes that tools want kept when their results are summarised, such as to reload a skill."""
     details = (m.details for m in summarised if isinstance(m, ToolResultMessage))
     notes = (found.get("note_after_summary") for found in details if isinstance(found, dict))
     return list(dict.fromkeys(note for note in notes if isinstance(note, str)))
 
 
-def _line(message: Any) -> str:
+def _transcript_line(message: Any) -> str:
     if isinstance(message, ToolResultMessage):
         return f"Result of {message.tool_name}: {message.labelled_text}"
     if isinstance(message, AssistantMessage) and not message.has_failed:

@@ -1,6 +1,6 @@
-"""What a request holds of the history.
+"""Which messages of the history a request sends.
 
-That is what `transform_context` and `convert_to_llm` give, less what a content filter has refused.
+It applies `transform_context` and `convert_to_llm`, and drops what a content filter has refused.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,8 @@ class ContextEdits(Middleware):
 
     def __init__(self, transforms: list[Callable[..., Any]], convert: Callable[..., Any] | None):
         self._transforms, self._convert = transforms, convert
-        self._refused: set[int] | None = None  # A refusal ends a run, so it is looked for once.
+        # A refusal ends the run, so one search of the history is enough.
+        self._refused: set[int] | None = None
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
@@ -44,7 +45,8 @@ class ContextEdits(Middleware):
             messages = await self.edit(request, context)
             if self._transforms:
                 for missing in (_start_of_cut_round, _last_prompt_if_none_is_left):
-                    # What comes back is edited too, because a transform may mask as well as trim.
+                    # Restored messages are edited too, because a transform may mask as well as
+                    # trim.
                     if restored := missing(messages, context.messages):
                         messages[:0] = await self.edit(request.replace(messages=restored), context)
             request = request.replace(messages=messages)
@@ -63,7 +65,8 @@ class ContextEdits(Middleware):
             messages = _as_list(await maybe_await(transform(messages, context.cancellation)))
         if self._convert is not None:
             messages = _as_list(await maybe_await(self._convert(messages)))
-        typed = request.replace(messages=messages).messages  # Text and chat dicts count too.
+        # `replace` turns text and chat dicts into messages.
+        typed = request.replace(messages=messages).messages
         return [readable for message in typed if (readable := _readable(message)) is not None]
 
     def _refused_in(self, context: RunContext) -> set[int]:
@@ -73,7 +76,7 @@ class ContextEdits(Middleware):
 
 
 def _refused_messages(history: list[Any]) -> set[int]:
-    """The `id()` of what was new in each refused request, once the user has written again."""
+    """The `id()` of each message that was new in a refused request, if a prompt has followed."""
     refused: set[int] = set()
     unanswered: list[int] = []
     was_refused = False

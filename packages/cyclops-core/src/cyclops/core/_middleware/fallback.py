@@ -18,14 +18,14 @@ from cyclops.core import (
 class Fallback(Middleware):
     reaches_sub_agents = False
 
-    def __init__(self, spares: Sequence[Model]) -> None:
-        self._spares = spares
+    def __init__(self, fallback_models: Sequence[Model]) -> None:
+        self._fallback_models = fallback_models
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
         failures: list[tuple[Model, Exception]] = []
-        for model in [request.model, *self._spares]:
+        for model in [request.model, *self._fallback_models]:
             if failures:
                 failed, cause = failures[-1]
                 logging.getLogger("cyclops").warning(
@@ -38,10 +38,12 @@ class Fallback(Middleware):
                     raise
                 failures.append((model, error))
             except ConfigurationError as error:
-                if not failures:  # A mistake in the first model's settings is for the programmer.
+                # A mistake in the first model's settings is a bug, which a fallback would hide.
+                if not failures:
                     raise
                 failures.append((model, error))
-        # The first model's error, so that its class still says what to do, with every cause.
+        # Raise the first model's error, so that callers can catch it by class, and list every
+        # cause.
         first = failures[0][1]
         first.args = ("Every model failed." + "".join(f"\n- {m}: {e}" for m, e in failures),)
         raise first

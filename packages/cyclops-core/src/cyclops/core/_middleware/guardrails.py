@@ -44,7 +44,7 @@ class InputGuardrail(Middleware):
 
 
 class OutputGuardrails(Middleware):
-    """No listener gets any text but an answer that has passed.
+    """Checks each answer before any listener gets its text.
 
     Any other reply joins the history without its text: one that is sent back, and one with tool
     calls. The whole reply is kept in `context.state`, under its position, for the model to read.
@@ -55,7 +55,8 @@ class OutputGuardrails(Middleware):
     def __init__(self, guardrails: Sequence[Callable[..., Any]], retries: int) -> None:
         self._guardrails, self._retries = guardrails, retries
         self._passed_text: str | None = None
-        self._restored: dict[int, AssistantMessage] = {}  # Adapters encode each object only once.
+        # Each is built only once, because adapters cache their encoding by object.
+        self._restored: dict[int, AssistantMessage] = {}
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
@@ -85,7 +86,7 @@ class OutputGuardrails(Middleware):
 
     async def after_turn(self, turn: Turn, context: RunContext) -> Continue | None:
         position = max(i for i, message in enumerate(context.messages) if message is turn.reply)
-        # The run may end on a reply from before a resume.
+        # After a resume, the final reply may not have passed through `wrap_model_call` in this run.
         text = turn.reply.answer
         if isinstance(turn.outcome, Stop) and text.strip() and text != self._passed_text:
             await self._is_sent_back(turn.reply, position, context)
@@ -93,7 +94,7 @@ class OutputGuardrails(Middleware):
         return Continue(correction) if correction else None
 
     async def ask_all(self, answer: Any, context: RunContext) -> None:
-        """Raises what a guardrail raises."""
+        """Pass the answer to each guardrail, and let their exceptions through."""
         for guardrail in self._guardrails:
             verdict = await maybe_await(guardrail(answer, context))
             if not (verdict is None or verdict is answer or verdict is True):
@@ -128,7 +129,7 @@ class OutputGuardrails(Middleware):
         return True
 
     def _withheld(self, context: RunContext) -> dict[int, Any]:
-        """By position, less those that an edit of the history has removed or moved."""
+        """The withheld replies by position, except any that an edit of the history has moved."""
         messages = context.messages if context.state else []
         return {
             int(position): kept

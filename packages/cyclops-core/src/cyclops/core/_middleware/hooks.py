@@ -34,12 +34,12 @@ Callback = Callable[..., Any] | None
 def hook_middleware(
     hooks: Sequence[AgentHooks], before_call: Callback, after_call: Callback
 ) -> Iterator[Middleware]:
-    """Only what these hooks need, since a wrapper around tools costs a session one more save."""
-    if _have(hooks, "on_llm_start", "on_llm_end", "on_llm_error"):
+    """Make only the middleware that these hooks need, since a tool wrapper costs an extra save."""
+    if _any_overrides(hooks, "on_llm_start", "on_llm_end", "on_llm_error"):
         yield ModelHooks(hooks)
-    if before_call or _have(hooks, "on_tool_start"):
+    if before_call or _any_overrides(hooks, "on_tool_start"):
         yield BeforeToolHooks(hooks, before_call)
-    if after_call or _have(hooks, "on_tool_end", "on_tool_error"):
+    if after_call or _any_overrides(hooks, "on_tool_end", "on_tool_error"):
         yield AfterToolHooks(hooks, after_call)
 
 
@@ -50,7 +50,7 @@ class ModelHooks(Middleware):
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
-        if _have(self._hooks, "on_llm_start"):
+        if _any_overrides(self._hooks, "on_llm_start"):
             sent = [
                 m.to_chat_dict() for m in request.messages if not getattr(m, "has_failed", False)
             ]
@@ -63,7 +63,7 @@ class ModelHooks(Middleware):
             shown = error if isinstance(error, Exception) else RunAborted("The call was cut off.")
             await notify(self._hooks, "on_llm_error", shown)
             raise
-        if _have(self._hooks, "on_llm_end"):
+        if _any_overrides(self._hooks, "on_llm_end"):
             await notify(self._hooks, "on_llm_end", _as_chat_response(reply))
         return reply
 
@@ -129,7 +129,7 @@ async def notify(hooks: Sequence[AgentHooks], name: str, *arguments: Any) -> lis
     return [await maybe_await(getattr(hook, name)(*arguments)) for hook in hooks]
 
 
-def _have(hooks: Sequence[AgentHooks], *names: str) -> bool:
+def _any_overrides(hooks: Sequence[AgentHooks], *names: str) -> bool:
     """Whether any of the hooks overrides any of these methods."""
     return any(
         getattr(getattr(hook, name), "__func__", None) is not getattr(AgentHooks, name)

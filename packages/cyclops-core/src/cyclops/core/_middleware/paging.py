@@ -24,7 +24,7 @@ _NAME = "read_result"
 
 
 class Paging(Middleware):
-    """The tool is on offer from the first turn, since adding it later would lose the cache."""
+    """Offers `read_result` from the first turn, because adding it later would miss the cache."""
 
     reaches_sub_agents = False
 
@@ -96,7 +96,7 @@ def _first_page(result: ToolResultMessage, size: int) -> ToolResultMessage:
 
 
 def _first_page_text(result: ToolResultMessage) -> str:
-    """Without the mark at its end, and any note that was put before it."""
+    """The first page's text, without the mark at its end or any note that was put before it."""
     *texts, mark = [text for block in result.content if (text := _text_of(block)) is not None]
     size = re.search(r"offset=(\d+)\)\.\]$", mark)
     return "".join(texts)[-int(size[1]) :] if size else "".join([*texts, mark])
@@ -109,7 +109,7 @@ def _text_of(block: Content) -> str | None:
 
 
 def _id_of(unread_text: str) -> str:
-    """From the text itself, since a provider may give two calls one id."""
+    """Derive an id from the text, because a provider may give two calls the same id."""
     return hashlib.sha256(unread_text.encode(errors="replace")).hexdigest()[:8]
 
 

@@ -67,6 +67,6 @@ class RoundLimit(Middleware):
 
 
 def _earlier_rounds(context: RunContext) -> int:
-    """After a resume or a handoff, the run has had rounds already."""
+    """Count the rounds that the run had before a resume or a handoff."""
     messages = context.messages[context.run_start :]
     return sum(bool(m.tool_calls) for m in messages if isinstance(m, AssistantMessage))

@@ -104,7 +104,9 @@ class _Spans(Middleware):
 
     @contextmanager
     def _operation(self, name: str, subject: str, context: RunContext) -> Iterator[_Operation]:
-        """Its span is the current one, so that those of a tool or a sub-agent nest under it."""
+        """Open a span and make it current, so that a tool's or a sub-agent's spans nest under
+        it.
+        """
         labels = {"gen_ai.operation.name": name}
         if context.agent_name:
             labels["gen_ai.agent.name"] = context.agent_name
@@ -144,12 +146,13 @@ class RunSpans(_Spans):
 
     def __init__(self, hooks: TelemetryHooks) -> None:
         super().__init__(hooks)
-        self._without_span: dict[str, Any] = {}  # The arguments of started calls, by id.
+        # The arguments of calls that have started but have no span yet, by id.
+        self._without_span: dict[str, Any] = {}
 
     async def wrap_run(self, call_next: Callable[[], Awaitable[None]], context: RunContext) -> None:
         self._depth = context.depth
         with self._operation("invoke_agent", context.agent_name or "", context) as operation:
-            operation.label(_about(context.model))
+            operation.label(_model_attributes(context.model))
             try:
                 await call_next()
             finally:
@@ -170,7 +173,7 @@ class RunSpans(_Spans):
             return result
 
     async def on_event(self, event: AgentEvent, context: RunContext) -> None:
-        """A call that was refused reaches no wrapper, so its events make its span."""
+        """Make the span of a refused call, which never reaches `wrap_tool_call`."""
         if event.type == "tool_execution_start":
             self._without_span[event.tool_call_id] = event.args
         elif event.type == "tool_execution_end" and event.tool_call_id in self._without_span:
@@ -192,7 +195,7 @@ class RunSpans(_Spans):
             self._mark_failed(operation, "tool_error", text)
 
     def _record_exception(self, span: Any, error: Exception) -> None:
-        """An error's text may quote a user, so without `capture_content` only the frames go."""
+        """Record an exception. Its text may quote a user, so that needs `capture_content`."""
         if self._capture_content:
             span.record_exception(error)
         else:
@@ -208,7 +211,7 @@ class ModelSpans(_Spans):
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
         with self._operation("chat", request.model.id, context) as operation:
-            operation.label(_about(request.model))
+            operation.label(_model_attributes(request.model))
             reply, span = await call_next(request), operation.span
             operation.label({"gen_ai.response.model": reply.model})
             for kind, count in _tokens(reply.usage).items():
@@ -222,12 +225,12 @@ class ModelSpans(_Spans):
             return reply
 
 
-def _about(model: Model) -> dict[str, str]:
+def _model_attributes(model: Model) -> dict[str, str]:
     return {"gen_ai.provider.name": model.provider, "gen_ai.request.model": model.id}
 
 
 def _tokens(usage: Usage | None) -> dict[str, int]:
-    """The conventions count cached tokens as input."""
+    """Input and output tokens. The GenAI conventions count cached tokens as input."""
     if not (usage and usage.total_tokens):
         return {}
     return {"input": usage.input + usage.cache_read + usage.cache_write, "output": usage.output}

@@ -91,7 +91,7 @@ class ToolSearch(Middleware):
 
 
 def _known_to_model(context: RunContext) -> Iterable[str]:
-    """The tools that it has found or has called, in that order.
+    """The names of the tools that the model has found or called, oldest first.
 
     They are read from the history, so that they are right after a resume, a fork or a reset.
     """
@@ -104,7 +104,7 @@ def _known_to_model(context: RunContext) -> Iterable[str]:
 
 
 def _hint(names: list[str]) -> str:
-    """A model does not search for what it cannot imagine, so it is shown a few of the names."""
+    """Name a few of the tools, because a model searches only for what it expects to exist."""
     sample = names[:: math.ceil(len(names) / _SAMPLE_NAMES) or 1]
     return (
         f"{_NAME} finds {len(names)} more tools, such as {', '.join(sample)}. "
@@ -113,12 +113,13 @@ def _hint(names: list[str]) -> str:
 
 
 def _best_matches(query: str, tools: Sequence[Any], limit: int) -> list[Any]:
-    """Rare words count for more than common ones, and a tool's name for more than its text."""
+    """Rank tools by the query's words. Rare words, and words in a tool's name, count for more."""
     asked = set(re.split(r"[\s,;\"'`]+", query))
     if named := [tool for tool in tools if tool.name in asked and len(_stems(tool.name)) > 1]:
         return named
     texts = [
-        (_searched(tool.name), _searched(tool.description), _arguments(tool)) for tool in tools
+        (_searchable_text(tool.name), _searchable_text(tool.description), _argument_names(tool))
+        for tool in tools
     ]
     scores = [0.0] * len(tools)
     for stem in list(dict.fromkeys(_stems(query)))[:_MAX_QUERY_WORDS]:
@@ -140,10 +141,10 @@ def _stems(text: str) -> list[str]:
     return [_ENDING.sub("", word.lower()) for word in _WORD.findall(text)]
 
 
-def _searched(text: str) -> str:
+def _searchable_text(text: str) -> str:
     return f" {' '.join(_stems(text))} "
 
 
-def _arguments(tool: Any) -> str:
+def _argument_names(tool: Any) -> str:
     schema = tool.parameters_schema if isinstance(tool, BaseTool) else tool.parameters
-    return _searched(" ".join(schema.get("properties", ())))
+    return _searchable_text(" ".join(schema.get("properties", ())))

@@ -51,7 +51,7 @@ class _Connection(NamedTuple):
     sign_in: SignIn | None
 
 
-# For the server, which tells its user why a reply is late.
+# cyclops-server sets this, to tell its user why a reply is late.
 on_retry: ContextVar[Callable[[], None] | None] = ContextVar("on_retry", default=None)
 
 
@@ -68,7 +68,7 @@ class ModelCaller(Protocol):
 class ModelClient:
     """Makes an agent's model calls in one run.
 
-    `usual` is the request of its own settings, and `bind` lays those settings over another model.
+    `usual` is the request that the agent's settings give. `bind` applies them to another model.
     """
 
     def __init__(
@@ -88,7 +88,7 @@ class ModelClient:
     async def call(
         self, request: ModelRequest, on_event: OnEvent | None, on_usage: OnUsage
     ) -> AssistantMessage:
-        """`on_usage` also hears what an attempt used before it failed."""
+        """Send the request, with retries. `on_usage` also gets the usage of failed attempts."""
         retries = pauses = blocks_at_pause = 0
         if request.provider_tools and request.model is not self._usual.model:
             request = self._without_foreign_provider_tools(request)
@@ -121,7 +121,8 @@ class ModelClient:
                 continue
             if error.code == TOO_LARGE:
                 reply._keep_only_the_start()
-            # Text that a listener has cannot be taken back. A paused reply goes on from its pause.
+            # A reply cannot be retried once a listener has its text. A paused reply is retried from
+            # its pause.
             if not pauses or len(reply.message.content) > blocks_at_pause:
                 if reply.has_reached_listener:
                     raise error
@@ -134,7 +135,8 @@ class ModelClient:
                     continue
                 error.args = (str(error).replace(failures.CHECK_THE_KEY, sign_in.advice),)
             elif isinstance(error, AuthenticationError) and not (has_new_key or sign_in):
-                refused_key, self._last = self.last_key, None  # It may have been replaced since.
+                # The key may have been rotated, so look it up again.
+                refused_key, self._last = self.last_key, None
                 connection = await self._connect(request)
                 if has_new_key := self.last_key != refused_key:
                     continue
@@ -162,9 +164,9 @@ class ModelClient:
     async def _window_on_ollama(self, request: ModelRequest, model: Model) -> int | None:
         from cyclops.core._models.adapters.chat.ollama import window_of_ollama
 
-        if (place := (model.base_url, model.id)) not in self._ollama_windows:
-            self._ollama_windows[place] = await window_of_ollama(model, request.timeout)
-        return self._ollama_windows[place]
+        if (cache_key := (model.base_url, model.id)) not in self._ollama_windows:
+            self._ollama_windows[cache_key] = await window_of_ollama(model, request.timeout)
+        return self._ollama_windows[cache_key]
 
     async def _require_room_on_ollama(self, request: ModelRequest, model: Model) -> None:
         window = await self._window_on_ollama(request, model)
@@ -176,7 +178,9 @@ class ModelClient:
             )
 
     def _without_foreign_provider_tools(self, request: ModelRequest) -> ModelRequest:
-        """One that was given as a dict is in its provider's spelling, and may hold a token."""
+        """Drop provider tools given as dicts if the provider differs, since they may hold a
+        token.
+        """
         own, other = self._usual.model, self._bind(request.model)
         if (own.provider, own.base_url) == (other.provider, other.base_url) and not own.router:
             return request
@@ -197,7 +201,7 @@ class ModelClient:
             may_switch = not model.api
             protocol, model, endpoint, sign_in = await find_route(request._with(model=model))
             is_chat = protocol == CHAT_API and may_switch
-            if is_chat and _place(RESPONSES_API, model, sign_in) in self._adapters:
+            if is_chat and _cache_key(RESPONSES_API, model, sign_in) in self._adapters:
                 protocol, model = RESPONSES_API, model.model_copy(update={"api": RESPONSES_API})
         connection = _Connection(
             model, *self._adapter_for(protocol, model, sign_in), endpoint, sign_in
@@ -210,15 +214,15 @@ class ModelClient:
     def _adapter_for(
         self, protocol: str, model: Model, sign_in: SignIn | None
     ) -> tuple[_Adapter, PromptedTools]:
-        if (place := _place(protocol, model, sign_in)) not in self._adapters:
+        if (cache_key := _cache_key(protocol, model, sign_in)) not in self._adapters:
             adapter = adapter_class(protocol)(sign_in) if protocol else _UsersAdapter()
-            self._adapters[place] = adapter, PromptedTools()
-        return self._adapters[place]
+            self._adapters[cache_key] = adapter, PromptedTools()
+        return self._adapters[cache_key]
 
     def _switch_to_responses(
         self, error: ProviderError, request: ModelRequest, connection: _Connection
     ) -> bool:
-        """A gateway may lack that API, so it is used there only once the server asks for it."""
+        """Switch to the Responses API if the error asks for it. A gateway may not have that API."""
         model = connection.model
         is_asked_for = error.status_code in (400, 404) and "v1/responses" in str(error)
         if not is_asked_for or model.api != CHAT_API or model.adapter or request.model.api:
@@ -250,12 +254,12 @@ class ModelClient:
         await reply.flush()
 
 
-def _place(protocol: str, model: Model, sign_in: object) -> tuple[object, ...]:
+def _cache_key(protocol: str, model: Model, sign_in: object) -> tuple[object, ...]:
     return protocol, model.base_url, model.provider, model.id, sign_in
 
 
 def _is_on_ollama(model: Model) -> bool:
-    """Its port gives it away where it is named as a server that is compatible with OpenAI."""
+    """Whether Ollama serves the model, going by the provider's name or by Ollama's port."""
     is_ollama = model.provider.startswith("ollama") or ":11434" in (model.base_url or "")
     return is_ollama and model.adapter is None and model.router is None
 
@@ -277,9 +281,9 @@ async def _wait_to_retry(error: ProviderError, retries: int, request: ModelReque
 
 
 class _UsersAdapter:
-    """Gives a model's own adapter a valid history and a timeout.
+    """Wraps a user's adapter, to give it a valid history and a timeout.
 
-    The built-in ones get the first as they encode, and the second from their socket.
+    The built-in adapters repair the history as they encode it, and set the timeout on their socket.
     """
 
     def __init__(self) -> None:

@@ -31,7 +31,8 @@ _SIGN_IN_BY_PROVIDER: Mapping[str, type[SignIn]] = {
     "bedrock_mantle": AwsSignIn,
     "vertex_ai": GoogleSignIn,
 }
-# Without its companions, a library would ignore the setting and sign in as the machine.
+# Each setting needs these others. Without them, a library would ignore it and sign in with the
+# machine's own identity.
 _COMPANIONS = {
     "aws_access_key_id": ("aws_secret_access_key",),
     "aws_secret_access_key": ("aws_access_key_id",),
@@ -77,7 +78,7 @@ async def with_cloud_access(
     sign_in_class = _SIGN_IN_BY_PROVIDER[model.provider]
     settings, params = _split_settings(model, sign_in_class)
     if sign_in_class is AwsSignIn:
-        # So far `url` may have come from the runtime's variable, but Mantle has its own.
+        # `url` may have come from the Bedrock runtime's variable, but Mantle has its own.
         if _is_on_mantle(model, protocol) and not model.base_url:
             url = url_from_environment("bedrock_mantle")
         if region := _REGION_IN_NAME.search(model.id) or _REGION_IN_HOST.search(url or ""):
@@ -86,9 +87,12 @@ async def with_cloud_access(
     sign_in = None
     has_own_credentials = any(map(model.model_params.get, sign_in_class.credential_settings))
     if has_own_credentials and not model.api_key:
-        key = None  # They win over a key in the environment, which may be another account's.
+        # Credentials in `model_params` win over the environment's key, which may be another
+        # account's.
+        key = None
     has_header = any(name.lower() in ("authorization", "api-key") for name in model.headers or ())
-    # A signature is good only at the host that it was made for, but a token is good anywhere.
+    # An AWS signature is valid only at one host, so it may go anywhere. A token could be reused by
+    # whoever gets it, so it goes only to the provider.
     may_sign_in = (
         sign_in_class is AwsSignIn or has_own_credentials or is_own_address(model.provider, url)
     )
@@ -144,7 +148,9 @@ def _split_settings(model: Model, sign_in_class: type[SignIn]) -> tuple[Settings
 def _shared_sign_in(
     provider: str, settings: tuple[tuple[str, Any], ...], variables: object, pid: int
 ) -> SignIn:
-    """`variables` and `pid` only tell entries apart: a forked process has no renewing thread."""
+    """`variables` and `pid` are only part of the cache key. A fork needs its own renewing
+    thread.
+    """
     return _SIGN_IN_BY_PROVIDER[provider](dict(settings))
 
 
@@ -153,7 +159,7 @@ def _names_mantle(model: Model) -> bool:
 
 
 def _is_on_mantle(model: Model, protocol: str) -> bool:
-    """Inference profiles, such as `us.openai.gpt-5.6-sol`, exist only on the runtime endpoint."""
+    """Whether to use Mantle. Inference profiles, such as `us.openai.gpt-5.6-sol`, are not on it."""
     is_profile = _INFERENCE_PROFILE.match(model.id)
     return protocol != CONVERSE_API and (_names_mantle(model) or not is_profile)
 
@@ -209,7 +215,7 @@ async def _vertex_url(
     project = settings.get("vertex_project")
     if not project and sign_in:
         project = (await sign_in.grant(timeout)).region_or_project
-    if not project and is_google_api_key(key):  # Such a key belongs to a project.
+    if not project and is_google_api_key(key):  # An API key already belongs to a project.
         location = settings.get("vertex_location") or "global"
         location = _checked_name(location, "location", "VERTEXAI_LOCATION", model)
         project_path = ""

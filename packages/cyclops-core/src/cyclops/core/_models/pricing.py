@@ -50,7 +50,7 @@ def standard_price(row: Row) -> ModelCost | None:
 
 
 def cost_of(model: Model, tokens: Tokens, billing: Billing) -> Cost | None:
-    """`None` if the price of any part is unknown."""
+    """The request's cost, or `None` if the price of any part is unknown."""
     cost = _computed_cost(model, tokens, billing)
     if (reported := billing.reported_cost) is None:
         return cost

@@ -89,7 +89,7 @@ class PromptedReply(ReplyWriter):
         """The text that was held back or, if it holds calls, their tools' names and arguments."""
         text, answer = self._buffer, None
         calls: list[tuple[str, Any]] = []
-        if self._mode == "answer":  # Left over is the closing quote, or badly escaped text.
+        if self._mode == "answer":  # What is left is the closing quote, or badly escaped text.
             closings = list(_ANSWER_CLOSING.finditer(text))
             return text[: closings[-1].start()] if closings else text, []
         is_tagged = any(tag in text for tag in _TAGS)
@@ -114,7 +114,9 @@ class PromptedReply(ReplyWriter):
         return ("", calls) if calls else (text if answer is None else answer, [])
 
     def _as_call(self, value: dict[str, Any], is_tagged: bool) -> tuple[str, Any] | None:
-        """The form that the prompt asks for, or one that models know from their training."""
+        """Read a call in the form that the prompt asks for, or in one that models were trained
+        on.
+        """
         if isinstance(value.get("function"), dict):
             value = value["function"]
         key = next(

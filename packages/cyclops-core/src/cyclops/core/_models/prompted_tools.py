@@ -98,7 +98,7 @@ class PromptedTools:
 
 
 def _examples(tools: Sequence[BaseTool]) -> list[AgentMessage]:
-    """Small models repeat what they saw last, so the tools and plain answers take turns."""
+    """Example turns that alternate between tools and answers, since small models copy the last."""
     turns: list[AgentMessage] = []
     rows = zip_longest(*(tool.examples for tool in tools))
     for index, row in enumerate(rows):
@@ -125,7 +125,7 @@ def _reply_schema(tools: Sequence[BaseTool], answer: Json | None) -> Json:
     definitions: Json = {}
 
     def embedded(schema: Json) -> Json:
-        """References start at their own schema's root, so that root moves with them."""
+        """Prepare a schema for nesting, so that its `$ref`s still point into it."""
         text, name = _dump(schema), f"schema{len(definitions)}"
         if '"$ref": "#' not in text:
             return schema

@@ -29,15 +29,15 @@ _BEDROCK_HOSTS = (
 
 
 class Provider(NamedTuple):
-    """Where it names no variables, they are `PREFIX_API_BASE` and `PREFIX_API_KEY`."""
+    """One provider. Its variables default to `PREFIX_API_BASE` and `PREFIX_API_KEY`."""
 
     url: str
     api: str = CHAT_API
-    is_self_hosted: bool = False  # So it needs no key.
+    is_self_hosted: bool = False  # A self-hosted server needs no key.
     url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
-    domains: tuple[str, ...] = ()  # Its own, beside the host of `url`. Subdomains count.
-    hosts: str = ""  # A pattern for its own hosts, where strangers share their domain.
+    domains: tuple[str, ...] = ()  # Its other domains, besides that of `url`. Subdomains count.
+    hosts: str = ""  # A pattern for its hosts, where others also use the domain.
 
 
 PROVIDERS = {
@@ -159,7 +159,7 @@ def is_own_address(prefix: str, url: str | None) -> bool:
 
 
 def key_for_litellm(prefix: str, url: str | None) -> str | None:
-    """A placeholder where LiteLLM must not look for a key itself."""
+    """`NO_KEY` if LiteLLM must not send the environment's key to this address, or else `None`."""
     if is_own_address(prefix, url) or prefix.startswith(_SIGN_IN_WITHOUT_KEYS):
         return None
     return None if prefix == "azure" and not key_variable(prefix) else NO_KEY

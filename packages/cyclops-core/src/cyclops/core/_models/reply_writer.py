@@ -32,7 +32,8 @@ TOO_LARGE = "too_large"  # The code of an error after which the reply is not wor
 _MAX_REPLY_CHARS = 4 * 2**20
 _MAX_FILE_BYTES = 64 * 2**20
 _KEPT_CHARS = 10_000
-# What a piece and a block count for besides their text, so that endless small ones end soon too.
+# Each piece and block counts this much beyond its text, so that an endless stream of tiny ones also
+# reaches the limit.
 _PIECE_OVERHEAD, _BLOCK_OVERHEAD = 4, 1024
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
@@ -87,7 +88,7 @@ class ReplyWriter:
         self.open_block: Json = {}
         """The fields of the text or thinking block that is being written."""
         self.real_tool_name: Callable[[str], str] = str
-        """Turns a name back, for an adapter that has sent tools under other names."""
+        """Maps a tool's name as it was sent to its real name, for an adapter that renames tools."""
         self._model, self._on_event = model, on_event
         self.has_reached_listener = False
         """Whether a listener has some of the answer's text, so that a failure is final."""
@@ -132,11 +133,13 @@ class ReplyWriter:
         self._append(file)
 
     def keep_origin(self) -> None:
-        """The reply holds something that may go back only to the server that made it."""
+        """Mark the reply as having content that may be sent back only to the server that made
+        it.
+        """
         self.set(origin=self.origin)
 
     def taint(self, source: str) -> None:
-        """The provider has shown the model untrusted content, such as a web page, in this reply."""
+        """Record that the provider showed the model untrusted content, such as a web page."""
         self.set(taint=tuple(sorted({*self.message.taint, source})))
 
     def cite(
@@ -257,7 +260,7 @@ class ReplyWriter:
         self._is_finished = True
 
     def forward(self, event: events.AssistantMessageEvent) -> None:
-        """Pass an event on, for a source that makes Cyclops's own. End with `finish_with`."""
+        """Pass on a ready-made Cyclops event. An adapter that does so ends with `finish_with`."""
         self._events.append(event)
 
     def finish_with(self, message: AssistantMessage) -> None:
@@ -269,7 +272,7 @@ class ReplyWriter:
 
     async def flush(self) -> None:
         """Hand what was written to listeners. It also shows that the server is not silent."""
-        if self._silence is not None:  # The time that listeners take is not the server's.
+        if self._silence is not None:  # Time spent in listeners does not count towards the timeout.
             self._silence.reschedule(None)
         for event in self._events if self._on_event else ():
             was_heard = await self._on_event(event) is not False  # type: ignore[misc]
@@ -280,7 +283,7 @@ class ReplyWriter:
             self._silence.reschedule(asyncio.get_running_loop().time() + self._silence_s)
 
     async def _abandon(self) -> None:
-        """End what listeners have seen the start of, before another attempt starts afresh."""
+        """Close an open thinking block for listeners, before another attempt starts afresh."""
         self._events.clear()
         if self.open_block.get("type") == "thinking":
             self.end_block()
@@ -294,7 +297,7 @@ class ReplyWriter:
             )
 
     def _keep_only_the_start(self) -> None:
-        """The record of the failure is saved with the conversation, so it has to be small."""
+        """Cut an oversized reply down to its start, because the failed turn is saved."""
         start = self.message.text[:_KEPT_CHARS]
         self.message.content[:] = [TextContent(text=start)] if start else []
         self.set(citations=(), provider_data=None)
@@ -337,7 +340,7 @@ class ReplyWriter:
         return block
 
     def _whole_characters(self, piece: str) -> str:
-        """JSON spells an emoji as two escapes, and a server may send each in a delta of its own."""
+        """Keep back half a surrogate pair, because a server may split an emoji over two deltas."""
         piece, self._high_surrogate = self._high_surrogate + piece, ""
         if "\ud800" <= piece[-1] <= "\udbff":
             piece, self._high_surrogate = piece[:-1], piece[-1]

@@ -26,11 +26,11 @@ class ModelRequest:
     system_prompt: str = ""
     messages: Sequence[Any] = ()
     tools: Sequence[BaseTool] = ()
-    """A call of any other tool is refused."""
+    """The tools on offer. A call of any other tool is refused."""
     purpose: Literal["turn", "summary"] = "turn"
     """The reply to a `"summary"` reaches no listener, and joins no history."""
     may_call_tools: bool = True
-    """If not, the tools are still described, since the history may hold calls of them."""
+    """When false, the tools are still described, since the history may hold calls of them."""
     output_schema: Json | None = None
     temperature: float | None = None
     max_tokens: int | None = None
@@ -64,7 +64,7 @@ class ModelRequest:
         return self._with(**fields)
 
     def _with(self, **fields: Any) -> Self:
-        """`replace`, for values that are known to be right."""
+        """Like `replace`, but with no conversion or checks."""
         changed = object.__new__(type(self))
         changed.__dict__.update(self.__dict__, **fields)
         return changed

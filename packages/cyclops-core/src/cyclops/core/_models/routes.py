@@ -56,14 +56,14 @@ def adapter_class(protocol: str) -> Any:
 
 
 async def find_route(request: ModelRequest) -> Route:
-    """A model of a provider plugin is started first, since only then does it have an address."""
+    """Find the adapter, address and key. A plugin's model is started, to learn its address."""
     model, (protocol, url) = request.model, choose_protocol(request)
     if model.router is None and (start := _provider_plugin(model.provider)):
         started: Endpoint = await start(model.id)
         access = {"api": CHAT_API, "base_url": started.base_url, "api_key": started.api_key}
         return Route(protocol, model.model_copy(update=access), started)
     prefix = prefix_of(model.provider)
-    if protocol == _LITELLM:  # It reads the environment itself.
+    if protocol == _LITELLM:  # LiteLLM reads keys from the environment itself.
         has_key = model.api_key or model.router or "api_key" in model.model_params
         key = model.api_key if has_key else key_for_litellm(prefix, url)
         changes = {"base_url": url, "api_key": key, "transport": _LITELLM}
@@ -137,7 +137,7 @@ def choose_protocol(request: ModelRequest) -> tuple[str, str | None]:
 
 
 def _direct_protocol(request: ModelRequest, provider: Provider, url: str) -> str:
-    """Empty where no direct adapter speaks the model's protocol."""
+    """The protocol of the direct adapter for this model, or an empty string if there is none."""
     model = request.model
     is_direct = model.transport == "direct"
     if model.api:

@@ -17,7 +17,7 @@ _BYTES_PER_TOKEN = 3  # Fewer than in English prose, so that estimates err on th
 _TOOL_OVERHEAD_BYTES = 73
 _MESSAGE_OVERHEAD_TOKENS = 16
 _IMAGE_TOKENS = 1500
-_FILE_TOKENS = 6000  # A few pages. A longer file overflows, which compacts too.
+_FILE_TOKENS = 6000  # About a few pages. A longer file causes an overflow, which also compacts.
 
 
 def estimate_tokens(item: ModelRequest | HistoryMessage) -> int:

@@ -45,10 +45,10 @@ class Failure(BaseModel, defer_build=True):
 
 
 class Outcome(BaseModel, defer_build=True, extra="forbid"):
-    reply: AssistantMessage  # After a failure, as much as had come.
+    reply: AssistantMessage  # After a failure, the part that had arrived.
     error: Failure | None = None
     aborted_after_s: float | None = None
-    usage: list[Usage] | None = None  # Of each attempt, where that is not just the reply's.
+    usage: list[Usage] | None = None  # One for each attempt, unless it is just the reply's usage.
     # Each is a type, a block's index and, for a run of deltas, their texts.
     events: list[list[Any]] = []
 
@@ -69,7 +69,7 @@ class Outcome(BaseModel, defer_build=True, extra="forbid"):
         return outcome
 
     async def play(self, on_event: OnEvent) -> AssistantMessage:
-        """As in a live call, one message grows in place."""
+        """Replay the events. As in a live call, one message grows in place."""
         final, blocks = self.reply, list[Any]()
         partial = AssistantMessage(api=final.api, provider=final.provider, model=final.model)
         vars(partial)["content"] = blocks
@@ -78,7 +78,8 @@ class Outcome(BaseModel, defer_build=True, extra="forbid"):
         def emit(event: stream_events.AssistantMessageEvent) -> Awaitable[bool | None]:
             nonlocal left
             left -= 1
-            # A live message runs ahead of its events, and a listener may have aborted for that.
+            # A live message is ahead of its events, and what a listener saw in it may have caused
+            # the abort.
             if not left and self.aborted_after_s is not None:
                 blocks[:] = final.content
             return on_event(event)

@@ -14,7 +14,7 @@ _ABOUT_ACCESS = re.compile(
 
 
 def opening_parts(request: ModelRequest) -> list[Json]:
-    """All that shapes a reply but the messages. How the model is reached is left out."""
+    """The parts of a request before its messages. Addresses and keys are left out."""
     settings = {
         "temperature": request.temperature,
         "max_tokens": request.max_tokens,
@@ -35,7 +35,7 @@ def opening_parts(request: ModelRequest) -> list[Json]:
 
 
 def message_part(message: AgentMessage) -> Json:
-    """What the model reads of it, and so no time, taint or `details`."""
+    """What the model reads of a message, which leaves out its time, taint and `details`."""
     given = message.content
     content = [given] if isinstance(given, str) else list(map(_block, given))
     body = content[0] if len(content) == 1 else content

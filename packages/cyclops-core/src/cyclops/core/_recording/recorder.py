@@ -30,7 +30,7 @@ class Recorder:
         self._opening: tuple[object, list[int]] = None, []
 
     def around(self, client: ModelClient, run: Run, provider_tools: Sequence[Any]) -> "Recorder":
-        """Serve the agent that now answers."""
+        """Wrap the client of the agent that now answers."""
         self._client, self._parent, self._provider_tools = client, run.parent, provider_tools
         return self
 
@@ -42,7 +42,7 @@ class Recorder:
         )
 
     async def context_window(self, request: ModelRequest) -> int:
-        """Only a local model's server knows its window, and a replay must not start that."""
+        """Record the window too, so that a replay need not start a local model to learn it."""
         if self._tape.replays:
             return self._tape.windows.get(str(request.model), request.model.context_window)
         self._tape.add_window(
@@ -56,7 +56,8 @@ class Recorder:
         if isinstance(run.failure, ProviderError | ConfigurationError):
             log.warning("%s is not saved, because a model call failed.", self.recording._path)
             await asyncio.to_thread(self._tape.discard)
-        elif self._is_outermost and isinstance(run.failure, asyncio.CancelledError):  # By Ctrl-C.
+        # This is Ctrl-C.
+        elif self._is_outermost and isinstance(run.failure, asyncio.CancelledError):
             self._tape.discard()
         elif self._is_outermost and self.recording._saves_each_run:
             await asyncio.to_thread(self._tape.save)
@@ -75,25 +76,27 @@ class Recorder:
             nonlocal reply
             reply = getattr(event, "partial", reply)
             if event.type == "start":
-                noted.clear()  # They were of an attempt that failed, and do not fit the reply.
+                noted.clear()  # The earlier events came from a failed attempt.
             note_event(noted, event)
             return await (on_event or _ignore)(event)
 
         def keep(**ending: Any) -> None:
-            self._tape.hide([client.last_key])  # A function may have given it only now.
+            # A key from a function is known only after the call.
+            self._tape.hide([client.last_key])
             spent = None if usage == [reply.usage] else usage
             outcome = Outcome(reply=reply, usage=spent, events=noted, **ending)
             self._tape.add_call(self._numbers_of(request), outcome)
 
         try:
             reply = await client.call(request, on_event and forward, count)
-        except (ProviderError, ConfigurationError) as error:  # Compaction or a fallback may go on.
+        # Compaction or a fallback may recover from these.
+        except (ProviderError, ConfigurationError) as error:
             keep(error=Failure.of(error))
             raise
         except (RunAborted, asyncio.CancelledError):
             keep(aborted_after_s=round(time.monotonic() - began, 1))
             raise
-        except Exception:  # Such as from a user's adapter. It could not be replayed.
+        except Exception:  # Other errors, such as from a user's adapter, cannot be replayed.
             self._tape.discard()
             raise
         keep()
@@ -126,7 +129,8 @@ class Recorder:
 
     def _numbers_of(self, request: ModelRequest) -> list[int]:
         tape, model = self._tape, request.model
-        if request.purpose == "summary":  # The file lists the agent's, although none is sent.
+        # Recordings list the agent's provider tools for a summary too, though it sends none.
+        if request.purpose == "summary":
             request = request.replace(provider_tools=self._provider_tools)
         if (opening := vars(request) | {"messages": None}) != self._opening[0]:
             key = model.api_key if isinstance(model.api_key, str) else None

@@ -24,7 +24,7 @@ from cyclops.toolkit._addons import flush_to_disk
 
 _VERSION, _VERSION_KEY = 1, "cyclops_recording"
 _MAX_BYTES = 512 * 2**20
-_SHORTEST_KEY = 12  # A stand-in such as "test" is also an ordinary word.
+_SHORTEST_KEY = 12  # A shorter placeholder, such as "test", may be an ordinary word.
 # The id and the time that memory gives a fact when it is remembered.
 _NEW_ON_EVERY_RUN = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:]{8}\.\d{6}Z"
@@ -103,7 +103,8 @@ class Tape:
             try:
                 if self._saved_lines == 1 and self._path.exists():
                     self._former = self._path.read_bytes()
-                ending = _dumps({"lines": len(self._lines) + 1})  # Shows a file that was cut short.
+                # The count reveals a file that was cut short.
+                ending = _dumps({"lines": len(self._lines) + 1})
                 self._write("\n".join([*self._lines, ending, ""]).encode(errors="backslashreplace"))
             except OSError as error:
                 raise CyclopsError(f"Cannot write {self._path}: {error.strerror}.") from None
@@ -139,7 +140,8 @@ class Tape:
         if len(data) > _MAX_BYTES:
             raise self._unusable("is over the limit of 512 MiB")
         lines = [(at, line) for at, line in enumerate(data.splitlines(), 1) if line.strip()]
-        numbers: dict[int, int] = {}  # From the file's to ours, which `ignore` can merge.
+        # Maps the file's part numbers to ours, since `ignore` can merge parts.
+        numbers: dict[int, int] = {}
         at, is_renumbered = 1, False
         try:
             if json.loads(lines[0][1])[_VERSION_KEY] > _VERSION:

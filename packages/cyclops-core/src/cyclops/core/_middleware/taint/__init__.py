@@ -1,1 +1,1 @@
-"""`taint_policy`, and the `Destinations` that make it ask less."""
+"""`taint_policy`, and the `Destinations` rules that let trusted calls through without approval."""

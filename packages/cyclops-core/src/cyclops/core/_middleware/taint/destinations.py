@@ -1,4 +1,6 @@
-"""Whether a call goes only where the user, the operator or an earlier trusted call has sent."""
+"""Whether a call sends only to addresses that the user wrote, `allow` accepts or trusted calls
+used.
+"""
 
 import copy
 import json
@@ -34,7 +36,7 @@ class Objection(NamedTuple):
 async def objection_to(
     call: ToolCallRequest, rule: Destinations, context: RunContext
 ) -> Objection | None:
-    """Why the call may not pass unasked, if there is a reason."""
+    """Why the call needs approval, or `None` if it may run."""
     arguments = to_plain(call.values) | call.arguments
     if rule.check is None and not any(_destinations(arguments, rule)):
         return Objection("it names no destination")
@@ -67,7 +69,7 @@ async def _untrusted(
 
 
 def _was_written(value: str, words_of_user: Sequence[str]) -> bool:
-    # The 1 of "a 1 hour meeting" must not vouch for the file with that id.
+    # Only an address counts. The "1" in "a 1 hour meeting" must not make the id 1 trusted.
     return looks_like_address(value) and any(is_written_in(text, value) for text in words_of_user)
 
 
@@ -93,8 +95,8 @@ def _values(arguments: Json, rule: Destinations) -> Iterator[str]:
 def _destinations(arguments: Json, rule: Destinations) -> Iterator[str]:
     def leaves(value: Any) -> Iterator[str]:
         if isinstance(value, list):
-            for each in value:
-                yield from leaves(each)
+            for item in value:
+                yield from leaves(item)
         elif isinstance(value, dict):
             yield from leaves(list(value.values()))
             yield from (key for key in value if "@" in key or any(links_in(key)))
@@ -108,12 +110,12 @@ def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for each in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(each)
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _words_of_user(context: RunContext | None) -> Iterator[str]:
-    """For a sub-agent, what the user wrote to the agents above it."""
+    """The text that the user wrote, to this agent and to the agents above it."""
     while context is not None:
         for message in context.messages:
             if isinstance(message, UserMessage) and not (message.taint or message.synthetic):

@@ -12,7 +12,9 @@ from cyclops.toolkit import BaseTool
 
 
 class TaintGate(Middleware):
-    """It asks for approval or, with `blocks`, denies."""
+    """Asks for approval of a sensitive call after untrusted content or, with `blocks`, denies
+    it.
+    """
 
     def __init__(self, blocks: bool) -> None:
         self._blocks = blocks
@@ -28,7 +30,7 @@ class TaintGate(Middleware):
         sources = tuple(sorted(call.taint))
         reason = f"it is sensitive, and the model has read untrusted text from {', '.join(sources)}"
         rule = call.tool.sensitive
-        # What a predicate or a check said of this call says nothing about the next one.
+        # A predicate or a check judges one call, so approving "always" must not cover the next.
         covers = None if callable(rule) else sources
         if isinstance(rule, Destinations):
             # Imported here, because its patterns take milliseconds to compile.

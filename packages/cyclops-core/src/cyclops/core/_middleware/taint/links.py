@@ -32,7 +32,7 @@ _ACCOUNT_NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d(?![\d-]))\+?[A-Z\d][A-Z\d -]*"
 _ACCOUNT_DIGITS = 8
 _IBAN = re.compile(r"[A-Z]{2}\d\d[A-Z\d]{10,30}")
 _MAIL_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
-# Wider than `_MAIL_ADDRESS`, because a mail program also delivers to other scripts.
+# This is wider than `_MAIL_ADDRESS`, because mail is also delivered to non-ASCII addresses.
 _RECIPIENT = re.compile(r"[^@/]+@(?:[^@/]+\.[^\W\d_][\w-]*\.?|\[[^@/]+\])")
 _QUOTED_NAME_OR_COMMENT = re.compile(r'"[^"@]*"(?=\s*<)|\([^()@]*\)')
 _NAME_AND_ADDRESS = re.compile(r"[^<>@]*<([^<>]+)>")
@@ -55,7 +55,7 @@ def looks_like_address(value: str) -> bool:
 
 
 def recipients_in(text: str) -> list[str]:
-    """The mail addresses of a text that has nothing else, except their owners' names."""
+    """The mail addresses in a text that is only a list of recipients. Otherwise an empty list."""
     if "@" not in text:
         return []
     addresses: list[str] = []
@@ -76,7 +76,7 @@ def is_written_in(text: str, value: str) -> bool:
 
 
 def _spellings_of(value: str) -> set[str]:
-    """People write an IBAN in groups, and leave out a URL's `https://` and its last slash."""
+    """The ways to write a value: an IBAN in groups, or a URL without `https://` or a last slash."""
     if _IBAN.fullmatch(iban := value.replace(" ", "")):
         return {value, iban, " ".join(re.findall(".{1,4}", iban))}
     if not value.startswith(("https://", "http://")):
@@ -103,7 +103,8 @@ def links_in(text: str) -> Iterator[str]:
 
 def _has_token(text: str, value: str) -> bool:
     """Whether `value` stands in `text` with only spaces or a sentence's marks at both ends."""
-    # A path may itself go on in any script, and so only these may touch unspaced text.
+    # Only a URL or a mail address may touch unspaced text, because that text could be part of a
+    # path.
     is_url = value.startswith(("https://", "http://"))
     may_touch = is_url or bool(_MAIL_ADDRESS.fullmatch(value))
     start = text.find(value)
@@ -122,7 +123,7 @@ def _has_token(text: str, value: str) -> bool:
             starts_token = starts_token or bool(_UNSPACED.match(text, before - 1))
             ends_token = ends_token or bool(value[-1].isalnum() and _UNSPACED.match(text, end))
         if is_url:
-            # These are a Markdown link, a fragment, which is never sent, and a Slack link's label.
+            # A URL may be in a Markdown link, or be followed by a fragment or a Slack link's label.
             starts_token = starts_token or text.endswith("](", 0, start)
             ends_token = ends_token or text.startswith(("#", "|"), start + len(value))
         if starts_token and ends_token:

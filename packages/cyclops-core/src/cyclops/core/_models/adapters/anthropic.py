@@ -60,7 +60,7 @@ from cyclops.core._models.adapters.common.thinking import claude_thinking
 from cyclops.core._models.adapters.common.types import Content, Json, ReplyContent
 
 _NAME = "Anthropic Messages"
-_VERSION = "2023-06-01"  # The later one takes no temperature, which older models still want.
+_VERSION = "2023-06-01"  # The later version takes no temperature, which older models still use.
 _VERTEX_VERSION = "vertex-2023-10-16"
 _FILES_BETA = "files-api-2025-04-14"
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -101,8 +101,9 @@ class MessagesAdapter(BaseAdapter):
         super().__init__(sign_in)
         self._has_provider_blocks = self._has_file_ids = False
         self._unpaired: frozenset[str] = frozenset()
-        self._unbound: set[object] = set()  # The replies whose thinking fits an earlier prefix.
-        self._max_tokens: int | None = None  # As the server has stated it.
+        # The replies whose thinking is stale, because the start of the request has changed.
+        self._stale_thinking: set[object] = set()
+        self._max_tokens: int | None = None  # The model's limit, once an error has named it.
         self._sent: Json = {}
 
     async def send(self, request: ModelRequest, reply: ReplyWriter) -> None:
@@ -127,11 +128,11 @@ class MessagesAdapter(BaseAdapter):
         return {**headers, "anthropic-beta": ",".join(betas)}
 
     def recover(self, error: ProviderError) -> bool:
-        """When the prefix has changed only thinking is stale, so searches and citations stay."""
+        """After a changed prefix, drop only the stale thinking, and keep searches and citations."""
         if error.status_code == 400 and "different conversation" in str(error):
             replies = (m for m in self._request.messages if isinstance(m, AssistantMessage))
-            if stale := set(map(reply_key, replies)) - self._unbound:
-                self._unbound |= stale
+            if stale := set(map(reply_key, replies)) - self._stale_thinking:
+                self._stale_thinking |= stale
                 return True
         return super().recover(error)
 
@@ -153,7 +154,7 @@ class MessagesAdapter(BaseAdapter):
     def _fields(self, request: ModelRequest, paused: AssistantMessage) -> Json:
         model = request.model
         fields: Json = {"model": id_to_send(model), "stream": True}
-        if model.provider == "vertex_ai":  # The model is in the path there.
+        if model.provider == "vertex_ai":  # Vertex takes the model's name in the path.
             fields = {"anthropic_version": _VERTEX_VERSION, "stream": True}
         if request.system_prompt.strip():
             fields["system"] = [{"type": "text", "text": request.system_prompt}]
@@ -210,10 +211,10 @@ class MessagesAdapter(BaseAdapter):
         return None
 
     def _turns(self, paused: AssistantMessage) -> list[bytes]:
-        turns = self._encoded_history((self._unpaired, len(self._unbound)), append_turn)
+        turns = self._encoded_history((self._unpaired, len(self._stale_thinking)), append_turn)
         if self._has_provider_blocks and (unpaired := self._find_unpaired()) != self._unpaired:
             self._unpaired = unpaired
-            turns = self._encoded_history((unpaired, len(self._unbound)), append_turn)
+            turns = self._encoded_history((unpaired, len(self._stale_thinking)), append_turn)
         turns = turns[:] if turns and turns[0].startswith(_USER_TURN) else [_OPENING_TURN, *turns]
         if paused.content:
             blocks = (self._reply_block(each, is_own=True) for each in paused.content)
@@ -223,16 +224,18 @@ class MessagesAdapter(BaseAdapter):
         return turns
 
     def _takes_prefill(self) -> bool:
-        """Whether the model would go on with a last turn of its own, rather than refuse it."""
+        """Whether the model accepts a request that ends with an assistant turn, and continues
+        it.
+        """
         family, version = claude_generation(self._request.model.id)
         thinks = "budget_tokens" in self._sent.get("thinking", ())
         return bool(family) and version < (4, 6) and not (thinks or "output_config" in self._sent)
 
     def _find_unpaired(self) -> frozenset[str]:
-        """The ids of the provider's own calls whose other half cannot be sent.
+        """The ids of the provider's own calls and results whose counterpart cannot be sent.
 
-        It puts off a call that shares a reply with ours, and the result then opens its next reply.
-        Anything else in between, such as a prompt, leaves the call unanswered for good.
+        Anthropic postpones its own call if the same reply calls one of our tools, and the result
+        then opens the next reply. A prompt in between leaves the call unanswered for good.
         """
         unpaired: set[str] = set()
         waiting: set[str] = set()
@@ -255,7 +258,7 @@ class MessagesAdapter(BaseAdapter):
             return [turn("user", "content", list(map(encode, self._content(message.content))))]
         is_own = self._is_own(message)
         blocks = [b for each in message.content if (b := self._reply_block(each, is_own))]
-        if self._unbound and reply_key(message) in self._unbound:
+        if self._stale_thinking and reply_key(message) in self._stale_thinking:
             blocks = [block for block in blocks if not block["type"].endswith("thinking")]
         turns = [turn("assistant", "content", list(map(encode, blocks)))]
         if results:
@@ -273,7 +276,7 @@ class MessagesAdapter(BaseAdapter):
             call = {"type": "tool_use", "id": id, "name": safe_name(block.name)}
             extra = (block.provider_data or {}).get("tool_use", {}) if is_own else {}
             return {**call, "input": block.arguments, **extra}
-        if block.type == "file":  # The result of the code that wrote one has its id.
+        if block.type == "file":  # The code execution result that made the file already has its id.
             return None if is_own and block.file_id else {"type": "text", "text": note_for(block)}
         if not is_own:
             return None
@@ -314,14 +317,15 @@ class MessagesAdapter(BaseAdapter):
 def _path_for(model: Model) -> str:
     if model.provider == "vertex_ai":
         return f"/models/{quote(model.id, safe='@')}:streamRawPredict"
-    base = (model.base_url or "").partition("?")[0]  # People give it with either ending too.
+    # People also give an address that ends in /v1 or /v1/messages.
+    base = (model.base_url or "").partition("?")[0]
     if base.endswith("/v1/messages"):
         return ""
     return "/messages" if base.endswith("/v1") else "/v1/messages"
 
 
 def _mark_encoded(body: Body, mark: Json) -> None:
-    """What `add_marks` does, without decoding the history. An encoded block ends in a brace."""
+    """Add cache marks as `add_marks` does, but without decoding the history."""
     ending = b',"cache_control":%b}' % encode(mark)
     turns = body.lists["messages"]
     last_user_turn = len(turns) - (1 if turns[-1].startswith(_USER_TURN) else 2)
@@ -343,7 +347,7 @@ class _Reader:
         self._id: str | None = None
         self._ending: Json = {}
         self._usage: Json = {}
-        # The block being read, and what has come for it that has no event of ours.
+        # The block being read, with the deltas that have no Cyclops event.
         self._block: Json = {}
         self._pieces: list[str] = []
         self._call: Any = None
@@ -450,7 +454,7 @@ class _Reader:
             self._block["signature"] = (self._block.get("signature") or "") + delta["signature"]
         elif kind == "citations_delta":
             self._block["citations"] = [*(self._block.get("citations") or ()), delta["citation"]]
-        elif kind == "compaction_delta":  # It has the whole summary, not a piece.
+        elif kind == "compaction_delta":  # This delta has the whole summary, not a piece of it.
             self._block |= {name: value for name, value in delta.items() if name != "type"}
 
     def _end_block(self) -> None:
@@ -490,7 +494,9 @@ class _Reader:
 
 
 def _model_of(step: Json, asked: Model) -> str:
-    """The server may spell the model that was asked for in another way than its price's name."""
+    """The model that served a step, spelled as the price table has it if it is the one asked
+    for.
+    """
     name: str = step.get("model") or asked.id
     return asked.id if claude_generation(name) == claude_generation(asked.id) else name
 

@@ -109,7 +109,7 @@ class GeminiAdapter(BaseAdapter):
 
     def _body(self, request: ModelRequest) -> Body:
         fields: Json = {"generationConfig": self._generation_config(request)}
-        has_no_system_role = "systemInstruction" in self._refused  # As with Gemma.
+        has_no_system_role = "systemInstruction" in self._refused  # Gemma has no system role.
         if request.system_prompt and not has_no_system_role:
             fields["systemInstruction"] = {"parts": [{"text": request.system_prompt}]}
         tools = list(map(encode, self._provider_tool_entries()))
@@ -236,7 +236,7 @@ class GeminiAdapter(BaseAdapter):
 
 
 def _append_turn(turns: list[bytes], new: bytes) -> None:
-    """Gemini refuses a turn of results that holds anything else, such as a steering message."""
+    """Append a turn, but never merge it into tool results, which Gemini wants on their own."""
     if turns and turns[-1].startswith(_RESULTS_TURN):
         turns.append(new)
     else:
@@ -244,14 +244,16 @@ def _append_turn(turns: list[bytes], new: bytes) -> None:
 
 
 def _signature_of(call: ToolCallContent) -> str | None:
-    """LiteLLM keeps it in the call's id, and in a field of its own."""
+    """A call's thought signature, which LiteLLM keeps in the call's id or in a field of its own."""
     fields = (call.provider_data or {}).get("provider_specific_fields") or {}
     from_litellm = fields.get("thought_signature") or call.id.partition("__thought__")[2]
     return call.thought_signature or from_litellm or None
 
 
 def _text_parts(block: TextContent | ThinkingContent, is_own: bool) -> list[Json]:
-    """Each signed part as it came, and the text between them. Unsigned thinking stays behind."""
+    """Split a block into its signed parts and the text between them. Unsigned thinking is
+    dropped.
+    """
     text, flag = (block.text, {}) if block.type == "text" else (block.thinking, {"thought": True})
     parts: list[Json] = []
     position = 0
@@ -296,7 +298,7 @@ class _Reader:
                 raise refusal(f"the provider blocked the prompt ({reason}).")
             return
         candidate = candidates[0]
-        if candidate.get("index"):  # Further candidates, asked for through `candidateCount`.
+        if candidate.get("index"):  # These are the extra candidates that `candidateCount` asks for.
             return
         for part in (candidate.get("content") or {}).get("parts") or ():
             if len(part) == 1 and "text" in part:
@@ -305,7 +307,8 @@ class _Reader:
                 self._read_part(part)
         if "groundingMetadata" in candidate or "urlContextMetadata" in candidate:
             self._read_sources(candidate)
-        if quoted := candidate.get("citationMetadata"):  # What it recites from its training.
+        # These are sources that the model recites from its training data.
+        if quoted := candidate.get("citationMetadata"):
             for source in quoted.get("citationSources") or quoted.get("citations") or ():
                 self._reply.cite(source.get("uri"), source.get("title"))
         if candidate.get("finishReason"):
@@ -389,7 +392,7 @@ class _Reader:
         if grounding or candidate.get("urlContextMetadata"):
             reply.taint("web_search")
         if queries := grounding.get("webSearchQueries"):
-            # Before Gemini 3, a prompt is billed once.
+            # Before Gemini 3, searches are billed once for each prompt.
             is_billed_by_query = gemini_generation(self._request.model.id) >= (3, 0)
             reply.billing.searches = len(queries) if is_billed_by_query else 1
         for chunk in grounding.get("groundingChunks") or ():

@@ -36,10 +36,10 @@ from cyclops.core._models.adapters.common.types import Content, Json, ReplyConte
 
 _NAME = "OpenAI Responses"
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_LEAST_OUTPUT_TOKENS = 16
+_MIN_OUTPUT_TOKENS = 16
 _OPTIONAL = ("temperature", "include", "prompt_cache_key", "tool_choice", "store")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
-_READS_NOTHING = ("code_interpreter_call", "image_generation_call")
+_CALLS_WITHOUT_TAINT = ("code_interpreter_call", "image_generation_call")
 _CONTAINER_FEE, _FILE_SEARCH_FEE = 0.03, 0.0025  # US dollars, as LiteLLM has them.
 
 # Without `strict: false`, OpenAI may make optional arguments required.
@@ -105,12 +105,12 @@ class ResponsesAdapter(BaseAdapter):
             elif sends_temperature(request):
                 fields["temperature"] = request.temperature
         if request.max_tokens:
-            fields["max_output_tokens"] = max(request.max_tokens, _LEAST_OUTPUT_TOKENS)
+            fields["max_output_tokens"] = max(request.max_tokens, _MIN_OUTPUT_TOKENS)
         if request.session_id:
             fields["prompt_cache_key"] = cache_key(request.session_id)
         if (schema := request.output_schema) and self._for_schema("format") not in refused:
             form = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
-            if schema.get("type") == "object":  # It refuses any other root.
+            if schema.get("type") == "object":  # OpenAI takes only an object as the root.
                 fields["text"] = {"format": {"type": "json_schema", **form}}
         fields = merged(fields, model.model_params)
         for name in refused.intersection(_OPTIONAL):
@@ -149,11 +149,14 @@ class ResponsesAdapter(BaseAdapter):
             elif not is_own:
                 items.append({"role": "assistant", "content": note_for(block)})
             elif items and items[-1].get("type") == "image_generation_call":
-                items[-1] = items[-1] | {"result": block.data}  # It is kept once, as the file.
-        while items[-1].get("type") == "reasoning":  # It is refused without what followed it.
+                # The image is stored only once, in the file block.
+                items[-1] = items[-1] | {"result": block.data}
+        # OpenAI refuses a reasoning item with nothing after it.
+        while items[-1].get("type") == "reasoning":
             items.pop()
         if any(map(_refers_to_stored_item, items)):
-            # Nothing is stored, and the ids of the other items would refer to it in their turn.
+            # With `store` off, the server cannot look such an item up. The other items lose their
+            # ids, because those would refer to it.
             kept = [item for item in items if not _refers_to_stored_item(item)]
             return list(map(_without_id, kept))
         return items
@@ -219,7 +222,7 @@ def _without_id(item: Json) -> Json:
 
 
 def _arguments_text(call: ToolCallContent, as_written: str | None) -> str:
-    """As the model wrote them, unless they have been edited since or were unusable."""
+    """The arguments as the model wrote them, unless they were unusable or have been edited."""
     with contextlib.suppress(ValueError, RecursionError):
         if as_written and json.loads(as_written, strict=False) == call.arguments:
             return as_written
@@ -232,9 +235,11 @@ class _Reader:
     def __init__(self, reply: ReplyWriter, request: ModelRequest) -> None:
         self.is_over = False
         self._reply, self._request = reply, request
-        self._unanswered: dict[object, str] = {}  # The types of calls of no function, by their id.
-        self._files: dict[str, str | None] = {}  # What its code wrote, as ids and names.
-        self._calls: dict[object, Any] = {}  # By the index of their item, as are the next.
+        # The type of each call that is not a function call and has no output yet, by its id.
+        self._unanswered: dict[object, str] = {}
+        # The names of the files that the model's code wrote, by id.
+        self._files: dict[str, str | None] = {}
+        self._calls: dict[object, Any] = {}  # This and the next two are keyed by the item's index.
         self._blocks: dict[object, Json] = {}
         self._done: set[object] = set()
         self._refusal = ""
@@ -311,7 +316,7 @@ class _Reader:
             for output in item.get("outputs") or ():
                 if (output.get("url") or "").startswith("data:"):
                     reply.file(from_data_url(output["url"]))
-        if kind.endswith("_call") and kind not in _READS_NOTHING:
+        if kind.endswith("_call") and kind not in _CALLS_WITHOUT_TAINT:
             reply.taint(kind.removesuffix("_call"))
         is_open = (
             kind.endswith("_call") and item.get("call_id") and item.get("execution") != "server"
@@ -328,7 +333,9 @@ class _Reader:
         return any(block.data.get("container_id", "") == container_id for block in blocks)
 
     def _add_fee(self, dollars: float) -> None:
-        """Only OpenAI's own fees are known."""
+        """Add a tool's fee. Only OpenAI's fees are known, so on another host the cost is
+        unknown.
+        """
         billing, is_openai = self._reply.billing, self._request.model.provider == "openai"
         billing.fees = billing.fees + dollars if is_openai and billing.fees is not None else None
 

@@ -87,7 +87,7 @@ async def _read(stream: Any, reply: ReplyWriter) -> AssistantMessage:
 
 
 def _is_about_to_feed(stream: object, task: "asyncio.Task[Any]") -> bool:
-    """The stream knows a producer from its first event on. This finds one that may fail earlier."""
+    """Whether the task holds the stream, and so might fail before it pushes a first event."""
     work: Any = task.get_coro()
     if not inspect.iscoroutine(work) or work.cr_running:
         return False

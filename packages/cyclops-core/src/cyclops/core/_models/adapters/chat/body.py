@@ -96,7 +96,7 @@ class ChatBodyWriter(BaseAdapter):
         return Body(fields, lists)
 
     def recover(self, error: ProviderError) -> bool:
-        # A chat template raises this, which some servers pass on as their own failure.
+        # A chat template raises this error, and some servers report it with status 500.
         is_about_roles = _WANTS_ALTERNATION.search(str(error).lower())
         if is_about_roles and error.status_code in (400, 422, 500) and not self._alternates:
             self._alternates = True
@@ -219,18 +219,20 @@ class ChatBodyWriter(BaseAdapter):
     def _response_format(self, schema: Json) -> Json:
         may_be_other = any(each.get("type") != "object" for each in schema.get("anyOf", [schema]))
         is_openai = is_openai_address(self._request.model.base_url) or self._provider == "azure"
-        if may_be_other and is_openai:  # It refuses any other root. The prompt has the schema too.
+        # OpenAI takes only an object as the root. The prompt has the schema too.
+        if may_be_other and is_openai:
             return {}
         if self._refused.isdisjoint(("json_schema", self._for_schema("json_schema"))):
             named = {"name": "response", "schema": schema, "strict": is_strict_for_openai(schema)}
             return {"response_format": {"type": "json_schema", "json_schema": named}}
-        if may_be_other or "json_object" in self._refused:  # That mode would force an object.
+        # JSON mode would force the answer to be an object.
+        if may_be_other or "json_object" in self._refused:
             return {}
         return {"response_format": {"type": "json_object"}}
 
 
 def _is_asked_to_search(request: ModelRequest) -> bool:
-    """A reply that only calls a tool has no citation to show that the model has read the web."""
+    """Whether the request turns on web search. A reply with only tool calls would not show it."""
     model, params = request.model, request.model.model_params
     plugins = params.get("plugins") or ()
     return bool(
@@ -242,7 +244,7 @@ def _is_asked_to_search(request: ModelRequest) -> bool:
 
 
 def _append_alternating(messages: list[bytes], new: bytes) -> None:
-    """For a server that takes no two turns of one role in a row, and no prompt after results."""
+    """Append a message, for a server that needs user and assistant turns to alternate."""
     is_user = new.startswith(b'{"role":"user"')
     last = messages[-1] if messages else b""
     if is_user and last.startswith(b'{"role":"tool"'):

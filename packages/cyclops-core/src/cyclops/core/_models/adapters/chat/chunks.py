@@ -29,7 +29,7 @@ _FILTERED = re.compile(
     r"content_filter\w*|sensitive|refusal|guardrail_intervened|\w*safety|model_armor|recitation"
     r"|blocklist|prohibited_content|spii"
 )
-_MAY_PASS = re.compile(
+_RETRYABLE_ENDINGS = re.compile(
     r"malformed_\w+|unexpected_tool_call|insufficient_system_resource|schema_enforcement_failed"
 )
 
@@ -58,7 +58,9 @@ class ChunkReader:
         self._finish()
 
     def _take_call_of_unknown_tool(self, generation: Any) -> bool:
-        """Groq fails the request for one. As a call, it gets an error result to learn from."""
+        """Turn Groq's error for an unknown tool into a call, so that the model gets an error
+        result.
+        """
         try:
             asked = json.loads(generation)
             name, arguments = self._reply.real_tool_name(asked["name"]), asked.get("arguments", {})
@@ -89,7 +91,7 @@ class ChunkReader:
             return
         self.first_chunk = self.first_chunk or chunk
         choice = choices[0]
-        if choice.get("index"):  # Further choices, asked for through `n`.
+        if choice.get("index"):  # These are the extra choices that `n` asks for.
             return
         delta = choice.get("delta") or choice.get("message") or {}
         content = delta.get("content")
@@ -133,10 +135,11 @@ class ChunkReader:
         searches = run_by_server.get("web_search_requests") or details.get("web_search_requests")
         if searches or usage.get("num_sources_used") or usage.get("num_search_queries"):
             self._note_search(searches or 1)
-        if written and (kept := details.get("cache_creation_token_details")):  # From LiteLLM.
+        # LiteLLM reports one-hour cache writes here.
+        if written and (kept := details.get("cache_creation_token_details")):
             self._reply.billing.hour_long_cache_writes = kept.get("ephemeral_1h_input_tokens") or 0
         if isinstance(cost := usage.get("cost"), int | float):
-            # With the user's own key at OpenRouter, the model's vendor bills apart from it.
+            # With the user's own key at OpenRouter, the model's vendor sends a separate bill.
             vendor = usage.get("is_byok") and usage.get("cost_details")
             self._reply.billing.reported_cost = cost + (
                 (vendor or {}).get("upstream_inference_cost") or 0
@@ -160,14 +163,14 @@ class ChunkReader:
             earlier = (reply.message.provider_data or {}).get("reasoning_items", [])
             reply.set(provider_data={"reasoning_items": earlier + items})
         signed = (delta.get("provider_specific_fields") or {}).get("thought_signatures")
-        if signed and not delta.get("tool_calls"):  # A call carries its own.
+        if signed and not delta.get("tool_calls"):  # A tool call carries its own signature.
             reply.set(provider_data={"provider_specific_fields": {"thought_signatures": signed}})
 
     def _read_searches_and_media(self, delta: Json) -> None:
         reply = self._reply
         if notes := delta.get("annotations"):
             self._read_sources([note["url_citation"] for note in notes if note.get("url_citation")])
-        for tool in delta.get("executed_tools") or ():  # Groq's own.
+        for tool in delta.get("executed_tools") or ():  # Groq lists its built-in tools here.
             if not re.search("python|code", f"{tool.get('type')} {tool.get('name')}"):
                 self._note_search()
                 self._read_sources((tool.get("search_results") or {}).get("results") or ())
@@ -258,7 +261,9 @@ class ChunkReader:
             raise window_exceeded()
         cut_off = bool(_CUT_OFF.fullmatch(reason))
         if not (cut_off or _ENDS_NORMALLY.fullmatch(reason)):
-            raise bad_ending(self._finish_reason, retryable=bool(_MAY_PASS.fullmatch(reason)))
+            raise bad_ending(
+                self._finish_reason, retryable=bool(_RETRYABLE_ENDINGS.fullmatch(reason))
+            )
         if any(each.get("signature") or each.get("data") for each in self._details):
             self._reply.set(provider_data={"reasoning_details": _joined(self._details)})
             self._reply.keep_origin()

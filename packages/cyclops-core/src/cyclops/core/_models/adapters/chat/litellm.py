@@ -30,7 +30,10 @@ from cyclops.core._models.adapters.common.sse import EventDecoder
 from cyclops.core._models.adapters.common.thinking import claude_thinking, gemini_thinking
 from cyclops.core._models.adapters.common.types import Json
 
-_NO_NEWS = (None, "stop")  # The finish reasons that LiteLLM gives where the server gave none.
+_DEFAULT_FINISH_REASONS = (
+    None,
+    "stop",
+)  # The finish reasons that LiteLLM gives where the server gave none.
 _NO_PROVIDER = "LLM Provider NOT provided"  # Followed by advice on LiteLLM's own functions.
 _NAME_THE_PROVIDER = (
     " Write the model as PROVIDER/NAME, such as openai/gpt-5.4-mini or ollama/qwen3."
@@ -96,7 +99,9 @@ class LiteLLMAdapter(ChatBodyWriter):
 
 
 def _caches_when_asked(request: ModelRequest) -> bool:
-    """Never Gemini, for which LiteLLM would create a cache that is billed by the hour."""
+    """Whether to send cache marks. Never for Gemini, where LiteLLM's cache is billed by the
+    hour.
+    """
     model = request.model
     if request.model.router is not None:
         return False
@@ -129,14 +134,14 @@ async def _stream(
 ) -> AsyncGenerator[list[Any], None]:
     """Yield Chat Completions chunks, as `http.post` does."""
     litellm = await load_litellm()
-    # A router needs time to try its fallbacks, so there each attempt has the limit to itself.
+    # A router needs time to try its fallbacks, so the timeout applies to each attempt instead.
     opening_limit = None if router else timeout
     defaults = {"timeout": timeout, "max_retries": 0, "num_retries": 0}
     response, tap = None, None
     try:
         async with asyncio.timeout(opening_limit):
             response = await (router or litellm).acompletion(**defaults | arguments)
-        tap = _Tap(response)
+        tap = _RawResponse(response)
         while True:
             async with asyncio.timeout(timeout):
                 chunk = await tap.next_chunk()
@@ -158,13 +163,13 @@ async def _stream(
         if response is not None:
             with contextlib.suppress(Exception):
                 await response.aclose()
-    if router is None and tap.heard_nothing:
+    if router is None and tap.had_no_content:
         raise incomplete_reply()
     yield tap.closing_chunks()
 
 
-class _Tap:
-    """Reads along on an OpenAI-style response, for what LiteLLM drops or makes up.
+class _RawResponse:
+    """Inspects the raw OpenAI-style response, to recover what LiteLLM drops or makes up.
 
     It drops refusals, a lone `[DONE]` and a reply that is plain JSON, and guesses missing usage.
     On any protocol, it calls an ending that it has no word for a plain stop.
@@ -180,7 +185,7 @@ class _Tap:
         self._saw_usage = False
         http: Any = getattr(getattr(response, "completion_stream", None), "response", None)
         if hasattr(http, "aiter_bytes") and http.url.path.endswith("/chat/completions"):
-            self._read, http.aiter_bytes = http.aiter_bytes, self._read_along
+            self._read, http.aiter_bytes = http.aiter_bytes, self._record_bytes
 
     async def next_chunk(self) -> Any:
         outer = reasons_called_stop.set(self._reasons)
@@ -190,18 +195,20 @@ class _Tap:
             reasons_called_stop.reset(outer)
         if chunk is not None and not self._has_content:
             self._has_content = any(
-                each.delta.content or each.delta.tool_calls or each.finish_reason not in _NO_NEWS
+                each.delta.content
+                or each.delta.tool_calls
+                or each.finish_reason not in _DEFAULT_FINISH_REASONS
                 for each in chunk.choices
             )
         return chunk
 
     @property
-    def heard_nothing(self) -> bool:
+    def had_no_content(self) -> bool:
         """Whether the only chunks were those with which LiteLLM ends every stream."""
         has_ending = getattr(self._response, "received_finish_reason", True)
         return not (has_ending or self._has_content or self._reasons or self._decoder)
 
-    async def _read_along(self) -> AsyncGenerator[bytes, None]:
+    async def _record_bytes(self) -> AsyncGenerator[bytes, None]:
         decoder = self._decoder = EventDecoder("Chat Completions")
         async for data in self._read():
             for chunk in filter(None, decoder.feed(data)):

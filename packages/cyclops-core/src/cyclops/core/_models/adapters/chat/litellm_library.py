@@ -60,7 +60,7 @@ async def load_litellm(needed_by: str = "This") -> Any:
         for name, value in _QUIET_IMPORT.items():
             os.environ.setdefault(name, value)
         module: Any = await run_in_thread(lambda: importlib.import_module("litellm"))
-        module.suppress_debug_info = True  # Or it prints banners to stdout.
+        module.suppress_debug_info = True  # Otherwise it prints banners to stdout.
         # Where a server sends arguments as an object, LiteLLM would print them in a warning.
         warnings.filterwarnings("ignore", _OBJECT_ARGUMENTS, UserWarning, "pydantic")
         helpers = getattr(
@@ -73,18 +73,18 @@ async def load_litellm(needed_by: str = "This") -> Any:
 
 
 def borrows_openai_key(litellm: Any, arguments: Json) -> bool:
-    """Where a provider that is compatible with OpenAI has no key, LiteLLM sends it OpenAI's."""
+    """Whether LiteLLM would send OpenAI's key to a compatible provider that has no key itself."""
     if arguments.get("api_key") or litellm.api_key:
         return False
     try:
         _, provider, key, _ = litellm.get_llm_provider(arguments["model"])
-    except litellm.BadRequestError:  # The call itself will say so.
+    except litellm.BadRequestError:  # The model call will raise the same error.
         return False
     return not key and provider in litellm.openai_compatible_providers
 
 
 def litellm_secrets(arguments: Json, router: Any) -> list[str]:
-    """LiteLLM takes keys from many places, and a server may echo any of them."""
+    """Every key that LiteLLM might have sent, since a server may echo any of them in an error."""
     module = dict(getattr(_litellm, "__dict__", {}))
     settings = {
         name: value for name, value in arguments.items() if name not in ("messages", "tools")
@@ -114,7 +114,7 @@ def from_litellm_error(error: Exception, timeout: float | None) -> ProviderError
     headers = getattr(inner, "litellm_response_headers", None) or getattr(
         getattr(inner, "response", None), "headers", None
     )
-    for cause in causes:  # The server's own words, where they were kept.
+    for cause in causes:  # Prefer the server's own message, if a cause has kept it.
         if isinstance(cause, ProviderError):
             return cause
         if isinstance(body := getattr(cause, "body", None), dict) and body.get("message"):

@@ -1,4 +1,4 @@
-"""The window that an Ollama server has given a model. It drops what is past it, with no error."""
+"""The context window that Ollama has given a model. Ollama silently drops what does not fit."""
 
 import contextlib
 from typing import Any
@@ -10,7 +10,7 @@ _USUAL_URL = "http://localhost:11434"
 
 
 async def window_of_ollama(model: Model, timeout: float | None) -> int | None:
-    """`None` where the server does not say: a hosted one, for example."""
+    """Ask the server. Returns `None` if it does not say, as a hosted one may not."""
     headers = headers_for(model, bearer(model))
     chosen = model.model_params.get("num_ctx")
     if chosen and model.transport == "litellm":  # The `/v1` routes ignore it.

@@ -36,5 +36,5 @@ class ThinkTags:
         return thinking, held if self.is_past else ""
 
     def end(self) -> tuple[str, str]:
-        """Half a tag that never became whole."""
+        """Return what was kept back because it might have been the start of a tag."""
         return (self._held, "") if self._state == "thinking" else ("", self._held)

@@ -62,7 +62,9 @@ class AwsSignIn(SignIn):
         return Grant((signer, AWSRequest), secrets, until, until, region)
 
     def _find_credentials(self) -> tuple[Any, str | None]:
-        """Plain keys need no botocore session, whose import would double the time to sign in."""
+        """Try plain keys first, because importing a botocore session doubles the time to sign
+        in.
+        """
         from botocore.credentials import Credentials, EnvProvider
 
         given = self._given.get

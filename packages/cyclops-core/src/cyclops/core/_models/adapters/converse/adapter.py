@@ -81,7 +81,7 @@ _tools = ToolCache(
     lambda name, description, schema: {
         "toolSpec": {
             "name": name,
-            "description": description or name,  # An empty one is refused.
+            "description": description or name,  # Bedrock refuses an empty description.
             "inputSchema": {"json": {"type": "object"} | schema},
         }
     }
@@ -117,7 +117,8 @@ class ConverseAdapter(BaseAdapter):
         except ProviderError as error:
             if not (self._streams_tools and "tool use in streaming mode" in str(error)):
                 raise
-            self._streams_tools = False  # Llama 3 and Mistral Large call tools only unstreamed.
+            # Llama 3 and Mistral Large call tools only without streaming.
+            self._streams_tools = False
             return await self.send(request, reply)
         return reader.end()
 
@@ -135,7 +136,8 @@ class ConverseAdapter(BaseAdapter):
         tool_config = dict(fields.pop("toolConfig", {}))
         tools = [*self._encoded_tools(_tools), *map(encode, self._provider_tool_entries())]
         tools += map(encode, tool_config.pop("tools", ()))
-        # Converse cannot forbid a call, and takes no call in a history unless tools are offered.
+        # Converse has no way to forbid calls, and refuses a history with calls unless tools are
+        # offered. So earlier calls are sent as text when no tool may be called.
         self._writes_calls_as_text = not (tools and request.may_call_tools)
         turns = self._turns(request)
         if self._takes_cache_points and (mark := cache_mark(request)):
@@ -239,7 +241,8 @@ class ConverseAdapter(BaseAdapter):
         if "system" in fields:
             fields["system"] = [*fields["system"], point]
         for index in range(len(turns) - 1, max(len(turns) - 4, -1), -2):  # The roles alternate.
-            if self._is_claude or not turns[index].startswith(_RESULTS_TURN):  # Nova refuses it.
+            # Nova refuses a cache point after tool results.
+            if self._is_claude or not turns[index].startswith(_RESULTS_TURN):
                 turns[index] = b"%b,%b]}" % (turns[index][: -len(b"]}")], encode(point))
 
     def _turns(self, request: ModelRequest) -> list[bytes]:
@@ -302,7 +305,8 @@ class ConverseAdapter(BaseAdapter):
 
     def _result(self, id: str, result: ToolResultMessage, beside: list[Json]) -> Json:
         """Media that the result itself cannot hold is added to `beside`."""
-        has_status = self._is_claude or self._is_nova  # Only they take media in a result, too.
+        # Only these two take a status, or media, in a result.
+        has_status = self._is_claude or self._is_nova
         inside: list[Json] = []
         for block in self._result_content(result, has_status):
             fits = "text" in block or "document" in block or (has_status and "audio" not in block)
@@ -324,7 +328,8 @@ class ConverseAdapter(BaseAdapter):
                 blocks.append(self._file_block(part))
             elif part.text.strip():
                 blocks.append({"text": part.text})
-        has_text = any("text" in block for block in blocks)  # A document is refused without any.
+        # Bedrock refuses a document in a turn with no text.
+        has_text = any("text" in block for block in blocks)
         return blocks if has_text else [*blocks, {"text": "(no text)"}]
 
     def _file_block(self, file: ImageContent | FileContent) -> Json:
@@ -353,7 +358,7 @@ def _turn(role: str, blocks: list[Json]) -> bytes:
 
 
 def _append_apart_from_results(turns: list[bytes], new: bytes) -> None:
-    """Llama and Mistral take nothing else in a turn of results, such as a steering message."""
+    """Append a turn, for Llama and Mistral, which take nothing else in a turn of tool results."""
     if turns and turns[-1].startswith(_RESULTS_TURN) and new.startswith(_USER_TURN):
         turns.append(_AFTER_RESULTS)
     append_turn(turns, new)

@@ -67,7 +67,7 @@ class FrameDecoder:
 
 @lru_cache(maxsize=32)
 def _kind_of(data: bytes) -> tuple[str, str | None]:
-    """A frame's type, from its headers. That of a failure ends in `Exception`."""
+    """A frame's type and any error message, from its headers. Error types end in `Exception`."""
     headers, position = {}, 0
     while position < len(data):
         name_end = position + 1 + data[position]
