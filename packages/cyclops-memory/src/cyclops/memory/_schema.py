@@ -131,13 +131,14 @@ def open_database(driver: Driver) -> Database:
     except StoreError:
         database.close()
         raise
-    # A server such as uWSGI forks after start-up, and does not run Python's fork hooks.
+    # The connections are closed because a server such as uWSGI forks after start-up, and does not
+    # run Python's fork hooks.
     database.release_idle_connections()
     return database
 
 
 def _migrate(sql: Sql, driver: Driver) -> None:
-    """Bring the database up to date, all or nothing. Another program's is never written to."""
+    """Migrate the database in one transaction. Another program's database is never written to."""
     version = _version(sql, driver)
     driver.configure_database(sql.connection)
     if version < len(MIGRATIONS):

@@ -150,7 +150,7 @@ def open_store(url: str, *, timeout: float = 30) -> Store:
 def _driver(url: str, timeout: float) -> Driver:
     scheme, _, rest = str(url).strip().partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest != "/":
-        if re.search(r"\?\w+=", rest):  # SQLite would take them for a part of the file's name.
+        if re.search(r"\?\w+=", rest):  # SQLite would read options as a part of the file's name.
             raise ConfigurationError("A SQLite URL takes no ?options. End it with the file's name.")
         return SqliteDriver(rest[1:])
     if scheme not in ("postgresql", "postgres"):

@@ -39,7 +39,7 @@ def metadata_as_json(metadata: Mapping[str, Any] | None) -> str:
     return text
 
 
-class Adding:
+class DocumentAdder:
     """One call of `add`. Workers read the next files while one is embedded and written."""
 
     def __init__(
@@ -67,7 +67,7 @@ class Adding:
             await asyncio.gather(*reading, return_exceptions=True)
 
     async def _changed_among(self, files: list[File]) -> list[tuple[File, StoredVersion]]:
-        """The files that have to be read. Where only the metadata is new, this writes it."""
+        """Return the files that must be read. If only a file's metadata is new, write it here."""
         versions = await run_in_thread(lambda: self._versions_of(files))
         ids = [file.id for file, _ in versions]
         stored = await self._database.run(lambda sql: rows.stored_versions(sql, self._name, ids))
@@ -113,7 +113,7 @@ class Adding:
         return NewDocument(file.id, title, read.get("pages"), version, read["passages"])
 
     async def _skip_blank(self, file: File) -> None:
-        """A blank note is usual in a folder. What was erased from it must not be found any more."""
+        """Skip a blank file in a folder, and delete its old passages. A single blank file fails."""
         if not file.is_from_folder:
             self._fail(file, "It holds no text.")
         elif await self._delete(file.id):
@@ -122,7 +122,7 @@ class Adding:
             self._result.skipped.append(file.id)
 
     async def delete_missing(self, folder_id: str) -> None:
-        """A document stays if its file, or a subfolder above it, could not be read."""
+        """Delete documents whose files are gone, but not those that only could not be read."""
         result = self._result
         present = {*result.added, *result.unchanged, *result.failed}
         unread = tuple(f"{id}/" for id in result.failed)
@@ -147,7 +147,7 @@ class Adding:
 
 
 async def embed_missing(database: Database, name: str, embed: Embed) -> None:
-    """For documents that were added with no embedder. Each batch is saved by itself."""
+    """Embed the passages that were added with no embedder, saving each batch separately."""
 
     async def embed_and_save(passages: list[Any]) -> None:
         texts = [(json.loads(headings), text) for _, _, headings, text in passages]

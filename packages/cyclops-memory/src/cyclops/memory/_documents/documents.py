@@ -9,7 +9,12 @@ from cyclops.core import ConfigurationError
 from cyclops.memory._database.database import Database, require_name
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._documents import rows
-from cyclops.memory._documents.adding import Adding, OnProgress, embed_missing, metadata_as_json
+from cyclops.memory._documents.adding import (
+    DocumentAdder,
+    OnProgress,
+    embed_missing,
+    metadata_as_json,
+)
 from cyclops.memory._documents.files import find_files, folder_id, require_readers
 from cyclops.memory._documents.search import PassageSearch, Query, label_groups
 from cyclops.memory._documents.types import AddResult, DocumentError, DocumentInfo, Passage
@@ -63,15 +68,17 @@ class Documents:
         if id is not None:
             require_name(id, "A document's id")
         result = AddResult()
-        adding = Adding(self._database, self._name, self._embed, metadata_as_json(metadata), result)
+        adder = DocumentAdder(
+            self._database, self._name, self._embed, metadata_as_json(metadata), result
+        )
         files = await run_in_thread(lambda: find_files(source, id, result))
         folder = folder_id(source, id)
         if delete_missing and folder is None:
             raise ConfigurationError("delete_missing=True is for a folder, and this is a file.")
         await self._database.run(self._add_language)
-        await adding.add_all(files, on_progress)
+        await adder.add_all(files, on_progress)
         if delete_missing and folder is not None:
-            await adding.delete_missing(folder)
+            await adder.delete_missing(folder)
         if self._embed:
             await embed_missing(self._database, self._name, self._embed)
             await self._database.run(self._start_index)
@@ -146,7 +153,7 @@ class Documents:
         await self._database.run(work)
 
     def _find(self, sql: Sql, query: Query, may_embed: bool) -> builtins.list[Passage] | None:
-        """None if some passages are to be embedded first."""
+        """Search, or return `None` if some passages must be embedded first."""
         collection = rows.get_collection(sql, self._name)
         if collection and self._language and self._language not in collection.languages:
             rows.add_language(sql, self._name, self._language)
@@ -176,7 +183,7 @@ def require_reranker(rerank: Rerank | None) -> None:
 
 
 async def _reranked(rerank: Rerank, query: str, passages: list[Passage]) -> list[Passage]:
-    # In a thread, because a sync one may run a model.
+    # It is called in a thread, because a sync reranker may run a model.
     answer: object = await maybe_await(await run_in_thread(lambda: rerank(query, passages)))
     ordered: list[Any] = list(answer) if isinstance(answer, Iterable) else [answer]
     if not all(isinstance(passage, Passage) for passage in ordered):

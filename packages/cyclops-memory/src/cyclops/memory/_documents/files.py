@@ -35,20 +35,20 @@ _KIND_BY_MIME_TYPE = {
     "text/html": "html",
     "text/markdown": "markdown",
 }
-# These would be read as text, but as the markup and not as what a reader sees.
+# These are refused, because reading them as text would index their markup.
 _OTHER_FORMATS = (".doc", ".rtf", ".odt", ".pages", ".mht", ".mhtml", ".pptx", ".xlsx", ".epub")
 
 
 @dataclass(frozen=True)
 class File:
     id: str
-    name: str  # As the user knows it, for errors.
+    name: str  # The name that the user gave, for error messages.
     kind: str | None
     content: Path | FileContent
     is_from_folder: bool = False
 
     def digest(self) -> str:
-        """The same while the file would be read the same. It reads the disk."""
+        """A hash of the file's kind and contents, to tell if it has changed. It reads the disk."""
         if self.kind is None:
             raise ToolError("Only PDF, DOCX, HTML, Markdown and plain text can be read.")
         if isinstance(self.content, FileContent):
@@ -65,7 +65,7 @@ class File:
             raise ToolError(f"It cannot be read: {error.strerror}.") from None
 
     async def read(self) -> dict[str, Any]:
-        """What the worker's `document_reader.read` gives. Raises `ToolError` with the reason."""
+        """Read the file in a worker, with `document_reader.read`. Raises `ToolError` on failure."""
         content = self.content
         source = (None, content.data) if isinstance(content, FileContent) else (str(content), None)
         try:
@@ -80,7 +80,7 @@ class File:
 def find_files(
     source: str | os.PathLike[str] | FileContent, id: str | None, result: AddResult
 ) -> list[File]:
-    """A folder's files that are skipped, and its subfolders that fail, are noted in `result`."""
+    """List the files to add. Skipped files and unreadable subfolders are noted in `result`."""
     if isinstance(source, FileContent):
         if not source.data:
             raise ConfigurationError("add needs a file's contents, not its URL or id. Download it.")
@@ -88,7 +88,7 @@ def find_files(
             raise ConfigurationError("A FileContent with no name needs an id=.")
         mime_type = source.mime_type.partition(";")[0].strip().lower()
         kind = _KIND_BY_MIME_TYPE.get(mime_type) or _kind_of_named_file(name)
-        return [File(id or _composed(name), name, kind, source)]
+        return [File(id or _with_joined_accents(name), name, kind, source)]
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ConfigurationError("add takes the path of a file or a folder, or a FileContent.")
     given = os.fspath(source)
@@ -98,8 +98,10 @@ def find_files(
             f"There is no file or folder {given[:200]!r}. To add text, put it in a FileContent."
         )
     if path.is_dir():
-        return list(_files_under(path, id or _composed(path.name), given, result))
-    return [File(id or _composed(path.name), given, _kind_of_named_file(path.name), path)]
+        return list(_files_under(path, id or _with_joined_accents(path.name), given, result))
+    return [
+        File(id or _with_joined_accents(path.name), given, _kind_of_named_file(path.name), path)
+    ]
 
 
 def folder_id(source: object, id: str | None) -> str | None:
@@ -107,17 +109,17 @@ def folder_id(source: object, id: str | None) -> str | None:
     if not isinstance(source, str | os.PathLike):
         return None
     path = _absolute(os.fspath(source))
-    return (id or _composed(path.name)) if path.is_dir() else None
+    return (id or _with_joined_accents(path.name)) if path.is_dir() else None
 
 
 def _absolute(given: str) -> Path:
-    """Links are not resolved, so that an id has the name that the user gave."""
+    """Make a path absolute without resolving links, so that an id has the name the user gave."""
     return Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111
 
 
 def _files_under(folder: Path, prefix: str, given: str, result: AddResult) -> Iterator[File]:
     def id_of(path: Path) -> str:
-        return "/".join([prefix, *map(_composed, path.relative_to(folder).parts)])
+        return "/".join([prefix, *map(_with_joined_accents, path.relative_to(folder).parts)])
 
     def note_failure(error: OSError) -> None:
         problem = f"{error.filename}: It cannot be read: {error.strerror}."
@@ -125,10 +127,10 @@ def _files_under(folder: Path, prefix: str, given: str, result: AddResult) -> It
 
     real_folder = folder.resolve()
     for parent, subfolders, names in os.walk(folder, onerror=note_failure):
-        subfolders[:] = sorted(filter(_is_shown, subfolders))
+        subfolders[:] = sorted(filter(_is_visible_name, subfolders))
         linked = [name for name in subfolders if Path(parent, name).is_symlink()]
         result.skipped += [id_of(Path(parent, name)) for name in linked]
-        for name in sorted(filter(_is_shown, names)):
+        for name in sorted(filter(_is_visible_name, names)):
             path = Path(parent, name)
             # A link in someone else's folder must not bring in a file of this machine.
             leads_outside = path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(
@@ -146,19 +148,19 @@ def _files_under(folder: Path, prefix: str, given: str, result: AddResult) -> It
                 )
 
 
-def _is_shown(name: str) -> bool:
-    """Word keeps a file whose name starts with ~$ beside each open document."""
+def _is_visible_name(name: str) -> bool:
+    """Whether the name is neither hidden nor one of Word's lock files, which start with ~$."""
     return not name.startswith((".", "~$"))
 
 
 def _kind_of_named_file(name: str) -> str | None:
-    """A file that is given by itself is tried as text, whatever its ending."""
+    """The kind of a file that was named by itself. An unknown ending is read as text."""
     ending = Path(name).suffix.lower()
     return None if ending in _OTHER_FORMATS else _KIND_BY_ENDING.get(ending, "text")
 
 
-def _composed(name: str) -> str:
-    """macOS may spell an accent as a character of its own, which nobody types."""
+def _with_joined_accents(name: str) -> str:
+    """Join accents to their letters, because macOS may store them apart and nobody types that."""
     return unicodedata.normalize("NFC", name)
 
 

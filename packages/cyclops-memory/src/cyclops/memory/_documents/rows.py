@@ -1,7 +1,7 @@
 """Collections, documents and passages as rows.
 
-A collection's passages have a range of seqs to themselves, and a document's are consecutive in it.
-So every index finds a collection's rows without a join. A passage's seq is never used again.
+`seq` is a row's number. Each collection has its own range of seqs, in which a document's passages
+are consecutive, so an index finds a collection's rows without a join. No seq is used twice.
 """
 
 import contextlib
@@ -73,7 +73,7 @@ def get_collection(sql: Sql, name: str) -> Collection | None:
 
 @contextlib.contextmanager
 def changing(sql: Sql, name: str) -> Iterator[Collection]:
-    """A transaction on the collection, which is made if need be. Its writers take turns."""
+    """Open a transaction that locks the collection, and create the collection if it is new."""
     lock = "UPDATE cyclops_collections SET revision = ? WHERE name = ? RETURNING seq"
     with sql.transaction():
         while not sql.rows(lock, secrets.randbits(62), name):
@@ -110,7 +110,7 @@ def list_documents(sql: Sql, name: str, limit: int | None, offset: int) -> list[
 
 
 def put_document(sql: Sql, name: str, document: NewDocument) -> None:
-    """Replace any earlier version, all at once."""
+    """Write a document, replacing any earlier version in the same transaction."""
 
     def words_in(languages: list[str]) -> list[tuple[str, str]]:
         return [
@@ -118,7 +118,7 @@ def put_document(sql: Sql, name: str, document: NewDocument) -> None:
             for _, headings, text in document.passages
         ]
 
-    # This takes longer than the writing, so it is done before other writers have to wait.
+    # Stemming takes longer than writing, so it is done before the lock is taken.
     before = get_collection(sql, name)
     languages = before.languages if before else []
     words = words_in(languages)
@@ -149,7 +149,7 @@ def put_document(sql: Sql, name: str, document: NewDocument) -> None:
 
 
 def put_metadata(sql: Sql, name: str, id: str, version: StoredVersion) -> bool:
-    """False if the document has been replaced or deleted meanwhile."""
+    """Update the metadata. Returns False if the document was replaced or deleted meanwhile."""
     with changing(sql, name) as collection:
         found = sql.rows(
             "UPDATE cyclops_documents SET metadata = ? WHERE collection = ? AND id = ? "
@@ -163,7 +163,7 @@ def put_metadata(sql: Sql, name: str, id: str, version: StoredVersion) -> bool:
 
 
 def unembedded_passages(sql: Sql, name: str, limit: int) -> list[Any]:
-    """The next ones of one document: its seq, and each one's seq, headings and text."""
+    """The next passages of one document that lack embeddings: document, seq, headings, text."""
     found = sql.rows(
         "SELECT seq, embedded, passages FROM cyclops_documents WHERE embedded < passages "
         "AND collection = (SELECT seq FROM cyclops_collections WHERE name = ?) LIMIT 1",
@@ -249,7 +249,7 @@ def delete_collection(sql: Sql, name: str) -> Collection:
 
 
 def label_of(key: str, value: Any) -> str:
-    """What a document is found by, if its metadata has this value under this key."""
+    """The label under which `where` finds documents whose metadata has this key and value."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return hashlib.sha256(json.dumps([key, value]).encode()).hexdigest()[:32]
@@ -269,7 +269,7 @@ def _put_labels(sql: Sql, document: int, metadata: str) -> None:
 def _words(
     id: str, title: str, headings: list[str], text: str, languages: list[str]
 ) -> tuple[str, str]:
-    """A passage's own words, and those of its place, which count less."""
+    """A passage's own words, and those of its file name, title and headings, which count less."""
     file_name = id.rpartition("/")[2].rsplit(".", 1)[0]
     own = "\n".join([*headings[-1:], text])
     place = "\n".join(dict.fromkeys([file_name, title, *headings]))
@@ -288,6 +288,6 @@ def _delete_range(sql: Sql, seqs: range) -> None:
 
 
 def _write_all(sql: Sql, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-    """In batches, because each statement must end within the store's timeout."""
+    """Write in batches, because each statement must end within the store's timeout."""
     for start in range(0, len(rows), _BATCH):
         sql.for_each(statement, rows[start : start + _BATCH])

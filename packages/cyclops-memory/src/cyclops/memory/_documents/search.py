@@ -10,7 +10,7 @@ from cyclops.memory._database.driver import Sql
 from cyclops.memory._documents.rows import Collection, count_passages, label_of
 from cyclops.memory._documents.types import Passage
 from cyclops.memory._search.fusion import FUSION_DEPTH, Scores, fuse
-from cyclops.memory._search.pgvector import Narrowing, Pgvector, has_few_rows
+from cyclops.memory._search.pgvector import Pgvector, RowFilter, has_few_rows
 from cyclops.memory._search.text_index import PASSAGE_WORDS, TsvectorIndex, text_index
 from cyclops.memory._search.vector_table import normalized, read_vectors, within
 from cyclops.memory._search.word_sample import WordSample
@@ -59,13 +59,13 @@ def label_groups(where: Mapping[str, Any] | None) -> list[list[str]]:
 
 
 class PassageSearch:
-    """One for each store. Without pgvector, it keeps the latest collections' embeddings."""
+    """A store's passage search. Without pgvector, it caches recent collections' embeddings."""
 
     def __init__(self, pgvector: Pgvector) -> None:
         self.pgvector = pgvector
         self._lock = threading.Lock()
         self._matrices: dict[int, _Embeddings] = {}
-        # Each with the collection's `next_passage` at the time.
+        # Each sample is kept with the collection's `next_passage` when it was taken.
         self._samples: dict[int, tuple[int, WordSample]] = {}
 
     def search(self, sql: Sql, name: str, collection: Collection, query: Query) -> list[Passage]:
@@ -120,13 +120,14 @@ class PassageSearch:
         return {}
 
     def _sample_of(self, sql: Sql, collection: Collection) -> WordSample:
-        """It is taken again once a tenth of the collection is new."""
+        """The collection's cached sample, which is renewed once a tenth of its passages are new."""
         taken_at, sample = self._samples.get(collection.number, (0, None))
         if sample is None or collection.next_passage - taken_at > sample.total / 10:
             taken_at = collection.next_passage
             sample = WordSample(sql, collection.seqs, count_passages(sql, collection))
         with self._lock:
-            self._samples.pop(collection.number, None)  # The one that was used last goes last.
+            # This moves it to the end, so the least recently used is evicted first.
+            self._samples.pop(collection.number, None)
             self._samples[collection.number] = taken_at, sample
             if len(self._samples) > _CACHED_SAMPLES:
                 del self._samples[next(iter(self._samples))]
@@ -141,12 +142,12 @@ class PassageSearch:
         limit: int,
         by_words: Scores,
     ) -> tuple[Scores, Scores]:
-        narrowing = Narrowing()
+        row_filter = RowFilter()
         if query.label_groups:
             select, values = _matching_passages(collection, query)
             is_few = has_few_rows(sql, select, *values)
-            narrowing = Narrowing(f"AND v.seq IN ({select})", tuple(values), is_few)
-        return self.pgvector.search(sql, collection.seqs, vector, narrowing, limit, by_words)
+            row_filter = RowFilter(f"AND v.seq IN ({select})", tuple(values), is_few)
+        return self.pgvector.search(sql, collection.seqs, vector, row_filter, limit, by_words)
 
     def _in_memory(
         self,
@@ -197,7 +198,7 @@ def _matching_passages(collection: Collection, query: Query) -> tuple[str, list[
 
 
 def _read_passages(sql: Sql, name: str, scores: Scores) -> list[Passage]:
-    """The name is checked, because SQLite may give a cleared collection's number to another."""
+    """Read the passages. The name is checked, as SQLite may reuse a cleared collection's number."""
     if not scores:
         return []
     rows = sql.rows(

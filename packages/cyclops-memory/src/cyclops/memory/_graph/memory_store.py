@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# An object of its own, so that this default can be told from a 0.5 that the caller chose.
+# This is a distinct object, so that the default can be told from a caller's own 0.5.
 _UNSET_SIMILARITY = float("0.5")
 
 
@@ -260,7 +260,9 @@ class MemoryStore:
         return await self._run(work)
 
     async def _run(self, work: Callable[[Sql], T]) -> T:
-        """For work that indexes or searches words, before which the graph gets its language."""
+        """Run work that indexes or searches words, after adding the graph's language if it is
+        new.
+        """
 
         def in_language(sql: Sql) -> T:
             if self._language:
@@ -294,19 +296,19 @@ def checked_scope(store: MemoryStore, scope_tags: Sequence[str] | None) -> list[
 
 
 def _validated_copy(kind: type[R], record: R) -> R:
-    """A record is validated again, because `model_copy` and assignment check nothing."""
+    """Validate a record again, because `model_copy` and assignment check nothing."""
     if not isinstance(record, kind):
         raise ConfigurationError(f"Expected a {kind.__name__}, not a {type(record).__name__}.")
     return kind.model_validate(dict(record))
 
 
 def may_supersede(old: Fact, scope: list[str], taint: Collection[str]) -> bool:
-    """A fact is kept if another scope sees it, or if it is trusted and the new one is not."""
+    """False if another scope sees the old fact, or if it is trusted and the new one is not."""
     return {*old.scope_tags} <= {*scope} and bool(old.provenance.taint or not taint)
 
 
 def superseded(old_id: str, found: list[Fact], new: Fact) -> Fact:
-    """The old fact, closed at the moment when `new` becomes valid. `found` is its look-up."""
+    """The old fact, closed when `new` becomes valid. `found` is the result of looking it up."""
     if not found:
         raise ConfigurationError(f"There is no fact {old_id!r} to supersede.")
     (old,) = found

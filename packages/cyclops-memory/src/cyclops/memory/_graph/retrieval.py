@@ -114,7 +114,7 @@ def visible_entities(
     facts = facts_in(scope, at)
     if scope != NO_SCOPE:
         return [entity for entity in entities if entity.tags or is_named(entity, facts)]
-    # An entity that only the facts of a scope name belongs to that scope.
+    # An entity that only scoped facts name is hidden from a search with no scope.
     return [
         entity
         for entity in entities
@@ -124,7 +124,7 @@ def visible_entities(
 
 
 def _subgraph(sql: Sql, query: Query) -> tuple[list[Entity], list[Relationship]]:
-    """Breadth first, in both directions, never through an entity that the scope cannot see."""
+    """Walk links breadth first, both ways, but not through an entity that the scope cannot see."""
     scope, at = query.scope_tags, query.as_of
     frontier = visible_entities(sql, query.entity_ids, scope, at)[:_MAX_ENTITIES]
     entities, seen = {entity.id: entity for entity in frontier}, set(query.entity_ids)

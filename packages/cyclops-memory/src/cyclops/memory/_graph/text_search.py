@@ -16,9 +16,10 @@ def rank_by_words(sql: Sql, text: str, matching: Filter, limit: int) -> Scores:
 
 
 def _rank(sql: Sql, words: list[str], matching: Filter, limit: int) -> Scores:
-    """Scopes and tags apply before the ranking, and time and quarantine only to its best rows.
+    """Rank by words, within the filter.
 
-    Those two need each fact's own row, which would cost more than ranking it, and most facts pass.
+    Scopes and tags apply before the ranking. Time and quarantine are checked only for the best
+    rows, because that needs each fact's own row, and most facts pass.
     """
     if not words:
         return {}

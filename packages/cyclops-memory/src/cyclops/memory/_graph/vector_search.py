@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from cyclops.memory._database.driver import Sql
 from cyclops.memory._records.rows import Filter, placeholders, sql_condition
 from cyclops.memory._search.fusion import Scores
-from cyclops.memory._search.pgvector import Narrowing, Pgvector, has_few_rows
+from cyclops.memory._search.pgvector import Pgvector, RowFilter, has_few_rows
 from cyclops.memory._search.vector_table import GRAPH_SEQS, checked_query
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ class VectorSearch(NamedTuple):
             return self.in_memory().search(sql, embedding, matching, limit, min_score, also)
         query, (condition, values) = checked_query(embedding, dimensions), sql_condition(matching)
         labelled = "SELECT 1 FROM cyclops_labels WHERE label IN ({})"
-        narrowing = Narrowing(
+        row_filter = RowFilter(
             f"AND EXISTS (SELECT 1 FROM cyclops_records r WHERE r.seq = v.seq {condition})",
             tuple(values),
             any(has_few_rows(sql, labelled.format(placeholders(g)), *g) for g in matching.groups),
         )
-        nearest, others = self.pgvector.search(sql, GRAPH_SEQS, query, narrowing, limit, also)
+        nearest, others = self.pgvector.search(sql, GRAPH_SEQS, query, row_filter, limit, also)
         kept = {seq for seq, cosine in nearest.items() if cosine >= min_score} | {*also}
         return {seq: cosine for seq, cosine in (nearest | others).items() if seq in kept}
 

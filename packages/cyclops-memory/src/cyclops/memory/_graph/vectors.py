@@ -16,7 +16,7 @@ from cyclops.memory._records.types import Fact
 from cyclops.memory._search.vector_table import checked_query, normalized
 
 _BATCH = 2000
-_SCOPED = "scoped"  # A label that only this index has.
+_SCOPED = "scoped"  # The label of facts that have a scope. It is not stored in the database.
 
 
 class Vectors:

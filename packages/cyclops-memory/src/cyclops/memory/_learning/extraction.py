@@ -70,7 +70,7 @@ class Extracted(BaseModel):
 async def extract(
     config: AgentConfig, known: Sequence[Fact], earlier: Sequence[Turn], turns: Sequence[Turn]
 ) -> list[Extracted]:
-    """Known facts and messages are numbered from 1. An unreadable or cut-off reply raises."""
+    """Ask for the facts. Raises if the reply is unreadable or cut off. Numbering starts at 1."""
     lines = ["Known facts:"]
     lines += [f"{n}. {_quoted(fact.content[:500])}" for n, fact in enumerate(known, 1)] or ["none"]
     if earlier:

@@ -36,7 +36,7 @@ class LearnResult:
     added: list[Fact] = field(default_factory=list)
     superseded: list[Fact] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """What the model gave that was known already, or that only the assistant had said."""
+    """The facts that were known already, or that only the assistant had stated."""
 
 
 async def learn(
@@ -105,8 +105,9 @@ class _Plan:
     ) -> list[Fact]:
         text = " ".join(t.text for t in turns if t.speaker != "assistant")[:MAX_QUERY_CHARS]
         found = await store.retrieve(query=text, embed=embed, scope_tags=self.scope)
-        # "I moved to Rome" shares no word with "lives in Bern", so the latest facts fill the list.
-        # Those that would add taint are left out, because it would pass to every new fact.
+        # "I moved to Rome" shares no word with "lives in Bern", so the list is filled up with the
+        # latest facts. Facts that would add taint are left out, because it would pass to every new
+        # fact.
         latest = await store.retrieve(scope_tags=self.scope, limit=_KNOWN_FACTS)
         fillers = [
             planned.fact
@@ -132,7 +133,7 @@ class _Plan:
             content=extracted.fact,
             tags=own_tags,
             scope_tags=own_tags,
-            # A plan for next year is a fact today, and would be hidden until then.
+            # A plan for next year is already true today, so it must not be hidden until then.
             valid_from=min(extracted.start or turn.time, turn.time),
             provenance=Provenance(source="derived", taint=sorted(self.taint)),
         )

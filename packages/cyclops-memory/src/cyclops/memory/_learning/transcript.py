@@ -29,7 +29,7 @@ class Turn:
 def read_conversation(
     messages: Iterable[Any], timezone: str | tzinfo | None
 ) -> tuple[list[Turn], set[str]]:
-    """The turns, and the taint of all messages: a reply may repeat one that is left out."""
+    """The turns to learn from, and the taint of all messages, which any reply may repeat."""
     if isinstance(messages, str | Mapping | AgentMessage):
         raise ConfigurationError("learn takes a list of messages, such as agent.state.messages.")
     zone = _zone_of(timezone)

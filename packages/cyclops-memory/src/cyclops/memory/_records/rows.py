@@ -22,7 +22,7 @@ from cyclops.memory._search.words import indexed_words, text_digest
 R = TypeVar("R", bound=GraphRecord)
 
 UNTAGGED = ""  # The scope of a record with no tags. No real tag is empty.
-NO_SCOPE = [UNTAGGED]  # Stands for the scope of a tool that was given none. See `has_scope`.
+NO_SCOPE = [UNTAGGED]  # The scope of a tool that was given no `scope_tags`. See `has_scope`.
 UNEMBEDDED, WITH_CONTEXT = "Fact:unembedded:", "Fact:context:"
 _EPOCH, _FAR_FUTURE = datetime(1970, 1, 1, tzinfo=UTC), 2**62
 _COUNT_CAP = 500
@@ -31,7 +31,7 @@ _BATCH = 500
 
 @dataclass
 class Filter:
-    """Records valid `at` a time, with a label from each of `groups`, and not `without`."""
+    """Selects records valid at `at`, with a label from each of `groups` but not `without`."""
 
     groups: list[list[str]] = field(default_factory=list)
     at: datetime | None = None
@@ -217,7 +217,7 @@ def find(
     offset: int = 0,
     newest_first: bool = True,
 ) -> list[R]:
-    """Walks the index of the rarest group in order, so the cost follows `limit`, not the store."""
+    """Find records by the index of the rarest group, so the cost follows `limit`, not the store."""
     groups = rarest_first(sql, matching.groups or [labels(kind, "any", [""])])
     condition, values = sql_condition(replace(matching, groups=groups[1:]))
     query = (
@@ -287,7 +287,7 @@ def _pack_embedding(vector: list[float]) -> bytes:
 
 
 def _require_same_dimensions(sql: Sql) -> None:
-    # Checked after the write, so that one batch can move a whole graph to another embedder.
+    # This is checked after the write, so that one batch can move a whole graph to another embedder.
     ((smallest, largest),) = sql.rows(
         "SELECT (SELECT MIN(dimensions) FROM cyclops_records), "
         "(SELECT MAX(dimensions) FROM cyclops_records)"

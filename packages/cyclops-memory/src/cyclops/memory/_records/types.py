@@ -34,7 +34,7 @@ def now() -> datetime:
 
 
 def _not_a_number(value: Any) -> Any:
-    """pydantic would read the year 2024, or the day 20240301, as seconds since 1970."""
+    """Refuse numbers, because pydantic would read 2024 or 20240301 as seconds since 1970."""
     if isinstance(value, int | float | str) and re.fullmatch(r"[-+]?[\d.]+", str(value)):
         raise ValueError("a number is no time. Write it as 2024-03-01 or 2024-03-01T09:30:00Z")
     return value
@@ -123,7 +123,7 @@ class Fact(GraphRecord):
     )
     """Stored as 32-bit floats."""
     context: str | None = Field(default=None, max_length=MAX_CONTENT_CHARS, repr=False)
-    """Text by whose words the fact is found too, and which no model is shown."""
+    """Extra text that a search by words also matches. No model is shown it."""
 
 
 class MemoryResult(_Model):

@@ -19,15 +19,16 @@ from cyclops.toolkit._addons import Interruptible, describe_error
 Factories = Mapping[str, Callable[..., Any]]
 
 MAX_FACTORY_S = 300
-# Keys of the notes that are saved in the session. They are older than the runner.
+# The keys of notes in the session. They say "temporal" because stored sessions have them so.
 CURRENT_NOTE = "temporal.current"  # The latest run's id and agent.
-JOINED_PREFIX = "temporal.joined/"  # With a queued message's id: the run that took it.
+# Followed by a queued message's id. The note names the run that took the message.
+JOINED_PREFIX = "temporal.joined/"
 DELETED_MESSAGE = "The conversation was deleted, so the run has stopped."
 _HANDED_OVER = "This worker has handed the run over."
 
 
 class AttemptSession(Session):
-    """Once released, it refuses writes, so the session looks as if the worker had crashed."""
+    """A session that refuses writes once it is released, as if the worker had crashed."""
 
     is_owned = True
 
@@ -40,7 +41,9 @@ class AttemptSession(Session):
 
 
 class Attempt:
-    """Each engine has a subclass, which knows where requests come from and outcomes go."""
+    """One attempt at a run. The runner and Temporal each subclass it to pass requests in and
+    out.
+    """
 
     def __init__(
         self,
@@ -52,17 +55,21 @@ class Attempt:
     ) -> None:
         self.request, self.decisions, self._factories = request, dict(decisions), factories
         self.session = session
-        self.agent = Agent(session=session)  # It saves notes until the factory's agent exists.
+        # This placeholder saves notes until the factory has made the agent.
+        self.agent = Agent(session=session)
         self.conversation = SessionHandle(self.agent)
         self._joining = {message.id: message for message in joining}
         self._aborted_ids = {id for id, message in self._joining.items() if message.aborted}
         self._is_running = False
-        self._stopped = CancellationToken()  # It ends the wait for an async factory.
+        self._stopped = CancellationToken()  # Cancelling it ends the wait for an async factory.
 
     async def release_after_tool_calls(self) -> None:
-        """A model call can be made again elsewhere. A tool call cannot, so it gets to finish."""
+        """Hand the run over once its tool calls end, since only a model call can be safely
+        repeated.
+        """
         await self.conversation.drain_tool_calls()
-        if self.conversation.has_started:  # Until then, the input checks may still refuse.
+        # Before that, an input check may still refuse the prompt.
+        if self.conversation.has_started:
             await self.conversation.save()
         self.release()
 
@@ -104,7 +111,7 @@ class Attempt:
         return is_current and (self.request.only_continues or self.conversation.run_has_prompt())
 
     async def _load(self) -> Exception | None:
-        """Make the agent and read its session. Returns why it could not be made."""
+        """Make the agent and read its session. Returns the factory's error, if it raised one."""
         factory_error = None
         try:
             self.agent, self.conversation = await self._make_agent()
@@ -144,11 +151,11 @@ class Attempt:
                 raise CyclopsError(problem) from None
             raise
         finally:
-            if inspect.iscoroutine(made):  # If the run had been stopped already, it never began.
+            if inspect.iscoroutine(made):  # If the run was already stopped, it was never awaited.
                 made.close()
 
     async def _run(self, **noted: Any) -> Outcome:
-        """A failure is raised. `noted` is saved with the run's first entry."""
+        """Run the agent, and raise if it fails. `noted` is saved with the run's first entry."""
         agent, request, start = self.agent, self.request, self._start()
         current = {"id": request.id, "agent": request.agent, **noted}
         self.conversation.set_note(CURRENT_NOTE, current)
@@ -179,7 +186,7 @@ class Attempt:
         return self.conversation.prompt(list(messages)) if messages else Retry()
 
     def _end_run(self) -> list[str]:
-        """Leave nothing of the run open. Returns the ids of the messages that it has taken."""
+        """Close what the run left open. Returns the ids of the queued messages that it took."""
         if self.request.aborted:
             self.conversation.close_open_calls()
             self.conversation.clear_queues()
@@ -203,7 +210,7 @@ class Attempt:
             self.agent.abort()
 
     def _enqueue_joining(self) -> None:
-        """A message and the note that it was taken are saved as one entry."""
+        """Queue the joining messages, each in one entry with the note that this run took it."""
         for id, request in self._joining.items():
             if not (self._is_known(id) or id == self.request.id or id in self._aborted_ids):
                 (message,), notes, _ = request.prompt

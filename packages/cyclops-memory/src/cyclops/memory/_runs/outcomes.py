@@ -18,7 +18,7 @@ _MAX_PROBLEM_CHARS = 1_000
 
 @dataclass
 class Outcome:
-    """A run's response, its error, or the approvals it waits on. `joined` are messages it took."""
+    """A run's response, error or pending approvals. `joined` has the ids of messages it took."""
 
     response: dict[str, Any] | None = None
     error: dict[str, Any] | None = None
@@ -27,7 +27,7 @@ class Outcome:
 
 
 def error_outcome(error: BaseException, session_id: str = "") -> Outcome:
-    """Only our own messages are known to hold no key, so any other stays in the worker's log."""
+    """Describe an error. A foreign error's text may contain a key, so it goes only to the log."""
     if not isinstance(error, CyclopsError):
         log.error("A run of %s failed", session_id, exc_info=error)
         failure = CyclopsError(f"The run failed with {type(error).__name__}.")

@@ -26,7 +26,7 @@ class AnnotatedPrompt(NamedTuple):
 
 @dataclass
 class Request:
-    """A prompt, or a message that joins the run under way and else is a prompt itself."""
+    """A prompt, or a message that joins the current run. With no run, it starts one."""
 
     id: str
     kind: Kind
@@ -60,7 +60,7 @@ def new_request(
     response_model: Any = None,
     data: Any = None,
 ) -> Request:
-    """Raises `ConfigurationError` for arguments that no run could take."""
+    """Build a request. Raises `ConfigurationError` for invalid arguments."""
     return Request(
         id=uuid.uuid4().hex if id is None else checked_name(id, "A run's id"),
         kind=kind,
@@ -90,7 +90,7 @@ def checked_name(name: str, what: str) -> str:
 
 
 def require_fitting(decisions: Mapping[str, Decision], kinds: Mapping[str, str]) -> None:
-    """`kinds` has the kind of each pending call, by its id."""
+    """Raise unless each decision fits its pending call. `kinds` has each call's kind, by id."""
     if not isinstance(decisions, Mapping):
         raise ConfigurationError("Answer with a dict: {id: True, False or Deny(reason)}.")
     for id, decision in decisions.items():

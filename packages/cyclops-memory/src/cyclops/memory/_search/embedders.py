@@ -102,7 +102,7 @@ def require_embedder(embed: Embed | None) -> None:
 
 
 def model_of(embed: Embed) -> str:
-    """Without its provider, since several may serve one model. Empty for a user's own function."""
+    """The model's name without its provider, since several may serve it. Empty for a function."""
     return embed.model.rpartition("/")[2] if isinstance(embed, _BatchEmbedder) else ""
 
 

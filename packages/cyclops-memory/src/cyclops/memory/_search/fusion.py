@@ -7,7 +7,7 @@ Scores = dict[int, float]  # By the seq of a row, the best first.
 
 
 def fuse(by_words: Scores, cosines: Scores) -> Scores:
-    """Adds the two scores, each scaled to end at 1, since embedders' cosines differ in range.
+    """Add the two scores, each scaled so that its best is 1, since cosines differ by embedder.
 
     Unlike a sum of ranks, this keeps a clear winner of one ranking, such as an exact id, first.
     """

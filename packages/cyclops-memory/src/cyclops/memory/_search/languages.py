@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cyclops.core import ConfigurationError
 
-# English, and the languages that are matched by pairs of characters.
+# These are English, and the languages that are matched by pairs of characters.
 _NOT_STEMMED_HERE = ("en", "ja", "km", "ko", "lo", "my", "th", "zh")
 _ALIASES = {"nb": "no", "nn": "no"}
 
@@ -50,7 +50,7 @@ def english_stemmer() -> Callable[[str], str]:
 
 
 def stemmers(languages: Sequence[str]) -> list[Callable[[str], str]]:
-    """They are made anew each time, because two threads cannot share one."""
+    """Make new stemmers, because two threads cannot share one."""
     if {*languages} <= {*_NOT_STEMMED_HERE}:
         return []
     import Stemmer

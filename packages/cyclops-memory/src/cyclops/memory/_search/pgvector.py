@@ -33,8 +33,8 @@ _IS_VALID = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(?)"
 _ANY_BUILD = "SELECT 1 FROM pg_stat_progress_create_index WHERE datname = current_database()"
 
 
-class Narrowing(NamedTuple):
-    """A further condition on the row `v`. `is_few` says that `has_few_rows` held for it."""
+class RowFilter(NamedTuple):
+    """An extra condition on the row `v`. With `is_few`, so few rows pass that no index is used."""
 
     condition: str = ""
     values: tuple[Any, ...] = ()
@@ -70,17 +70,17 @@ class Pgvector:
         sql: Sql,
         seqs: range,
         query: "Matrix",
-        narrowing: Narrowing,
+        row_filter: RowFilter,
         limit: int,
         also: Iterable[int] = (),
     ) -> tuple[Scores, Scores]:
-        """The cosines of the nearest rows, the best first, and those of the rows `also`."""
+        """The cosines of the nearest rows, the best first, and those of the rows in `also`."""
         array, size = as_array(query), len(query)
         rows = f"FROM cyclops_vectors v WHERE {_rows_of(seqs, size)}"
         product = self._product("vector", size)
-        narrowed = f"{rows} {narrowing.condition}"
+        narrowed = f"{rows} {row_filter.condition}"
         found = []
-        if not narrowing.is_few and self.has_index(sql, seqs, size):
+        if not row_filter.is_few and self.has_index(sql, seqs, size):
             # Sorting is turned off because the planner may not know yet how many rows there are.
             # An iterative scan goes on past rows that are dead or fail the condition.
             found = sql.rows_with_settings(
@@ -89,12 +89,12 @@ class Pgvector:
                 "SET LOCAL hnsw.iterative_scan = relaxed_order",
                 f"SELECT seq, {self._product('halfvec', size)} AS product {narrowed} "
                 "ORDER BY product LIMIT ?",
-                *(array, *narrowing.values, limit),
+                *(array, *row_filter.values, limit),
             )
         if len(found) < limit:
             found = sql.rows(
                 f"SELECT seq, {product} AS product {narrowed} ORDER BY product, seq DESC LIMIT ?",
-                *(array, *narrowing.values, limit),
+                *(array, *row_filter.values, limit),
             )
         nearest, others = _cosines(found), []
         if missing := [seq for seq in also if seq not in nearest]:
@@ -102,7 +102,7 @@ class Pgvector:
         return nearest, _cosines(others)
 
     def has_index(self, sql: Sql, seqs: range, dimensions: int) -> bool:
-        """If one is needed, this starts to build it. Searches are exact until it is there."""
+        """Whether the index is ready. If it is needed but missing, this starts to build it."""
         name = _index_name(seqs, dimensions)
         if name in self._built or sql.rows(_IS_VALID, name) == [(True,)]:
             self._built.add(name)
@@ -137,7 +137,9 @@ class Pgvector:
         return f"CAST(embedding AS {sized}) OPERATOR({self._schema}.<#>) {parameter}"
 
     def _in_background(self, statement: str) -> None:
-        """Nothing waits for it, not even exit: the server finishes it without its client."""
+        """Run a statement without waiting for it. The server finishes it even if this process
+        exits.
+        """
 
         def work() -> None:
             try:

@@ -14,7 +14,8 @@ class Shortlist(NamedTuple):
 
     groups: list[tuple[str, ...]]
     total: int  # The number of rows that are searched.
-    estimates: dict[str, int]  # How many rows have each word whose rows are not all ranked.
+    # The estimated number of rows for each word of which only some rows are ranked.
+    estimates: dict[str, int]
 
 
 class Fts5Index:
@@ -67,7 +68,7 @@ class TsvectorIndex:
     def ranking(
         self, words: Sequence[str], condition: str, shortlist: Shortlist | None = None
     ) -> tuple[str, list[Any]]:
-        """BM25 from parts, since ts_rank knows how often a row has a word but not how rare it is.
+        """Compute BM25, because ts_rank does not know how rare a word is.
 
         Rarity is counted among the matches, in the one pass that reads them. With no shortlist,
         they are taken to be a quarter of all rows: counting those would cost more than the search.

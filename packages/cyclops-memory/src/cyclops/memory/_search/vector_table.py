@@ -23,7 +23,7 @@ _BATCH = 200
 
 
 def within(seqs: range, column: str = "seq") -> str:
-    """The numbers are spelled out, so that PostgreSQL sees which partial index has them."""
+    """A condition for the range. Its numbers are literal, so PostgreSQL can use a partial index."""
     return f"{column} >= {seqs.start} AND {column} < {seqs.stop}"
 
 
@@ -70,7 +70,7 @@ def put_vectors(sql: Sql, seqs: Sequence[int], unit_vectors: "Matrix") -> None:
 
 
 def as_array(vector: "Matrix") -> str:
-    """PostgreSQL's text for it. Nine digits give back each 32-bit float exactly."""
+    """The vector as a PostgreSQL array. Nine digits give back each 32-bit float exactly."""
     return "{" + ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist()) + "}"
 
 

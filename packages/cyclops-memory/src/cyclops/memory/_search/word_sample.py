@@ -42,7 +42,9 @@ class WordSample:
         self._passages_by_stem = dict(passages_by_stem)
 
     def shortlist(self, words: Sequence[str]) -> Shortlist | None:
-        """`None` if so few passages have any of the words that all of them can be ranked."""
+        """Choose the word groups to rank, or `None` if few enough passages match to rank them
+        all.
+        """
         if not self._passages_by_stem:
             return None
         # PostgreSQL stems with Snowball too. Where versions differ, a word only seems rarer.

@@ -31,11 +31,11 @@ _ONE_HAN = re.compile(f"[{_HAN}]")
 _LONE_HAN = re.compile(f"(?<![{_HAN}])[{_HAN}](?![{_HAN}])")
 # Accents, Hebrew and Arabic vowel points, the soft hyphen and zero-width joiners.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u00ad\u200c\u200d]")
-# Letters whose stroke is no accent to Unicode.
+# Unicode does not decompose these letters, so they are mapped here.
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
 )
-_HYPHENS = str.maketrans("\u2010\u2013", "--")  # Word processors put these in.
+_HYPHENS = str.maketrans("\u2010\u2013", "--")  # Word processors put these in place of a hyphen.
 
 
 def require_query(query: str) -> None:
@@ -65,18 +65,18 @@ def query_words(text: str, languages: Sequence[str] = ()) -> list[str]:
 
 
 def query_characters(text: str) -> list[str]:
-    """Chinese has words of one character, which the pairs of a longer query do not find."""
+    """The query's Han characters, since its pairs would miss Chinese words of one character."""
     return list(dict.fromkeys(_ONE_HAN.findall(_lowered(text))))[:MAX_QUERY_WORDS]
 
 
 def text_digest(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing or a closing full stop."""
+    """A digest that ignores letter case, spacing and a closing full stop."""
     plain = " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".。")
     return hashlib.sha256(plain.encode(errors="replace")).hexdigest()[:32]
 
 
 def _stems(words: Iterable[str], languages: Sequence[str], *, also_unaccented: bool) -> list[str]:
-    """Accents go after the stemming, which needs them: Russian has endings with a breve.
+    """Stem the words, and only then remove accents, because Russian endings have a breve.
 
     A word that is typed without its accents may get another stem, so that one is indexed too.
     """

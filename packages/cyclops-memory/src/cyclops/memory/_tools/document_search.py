@@ -79,7 +79,7 @@ def _as_source(passage: Passage) -> Citation:
 
 
 def _for_model(source: Citation) -> dict[str, Any]:
-    """As JSON, so that no document's text can pass for the start of another passage."""
+    """A passage as a JSON object, so that its text cannot pose as the start of another passage."""
     fields = {
         "number": source.number,
         "document": source.document_id,

@@ -82,7 +82,7 @@ def memory_search_tool(
 
 
 def fact_for_model(fact: Fact) -> dict[str, Any]:
-    """The id is included, so that the model can supersede the fact and callers can trace it."""
+    """A fact as the model sees it. It has the id, so that the model can supersede it."""
     fields = fact.model_dump(mode="json", include={"id", "content", "valid_from", "tags"})
     return fields | fact.model_dump(mode="json", include={"valid_until"}, exclude_none=True)
 

@@ -24,7 +24,7 @@ Reply = dict[str, Any]
 
 
 def read(kind: str, path: str | None, encoded: str | None) -> Reply:
-    """The `title`, and `passages` as [page, headings, text]. Or else a `refusal`.
+    """Return the `title` and the `passages`, as [page, headings, text], or else a `refusal`.
 
     A blank text or Markdown file has no passages.
     """
@@ -89,7 +89,7 @@ def _markdown_of(html: str, prepare: Callable[[Any], None] = lambda page: None) 
 
 
 def _drop_local_links(page: Any) -> None:
-    """Their text stays. The path of another file means nothing to the reader of a passage."""
+    """Turn local links and images into their text, since a passage's reader cannot follow them."""
     for link in list(page.iter("a")):
         if not _OUTSIDE_LINK.match(link.get("href", "")):
             link.tag = "span"
@@ -123,7 +123,7 @@ def _docx(data: bytes) -> Reply:
 
 
 def _inline_notes(page: Any) -> None:
-    """mammoth leaves a [1] in the text, which reads like a citation, and the note at the end."""
+    """Move footnotes into the text, because the [1] that mammoth leaves reads like a citation."""
     notes = {f"#{item.get('id')}": item for item in page.iter("li") if item.get("id")}
     for link in page.xpath("//sup/a[@href]"):
         if (note := notes.get(link.get("href"))) is not None:
@@ -134,7 +134,7 @@ def _inline_notes(page: Any) -> None:
 
 
 def _archive_with_only(parts: list[zipfile.ZipInfo], archive: zipfile.ZipFile) -> io.BytesIO:
-    """Only what was measured is unpacked, so that XML cannot pass the limit as an image."""
+    """Copy only the measured parts, so that XML named as an image cannot get past the limit."""
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as output:
         for part in parts:
@@ -168,7 +168,7 @@ def _pdf(data: bytes) -> Reply:
 
 
 def _bookmarks(pdf: Any) -> list[tuple[int, int, str]]:
-    """The index of each one's page, its level and its title."""
+    """The page index, level and title of each bookmark."""
     found = []
     for bookmark in pdf.get_toc():
         destination = bookmark.get_dest()
@@ -179,7 +179,7 @@ def _bookmarks(pdf: Any) -> list[tuple[int, int, str]]:
 
 
 def _decoded(get_text: Any) -> str:
-    """A title that is not valid UTF-16 is no reason to refuse the pages."""
+    """Read a title. One that is not valid UTF-16 is left out, rather than failing the file."""
     try:
         return str(get_text()).replace("\0", "").strip()
     except UnicodeDecodeError:

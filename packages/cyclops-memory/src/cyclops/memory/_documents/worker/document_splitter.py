@@ -57,7 +57,8 @@ def markdown_sections(text: str) -> tuple[str, list[Section]]:
         if token.type != "heading_open" or token.level or not token.map:
             continue
         source = tokens[index + 1].content
-        # Markdown takes a whole paragraph above a line of dashes for a heading. It stays text.
+        # Markdown reads a whole paragraph above a line of dashes as a heading, so a long one is
+        # kept as text.
         if len(source) > _MAX_HEADING_CHARS or not (heading := _without_markup(source)):
             continue
         sections.append(Section(None, outline.headings, "\n".join(lines[start : token.map[0]])))
@@ -100,13 +101,13 @@ def split(sections: list[Section], is_markdown: bool) -> list[Section]:
 def _unwrapped(page: str) -> str:
     """Joins the lines of a sentence. A short line stays, since it may be a table's row."""
 
-    def joint(line_end: re.Match[str]) -> str:
+    def separator(line_end: re.Match[str]) -> str:
         last, following = page[line_end.start() - 1], page[line_end.end()]
         if _WIDE.match(last) and _WIDE.match(following):
             return line_end[0] if last == "。" else ""
         return " " if following.islower() else line_end[0]
 
-    return _END_OF_LONG_LINE.sub(joint, page)
+    return _END_OF_LONG_LINE.sub(separator, page)
 
 
 def _is_only_use_of_heading(sections: list[Section], index: int) -> bool:
@@ -128,7 +129,7 @@ def _pieces(text: str, is_markdown: bool) -> Iterator[str]:
         chunks = splitter.chunk_indices(unwrapped[start : start + _WINDOW_CHARS])
         step = _WINDOW_CHARS
         if start + step < len(text) and len(chunks) > 1:
-            step = chunks.pop()[0]  # The window may have cut it short.
+            step = chunks.pop()[0]  # The window may have cut the last chunk short.
         for offset, chunk in chunks:
             piece = text[start + offset : start + offset + len(chunk)]
             # Rows say little without the names of their columns.
