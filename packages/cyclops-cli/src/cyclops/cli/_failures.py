@@ -27,7 +27,7 @@ class UsageError(Exception):
 
 
 def exit_if_incomplete(stop_reason: str | None) -> None:
-    """The answer and a warning have been printed already."""
+    """Exit with `INCOMPLETE` unless the run ended normally. The caller has printed the warning."""
     if stop_reason != "stop":
         raise typer.Exit(INCOMPLETE)
 

@@ -17,7 +17,8 @@ class TracebacksToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING and record.exc_text:
             output.note_lines(record.exc_text.splitlines())
-        elif record.levelno >= logging.ERROR and record.exc_info:  # From another library.
+        # This record comes from another library.
+        elif record.levelno >= logging.ERROR and record.exc_info:
             output.note_lines("".join(traceback.format_exception(*record.exc_info)).splitlines())
 
 

@@ -79,7 +79,7 @@ class Check(NamedTuple):
         return shlex.join(_ASSIGNMENT.sub(r"\1=...", word) for word in self.words)
 
     def program_in(self, *roots: Path) -> Path:
-        """A program that a clone lacks, such as .venv/bin/pytest, is taken from its source."""
+        """Find the program. One that a clone lacks, such as .venv/bin/pytest, is in its source."""
         program = os.path.expanduser(self.words[0])  # noqa: PTH111 - Path would drop a "./".
         is_path = "/" in program or os.sep in program
         places = [str(root / program) for root in roots] if is_path else [program]
@@ -91,7 +91,7 @@ class Check(NamedTuple):
 
 
 def variables_for(folder: Path, source: Path | None, sandbox: Confinement | None) -> dict[str, str]:
-    """Those that make a command test the code in `folder`, with the packages of its `source`."""
+    """The environment that makes a command test `folder`, with the packages of its `source`."""
     variables = _python_path(folder)
     is_offline = sandbox and not (sandbox.obstacle or sandbox.has_network)
     if source and is_offline and (source / ".venv").is_dir():
@@ -176,9 +176,9 @@ class Checks:
 
 
 class RunChecks(Middleware):
-    """An answer that follows a change goes back to the model unless the checks pass.
+    """Runs the checks when the model answers after a change, and sends failures back to it.
 
-    What is due is in its state, which is saved, so that a resumed run is checked too.
+    Whether a check is due is kept in `context.state`, so that a resumed run is checked too.
     """
 
     def __init__(self, checks: Checks, recorder: Recorder | None) -> None:
@@ -210,11 +210,13 @@ class RunChecks(Middleware):
         if self._recorder is None or not isinstance(turn.outcome, Stop):
             return None
         is_due = state.get("has_changed") or state.get("open_calls")
-        # The model gave up in an earlier process, or is about to. This one must know the result.
+        # A check failed in this run, but in an earlier process, so this process runs it again to
+        # learn the result.
         is_unknown = state.get("failed_in_run") == context.run_start and not self._checks.failure
         if not (is_due or is_unknown):
             return None
-        started = await self._recorder.begin(context)  # A check may be a formatter too.
+        # A check may change files, as a formatter does.
+        started = await self._recorder.begin(context)
         try:
             failure = await self._checks.run(context.cancellation)
         finally:

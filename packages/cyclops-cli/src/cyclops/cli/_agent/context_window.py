@@ -12,7 +12,9 @@ from cyclops.core import (
 
 
 class ShowCompaction(Middleware):
-    """Users' middleware runs inside compaction, so it sees the overflows and the summaries."""
+    """Tells the user of overflows and summaries, which it sees because it runs inside
+    compaction.
+    """
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext

@@ -19,7 +19,7 @@ from cyclops.memory import (
 )
 from cyclops.toolkit import BaseTool
 
-_RESULTS_FOR_LOCAL_MODEL = 3  # It reads slowly, and more passages confuse it.
+_RESULTS_FOR_LOCAL_MODEL = 3  # A local model reads slowly, and more passages confuse it.
 
 
 async def open_collection(
@@ -37,7 +37,7 @@ async def add_with_progress(
     metadata: dict[str, str] | None = None,
     delete_missing: bool = False,
 ) -> AddResult:
-    """Files that cannot be read are in the result, and are not raised."""
+    """Add with a progress bar. Unreadable files are listed in the result instead of raising."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
@@ -89,7 +89,7 @@ async def search_tool(options: Options, url: str | None, stack: AsyncExitStack) 
 
 
 async def _mirror(documents: Documents, folder: Path) -> None:
-    """The collection is the folder's own, so a file that has left the folder leaves it too."""
+    """Make the collection match the folder, deleting the documents whose files are gone."""
     result = await add_with_progress(documents, folder, delete_missing=folder.is_dir())
     for problem in result.failed.values():
         note(f"warning: {problem}")

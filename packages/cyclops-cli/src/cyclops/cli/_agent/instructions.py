@@ -52,7 +52,9 @@ class Instructions:
                 self._send_files_for(path)
 
     def _send_files_for(self, path: str) -> None:
-        """From the top of the repository down to the folder that holds `path`."""
+        """Send the instruction files from the repository's top down to the folder that has
+        `path`.
+        """
         root = self._jail.root
         resolved = self._jail.resolve(path, keep_link=True)
         folders = [resolved] if resolved == root else []

@@ -52,7 +52,10 @@ class AgentParts:
 
             self.workspace = Workspace(options, store, is_saved=is_saved)
         if self.workspace:
-            self.tools = [*map(self.workspace.reading_its_files, self.tools), *self.workspace.tools]
+            self.tools = [
+                *map(self.workspace.with_workspace_files, self.tools),
+                *self.workspace.tools,
+            ]
 
     def new_agent(self, config: AgentConfig, session: SessionLog | None) -> Agent:
         assert not callable(config.system_prompt)
@@ -132,7 +135,9 @@ def system_prompt_from(options: Options) -> str | None:
 
 
 def _tool_names(options: Options) -> str:
-    """Beside the default tools, the default model would ask the clock about days of holiday."""
+    """The tools to load. With documents, the default model gets no default tools, which it
+    misuses.
+    """
     is_default = options.tools == DEFAULT_TOOLS and options.model in (None, DEFAULT_MODEL)
     return "" if is_default and (options.docs or options.collection) else options.tools
 
@@ -164,7 +169,7 @@ def config_from(options: Options) -> AgentConfig:
 
 
 def tools_from(names: str) -> list[BaseTool]:
-    """A tool that is named twice, or by itself and by its pack, is given once."""
+    """Look up the named tools and packs, leaving out duplicates."""
     found = {
         (tool.name, tool._owner): tool
         for name in re.findall(r"[^,\s]+", names)

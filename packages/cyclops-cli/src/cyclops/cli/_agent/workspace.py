@@ -52,7 +52,9 @@ def file_tools(
 
 
 class Workspace:
-    """With no --workspace there are no file tools, and a check runs in the current folder.
+    """An agent's file tools, shell, skills and checks.
+
+    With no --workspace there are no file tools, and a check runs in the current folder.
 
     `source` is the checkout that `fix` cloned. `fix` runs the checks itself, at the end.
     """
@@ -112,15 +114,15 @@ class Workspace:
         if self.root:
             Instructions(agent, self.root, self._workspace_skill_names)
 
-    def reading_its_files(self, tool: BaseTool) -> BaseTool:
-        """For a data tool, its twin that also takes a file of the workspace."""
+    def with_workspace_files(self, tool: BaseTool) -> BaseTool:
+        """Rebuild a data tool so that it also takes a workspace file. Other tools are unchanged."""
         if not (self.root and tool.name in _DATA_TOOLS and tool._owner == "cyclops.tools.data"):
             return tool
         from cyclops.tools import data
 
         factory = getattr(data, f"{tool.name}_tool")
-        twin: BaseTool = factory(root=self.root, allow_files=self._options.allow_file or ())
-        return twin
+        with_files: BaseTool = factory(root=self.root, allow_files=self._options.allow_file or ())
+        return with_files
 
     def _confinement(self, network: bool, readable: list[Path]) -> Confinement:
         return Confinement(
@@ -137,7 +139,8 @@ class Workspace:
         is_outside = not (program.is_relative_to(root) or program.resolve().is_relative_to(root))
         if self._options.unconfined_check or (program.name == "bwrap" and is_outside):
             return None
-        # The model can make a program in the workspace a link to anywhere, so it opens nothing.
+        # A program in the workspace gets no extra paths, because the model could replace it with a
+        # link to anywhere.
         needed = paths_for_program(program) if is_outside else []
         return self._confinement(self._options.check_network, needed)
 
@@ -178,6 +181,6 @@ def database_files(*urls: str | None) -> list[Path]:
 
 
 def _environments_in(source: Path | None) -> list[Path]:
-    """A clone has no virtual environment, so it uses those of the checkout."""
+    """The paths of the checkout's virtual environments, which a clone uses as it has none."""
     folders = [config.parent for config in source.glob("*/pyvenv.cfg")] if source else []
     return [path for folder in folders for path in paths_for_program(folder / "bin" / "python")]

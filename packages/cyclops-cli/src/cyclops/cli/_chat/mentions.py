@@ -43,7 +43,7 @@ def mentioned_files(text: str, root: Path, allow_files: Collection[str]) -> list
 
 
 async def run_typed_command(line: str, folder: Path) -> FileContent:
-    """Run it with the user's own rights and variables, and show its output as it comes."""
+    """Run a `!command` with the user's own rights and variables, and show its output live."""
     shell = [os.environ.get("SHELL") or shutil.which("sh") or "sh", "-c"]
     if os.name == "nt":
         shell = [os.environ.get("COMSPEC", "cmd"), "/c"]

@@ -45,7 +45,7 @@ _COMMAND = re.compile(r"(/[a-z]+)(?:\s+(.*))?", re.DOTALL)
 
 
 def parse(line: str) -> tuple[str, str] | None:
-    """A command and its argument. A line such as "/tmp is full" is a prompt."""
+    """Split a line into a command and its argument. "/tmp is full" is not a command."""
     if not (found := _COMMAND.fullmatch(line.strip())):
         return None
     name, argument = "/exit" if found[1] == "/quit" else found[1], found[2] or ""
@@ -179,7 +179,7 @@ class SlashCommands(Completer):
 
 
 def _path_from(text: str) -> Path:
-    """A file that is dropped on a terminal comes quoted or escaped, as for a shell."""
+    """Read a path. A terminal quotes or escapes the path of a file that is dropped on it."""
     try:
         (word,) = shlex.split(text)
     except ValueError:

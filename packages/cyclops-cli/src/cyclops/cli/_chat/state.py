@@ -62,7 +62,7 @@ class ChatState:
         return self.options.workspace or Path.cwd()
 
     async def history(self) -> "History | None":
-        """That of the workspace, or of the one that this session had before."""
+        """The undo history of the workspace, or of the one that this session last had."""
         from cyclops.cli._sessions.undo import history_of
 
         if self.parts.workspace and self.parts.workspace.history:
@@ -99,7 +99,7 @@ class ChatState:
         id = checked_id(name or new_id())
         try:
             await self.sessions.store.fork_session(self.id, id)
-        except SessionConflict as error:  # Passed on as it is, it would end the chat.
+        except SessionConflict as error:  # Left as it is, this error would end the chat.
             raise UsageError(str(error)) from None
         await self.sessions.save_options(id, self.options)
         options = dataclasses.replace(self.options, model=self.options.model or DEFAULT_MODEL)

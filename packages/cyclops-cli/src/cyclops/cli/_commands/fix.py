@@ -65,7 +65,7 @@ async def fix(
 
 @contextlib.contextmanager
 def cancel_on_termination_signals() -> Iterator[None]:
-    """Cancelling stops a running check, which has its own process group and would outlive us."""
+    """Cancel the task on a signal, so that a check in its own process group is stopped too."""
     import asyncio
 
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
@@ -78,7 +78,7 @@ def cancel_on_termination_signals() -> Iterator[None]:
 
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP: keep that.
+            if signal.getsignal(number) == signal.SIG_DFL:  # Under nohup, SIGHUP stays ignored.
                 loop.add_signal_handler(number, stop, number)
     try:
         yield

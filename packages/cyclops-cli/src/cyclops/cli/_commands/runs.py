@@ -207,7 +207,7 @@ def _with_runner(
     agents: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> None:
-    """Without agents it is only a client, and a store that is missing is not created."""
+    """Call `use` with a runner. Without agents it is only a client, and creates no store."""
     if importlib.util.find_spec("cyclops.runner") is None:
         raise UsageError("This command needs the package cyclops-runner. Install it first.")
     import asyncio

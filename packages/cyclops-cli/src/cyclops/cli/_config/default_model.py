@@ -40,7 +40,9 @@ def suggested_models() -> list[str]:
 
 
 def default_model_notice() -> list[str]:
-    """A key that is set is only mentioned: using it unasked would cost the user money."""
+    """Name the default model, and any hosted one that has a key. Using that unasked would cost
+    money.
+    """
     offers = [
         f"{variable} is set: --model {model} would use it, at the provider's prices."
         for variable, model in _MODEL_FOR_KEY.items()

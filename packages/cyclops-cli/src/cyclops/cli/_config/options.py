@@ -227,7 +227,8 @@ def agent_command(
         import asyncio
 
         options = Options(**{name: given.pop(name) for name in shared})
-        # These apply from a settings file only with a workspace, or no question would work alone.
+        # With no workspace, these are dropped unless they were typed. Otherwise a settings file
+        # that has them would make every plain question fail.
         if "workspace" in shared and not options.workspace:
             unused: dict[str, Any] = {"check": None, "shell": False, "shell_network": False}
             for name in typed_options(context):

@@ -34,7 +34,8 @@ def load_defaults() -> dict[str, Any]:
 
         # The file is read once, so that it cannot change between being accepted and being used.
         data, named = _read(project), {}
-        with contextlib.suppress(UsageError):  # A mistake counts only once the file is accepted.
+        # A mistake is reported only once the file is accepted.
+        with contextlib.suppress(UsageError):
             named = _parse(project, data, workspace_base=project.parent)
         mcp_files = [Path(file) for file in named.get("mcp", ())]
         if is_accepted(project, data, mcp_files, named.get("check", ())):

@@ -19,7 +19,7 @@ def absolute_sqlite_url(url: str) -> str:
 
 
 def open_named_store(url: str | None, *, create: bool = False, option: str = "--store") -> "Store":
-    """With no URL, the default store. A SQLite file that is named but absent needs `create`."""
+    """Open the store, or the default one. A named SQLite file must exist unless `create` is set."""
     from platformdirs import user_data_path
 
     from cyclops.memory import open_store

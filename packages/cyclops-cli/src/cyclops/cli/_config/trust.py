@@ -19,7 +19,7 @@ _MAX_SHOWN_BYTES = 64 * 1024
 
 
 def is_accepted(path: Path, data: bytes, mcp_files: Sequence[Path], checks: Sequence[str]) -> bool:
-    """Asks, unless these very bytes were accepted at this path, with what they name as it is."""
+    """Ask the user to accept the file, unless it and the files that it names are unchanged."""
     programs = {file: _programs_of_servers(file, path.parent) for file in mcp_files}
     scripts = _in_project(_programs_of_checks(checks, path.parent), path.parent)
     fingerprints = {file: _fingerprint([file, *programs[file]]) for file in mcp_files}
@@ -100,7 +100,7 @@ def _programs_of_servers(mcp_file: Path, project: Path) -> list[Path]:
 
 
 def _programs_of_checks(checks: Iterable[str], project: Path) -> Iterable[Path]:
-    """A check's other arguments are the project's source, which is expected to change."""
+    """Each check's program and shell scripts. Its other arguments are source, which may change."""
     for check in checks:
         with contextlib.suppress(ValueError):
             words = shlex.split(check)
@@ -109,7 +109,7 @@ def _programs_of_checks(checks: Iterable[str], project: Path) -> Iterable[Path]:
 
 
 def _in_project(files: Iterable[Path], project: Path) -> list[Path]:
-    """Only these come with a clone. The system's own programs change with every update."""
+    """Keep the project's own files. The system's programs are trusted, and change with updates."""
     paths = dict.fromkeys(Path(os.path.normpath(file)) for file in files)
     return [path for path in paths if path.is_relative_to(project) and os.path.isfile(path)]  # noqa: PTH113
 

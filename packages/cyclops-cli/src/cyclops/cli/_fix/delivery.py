@@ -39,7 +39,7 @@ async def start_fix(
     publish: bool,
     options: Options,
 ) -> None:
-    Check.all_of(options)  # A mistake in one is found before the clone is made.
+    Check.all_of(options)  # This finds a mistake in a check before the clone is made.
     if await sessions.store.session(id).read():
         raise UsageError(f"The session {id} is not a fix. Choose another name.")
     work = await _start_task(task, repo, branch=branch, will_publish=publish)
@@ -99,7 +99,8 @@ async def _run(saved: SavedFix, work: TaskBranch, options: Options, is_new_clone
         if is_new_clone:
             await _warn_of_differences(work, fix.publish)
         outcome = await edit(saved, work, options)
-        needs_new_task = True  # If the commit is refused, the model has said all that it will.
+        # If the commit fails, resuming cannot help, as the model has finished.
+        needs_new_task = True
         await _commit(fix, checks, outcome, work)
         needs_new_task = False
         if fix.publish:

@@ -80,18 +80,23 @@ async def edit(saved: SavedFix, work: TaskBranch, options: Options) -> Outcome:
                 agent.config.budget = Budget(cost=max(budget.cost - (response.cost or 0), 0))
             prompt = failure_message
     return Outcome(
-        _defused(response.content), written.existing(), checks.failure, response.stop_reason
+        _without_active_markup(response.content),
+        written.existing(),
+        checks.failure,
+        response.stop_reason,
     )
 
 
-def _defused(summary: str) -> str:
-    """GitHub would close issues, notify people and load images for text that a model wrote."""
+def _without_active_markup(summary: str) -> str:
+    """Break the markup with which a model's text could close issues, notify people or load
+    images.
+    """
     summary = _CLOSING_KEYWORD.sub(r"\g<0>issue ", summary)
     return _ACTIVE_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", summary)
 
 
 class _WrittenFiles:
-    """Follows a run's events, since its response leaves out the calls that a script made."""
+    """Tracks the files that the agent writes. It uses events, which include a script's calls."""
 
     def __init__(self, saved: SavedFix, work: TaskBranch, tracked: list[str]) -> None:
         self._saved, self._fix, self._work = saved, saved.fix, work
@@ -102,7 +107,8 @@ class _WrittenFiles:
         fix = self._fix
         if event.type == "tool_execution_start" and event.tool_name in _WRITING_TOOLS:
             self._arguments_by_call_id[event.tool_call_id] = event.args
-            if event.tool_name != "edit_file":  # A later process must find the files that it made.
+            # After a crash, this list shows which files the call made.
+            if event.tool_name != "edit_file":
                 fix.open_calls.setdefault(event.tool_call_id, await self._work.untracked_files())
                 await self._saved.save()
         elif event.type == "tool_execution_end" and event.tool_name in _WRITING_TOOLS:
@@ -110,7 +116,7 @@ class _WrittenFiles:
             if arguments and not event.is_error:
                 with suppress(ToolError):  # A check may have made the path a link.
                     fix.written += self._written_by(event.tool_name, arguments)
-            if event.tool_name != "shell":  # Its arguments have said what it wrote.
+            if event.tool_name != "shell":  # Its arguments name the files that it wrote.
                 fix.open_calls.pop(event.tool_call_id, None)
             await self.close_open_calls()
 
@@ -143,7 +149,7 @@ class _WrittenFiles:
 
         moved = renamed([*self._tracked, *self._fix.moved])
         self._fix.moved.update(moved)
-        # In a moved folder only known files count, so that a check's leftovers are not committed.
+        # Only known files in a moved folder count, so that a check's leftovers are not committed.
         return [new, *moved, *renamed(self._fix.written)]
 
     def _relative_path(self, path: object, *, keep_link: bool) -> str:

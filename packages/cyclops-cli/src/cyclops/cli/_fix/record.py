@@ -1,4 +1,4 @@
-"""What a fix saves beside its conversation, so that another process can go on with it."""
+"""What a fix saves beside its conversation, so that another process can resume it."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from cyclops.cli._sessions.store import Sessions
 
 
 class Fix(BaseModel):
-    """`task` and what follows it belong to the latest task: the first, or a follow-up."""
+    """A fix's saved state. The fields from `task` on describe its latest task."""
 
     source: Path
     clone: Path
@@ -19,7 +19,9 @@ class Fix(BaseModel):
     prompts_before: int = 0
     """How many of the conversation's prompts came before this task."""
     written: list[str] = []
-    """The files that the agent wrote or moved. Other new files are a check's, and stay out."""
+    """The files that the agent wrote or moved. Other new files come from checks, and are not
+    committed.
+    """
     moved: set[str] = set()
     open_calls: dict[str, list[str]] = {}
     """For each running call that may write, the files that were untracked when it began."""

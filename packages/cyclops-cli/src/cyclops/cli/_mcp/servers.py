@@ -58,7 +58,7 @@ class McpServers:
         return "\n\n".join(filter(None, [system_prompt, *parts])) or system_prompt
 
     def current_tools(self, offered: list[Any], context: object) -> list[Any]:
-        """For `select_tools`: the agent's own, and those that the servers have now."""
+        """For `select_tools`: the agent's own tools, and those that the servers have now."""
         given = set(map(id, self._initial_tools))
         own = [tool for tool in offered if id(tool) not in given]
         taken = {tool.name for tool in own}
@@ -128,7 +128,7 @@ def _arguments(text: str, names: list[str]) -> dict[str, str] | None:
     words.whitespace_split, words.commenters, words.quotes, words.escape = True, "", '"', ""
     try:
         given = list(words)
-    except ValueError:  # An unclosed quote.
+    except ValueError:  # A quote is not closed.
         return None
     named, plain = {}, []
     for word in given:

@@ -27,7 +27,7 @@ _TITLE_CHARS = 60
 
 
 def is_same_provider(model: str | None, other: str | None) -> bool:
-    """An --api-base is kept only within a provider, so that no key goes to another's server."""
+    """Whether two models share a provider, so that --api-base can be kept without leaking a key."""
     return _provider_of(model or DEFAULT_MODEL) == _provider_of(other or DEFAULT_MODEL)
 
 
@@ -67,7 +67,8 @@ class Sessions:
 
     async def save_options(self, id: str, options: Options) -> None:
         hidden = options_with_passwords(options)
-        if options.model is None:  # Saved by name, since a later release may have another default.
+        # The default is saved by name, since a later release may change it.
+        if options.model is None:
             options = replace(options, model=DEFAULT_MODEL)
         saved = _without_passwords(options)
         record = {"options": saved, "withheld": hidden, "folder": str(Path.cwd())}
@@ -75,12 +76,14 @@ class Sessions:
         await self.save_workspace(id, options)
 
     async def save_workspace(self, id: str, options: Options) -> None:
-        """Save where undo must look. It is a record apart, since a later run may have none."""
+        """Save the workspace for undo, in its own record, because a later run may have no
+        workspace.
+        """
         if options.workspace:
             await self._options_store(id).store("last_in_workspace", _without_passwords(options))
 
     def save_options_on_run_start(self, id: str, options: Options, agent: Agent) -> None:
-        """The options are saved only once a run starts, so that a refused command saves nothing."""
+        """Save the options when a run starts, so that a refused command saves nothing."""
 
         async def listen(event: AgentEvent, _: object) -> None:
             if event.type == "agent_start":
@@ -105,7 +108,8 @@ class Sessions:
         for name in withheld:
             if not getattr(given, name):
                 raise UsageError(f"The run had {password_hint(name)}")
-        if "workspace" in typed_names:  # A new workspace must not inherit what was said of the old.
+        # A new workspace must not inherit the old one's permissions.
+        if "workspace" in typed_names:
             typed_names = [*typed_names, "disposable", "allow_file", "unconfined_check"]
         overrides = {name: _with_absolute_paths(getattr(given, name)) for name in typed_names}
         overrides |= {name: getattr(given, name) for name in withheld}
@@ -119,7 +123,7 @@ class Sessions:
         return replace(saved, **overrides)
 
     async def options_with_workspace(self, id: str) -> Options | None:
-        """Those of the last run that had a workspace, less any that held a password."""
+        """The options of the last run that had a workspace, without any that had a password."""
         saved = await self._options_store(id).retrieve("last_in_workspace")
         return TypeAdapter(Options).validate_python(saved) if saved else None
 
@@ -146,7 +150,7 @@ class Sessions:
         return None
 
     async def fix_record(self, id: str) -> dict[str, Any] | None:
-        """What `cyclops fix` has saved, if the session is one of its."""
+        """What `cyclops fix` has saved, or `None` if the session is not a fix."""
         record: dict[str, Any] | None = await self._options_store(id).retrieve("fix")
         return record
 

@@ -22,7 +22,7 @@ accepting_edits = weakref.WeakSet[Agent]()
 
 
 def can_ask() -> bool:
-    """Even if stdin is a pipe, POSIX lets us read keys from the terminal that stderr is on."""
+    """Whether there is a terminal. On POSIX, keys can be read through stderr if stdin is a pipe."""
     return sys.stderr.isatty() and (sys.stdin.isatty() or os.name == "posix")
 
 
@@ -80,7 +80,7 @@ async def ask(agent: Agent, read_line: ReadLine, call: PendingApproval) -> bool 
 
 
 def _is_edit(agent: Agent, call: PendingApproval) -> bool:
-    """Whether it can change only the workspace, and waits only because of untrusted content."""
+    """Whether the call can change only the workspace, and waits only because of taint."""
     tool = next((tool for tool in with_inner_tools(agent.tools) if tool.name == call.name), None)
     if tool is None or (tool._owner, tool.name) not in _EDITING_TOOLS:
         return False

@@ -18,7 +18,7 @@ class DiffLine(str):
 
 
 def diff_lines(patch: str) -> list[DiffLine]:
-    """Invisible characters are escaped, so that the user sees all that the patch will write."""
+    """Split a patch into lines, escaping invisible characters so that the user sees all of it."""
     lines, in_header = [], True
     for text in patch.replace("\r\n", "\n").removesuffix("\n").split("\n"):
         in_header = text.startswith("diff ") or (in_header and not text.startswith("@@"))

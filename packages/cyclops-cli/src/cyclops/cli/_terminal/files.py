@@ -11,7 +11,7 @@ _SUFFIXES = {"audio/wav": ".wav", "audio/mp3": ".mp3"}  # `mimetypes` knows othe
 
 
 def save_files(response: AgentResponse) -> None:
-    """Save each in the current folder, and say where."""
+    """Save each file in the current folder, and print its path."""
     for file in response.files:
         if not file.data:
             note(f"The provider keeps {file.name or 'a file'} as {file.url or file.file_id}")
@@ -23,7 +23,7 @@ def save_files(response: AgentResponse) -> None:
 
 
 def _write_new(file: FileContent) -> Path:
-    """The model's name for it is not used, because a name such as AGENTS.md has an effect."""
+    """Write under a new name, ignoring the model's, because a name like AGENTS.md has an effect."""
     mime_type = file.mime_type.partition(";")[0]
     suffix = _SUFFIXES.get(mime_type) or mimetypes.guess_extension(mime_type, False) or ".bin"
     paths = (Path.cwd() / f"cyclops-{number}{suffix}" for number in itertools.count(1))

@@ -84,7 +84,7 @@ class InputLine:
         buffer.text, buffer.cursor_position = text, len(text)
 
     async def read_until_closed(self, on_note: Callable[[str], None]) -> None:
-        """Meanwhile, stderr's lines go to `on_note`, because the prompt would draw over them."""
+        """Read lines. Output to stderr goes to `on_note`, because the prompt would draw over it."""
         with redirect_stderr(_LineForwarder(on_note)):
             try:
                 await self._session.prompt_async(set_exception_handler=False)

@@ -17,7 +17,7 @@ _NARROWEST_COLUMN = 4  # This includes its padding.
 
 
 def _table_that_fits(state: rules_block.StateBlock, start: int, end: int, silent: bool) -> bool:
-    """rich would narrow too many columns to nothing, so such a table stays as it was written."""
+    """Parse a table only if its columns fit, because rich would shrink them to nothing."""
     header = state.src[state.bMarks[start] : state.eMarks[start]]
     fits = header.count("|") * _NARROWEST_COLUMN <= state.env["width"]
     return fits and rules_block.table(state, start, end, silent)
@@ -35,7 +35,7 @@ _CODE_MARK = "\x01"  # The model's text cannot contain this, since control chara
 
 
 class _FoldedTable(TableElement):
-    """rich would cut a long word, such as a URL, at its column's edge."""
+    """A table that wraps long words, such as URLs, which rich would cut off."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
@@ -45,7 +45,7 @@ class _FoldedTable(TableElement):
 
 
 class _MarkedCode(CodeBlock):
-    """rich would wrap or cut a long line, which could then not be copied. Code is put in later."""
+    """A placeholder for a code block, because rich would wrap long lines and spoil copying them."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Text(_CODE_MARK)
@@ -61,7 +61,9 @@ class _Markdown(Markdown):
 
 
 class MarkdownStream:
-    """Only the last block can still change, so those before it are printed once and left."""
+    """Renders streamed Markdown. Only the last block can change, so earlier ones are printed
+    once.
+    """
 
     def __init__(self, console: Console) -> None:
         self._console, self._pieces = console, [""]
@@ -104,7 +106,7 @@ class MarkdownStream:
 
 
 def _keep_literal_marks(inline: list[Token]) -> None:
-    """CommonMark finds emphasis in 2*3*4 and __init__, which would show as 234 and init."""
+    """Keep the marks in 2*3*4 and __init__, which CommonMark would read as emphasis."""
     open_marks: list[bool] = []
     before = ""
     for token in inline:

@@ -83,7 +83,7 @@ def last_lines(output: str, count: int = 20) -> list[str]:
 
 
 class LiveLines:
-    """Shows a command's output as it comes. Of a flood, it shows the last lines of each piece."""
+    """Shows a command's output live. If a piece has many lines, it shows only the last ones."""
 
     def __init__(self, prefix: str = _OUTPUT_PREFIX, max_lines: int = 20) -> None:
         self._prefix, self._max_lines = prefix, max_lines

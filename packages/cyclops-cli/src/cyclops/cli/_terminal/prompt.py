@@ -36,7 +36,7 @@ def read_attachment(path: Path) -> FileContent:
 def user_message(
     text: str, files: Sequence[FileContent], taint: tuple[str, ...] = ()
 ) -> UserMessage:
-    """Someone else may have written a file, so each one taints the message."""
+    """Build the message. Each file taints it, because someone else may have written the file."""
     if not files:
         return UserMessage(content=text, taint=taint)
     sources = dict.fromkeys([*taint, *(f"file {file.name}" for file in files)])

@@ -42,7 +42,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
     if approval.can_ask():
         agent.config.approver = functools.partial(approval.ask, agent, approval.read_line)
         run = answer_pauses(agent, run, approval.read_line)
-    view = _View(streams_text=not json)
+    view = _RunPrinter(streams_text=not json)
     unsubscribe = agent.subscribe(view.on_event)
     try:
         try:
@@ -67,7 +67,7 @@ async def show_run(agent: Agent, run: Awaitable[AgentResponse], json: bool) -> A
 async def answer_pauses(
     agent: Agent, run: Awaitable[AgentResponse], read_line: ReadLine
 ) -> AgentResponse:
-    """A call that needs an answer pauses the run, even with an approver. This asks and resumes."""
+    """Ask the user and resume after each pause. A question pauses a run even with an approver."""
     while True:
         try:
             return await run
@@ -87,8 +87,8 @@ async def resume_run(agent: Agent, decisions: Mapping[str, Decision]) -> AgentRe
     return await drive(agent, Resume(decisions))
 
 
-class _View:
-    """A listener. If the answer cannot be written, it stops the run and keeps the reason."""
+class _RunPrinter:
+    """Prints a run's events. If printing fails, it stops the run, and `end` raises the error."""
 
     def __init__(self, streams_text: bool) -> None:
         self._streams_text, self._tools = streams_text, ToolView()
@@ -142,7 +142,7 @@ class ToolView:
             text = _text_of(event.result)
             if command := self._commands.pop(event.tool_call_id, None):
                 command.end()
-                text = text.partition("\n")[0] if event.is_error else _outcome_in(text)
+                text = text.partition("\n")[0] if event.is_error else _exit_code_line(text)
             elif event.tool_name.startswith("diagnostics") and text.startswith("The check failed"):
                 text, _, rest = text.partition("\n")
                 output = last_lines(rest)
@@ -153,8 +153,8 @@ class ToolView:
         note_lines([shortened(indent + one_line(line), width), *output])
 
 
-def _outcome_in(text: str) -> str:
-    """For a command whose output has been shown. A script's result has the code at its start."""
+def _exit_code_line(text: str) -> str:
+    """Summarise a shell result as its exit code, which a script's result has at the start."""
     found = _EXIT_CODE.search(text[:20] if text.startswith('{"exit_code"') else text[-20:])
     return f"exit code {found[1] if found else 0}"
 
@@ -204,7 +204,7 @@ def show_totals(response: AgentResponse) -> None:
 
 
 def show_usage_so_far(agent: Agent) -> None:
-    """A run that was stopped, paused or failed has been paid for too."""
+    """Print the usage of a run that was stopped, paused or failed, since that costs money too."""
     if usage := agent.state.usage:
         cost = cost_text(usage.cost.total if usage.cost else None, str(agent.state.model))
         note(f"So far: {tokens_text(usage.total_tokens, usage.output)}, {cost}")

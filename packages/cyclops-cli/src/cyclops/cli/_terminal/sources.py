@@ -12,7 +12,7 @@ _MAX_UNCITED = 3
 
 
 def show_sources(agent: Agent, response: AgentResponse) -> None:
-    """A small model seldom cites, so then the passages that it found first are named instead."""
+    """List the cited sources or, since a small model seldom cites, the best passages it found."""
     if response.citations:
         note_lines(["Sources:", *map(_line, response.citations)])
     elif found := _found_since_prompt(agent)[:_MAX_UNCITED]:
@@ -31,7 +31,7 @@ def _line(source: Citation) -> str:
 
 
 def _found_since_prompt(agent: Agent) -> list[Citation]:
-    """Those of the latest search come first."""
+    """The sources found since the last prompt, those of the latest search first."""
     found: list[Citation] = []
     for message in reversed(agent.state.messages):
         if isinstance(message, UserMessage) and not message.synthetic:

@@ -37,19 +37,20 @@ async def undo(history: History | None, agent: Agent, choose: Choose) -> UserMes
     if not (prompts := prompts_in(messages)):
         raise UsageError("There is no prompt to undo.")
     position, prompt = prompts[-1]
-    agent.clear_steering_queue()  # It raises if another process is running this session.
+    agent.clear_steering_queue()  # This also raises if another process is running the session.
     restored, left = list[str](), list[str]()
     if history:
         changes = await _changes_to_undo(history, prompt)
-        shared = _shared(changes)
+        shared = _conflicting_paths(changes)
         choice = await choose(shared) if shared else "overwrite"
         if shared:  # The user may have gone on editing while the question was open.
             changes = await _changes_to_undo(history, prompt)
         if choice == "keep":
             shared = []
-        kept = {*_shared(changes)}.difference(shared)
+        kept = {*_conflicting_paths(changes)}.difference(shared)
         changes = [change for change in changes if change.path not in kept]
-        # Not on a thread, so that a Ctrl-C in a chat cannot part the files from the conversation.
+        # This is not on a thread, so that Ctrl-C cannot come between restoring the files and
+        # rewinding the conversation.
         left = [*restore(history, changes), *kept]
         restored = [change.path for change in changes if _is_file_to_restore(change)]
     agent.state.messages = messages[:position]
@@ -60,7 +61,7 @@ async def undo(history: History | None, agent: Agent, choose: Choose) -> UserMes
     note(f'Undid "{shortened(one_line(prompt.text), 60)}". {files}')
     if left:
         note(
-            f"warning: These stay as they are, being yours or having no saved copy: {_named(left)}"
+            f"warning: These stay as they are, being yours or having no saved copy: {_path_list(left)}"
         )
     return prompt
 
@@ -82,7 +83,7 @@ def asking(read_line: ReadLine) -> Choose:
 
 
 def conflict_text(paths: list[str]) -> str:
-    return f"These may have changes that are not the agent's: {_named(paths)}."
+    return f"These may have changes that are not the agent's: {_path_list(paths)}."
 
 
 async def _changes(history: History, prompts: Collection[str]) -> list[Change]:
@@ -97,7 +98,7 @@ async def _changes_to_undo(history: History, prompt: UserMessage) -> list[Change
     return await run_in_thread(lambda: history.with_folders_checked(changes))
 
 
-def _shared(changes: list[Change]) -> list[str]:
+def _conflicting_paths(changes: list[Change]) -> list[str]:
     return [change.path for change in changes if change.is_shared and change.now != change.before]
 
 
@@ -108,13 +109,13 @@ def _is_file_to_restore(change: Change) -> bool:
     return change.now != change.before and not is_plain_folder
 
 
-def _named(paths: list[str]) -> str:
+def _path_list(paths: list[str]) -> str:
     more = f" and {len(paths) - _MAX_NAMED:,} more" if len(paths) > _MAX_NAMED else ""
     return ", ".join(sorted(paths)[:_MAX_NAMED]) + more
 
 
 def _patch(history: History, change: Change) -> str:
-    """In git's format, so that `git apply` and diff viewers take it."""
+    """Write a change in git's format, so that `git apply` and diff viewers can read it."""
     before, after = (_unless_folder(version) for version in (change.before, change.after))
     if before is None and after is None:
         return ""

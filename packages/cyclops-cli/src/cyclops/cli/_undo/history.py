@@ -66,7 +66,10 @@ class Change(NamedTuple):
 
 
 class History:
-    """Its methods block, so call them on a thread. Without `is_saved`, it is a temporary file."""
+    """The record of one workspace's changes. Its methods block, so call them on a thread.
+
+    Without `is_saved`, the record is a temporary file.
+    """
 
     def __init__(
         self, root: Path, allow_files: Collection[str], databases: Collection[Path], is_saved: bool
@@ -85,7 +88,9 @@ class History:
         self._versions: dict[str, Version] = {}
 
     def begin_call(self, prompt: str) -> int:
-        """What changes from now until `end_call` is the agent's work for this prompt."""
+        """Start a call. What changes until `end_call` counts as the agent's work for this
+        prompt.
+        """
         with self._transaction() as database:
             self._record(database)
             row = prompt, os.getpid()
@@ -101,7 +106,7 @@ class History:
                 database.execute("INSERT INTO ended_calls VALUES (?, ?)", [began, time.time_ns()])
 
     def changes_for(self, prompts: Collection[str]) -> list[Change]:
-        """In order of path, so that a folder comes before what is in it."""
+        """The prompts' changes, sorted by path, so that a folder comes before its contents."""
         with self._transaction() as database:
             self._record(database)
             query = "SELECT * FROM changes WHERE prompt = ?"
@@ -195,7 +200,8 @@ class History:
             )
 
     def _is_running(self, call: int, process: int) -> bool:
-        # A container gives each new process the same id. On Windows, any signal would end it.
+        # In a container, an earlier process may have had our id. On Windows, `os.kill` would end
+        # the process.
         if process == os.getpid() or os.name == "nt":
             return call in self._start_by_own_call
         try:
@@ -205,7 +211,9 @@ class History:
         return True
 
     def _load(self, database: sqlite3.Connection) -> None:
-        """The files are read again only if another process has written to the database."""
+        """Load the recorded files, if another process has written to the database since last
+        time.
+        """
         (data_version,) = database.execute("PRAGMA data_version").fetchone()
         if data_version == self._loaded_at:
             return
@@ -280,7 +288,7 @@ class History:
 
 
 def _tick_at(time_ns: int) -> int:
-    """The precision of a file's time. A round time is the sign of a coarse clock, as on FAT."""
+    """The precision of a file's timestamp. A round value suggests a coarse clock, as on FAT."""
     return _FINE_TICK_NS if time_ns % 10**7 else _COARSE_TICK_NS
 
 

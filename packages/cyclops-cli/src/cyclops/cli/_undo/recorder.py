@@ -21,7 +21,7 @@ from cyclops.toolkit import BaseTool, run_in_thread
 
 
 def prompts_in(messages: Iterable[Any]) -> list[tuple[int, UserMessage]]:
-    """What the user wrote, each with its position."""
+    """The user's own messages, each with its position."""
     return [
         (position, message)
         for position, message in enumerate(messages)
@@ -30,18 +30,18 @@ def prompts_in(messages: Iterable[Any]) -> list[tuple[int, UserMessage]]:
 
 
 def key_of(prompt: UserMessage) -> str:
-    """A prompt's key has no session id, so it is the same in a fork, or once a run is saved."""
+    """Identify a prompt without its session's id, so that the key is the same in a fork."""
     digest = hashlib.sha256(prompt.text.encode(errors="replace")).hexdigest()
     return f"{prompt.timestamp}-{digest[:16]}"
 
 
 def only_reads(tool: BaseTool) -> bool:
-    """Cyclops's own idempotent tools only read. Anyone else's may be idempotent and write."""
+    """Whether the tool only reads. Only Cyclops's own idempotent tools are known not to write."""
     return tool.idempotent and tool._owner.startswith("cyclops.")
 
 
 class Recorder(Middleware):
-    """It looks before and after each call, so that what the user edits meanwhile stays theirs."""
+    """Records the workspace before and after each call, to tell its changes from the user's."""
 
     def __init__(self, history: History) -> None:
         self.history = history
@@ -65,7 +65,8 @@ class Recorder(Middleware):
         starting = asyncio.ensure_future(self._try(self.history.begin_call, key_of(prompts[-1][1])))
         try:
             started: int | None = await asyncio.shield(starting)
-        except asyncio.CancelledError:  # Left open, the call would claim the user's later edits.
+        # If the call stayed open, the user's later edits would count as the agent's.
+        except asyncio.CancelledError:
             await self.end(await starting)
             raise
         return started

@@ -15,7 +15,7 @@ from cyclops.toolkit._workspace.confinement import remove_stand_in
 
 
 def restore(history: History, changes: Sequence[Change]) -> list[str]:
-    """Returns the paths that stay as they are. If it is cut off, it can be run again."""
+    """Undo the changes, and return the paths that it left alone. It is safe to run again."""
     wanted = {change.path: change for change in changes if change.now != change.before}
     # What has no saved copy can still be moved back, if the agent only moved it.
     unsaved_now = {c.now: path for path, c in wanted.items() if c.now and not c.now.is_saved}
@@ -26,12 +26,13 @@ def restore(history: History, changes: Sequence[Change]) -> list[str]:
                 moves[path] = unsaved_now.pop(change.before)
             else:
                 left.append(path)
-    # If something without a copy is missing, a new file or folder without one may contain it, so
-    # those are kept. So is a new repository, which may have the user's commits.
+    # If a file with no saved copy is missing, the agent may have moved it into a new file or folder
+    # that has no copy either, so those are kept. So is a new repository, which may have the user's
+    # commits.
     has_lost_something = any(wanted[path].now is None for path in left)
     left += [path for path in unsaved_now.values() if has_lost_something or _is_git(path)]
-    set_apart = {*left, *moves, *moves.values()}
-    plain = [change for path, change in wanted.items() if path not in set_apart]
+    special_paths = {*left, *moves, *moves.values()}
+    plain = [change for path, change in wanted.items() if path not in special_paths]
     try:
         _apply(history, plain, moves, left)
         remove_stand_in(history.root)
@@ -46,16 +47,16 @@ def _apply(history: History, changes: list[Change], moves: dict[str, str], left:
     root = history.root
     for change in reversed(changes):
         if change.now and not _is_same_kind(change.now, change.before):
-            _remove(_checked(root, change.path), change.now)
+            _remove(_path_without_links(root, change.path), change.now)
     for change in changes:
         if change.before and change.before.is_folder:
-            _checked(root, change.path).mkdir(parents=True, exist_ok=True)
+            _path_without_links(root, change.path).mkdir(parents=True, exist_ok=True)
     for path, source in moves.items():
-        _checked(root, path).parent.mkdir(parents=True, exist_ok=True)
-        _checked(root, source).rename(root / path)
+        _path_without_links(root, path).parent.mkdir(parents=True, exist_ok=True)
+        _path_without_links(root, source).rename(root / path)
     # A file comes before its folder, which may be new, or may have been read-only.
     for change in reversed(changes):
-        place, before = _checked(root, change.path), change.before
+        place, before = _path_without_links(root, change.path), change.before
         if before is None:
             if change.now and change.now.is_folder and place.is_dir():
                 _remove(place, change.now)
@@ -75,8 +76,10 @@ def _is_same_kind(now: Version, before: Version | None) -> bool:
     return before is not None and now.is_folder == before.is_folder and now.is_saved
 
 
-def _checked(root: Path, path: str) -> Path:
-    """A link in the place of a folder would lead the write out of the workspace."""
+def _path_without_links(root: Path, path: str) -> Path:
+    """The full path. Raises if a folder on it is now a link, which could lead out of the
+    workspace.
+    """
     place = root / path
     if place.parent.resolve() != place.parent:
         raise OSError(errno.ELOOP, "a folder on its path is now a link", path)
@@ -93,7 +96,7 @@ def _remove(place: Path, version: Version) -> None:
 
 
 def _write(place: Path, version: Version, data: bytes) -> None:
-    """In one step, so that a crash leaves no half of a file."""
+    """Write through a temporary file, so that a crash leaves no partial file."""
     place.parent.mkdir(parents=True, exist_ok=True)
     draft = place.with_name(f".cyclops-{secrets.token_hex(8)}")
     try:

@@ -48,7 +48,7 @@ class Found(NamedTuple):
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    """While this stays the same, so does a file, or a folder's list of names."""
+    """Values that change whenever a file, or a folder's list of names, does."""
     # The inode is cut to fit a column of SQLite. On Windows, st_ctime is when the file was made.
     changed = max(status.st_ctime_ns, status.st_mtime_ns) if os.name == "nt" else status.st_ctime_ns
     return status.st_mode, status.st_size, changed, status.st_ino % 2**63
@@ -63,7 +63,7 @@ def differences(
 ) -> dict[str, Found | None]:
     """The paths whose stamp is new or has changed, and with None, those that are gone."""
     prefix, found = f"{root}{os.sep}", dict[str, Found | None]()
-    waiting = [""]
+    unlisted_folders = [""]
     for path, stamp in stamps.items():
         try:
             status = os.lstat(prefix + path)
@@ -75,10 +75,10 @@ def differences(
         if stamp_of(status) != stamp:
             found[path] = Found(status)
             if stat.S_ISDIR(status.st_mode):
-                waiting.append(path)
+                unlisted_folders.append(path)
     new_count = 0
-    while waiting:
-        folder = waiting.pop()
+    while unlisted_folders:
+        folder = unlisted_folders.pop()
         try:
             names = os.listdir(prefix + folder)  # noqa: PTH208
         except OSError:
@@ -90,7 +90,7 @@ def differences(
             found[path] = Found(status)
             new_count += 1
             if stat.S_ISDIR(status.st_mode):
-                waiting.append(path)
+                unlisted_folders.append(path)
         if len(stamps) + new_count > _MAX_ENTRIES:
             raise TooManyFiles(f"it has over {_MAX_ENTRIES:,} files")
     return found | dict.fromkeys(_under_replaced_folders(found, versions))
@@ -140,7 +140,7 @@ def _new_entries(
 def _under_replaced_folders(
     found: Mapping[str, Found | None], versions: Mapping[str, Version]
 ) -> list[str]:
-    """Where a link has taken a folder's place, the old paths lead to other files."""
+    """The paths under folders that are now links or files. They count as deleted."""
     replaced = tuple(
         f"{path}/"
         for path, now in found.items()
