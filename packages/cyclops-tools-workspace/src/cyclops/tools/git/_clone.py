@@ -67,7 +67,7 @@ async def clone_to_branch(
 
 
 async def branch_ref(repository: Repository, branch: str) -> str:
-    """The full name, which git cannot take for an option, a tag or a refspec's `+`."""
+    """The branch's full ref, which git cannot mistake for an option, a tag or a refspec's `+`."""
     ref = f"refs/heads/{branch}"
     if re.fullmatch(r"[\w-]+:\S+", branch):
         raise DeliveryError(
@@ -122,7 +122,7 @@ async def _check_out(source: Repository, root: Path, branch: str, start: str) ->
     if not await clone.commit_at(start):  # A shallow source hands over only its own branches.
         await clone.git("fetch", "--no-tags", "--update-shallow", "--", str(source.root), start)
     await clone.git("checkout", "--quiet", "-B", branch, start, "--")
-    # git may pass over a file that it cannot read, and the next commit would then delete it.
+    # git may skip a file that it cannot read, and the next commit would then delete it.
     if unread := await clone.git("ls-files", "--deleted"):
         raise DeliveryError(
             f"git could not read {unread.splitlines()[0]!r} from {source.root}. Run git fsck there."
@@ -131,7 +131,7 @@ async def _check_out(source: Repository, root: Path, branch: str, start: str) ->
 
 
 def _copy_untracked(source: Path, root: Path, folders: Collection[str], excludes: Path) -> None:
-    """Copies, since a check would write through a link into the source checkout."""
+    """Copy folders into the clone. With links, a check could write into the source checkout."""
     rules = [excludes.read_bytes()] if excludes.is_file() else []
     for name in folders:
         if (source / name).is_dir() and not (root / name).exists():

@@ -74,7 +74,7 @@ async def stage(clone: Repository, paths: Collection[str]) -> None:
 
 
 async def ignored_among(clone: Repository, paths: Collection[str]) -> list[str]:
-    """Those of the paths that git ignores and does not track."""
+    """The paths among these that git ignores and does not track."""
     flags = ("-z", "--others", "--ignored", "--exclude-standard")
     ignored: list[str] = []
     for start in range(0, len(paths), _PATHS_IN_ONE_COMMAND):

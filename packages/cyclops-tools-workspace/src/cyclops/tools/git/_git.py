@@ -50,7 +50,9 @@ class Repository(NamedTuple):
 
     @staticmethod
     def at(root: Folder) -> "Repository":
-        """Exactly `root`: a clone that lost its .git must not fall back on a repository above."""
+        """The repository at exactly `root`, so that a clone with no .git never uses one above
+        it.
+        """
         return Repository(Path(root).expanduser().absolute(), ("--git-dir=.git", "--work-tree=."))
 
     async def git(
@@ -81,7 +83,8 @@ class Repository(NamedTuple):
         if status:
             lines = (errors or output).decode(errors="replace").strip().splitlines()
             cause = "\n".join(line for line in lines if not line.startswith("hint:"))
-            cause = redact(cause, dict.fromkeys(secrets, "[token]"))  # Before a cut can split one.
+            # This comes before the message is shortened, which could split a secret.
+            cause = redact(cause, dict.fromkeys(secrets, "[token]"))
             raise GitFailed(
                 f"git {words[0]} failed: {_URL_CREDENTIALS.sub('', cause)[-_MAX_ERROR_CHARS:]}"
             )
@@ -112,7 +115,7 @@ async def _run(command: list[str], stdin: bytes, env: dict[str, str]) -> tuple[i
 
 
 def _git_python() -> Any:
-    """Its import is slow, and fails where git is missing."""
+    """Import GitPython on first use, because that is slow, and fails where git is missing."""
     try:
         import git
     except ImportError:

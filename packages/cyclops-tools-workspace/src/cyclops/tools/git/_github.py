@@ -23,7 +23,7 @@ _HEADERS = {
     "accept": "application/vnd.github+json",
     "content-type": "application/json",
     "user-agent": "cyclops",
-    "x-github-api-version": "2022-11-28",  # The one that Enterprise servers know too.
+    "x-github-api-version": "2022-11-28",  # Enterprise servers know this version too.
 }
 _ADVICE = {
     401: "Check the token.",

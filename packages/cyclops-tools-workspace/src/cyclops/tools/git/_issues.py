@@ -91,7 +91,8 @@ async def pr_feedback(
                 *await github.get_all(f"/pulls/{number}/comments"),
             ]
             head = pull["head"]
-            repository = head["repo"] and head["repo"]["full_name"]  # None for a deleted fork.
+            # It is `None` for a deleted fork.
+            repository = head["repo"] and head["repo"]["full_name"]
             is_fork = repository != pull["base"]["repo"]["full_name"]
             owner = (repository or "ghost").partition("/")[0]
             submitted = [
@@ -137,7 +138,8 @@ def _number(given: object) -> str:
 
 def _comment(comment: dict[str, Any]) -> dict[str, Any]:
     return {
-        "author": comment["user"]["login"] if comment["user"] else "ghost",  # A deleted account.
+        # GitHub calls a deleted account "ghost".
+        "author": comment["user"]["login"] if comment["user"] else "ghost",
         "body": comment["body"],
         "path": comment.get("path"),
         "line": comment.get("line") or comment.get("original_line"),

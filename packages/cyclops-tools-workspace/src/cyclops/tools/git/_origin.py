@@ -45,7 +45,7 @@ async def origin_of(source: Repository, config: PublishConfig) -> Origin:
 
 
 def may_get_token(remote: Remote, config: PublishConfig) -> bool:
-    """Only GitHub itself, and over plain HTTP only if that is the API's own address."""
+    """Whether the remote is the configured GitHub, over HTTPS or at the API's own address."""
     is_api = f"{config.api_url}/".startswith(f"{remote.site}/")
     return is_api or (remote.host in _hosts_of(config) and remote.site == f"https://{remote.host}")
 
@@ -55,7 +55,8 @@ def _hosts_of(config: PublishConfig) -> set[str]:
     host = api.hostname or ""
     if host.startswith("api.") or api.path.rstrip("/").endswith("/api/v3"):
         return {host, host.removeprefix("api.")}
-    return {host, "github.com"}  # Neither GitHub's form nor Enterprise's, so a proxy.
+    # The API's address is neither GitHub's nor an Enterprise server's, so it is a proxy.
+    return {host, "github.com"}
 
 
 def _parse(url: str) -> Remote | None:

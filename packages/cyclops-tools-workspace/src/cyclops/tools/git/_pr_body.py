@@ -25,7 +25,7 @@ _TITLES = {
 def pr_body_for(
     repo_root: Folder, summary: str, changes: str | Sequence[str] = (), provenance: str = ""
 ) -> str:
-    """The repository's template with these filled in. One that has no section there gets one."""
+    """Fill in the repository's template, adding a section for any part that it lacks."""
     listed = changes if isinstance(changes, str) else "\n".join(f"- {each}" for each in changes)
     given = {"Summary": summary, "Changes": listed, "Provenance": provenance}
     unplaced = {name: text.strip() for name, text in given.items() if text.strip()}

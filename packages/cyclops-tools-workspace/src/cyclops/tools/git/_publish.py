@@ -64,7 +64,7 @@ async def publish_branch(
 
 
 async def fetch_branch_into(workspace: Workspace, source: Repository) -> None:
-    """Give the source the branch. git refuses if it is checked out there, or has other commits."""
+    """Fetch the branch into the source. git refuses if it is checked out there or has diverged."""
     root, branch = workspace
     ref, clone = await branch_ref(source, branch), Repository.at(root)
     # A check may have switched branches. The commits would then stay behind, unnoticed.
@@ -104,8 +104,11 @@ async def _push(source: Repository, branch: str, origin: Origin, config: Publish
 
 
 async def _find_pull_request(github: GitHub, repository: str, branch: str) -> str | None:
-    """Each answer is checked: GitHub ignores a filter that it cannot read, and the owner's own
-    forks pass it."""
+    """Find the branch's open pull request.
+
+    Each result is checked, because GitHub ignores a filter that it cannot read, and the filter also
+    matches the owner's own forks.
+    """
     owner = repository.partition("/")[0]
     for pull in await github.get_all("/pulls", state="open", head=f"{owner}:{branch}"):
         head = pull["head"]

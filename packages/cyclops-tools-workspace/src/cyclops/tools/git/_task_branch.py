@@ -1,4 +1,4 @@
-"""The git steps of `cyclops fix`. `start_task` is all that the command needs beyond `__all__`."""
+"""The git steps of `cyclops fix`."""
 
 import contextlib
 import re
@@ -56,7 +56,7 @@ class TaskBranch:
         return await branch_diff(root) or None
 
     async def keep_tracked(self, moved: Collection[str]) -> None:
-        """For tracked files that were moved, which git would drop if it ignores their new place."""
+        """Stage moved files, which git would stop tracking if it ignores their new place."""
         await stage(self._clone, moved)
 
     async def undo_ignored(self, written: Collection[str]) -> list[str]:

@@ -83,7 +83,7 @@ def coding_tools(
     ]
     return [
         list_files_tool(root),
-        # A rename has to see every use.
+        # More lines are shown here, because a rename has to see every use.
         search_tool(root, allow_files=allow_files, max_lines_per_file=12),
         read_file_tool(root, session=session, allow_files=allow_files),
         *(writer.with_options(sensitive=is_sensitive) for writer in writers),

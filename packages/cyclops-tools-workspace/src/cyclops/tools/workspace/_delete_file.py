@@ -89,7 +89,7 @@ def delete_file_tool(
         return f"delete {place.inside} ({kind})\n"
 
     def cannot_have_been_read(path: str) -> bool:
-        """False too for a call that is bound to be refused, so that nobody is asked about it."""
+        """Whether the model cannot have read the file. False if the call will be refused anyway."""
         with contextlib.suppress(ToolError), jail.locate(path, keep_link=True) as place:
             if stat.S_ISREG(place.folder.stat(place.name).st_mode) and not secrets.kind_of(place):
                 return session is None or files.read_if_shown(place, max_file_bytes) is None

@@ -46,7 +46,7 @@ class CheckTimedOut(ToolError):
 
 
 class _AskOnce(Destinations):
-    """The command is fixed, so one approval stands for the conversation."""
+    """Asks once in a conversation, which is enough because the command is fixed."""
 
     def __init__(self, tool_name: str) -> None:
         def was_approved(arguments: object, context: Any) -> bool | str:
@@ -66,7 +66,8 @@ class _Diagnostics(PackTool[DiagnosticsParameters]):
 
     def with_options(self, **options: Any) -> Self:
         changed = super().with_options(**options)
-        if isinstance(changed.sensitive, _AskOnce):  # It must follow a change of name.
+        # The rule has the tool's name, which may have changed.
+        if isinstance(changed.sensitive, _AskOnce):
             changed.sensitive = _AskOnce(changed.name)
         return changed
 

@@ -62,7 +62,7 @@ def edit_file_tool(
     def edited(
         place: CheckedPath, data: bytes, arguments: EditFileParameters, context: ToolContext | None
     ) -> Spliced:
-        """With a `context`, a refusal may quote the file."""
+        """Apply the edit to `data`. With a `context` to taint, a refusal may quote the file."""
         saved = files.as_text_file(place, data)
         find = files.encoded("find", arguments.find, max_file_bytes)
         replace = files.encoded("replace", arguments.replace, max_file_bytes)
@@ -136,7 +136,9 @@ def edit_file_tool(
 
 
 def _require_encoding_kept(data: bytes, find: bytes, replace: bytes) -> None:
-    """For a file whose encoding is unknown, since it is not UTF-8."""
+    """Refuse an edit that could corrupt a file which is not UTF-8, since its encoding is
+    unknown.
+    """
     if not (find + replace).isascii():
         line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise ToolError(

@@ -22,7 +22,7 @@ _LOCKS = [threading.Lock() for _ in range(256)]
 
 
 def lock_for(place: CheckedPath) -> threading.Lock:
-    """Shared by all tools of the process. Case is folded, as some file systems do."""
+    """The process-wide lock for a path. Letter case is ignored, as some file systems do."""
     return _LOCKS[hash(str(place.resolved).casefold()) % len(_LOCKS)]
 
 
@@ -91,7 +91,7 @@ def as_text_file(place: CheckedPath, data: bytes) -> TextFile:
 
 
 def create(place: CheckedPath, data: bytes) -> None:
-    """Raises FileExistsError, whatever is there and whenever it came."""
+    """Create a file. Raises `FileExistsError` if anything has that name, even a link."""
     # A script is of no use until it can be run.
     fd = place.folder.open(place.name, CREATE, 0o777 if _SHEBANG.match(data) else 0o666)
     try:
@@ -103,9 +103,9 @@ def create(place: CheckedPath, data: bytes) -> None:
 
 
 def move(source: CheckedPath, target: CheckedPath) -> None:
-    """Raises FileExistsError as `create` does. A rename overwrites, so take the name first."""
+    """Move without overwriting, by creating the target first. Raises `FileExistsError`."""
     names = (source.folder.prefix + source.name, target.folder.prefix + target.name)
-    if sys.platform == "win32":  # There it never overwrites.
+    if sys.platform == "win32":  # On Windows a rename never overwrites.
         Path(names[0]).rename(names[1])
         return
     is_folder = stat.S_ISDIR(source.folder.stat(source.name).st_mode)
@@ -130,7 +130,7 @@ def require_writable(place: CheckedPath, status: os.stat_result) -> None:
 def replace(
     place: CheckedPath, data: bytes, old_status: os.stat_result, token: CancellationToken
 ) -> None:
-    """In one step, so that no reader or crash sees half a file."""
+    """Replace a file atomically, so that no reader or crash sees half of it."""
     folder, temporary_name = place.folder, f".cyclops-{secrets.token_hex(8)}"
     require_writable(place, old_status)
     try:

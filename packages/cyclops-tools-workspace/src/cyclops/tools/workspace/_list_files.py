@@ -81,7 +81,7 @@ def list_files_tool(
 
 
 def _outline(paths: list[str], max_entries: int) -> list[str]:
-    """As deep as fits, and at least one level below the folder that all paths share."""
+    """List as many levels as fit, and at least one below the folder that all paths share."""
     if len(paths) <= max_entries:
         return paths
     depth = len(PurePosixPath(posixpath.commonpath(paths)).parts) + 1

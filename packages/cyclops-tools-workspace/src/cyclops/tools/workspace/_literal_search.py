@@ -17,7 +17,7 @@ _BYTES_BEFORE_HIT, _BYTES_AFTER_HIT = 100, 200  # The size of a line's excerpt.
 def search_folder(
     listing: Listing, needle: bytes, max_lines: int, others: list[str], token: CancellationToken
 ) -> Iterator[tuple[str, list[str]]]:
-    """A large tree's time goes here, so a small file with no hit costs three system calls.
+    """Search one folder. This is the hot loop, so a small file with no hit takes 3 system calls.
 
     Adds to `others` the name of each file that has to be decoded first, or cannot be read.
     """

@@ -67,7 +67,7 @@ def move_file_tool(
                 if secrets.is_secret_at(place.inside) and secrets.is_secret_at(
                     (to / path).as_posix()
                 ):
-                    continue  # Such as a .DS_Store, which is as closed in its new place.
+                    continue  # A file such as .DS_Store stays just as secret in its new place.
                 if (data := checked_text(place)) is not None and session:
                     try:
                         session._require_read_and_unchanged(place, data, context)
@@ -110,7 +110,9 @@ def move_file_tool(
         return f"moved '{path}' to '{to}'"
 
     def dry_run(arguments: MoveFileParameters, context: ToolContext) -> None:
-        """A folder's files are left to the call, because that refusal taints."""
+        """Check the move, but not a folder's files, because that refusal has to taint the
+        result.
+        """
         destination = jail.resolve(arguments.to, keep_link=True)
         with jail.locate(arguments.path, keep_link=True) as source:
             is_folder = stat.S_ISDIR(source.folder.stat(source.name).st_mode)

@@ -11,7 +11,7 @@ _MAX_QUOTED_LINES, _MAX_QUOTED_CHARS = 40, 3_000
 
 
 def nearest(text: str, wanted: str) -> tuple[int, str] | None:
-    """Their first line's number, and their text."""
+    """The first line's number and the text of the closest match, if there is one."""
     lines = text.replace("\r\n", "\n").split("\n")
     size = min(wanted.strip("\r\n").count("\n") + 1, len(lines), _MAX_QUOTED_LINES)
     # Comparing characters is slow, so shared words choose the few places where that is done.

@@ -32,7 +32,7 @@ class Stream:
 
 
 def summary(streams: list[Stream], max_lines: int) -> str:
-    """Each stream in turn. They share the lines, so that a flood on one cannot hide the other."""
+    """Join the streams. They share `max_lines`, so that a flood on one cannot hide the other."""
     kept = [stream.close() for stream in streams]
     total = sum(stream.count for stream in streams)
     output_lines: list[str] = []

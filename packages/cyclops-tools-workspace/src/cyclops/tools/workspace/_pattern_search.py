@@ -47,7 +47,7 @@ class PatternSearch:
     context: int
     max_lines: int
     max_files: int
-    """Later files with a match are only named."""
+    """After this many files, those with a match are named but not quoted."""
 
     async def run(
         self, folders: list[FolderFiles], unread: list[str], timeout_ms: float

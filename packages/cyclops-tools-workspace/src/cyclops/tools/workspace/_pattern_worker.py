@@ -78,7 +78,7 @@ def _search_folder(
 
 
 class _UnknownEncoding(Exception):
-    """The file is not UTF-8, so it may hold a text that is not ASCII in other bytes."""
+    """The file is not UTF-8, so a pattern that is not ASCII cannot be searched for in it."""
 
 
 class _Matcher:
@@ -117,7 +117,7 @@ class _Matcher:
         return self._pattern.search(normalize("NFC", line))
 
     def _may_match(self, data: bytes) -> bool:
-        """Looking for bytes is many times quicker than matching each line."""
+        """A quick test for bytes that any match must have, to avoid matching each line."""
         if not self._required:
             return True
         if self._ignores_case:
@@ -145,7 +145,9 @@ class _Matcher:
         return shown, False
 
     def _excerpt(self, line: str, at: int) -> str:
-        """With context, indentation stays, so that the lines can be copied into an edit."""
+        """The part of a line to show. With context it keeps its indent, to be copied into an
+        edit.
+        """
         first, end = max(at - _CHARS_BEFORE_HIT, 0), at + _CHARS_AFTER_HIT
         text = line[first:end] if self._context else line[first:end].strip()
         return "…" * (first > 0) + text + "…" * (end < len(line))
@@ -195,7 +197,8 @@ def _required_texts(items: Any) -> list[str]:
         if operation is _parser.LITERAL and value < 128:
             choices[-1][0] += chr(value)
             continue
-        if operation is _parser.SUBPATTERN and not (value[1] or value[2]):  # No flags of its own.
+        # The group sets no flags of its own.
+        if operation is _parser.SUBPATTERN and not (value[1] or value[2]):
             choices.append(_required_texts(value[3]) or [""])
         elif operation is _parser.BRANCH:
             branches = [_required_texts(branch) or [""] for branch in value[1]]

@@ -146,7 +146,7 @@ def _part_of_large_file(
     arguments: ReadFileParameters,
     context: ToolContext,
 ) -> str:
-    """The file is never in memory as a whole."""
+    """Read some lines of a file without ever having all of it in memory."""
     text = io.TextIOWrapper(file, marked_encoding(start) or "utf-8", "replace")
     text.seek(0)
     total, last_block = 0, ""

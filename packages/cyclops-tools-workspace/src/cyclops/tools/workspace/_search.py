@@ -67,8 +67,8 @@ class SearchParameters(PackParameters):
     offset: int | None = Field(default=None, ge=1, description="First file to show, from 1")
 
 
-class _Scope:
-    """The files that one call looks at, and afterwards, what it passed over."""
+class _SearchedFiles:
+    """The files that one search looks at. It also records the ones that were skipped."""
 
     def __init__(self, tree: Tree, arguments: SearchParameters, token: CancellationToken) -> None:
         self._tree, self._path, self._token = tree, arguments.path or ".", token
@@ -111,7 +111,9 @@ def search_tool(
                 secrets.refuse(place)
 
     def without_secrets(hits: list[FileHits], token: CancellationToken) -> list[FileHits]:
-        """They go unmentioned, or a model could spell a key out from which patterns match it."""
+        """Drop secret files silently, or a model could guess a key from the patterns that match
+        it.
+        """
         kept = []
         for hit in hits:
             stop_if_cancelled(token)
@@ -120,7 +122,7 @@ def search_tool(
         return kept
 
     def find_bytes(
-        needle: bytes, scope: _Scope, search: PatternSearch, token: CancellationToken
+        needle: bytes, scope: _SearchedFiles, search: PatternSearch, token: CancellationToken
     ) -> tuple[list[FileHits], list[FolderFiles]]:
         """The hits, and the files that are left for the worker."""
         hits: list[FileHits] = []
@@ -135,7 +137,10 @@ def search_tool(
         return hits, left
 
     async def find(
-        arguments: SearchParameters, scope: _Scope, search: PatternSearch, token: CancellationToken
+        arguments: SearchParameters,
+        scope: _SearchedFiles,
+        search: PatternSearch,
+        token: CancellationToken,
     ) -> list[FileHits]:
         query = arguments.query
         hits: list[FileHits] = []
@@ -150,7 +155,7 @@ def search_tool(
         return await run_in_thread(lambda: without_secrets(hits, token))
 
     async def run(arguments: SearchParameters, context: ToolContext) -> str | dict[str, Any]:
-        query, scope = arguments.query, _Scope(tree, arguments, context.cancellation)
+        query, scope = arguments.query, _SearchedFiles(tree, arguments, context.cancellation)
         if b"\n" in encoded("query", query, _MAX_QUERY_BYTES):
             raise ToolError("`query` has several lines. Search for one of them.")
         await run_in_thread(lambda: refuse_secret(arguments.path or "."))
@@ -162,7 +167,7 @@ def search_tool(
             ignore_case=arguments.ignore_case,
             context=arguments.context,
             max_lines=_MAX_SCRIPT_LINES if is_for_script else max_lines,
-            # Twice a page, since secret files are dropped afterwards.
+            # This asks for two pages, because secret files are dropped afterwards.
             max_files=sys.maxsize if is_for_script else first + 2 * max_files,
         )
         hits = await find(arguments, scope, search, context.cancellation)
@@ -225,7 +230,7 @@ def _unsearched_note(paths: list[str]) -> str:
     return f"\n[Not searched, being unreadable or not UTF-8: {names}{more}.]"
 
 
-def _report_miss(arguments: SearchParameters, scope: _Scope) -> str:
+def _report_miss(arguments: SearchParameters, scope: _SearchedFiles) -> str:
     query = arguments.query
     if arguments.glob and not scope.has_files:
         return f"no file has a name like '{arguments.glob}', so nothing was searched"

@@ -29,7 +29,7 @@ class WorkspaceSession:
             self._encodings_outside_runs[place.resolved] = encoding
 
     def _marked_encoding_at(self, place: CheckedPath, context: ToolContext) -> str | None:
-        """That of the file that was last seen at this path, if it had a byte order mark."""
+        """The encoding of the file last read at this path, if it had a byte order mark."""
         encoding = None if context._in_run else self._encodings_outside_runs.get(place.resolved)
         for details in context._earlier_details():
             if isinstance(details, dict) and details.get("workspace_file") == place.inside:
@@ -39,7 +39,7 @@ class WorkspaceSession:
     def _carry_reads(
         self, folder: CheckedPath, digests: dict[Path, str], context: ToolContext
     ) -> None:
-        """For the files of a folder that was moved, by their paths in it."""
+        """Mark a moved folder's files as read. `digests` is keyed by their paths in the folder."""
         context._details["moved_files"] = {
             Path(folder.inside, path).as_posix(): digest for path, digest in digests.items()
         }
@@ -63,7 +63,7 @@ def digest_of(data: bytes) -> str:
 
 
 def _digests_in_conversation(place: CheckedPath, context: ToolContext) -> Iterator[str]:
-    """They are saved with the results, because a resume may come in another process."""
+    """The digests of the versions that were read, which are saved so that a resume finds them."""
     for details in context._earlier_details():
         if not isinstance(details, dict):
             continue

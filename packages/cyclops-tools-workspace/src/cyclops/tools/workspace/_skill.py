@@ -91,7 +91,7 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _value_of(key: str, front_matter: str) -> str:
-    """Front matter is often not quite YAML. Then the key is read apart from the rest."""
+    """Read one key. Front matter is often invalid YAML, and then the key is read by itself."""
     value = _yaml_value(key, front_matter)
     entry = re.search(rf"^{key}[ \t]*:(.*(?:\n(?:[ \t].*|$))*)", front_matter, re.MULTILINE)
     if value is None and entry:

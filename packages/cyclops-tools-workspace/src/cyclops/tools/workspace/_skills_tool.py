@@ -44,7 +44,7 @@ def skills_tool(folders: Root | Iterable[Root], *, timeout_ms: float = 5_000) ->
     given = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
     for folder in given:
         existing_folder("Each of folders", folder)
-    # Not resolved: a skill that is a link has the link's name.
+    # Links are not resolved, so that a linked skill has the link's name.
     paths = [Path(os.path.abspath(Path(each).expanduser())) for each in given]  # noqa: PTH100
     return tool_for_skills(find_skills(paths), timeout_ms)
 

@@ -38,7 +38,7 @@ def splice(data: bytes, find: bytes, replace: bytes, *, everywhere: bool, limit:
     head = common_prefix_length(find, replace)
     tail = common_prefix_length(find[head:][::-1], replace[head:][::-1])
     new = replace[head : len(replace) - tail]
-    original, edited, copied = _Original(data), io.BytesIO(), 0
+    original, edited, copied = _OffsetMap(data), io.BytesIO(), 0
     edited.write(bom)
     for at in starts:
         start = original.offset_of(at + head)
@@ -52,8 +52,8 @@ def splice(data: bytes, find: bytes, replace: bytes, *, everywhere: bool, limit:
     return Spliced(edited.getvalue(), len(starts), _line_numbers(plain, starts))
 
 
-class _Original:
-    """Finds places of the text with LF alone in the file's own bytes. Ask in rising order."""
+class _OffsetMap:
+    """Maps positions in the LF-only text to offsets in the file. Ask in rising order."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._crlf_count, self._next_line_feed = data, 0, -1
@@ -67,7 +67,7 @@ class _Original:
         return at + self._crlf_count
 
     def line_end_near(self, offset: int) -> bytes:
-        """That of the line which holds `offset` or, if it has none, of the line before."""
+        """The line ending of the line at `offset` or, if it has none, of the line before."""
         if self._next_line_feed < offset:
             found = self._data.find(b"\n", offset)
             self._next_line_feed = len(self._data) if found < 0 else found

@@ -37,13 +37,13 @@ def checked_target(jail: Jail, target: str) -> str:
 
 
 def _modules_named(target: str) -> list[str]:
-    """unittest's ids have dots, as in tests.test_a.Case.test_b."""
+    """The files that a dotted unittest id, such as tests.test_a.Case.test_b, could name."""
     names = target.split(".") if _DOTTED_NAME.fullmatch(target) else []
     return [f"{path}.py" for path in accumulate(names, lambda folder, name: f"{folder}/{name}")]
 
 
 def _is_label(jail: Jail, target: str) -> bool:
-    """A test runner may count from a folder of its own, as Django's does from tests/."""
+    """Whether the target is a dotted name under a top folder, as Django's runner takes it."""
     if not _LABEL.fullmatch(target):
         return False
     names = [target.replace(".", "/"), *(_modules_named(target) or [f"{target}.py"])]

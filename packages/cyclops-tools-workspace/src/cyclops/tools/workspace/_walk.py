@@ -43,7 +43,9 @@ class Tree:
         self._skipped_even_if_tracked = frozenset() if skip_dirs is SKIP_DIRS else self._skipped
 
     def is_text_file(self, path: str) -> bool:
-        """Raises for a binary file: the model would trust a search that found nothing in it."""
+        """Whether the path is a text file. Raises for a binary one, where "no match" would
+        mislead.
+        """
         with self._jail.locate(path) as place:
             if not stat.S_ISREG(place.folder.stat(place.name).st_mode):
                 return False
@@ -52,7 +54,7 @@ class Tree:
             return True
 
     def walk(self, path: str, token: CancellationToken) -> Iterator[Listing]:
-        """In order of name, files first. `path` itself is entered even if it is ignored."""
+        """Yield the folders in order of name. `path` itself is entered even if it is ignored."""
         with self._jail.locate(path) as place:
             parts = place.resolved.relative_to(self._jail.root).parts
             if not stat.S_ISDIR(place.folder.stat(place.name).st_mode):
@@ -117,7 +119,7 @@ class Tree:
 
 
 def skipped_note(paths: list[str]) -> str:
-    """For the end of an empty result, which the model would otherwise take for the whole truth."""
+    """Name the skipped paths, so that the model does not take an empty result to be complete."""
     if not paths:
         return ""
     shallowest = heapq.nsmallest(_MAX_NAMED, paths, key=lambda path: path.count("/", 0, -1))
