@@ -129,7 +129,9 @@ def is_denial(decision: object) -> bool:
 
 
 def require_approved(pending: PendingApproval, answer: object) -> Approve:
-    """Read what an approver returned. Anything but `True` or a valid `Approve` raises."""
+    """Turn an approver's answer into an `Approve`. Raises for anything but `True` or a valid
+    one.
+    """
     if not is_approval(answer):
         raise CallDenied(pending.name, answer)
     if problem := problem_with_decision(answer, pending.id):
@@ -138,7 +140,7 @@ def require_approved(pending: PendingApproval, answer: object) -> Approve:
 
 
 def problem_with_decision(decision: object, id: str, kind: str | None = None) -> str | None:
-    """Why this cannot answer the pending call `id`. With no `kind`, either kind is assumed."""
+    """Why the decision cannot answer the pending call `id`. With no `kind`, either kind will do."""
     if not isinstance(decision, Decision):
         return (
             f"Answer {id} with True, False or Deny(reason), not {decision!r}. "

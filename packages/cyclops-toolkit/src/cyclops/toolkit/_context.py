@@ -25,7 +25,9 @@ class CallInRun(Protocol):
     def call_tool(
         self, tool: Any, arguments: Mapping[str, Any], cancellation: CancellationToken
     ) -> Awaitable[Any]:
-        """Calls are numbered in the order in which they are made, and a replay must keep it."""
+        """Call another tool. Calls are numbered in order, and a replay must make them in that
+        order.
+        """
 
     @property
     def is_inner(self) -> bool:
@@ -36,7 +38,7 @@ class CallInRun(Protocol):
         """Whether `NeedsAnswer` would pause the run. Otherwise it ends the call as denied."""
 
     def has_unrepeated_calls(self) -> bool:
-        """Whether a replay has made fewer calls, so far, than were made before it."""
+        """Whether this replay has so far made fewer calls than the earlier attempt did."""
 
     def remember(self, key: str, value: Any) -> Any:
         """The JSON value first given for `key`, also on a replay: a random seed, for example."""

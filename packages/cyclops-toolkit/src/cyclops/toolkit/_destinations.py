@@ -7,7 +7,7 @@ from cyclops.toolkit._errors import ToolDefinitionError
 
 
 class Destinations:
-    """For `sensitive=`: after taint, a call passes unasked if it goes where the user said.
+    """For `sensitive=`: after taint, a call needs no approval if it goes where the user said.
 
     `names` are the arguments that hold addresses. `allow(value, context)` accepts others, such as
     the user's contacts. Links in any argument must be trusted in the same way, and so must any

@@ -35,7 +35,7 @@ class PackTool(BaseTool, Generic[Arguments]):
     `as_patch`, which returns the diff that a call would make, for whoever approves it.
     """
 
-    # Raises what a call would, and changes nothing.
+    # If it is set, it raises what a call would raise, and changes nothing.
     _dry_run: Callable[[Arguments, ToolContext], object] | None = None
 
     def __init__(

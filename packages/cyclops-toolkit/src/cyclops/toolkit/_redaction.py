@@ -42,12 +42,15 @@ def _pattern(secret: str, cut: bool, *, whole_word: bool) -> str:
 
 
 def _spellings(character: str) -> str:
-    """Servers differ in which characters they escape for JSON, HTML or a URL, and in how."""
+    """A pattern for the character in every way that a server may escape it for JSON, HTML or
+    URLs.
+    """
     if character.isascii() and character.isalnum():
         return character
     import html  # Here, because its table of entities would slow every start-up.
 
-    encoded = character.encode(errors="surrogatepass")  # An environment variable may hold one.
+    # An environment variable may contain a lone surrogate.
+    encoded = character.encode(errors="surrogatepass")
     code, in_url = ord(character), "".join(f"%{byte:02x}" for byte in encoded)
     named = [html.escape(character), quote_plus(encoded), character]
     numbered = rf"\\{{1,4}}u{code:04x}|&#0*{code};|&#x0*{code:x};|{in_url}"

@@ -54,7 +54,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
     timeout_ms: float | None = None
     """How long a call may take. `None` or 0 sets no limit."""
     taints: bool = False
-    """Its results are text that an outsider may have written."""
+    """Its results are untrusted content, such as a web page, and so taint the conversation."""
     sensitive: Flag | Destinations = False
     """It can send data out or act outside a jail. May be a predicate on the arguments."""
     requires_approval: Flag = False
@@ -165,7 +165,8 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
         function, texts = self._function, [declared.description if declared else None]
         if not isinstance(self, Tool):
             texts.insert(0, inspect.cleandoc(type(self).__doc__ or ""))
-        if inspect.getdoc(function) != BaseTool.execute.__doc__:  # Not merely inherited.
+        # The docstring is the subclass's own.
+        if inspect.getdoc(function) != BaseTool.execute.__doc__:
             if isinstance(declared, SignatureParameters):
                 texts.append(declared.function_description)
             else:
@@ -263,12 +264,12 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
             return await _call_function(self.reconcile, (values, context), {})
 
     def _is_safe_to_cut_off(self, parsed: Any) -> bool:
-        """Otherwise a call that began and did not end may have acted: a charge that awaits its
-        reply, for example."""
+        """Whether cutting this call off is harmless. If not, it may already have taken effect."""
         return self.idempotent
 
     async def _call_within(self, timeout_ms: float, parsed: Any, context: ToolContext) -> Any:
-        # Its own token, so that a thread which polls for cancellation also learns of the timeout.
+        # The call gets its own token, so that a thread which polls for cancellation sees the
+        # timeout.
         own = CancellationToken()
         try:
             async with asyncio.timeout(timeout_ms / 1000) as limit:

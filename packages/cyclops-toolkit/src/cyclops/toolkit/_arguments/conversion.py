@@ -22,7 +22,7 @@ _MAX_PYTHON_LITERAL_CHARS = 100_000  # Python's parser takes far more memory tha
 def convert_arguments(
     arguments: dict[str, Any], schema: Schema, *, scalars: bool
 ) -> dict[str, Any]:
-    """A copy with each such value converted. It may still be invalid, so validate it again.
+    """Copy the arguments, converting such values. The copy may still be invalid, so validate it.
 
     `scalars` turns text into numbers and booleans too. Pydantic does that by itself, except for
     the fields that their author made strict.
@@ -73,7 +73,7 @@ class _Converter:
         return [choice for member in members for choice in self._choices(member, followed)]
 
     def _readings(self, value: Any, choices: list[Schema]) -> list[Any]:
-        if type(value) is int:  # Not a float, whose spelling is lost: 1.10 arrives as 1.1.
+        if type(value) is int:  # A float is not turned into text, since 1.10 arrives as 1.1.
             return [str(value)]
         if not isinstance(value, str):
             return []
@@ -88,7 +88,8 @@ class _Converter:
     def _convert_object(self, value: dict[str, Any], schema: Schema) -> dict[str, Any]:
         properties, required = schema.get("properties") or {}, schema.get("required") or ()
         others = schema.get("additionalProperties", True)
-        # Where other keys are allowed, an odd one may be meant as it is, unless one is missing.
+        # If extra keys are allowed, an unknown key is taken for a misspelling only of a required
+        # one.
         absent = [n for n in properties if n not in value and (others is False or n in required)]
         names = _respelled([key for key in value if key not in properties], absent)
         converted = {}
@@ -107,7 +108,7 @@ class _Converter:
         return converted
 
     def _means_omitted(self, value: Any, schema: Any) -> bool:
-        """Models write null for an optional argument that they do not want to give."""
+        """Whether the value is a null that a model wrote for an optional argument."""
         return value is None and not _accepting(self._choices(schema, set()), None)
 
     def _convert_array(self, value: list[Any], schema: Schema) -> list[Any]:
@@ -134,7 +135,7 @@ def _listed_values(schema: Schema) -> list[Any] | None:
 
 
 def _has_keys_and_tags_of(schema: Schema, value: dict[str, Any]) -> bool:
-    """Tells the members of a union of objects apart."""
+    """Whether the value fits this member of a union of objects, by its keys and tags."""
     tags = {
         name: shape["const"]
         for name, shape in (schema.get("properties") or {}).items()
@@ -145,7 +146,7 @@ def _has_keys_and_tags_of(schema: Schema, value: dict[str, Any]) -> bool:
 
 
 def _respelled(unknown: list[str], absent: list[str]) -> dict[str, str]:
-    """Such as `userId` to `user_id`, where only one key and only one name have those letters."""
+    """Map unknown keys to missing names, as `userId` to `user_id`, where the match is unique."""
 
     def by_letters(names: list[str]) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
@@ -173,7 +174,8 @@ def _parse(text: str) -> list[Any]:
             if text[:1] not in ("[", "{") or "\\" in text or len(text) > _MAX_PYTHON_LITERAL_CHARS:
                 return []
             value = ast.literal_eval(text)
-        value = json.loads(json.dumps(value, allow_nan=False))  # No sets, bytes or infinities.
+        # The round trip refuses sets, bytes and infinities.
+        value = json.loads(json.dumps(value, allow_nan=False))
     except (ValueError, SyntaxError, TypeError, MemoryError):
         return []
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53

@@ -39,7 +39,7 @@ def split_docstring(
     lines = [line.rstrip() for line in text.splitlines()]
     kept: list[str] = []
     notes: dict[str, str] = {}
-    heading: list[str] = []  # Held back, because a section that is left empty needs none.
+    heading: list[str] = []  # A heading is kept only if its section is not left empty.
     entry_style: re.Pattern[str] | None = None
     position = section_indent = 0
     while position < len(lines):
@@ -61,8 +61,9 @@ def split_docstring(
                 parts = notes.get(name), note, f"({kind})" if is_telling else ""
                 notes[name] = " ".join(filter(None, parts))
             continue
-        # NumPy's entries are level with their heading, so there only the next heading ends them.
-        # So are Google's, where the heading is the first line: then a blank line must come first.
+        # NumPy's entries are not indented under their heading, so only the next heading ends them.
+        # Nor are Google's if the heading is the docstring's first line, and then a blank line must
+        # come before the next heading.
         is_dedented = (
             line and _indent(line) <= section_indent and not (entry and lines[position - 2])
         )
@@ -77,7 +78,7 @@ def split_docstring(
 def join_descriptions(*texts: str | None) -> str:
     """All that was written about one thing, without repeats."""
     distinct = [f"\n{text}\n" for text in dict.fromkeys(texts) if text]
-    # One may have been joined already, and so hold another as some of its lines.
+    # A text that is contained in another is dropped, since that one may be an earlier join.
     kept = [text for text in distinct if sum(text in other for other in distinct) == 1]
     return "\n".join(text[1:-1] for text in kept)
 
@@ -105,7 +106,7 @@ def attribute_docstrings(cls: type) -> dict[str, str]:
 
 @functools.cache
 def _attribute_docstrings_in(module: str) -> dict[str, dict[str, str]]:
-    """Pydantic can read these too, but only for a class whose own config asks for it."""
+    """Read a module's field docstrings, which pydantic does only if a class's config asks it to."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Its import has shown them already.
             tree = ast.parse(inspect.getsource(sys.modules[module]))

@@ -39,14 +39,14 @@ class _Generator(GenerateJsonSchema):
         return _with_field_notes(super().typed_dict_schema(schema), schema.get("cls", dict))
 
     def enum_schema(self, schema: Any) -> Schema:
-        """Only the values are sent, and a number does not say what it stands for."""
+        """Add the members' names to the description, because a bare number says nothing."""
         shape = super().enum_schema(schema)
         numbered = [f"{m.value} = {m.name}" for m in schema["members"] if type(m.value) is int]
         text = join_descriptions(shape.get("description"), ", ".join(numbered))
         return shape | {"description": text} if numbered else shape
 
     def named_tuple_schema(self, schema: Any) -> Schema:
-        """It is sent as an array, in which nothing else tells the model what each position is."""
+        """Describe each position, because the tuple is sent as an array with no names."""
         cls, shape = schema["cls"], super().named_tuple_schema(schema)  # type: ignore[misc, unused-ignore]
         notes = attribute_docstrings(cls)
         fields = [f"{name} ({notes[name]})" if name in notes else name for name in cls._fields]
@@ -57,7 +57,9 @@ class _Generator(GenerateJsonSchema):
 
 
 def _with_field_notes(schema: Schema, cls: type) -> Schema:
-    """Pydantic reads `Field(description=)`, but not the other places where a field is described."""
+    """Add the field descriptions that pydantic misses, since it reads only
+    `Field(description=)`.
+    """
     properties, notes = schema.get("properties", {}), attribute_docstrings(cls)
     if not properties:
         return schema
@@ -105,7 +107,7 @@ def schema_of(annotation: Any) -> Schema:
                 inlined["description"] = both
             return inline(body, open_names | {name}) | inlined
         if name not in cyclic:
-            cyclic[name] = None  # Taken, so that the walk below stops at this name.
+            cyclic[name] = None  # This placeholder stops the recursion below.
             cyclic[name] = inline(definitions[name], frozenset({name}))
         return inlined
 

@@ -40,7 +40,7 @@ class Parameters(ABC):
     @property
     @abstractmethod
     def schema(self) -> dict[str, Any]:
-        """For the model, in a form that every provider takes."""
+        """The schema for the model, in a form that every provider takes."""
 
     @abstractmethod
     def parse(self, arguments: Mapping[str, Any]) -> Any:

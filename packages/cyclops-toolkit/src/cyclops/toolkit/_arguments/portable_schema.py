@@ -17,7 +17,7 @@ _REFUSED_AT_ROOT = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
 
 
 def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
-    """A copy with each direct subschema changed. A property's name or a default is no schema."""
+    """Copy the schema, applying `change` to each direct subschema and to nothing else."""
 
     def visit(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -76,7 +76,9 @@ def portable(schema: Schema) -> Schema:
 
 
 def as_parameters(schema: Schema) -> Schema:
-    """Providers want one plain object at the root. What that cannot say goes in its description."""
+    """Make the root one plain object, as providers want. What that loses goes in its
+    description.
+    """
     root = dict(follow_reference(schema, schema))
     refused = {keyword: root.pop(keyword) for keyword in _REFUSED_AT_ROOT if keyword in root}
     target = follow_reference({"$ref": schema.get("$ref")}, schema)

@@ -85,7 +85,7 @@ class SignatureParameters(ModelParameters):
         return create_model("Arguments", __config__=config, **fields)
 
     def _schema_of_scalars(self) -> dict[str, Any] | None:
-        """What pydantic would give, if every parameter is text, a number or a flag.
+        """Build the schema without pydantic, if every parameter is text, a number or a boolean.
 
         Building a model takes milliseconds. This way only the tools that get called pay for one.
         """
@@ -154,7 +154,7 @@ def _typed_parameters(
     """Each parameter with its type. `**kwargs: Unpack[SomeTypedDict]` gives one for each key."""
     bound = function.keywords if isinstance(function, functools.partial) else {}
     for parameter in inspect.signature(function).parameters.values():
-        # Postponed, the annotation is still text. Otherwise, 3.11 prints it as `*SomeTypedDict`.
+        # A postponed annotation is still text. Python 3.11 prints any other as `*SomeTypedDict`.
         is_unpacked = parameter.kind is parameter.VAR_KEYWORD and re.search(
             r"Unpack\[|^\*", str(parameter.annotation)
         )
@@ -205,7 +205,7 @@ def _innermost(function: Callable[..., Any]) -> Any:
 def _type_hint(
     parameter: inspect.Parameter, function: Callable[..., Any], local_names: Mapping[str, Any]
 ) -> Any:
-    """One parameter at a time, so that a hint which cannot be resolved spoils no other."""
+    """Resolve one parameter's hint, so that one which fails does not affect the others."""
     if parameter.annotation is parameter.empty:
         return Any
     if type(parameter.annotation) is type:  # A plain class has no text in it to resolve.
@@ -233,7 +233,9 @@ def _type_of_each_keyword(annotation: Any, local_names: Mapping[str, Any]) -> An
 
 
 def _is_plain(hint: Any) -> bool:
-    """Any other type on `**kwargs`, such as `dict`, is often meant for the whole of them."""
+    """Whether the type surely describes each value of `**kwargs`. `dict` often means all of
+    them.
+    """
     origin = typing.get_origin(hint)
     if origin in (typing.Union, types.UnionType, list):
         return all(each is type(None) or _is_plain(each) for each in typing.get_args(hint))

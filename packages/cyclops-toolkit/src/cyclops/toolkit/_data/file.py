@@ -83,12 +83,13 @@ class FileContent(Record):
             raise FileError(f"Cannot read {path}: {error.strerror}.") from None
         if len(data) > _MAX_BYTES:
             raise _too_large(path.name)
-        guessed, packing = mimetypes.guess_type(path.name, strict=False)  # For WebP.
+        # Python knows WebP only when `strict` is off.
+        guessed, packing = mimetypes.guess_type(path.name, strict=False)
         mime_type = guessed if guessed and not packing else "application/octet-stream"
         if found := type_by_content(data):
             mime_type = found
         elif _kind_of(mime_type) in ("other", "video") and _decode(data) is not None:
-            mime_type = "text/plain"  # Source code, which has no type or a wrong one.
+            mime_type = "text/plain"  # Source code has no registered type, or a wrong one.
         return cls(data, mime_type, path.name)
 
     @classmethod
@@ -128,7 +129,9 @@ class FileContent(Record):
 
 
 def type_by_content(start: bytes) -> str | None:
-    """Providers refuse a file whose type is not the stated one, and names are often wrong."""
+    """The MIME type by the first bytes, since names are often wrong and providers check the
+    type.
+    """
     kinds = (kind for kind, sign in _SIGNATURES.items() if re.match(sign, start, re.DOTALL))
     return next(kinds, None)
 

@@ -21,7 +21,7 @@ def to_plain(value: Any) -> Any:
     try:
         return to_jsonable_python(value, fallback=_as_builtin)
     except Exception:  # Such as a cycle, bytes that are not text, or a `__str__` that raises.
-        return _PartByPart().convert(value, 0)
+        return _FallbackConverter().convert(value, 0)
 
 
 def to_json_text(plain: Any) -> str:
@@ -42,7 +42,7 @@ def clean_text(text: str) -> str:
 
 
 def _as_builtin(value: Any) -> Any:
-    """For what pydantic does not know. The `str()` of an array or a table leaves out its middle."""
+    """Convert a type that pydantic does not know, since `str()` would cut an array or a table."""
     kind = type(value)
     if kind.__module__.partition(".")[0] == "pandas":
         if hasattr(kind, "columns"):
@@ -73,8 +73,10 @@ def _members_of(value: Any) -> dict[Any, Any] | list[Any] | None:
     return list(value) if is_collection else None
 
 
-class _PartByPart:
-    """The slow way, in which a part that cannot be converted spoils only itself."""
+class _FallbackConverter:
+    """Converts each part separately, which is slow, so that one bad part does not spoil the
+    rest.
+    """
 
     def __init__(self) -> None:
         # The containers around the current value, and those that were found to lead to a cycle.

@@ -11,7 +11,8 @@ from cyclops.toolkit._errors import RunAborted
 class CancellationToken:
     """A flag that is set once, from any thread, and can be awaited on any event loop."""
 
-    # No lock: a finaliser may cancel in the middle of any statement. Dict operations are atomic.
+    # There is no lock, because a finaliser may cancel in the middle of any statement. Dict
+    # operations are atomic.
     def __init__(self) -> None:
         self._cancelled = False
         self._callbacks: dict[object, Callable[[], object]] = {}
@@ -63,7 +64,8 @@ class ThreadSafeLock:
     """Like `asyncio.Lock`, but tasks on any event loop can share it."""
 
     def __init__(self) -> None:
-        self._holder: dict[str, ThreadSafeEvent] = {}  # `setdefault` takes it in one atomic step.
+        # `setdefault` acquires the lock in one atomic step.
+        self._holder: dict[str, ThreadSafeEvent] = {}
 
     def try_acquire(self) -> bool:
         released = ThreadSafeEvent()

@@ -82,7 +82,7 @@ def _after_fork_in_child() -> None:
 
 @atexit.register
 def _leak_inherited_values() -> None:
-    """Python frees even module globals at exit. Only a reference that it cannot see stops that."""
+    """Leak the parent's values, since Python would otherwise free them when this child exits."""
     _keep_inherited_values()  # A fork in native code ran no hook.
     if _inherited:
         import ctypes

@@ -7,7 +7,7 @@ from cyclops.toolkit._credentials import mask_credentials
 
 
 def _mask_traceback(record: logging.LogRecord) -> bool:
-    """Handlers get the traceback only as text, because the exception may quote a credential."""
+    """Replace a record's exception by its masked text, because it may quote a credential."""
     if record.exc_info and (error := record.exc_info[1]):
         record.exc_text = mask_credentials("".join(traceback.format_exception(error)).rstrip())
         record.exc_info = None

@@ -111,10 +111,12 @@ _last_used = threading.local()
 
 @contextlib.contextmanager
 def _lease() -> Iterator[LoopThread]:
-    """A loop for this caller alone, so that blocking in it stalls no other, and calls can nest."""
+    """Borrow a loop that no other caller uses, so that blocking stalls no one and calls can
+    nest.
+    """
     idle = _idle.get()
     try:
-        # The same loop as last time, where the caller's tools may keep connections.
+        # Prefer the same loop as last time, because the caller's tools may keep connections on it.
         leased: LoopThread = _last_used.loop
         idle.remove(leased)
     except (AttributeError, ValueError):

@@ -57,7 +57,9 @@ def _confine(memory_bytes: int) -> None:
 
 
 def _die_in(seconds: float) -> None:
-    """For when the parent is gone or stalled. Neither way needs the GIL. 0 calls it off."""
+    """End this process after `seconds`, even if the GIL is held or the parent is gone. 0
+    cancels.
+    """
     if sys.platform == "win32":
         import faulthandler
 

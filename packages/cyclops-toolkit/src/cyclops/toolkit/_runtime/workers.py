@@ -115,13 +115,13 @@ class _Dispatcher:
                 self._threads -= spare
             return not spare
         if job is None:
-            self.close()  # For the next thread.
+            self.close()  # This passes the signal to close on to the next thread.
             return False
         reply, failure = None, None
         try:
             reply = worker.run(job)
         except Exception as error:
-            # Without its frames, which would tie the job into a cycle.
+            # The traceback is dropped because it would tie the job into a reference cycle.
             failure = error.with_traceback(None)
             worker.close()
         with self._lock:
@@ -207,7 +207,7 @@ class _Worker:
         try:
             self._process = subprocess.Popen(
                 [python, "-I", "-S", worker_main.__file__, *self._arguments],
-                bufsize=0,  # A forked child must inherit no buffer and no lock of one.
+                bufsize=0,  # With no buffer, a forked child cannot inherit a buffer's lock.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -12,33 +12,33 @@ _HEADER = struct.Struct("iIII")
 
 
 class ChangeWatcher:
-    """Linux only. Where it cannot be sure, it reports a change."""
+    """Watches folders with inotify, on Linux only. When it cannot be sure, it reports a change."""
 
     def __init__(self) -> None:
         self._libc = ctypes.CDLL(None)
         self._fd = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self._folders: dict[int, str] = {}
         self._process = os.getpid()
-        self._is_blind = self._fd < 0
-        if not self._is_blind:
+        self._may_miss_changes = self._fd < 0
+        if not self._may_miss_changes:
             weakref.finalize(self, os.close, self._fd)
 
     def watch(self, folder: str) -> None:
-        """Call this before reading the folder, so that no change falls in between."""
-        if self._is_blind:
+        """Watch a folder. Call this before reading it, so that no change falls in between."""
+        if self._may_miss_changes:
             return
         # A file system with no device of its own, such as NFS, can change unseen by this kernel.
         has_device = os.major(os.stat(folder).st_dev) != 0  # noqa: PTH116
         number = self._libc.inotify_add_watch(self._fd, os.fsencode(folder), _EVENTS)
         self._folders[number] = folder
-        self._is_blind = not has_device or (number < 0 and os.access(folder, os.R_OK))
+        self._may_miss_changes = not has_device or (number < 0 and os.access(folder, os.R_OK))
 
     def changed_entries(self) -> set[tuple[str, str]] | None:
         """The folder and name of each entry that changed since the last call, or None if any may.
 
         The name is empty for a change to the folder itself.
         """
-        if self._is_blind or self._process != os.getpid():
+        if self._may_miss_changes or self._process != os.getpid():
             return None
         events = bytearray()
         with contextlib.suppress(BlockingIOError):

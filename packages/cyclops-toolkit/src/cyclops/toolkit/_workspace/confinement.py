@@ -29,7 +29,7 @@ _ISOLATION = (
     *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL"),
     *("--proc", "/proc", "--dev", "/dev"),
 )
-# Only root can read these, and in a container everyone is root.
+# Only root can read these, but in a container commands often run as root.
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/ssh", "/etc/ssl/private")
 _GIT_CREDENTIALS = re.compile(
     rb"(?im)(?<=://)[^/\s]*@|^[ \t]*(?:extraheader|helper|\w*(?:pass|password|token))[ \t]*=.*"
@@ -38,7 +38,7 @@ _TEMP_VARIABLES = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), "/tmp")
 
 
 class Confinement:
-    """The sandbox starts empty, so that a socket or a folder nobody thought of is not in it."""
+    """A bubblewrap sandbox. It starts empty, so that nothing is exposed by being forgotten."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class Confinement:
             return "bubblewrap (bwrap) is not installed"
         if self._home.is_relative_to(self.root):
             return "the workspace holds your home folder"
-        return _why_it_fails(self._bubblewrap)
+        return _bubblewrap_problem(self._bubblewrap)
 
     @contextlib.asynccontextmanager
     async def command(self, words: Sequence[str], env: Mapping[str, str]) -> AsyncIterator[Command]:
@@ -82,7 +82,7 @@ class Confinement:
         with contextlib.ExitStack() as stack:
             stack.enter_context(_reserving_git(self.root))
             options, files = await run_in_thread(lambda: self._mounts(env.get("PATH", "")))
-            fds = [_in_memory(data, stack) for data in files.values()]
+            fds = [_memory_file(data, stack) for data in files.values()]
             for fd, path in zip(fds, files, strict=True):
                 options += ["--ro-bind-data", str(fd), path]
             options += ["--remount-ro", "/", "--chdir", str(self.root)]
@@ -90,7 +90,7 @@ class Confinement:
             for name, value in {**env, **_TEMP_VARIABLES, **self._offline_variables(env)}.items():
                 options += ["--setenv", name, os.fspath(value)]
             # On the command line, other users could read the variables' values.
-            fds.append(_in_memory(b"".join(os.fsencode(word) + b"\0" for word in options), stack))
+            fds.append(_memory_file(b"".join(os.fsencode(word) + b"\0" for word in options), stack))
             yield Command([self._bubblewrap, "--args", str(fds[-1]), "--", *words], {}, fds)
 
     def _mounts(self, search_path: str) -> tuple[list[str], dict[str, bytes]]:
@@ -128,7 +128,9 @@ class Confinement:
         )
 
     def _is_outside(self, path: Path) -> bool:
-        """A command could turn a path inside the root into a link to anywhere."""
+        """Whether the path is outside the root. Inside it, a command could make it a link to
+        anywhere.
+        """
         return not (path.is_relative_to(self.root) or path.resolve().is_relative_to(self.root))
 
     @staticmethod
@@ -151,7 +153,7 @@ class Confinement:
         return tuple(options)
 
     def _offline_variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """`uv run` would first bring the environment up to date, for which it needs the network."""
+        """Stop `uv run` from updating the environment first, which needs the network."""
         environment = self.root / env.get("UV_PROJECT_ENVIRONMENT", ".venv")
         return {"UV_NO_SYNC": "1"} if environment.is_dir() and not self.has_network else {}
 
@@ -188,8 +190,8 @@ def _outermost(paths: Iterable[Path]) -> list[str]:
 
 
 @functools.cache
-def _why_it_fails(bubblewrap: str) -> str | None:
-    """A container or a security module often forbids the namespaces that bubblewrap needs."""
+def _bubblewrap_problem(bubblewrap: str) -> str | None:
+    """Try bubblewrap, since a container or a security module often forbids its namespaces."""
     command = [bubblewrap, "--ro-bind", "/", "/", *_ISOLATION, "--", "/bin/sh", "-c", ":"]
     try:
         tried = subprocess.run(
@@ -214,7 +216,7 @@ def _git_folders(jail: Jail) -> list[str]:
 
 
 def _config_without_credentials(git_folder: str) -> dict[str, bytes]:
-    """A remote's address may hold a token, and so may a header that a CI job has set."""
+    """A copy of git's config without the tokens in remote URLs and headers, if it has any."""
     with contextlib.suppress(OSError):
         if (config := Path(git_folder, "config")).is_file() and not config.is_symlink():
             cleaned, count = _GIT_CREDENTIALS.subn(b"", config.read_bytes())
@@ -222,7 +224,7 @@ def _config_without_credentials(git_folder: str) -> dict[str, bytes]:
     return {}
 
 
-def _in_memory(data: bytes, stack: contextlib.ExitStack) -> int:
+def _memory_file(data: bytes, stack: contextlib.ExitStack) -> int:
     fd = os.memfd_create("cyclops")
     stack.callback(os.close, fd)
     os.pwrite(fd, data, 0)
@@ -231,7 +233,7 @@ def _in_memory(data: bytes, stack: contextlib.ExitStack) -> int:
 
 @contextlib.contextmanager
 def _reserving_git(root: Path) -> Iterator[None]:
-    """Where there is no .git, an empty read-only one stands in while any command runs.
+    """If there is no .git, keep an empty read-only one in its place while any command runs.
 
     Otherwise a command could make a repository whose settings run a program at the user's next
     `git status`.

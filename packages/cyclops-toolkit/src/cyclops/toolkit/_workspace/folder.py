@@ -18,7 +18,7 @@ CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _SAFE_FLAGS
 
 
 class Folder(NamedTuple):
-    """Give `prefix + name` and `dir_fd=fd` to the functions of `os`."""
+    """An open folder. Pass `prefix + name` and `dir_fd=fd` to the functions of `os`."""
 
     fd: int | None
     prefix: str = ""

@@ -39,7 +39,7 @@ def _simplified(glob: str) -> str:
 
 
 def _expand_double_stars(glob: str) -> list[str]:
-    """`**/` is no folder or some. At the start, or before a `*`, it adds nothing."""
+    """Expand each `**/` to no folder and to some. At the start, or before a `*`, it is dropped."""
     glob = re.sub(r"^(?:\*\*/)+|(?<=/)(?:\*\*/)+(?=\*)", "", glob)
     first, *rest = re.split(r"(?<=/)\*\*/", glob)
     _require_few(2 ** len(rest))

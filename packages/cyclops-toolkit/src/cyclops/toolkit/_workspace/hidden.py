@@ -25,7 +25,7 @@ _NEEDED_BY_TOOLS = re.compile(
 
 
 class Hidden(NamedTuple):
-    """Absolute paths."""
+    """The absolute paths that a sandbox has to hide or protect."""
 
     files: list[str]
     folders: list[str]
@@ -36,7 +36,7 @@ class Hidden(NamedTuple):
 
 
 class HiddenFiles:
-    """Finds the file tools' secret files, except tracked ones, which git could print anyway."""
+    """Finds the secret files to hide. Tracked ones are left, since git could print them anyway."""
 
     def __init__(self, jail: Jail, allow_files: Collection[str], closed: Collection[Path]) -> None:
         self._closed = frozenset(map(str, closed))
@@ -123,7 +123,7 @@ class HiddenFiles:
                 entries = list(listing)
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except OSError:  # A command could open a locked folder again, and read what is in it.
+        except OSError:  # It is hidden, because a command could make it readable again.
             found.folders.append(folder)
         for entry in entries:
             path, name = prefix + entry.name, entry.name
@@ -185,7 +185,9 @@ class HiddenFiles:
         return True
 
     def _is_secret_folder(self, entry: os.DirEntry[str], path: str) -> bool:
-        """If only some of its files are secret, it is searched like any other."""
+        """Whether the whole folder is secret. If only some files are, it is searched like any
+        other.
+        """
         if self._has_exceptions or _is_for_tools(entry):
             return False
         version = _version_of(entry)

@@ -48,7 +48,7 @@ class Ignore(NamedTuple):
     rank: int = 0
 
     def extended(self, text: str) -> "Ignore":
-        """With the rules of a file in this folder, which outrank all before."""
+        """Add the rules of an ignore file in this folder, which outrank all earlier ones."""
         lines = text.split("\n")
         rules = [rule for at, line in enumerate(lines, self.rank) if (rule := _parse(line, at))]
         return self._with([*self.anchored, *rules])._replace(rank=self.rank + len(lines))

@@ -48,7 +48,7 @@ class CheckedPath(NamedTuple):
     resolved: Path
     given: str
     inside: str
-    """`resolved`, from the root."""
+    """The resolved path, relative to the root."""
 
 
 class Jail:
@@ -57,13 +57,14 @@ class Jail:
         self.git_folder = _git_folder(self.root)
 
     def resolve(self, path: str, *, keep_link: bool = False) -> Path:
-        """With `keep_link`, a link at the end of the path stands for itself, not for its target."""
+        """Resolve a path inside the root. With `keep_link`, a link at its end is not followed."""
         spelled = self._as_spelled_on_disk(path)
         if keep_link and spelled.name != "..":
             resolved = Path(os.path.realpath(spelled.parent), spelled.name)
         else:
             resolved = Path(os.path.realpath(spelled))
-        # Meant as the home folder, it would make a folder named ~, which is perilous to remove.
+        # A model that means the home folder would create a folder named ~, which is risky to
+        # remove.
         means_home = Path(path).parts[:1] == ("~",) and not os.path.lexists(self.root / "~")
         if means_home or not resolved.is_relative_to(self.root):
             raise WorkspaceEscapeError(
@@ -78,7 +79,7 @@ class Jail:
     def locate(
         self, path: str, *, make_folders: bool = False, keep_link: bool = False
     ) -> Iterator[CheckedPath]:
-        """Also turns the system's errors within the block into refusals."""
+        """Open the path's folder. An `OSError` within the block becomes a `ToolError`."""
         try:
             resolved = self.resolve(path, keep_link=keep_link)
             inside = resolved.relative_to(self.root)
@@ -91,7 +92,7 @@ class Jail:
             raise ToolError(f"Cannot use {path!r}: {error.strerror}.") from None
 
     def _as_spelled_on_disk(self, path: str) -> Path:
-        """macOS saves an accent after its letter (NFD), and a model writes the two as one (NFC)."""
+        """Find the path on disk, where macOS may store accents as NFD while a model writes NFC."""
         if path.isascii():
             return self.root / path
         found = self.root
@@ -123,7 +124,7 @@ def existing_folder(option: str, path: Root) -> Path:
 
 
 def _git_folder(root: Path) -> Path:
-    """`.git` may be a link, or a file that names the real folder."""
+    """Find git's folder. `.git` may be a link, or a file that names the real folder."""
     folder = root / ".git"
     if folder.is_file() and (text := os.fsdecode(folder.read_bytes())).startswith("gitdir:"):
         folder = root / text.removeprefix("gitdir:").strip()

@@ -19,7 +19,7 @@ class Command(NamedTuple):
 
 
 class _Listener(asyncio.SubprocessProtocol):
-    """Unlike `Process.wait`, it learns of the exit while a child still holds the pipes."""
+    """Reports the exit even while a child still has the pipes open, unlike `Process.wait`."""
 
     def __init__(self, readers: Sequence[Callable[[bytes], object]]) -> None:
         self._readers = readers

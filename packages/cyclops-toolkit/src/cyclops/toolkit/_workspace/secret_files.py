@@ -38,7 +38,7 @@ class SecretFiles:
         self._jail, self._allowed = jail, [glob_matcher(glob) for glob in allow_files]
 
     def refuse(self, place: CheckedPath) -> None:
-        """Raise if the file is one of them."""
+        """Raise `ToolError` if the file is secret."""
         if kind := self.kind_of(place):
             raise ToolError(
                 f"{place.given!r} is {kind}, so it is closed to you. Go on without it, or ask the "

@@ -21,7 +21,9 @@ def marked_encoding(start: bytes) -> str | None:
 
 
 def is_binary(start: bytes) -> bool:
-    """As git decides, but for text with a byte order mark."""
+    """Whether the data is binary by git's test, except that UTF-16 or UTF-32 with a mark is
+    text.
+    """
     return b"\0" in start[:SNIFFED_BYTES] and not start.startswith(WIDE_MARKS)
 
 
@@ -34,7 +36,7 @@ def is_utf8(data: bytes) -> bool:
 
 
 class TextFile(NamedTuple):
-    """`utf8` has the text with its mark. Bytes that are not UTF-8 are in it unchanged."""
+    """A text file. `utf8` includes any byte order mark, and keeps invalid bytes unchanged."""
 
     utf8: bytes
     encoding: str = "utf-8"
@@ -50,6 +52,6 @@ class TextFile(NamedTuple):
         return cls(utf8.replace(b"\r", b"\n") if has_cr_lines else utf8, encoding, has_cr_lines)
 
     def saved(self, utf8: bytes) -> bytes:
-        """Changed text, in this file's encoding and with its line ends."""
+        """Encode changed text in this file's encoding, and with its line ends."""
         utf8 = utf8.replace(b"\n", b"\r") if self.has_cr_lines else utf8
         return utf8 if self.encoding == "utf-8" else utf8.decode().encode(self.encoding)

@@ -10,7 +10,8 @@ SYSTEM_FOLDERS = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"),
     *("/nix/store", "/gnu/store"),
 )
-# What a folder of programs needs beside it. Their parents hold credentials too, as ~/.cargo does.
+# The folders that each folder of programs also needs. Their parents are not mounted whole, because
+# those also have credentials, as ~/.cargo does.
 _COMPANIONS = {
     ".local/bin": (".local/lib",),
     ".cargo/bin": (".cargo/registry", ".cargo/git", ".rustup"),
@@ -41,7 +42,7 @@ def folders_for_programs(search_path: Iterable[str], root: Path, home: Path) -> 
 def paths_for_program(program: Path) -> list[Path]:
     """What one program needs, wherever it is."""
     home, found = Path.home().resolve(), list[Path]()
-    for path in (Path(os.path.normpath(program)), *_hops(program)):
+    for path in (Path(os.path.normpath(program)), *_link_chain(program)):
         if not (_is_system(path, home) or any(map(path.is_relative_to, found))):
             found += _installation_of(path.parent, home) or [path]
     return [path for path in found if path.exists()]
@@ -52,7 +53,7 @@ def interpreters_of(environment: Path, home: Path) -> list[Path]:
 
     A model can edit an environment in the workspace, so it may lead to nothing but a Python.
     """
-    folders = [link.parent for link in _hops(environment / "bin" / "python")]
+    folders = [link.parent for link in _link_chain(environment / "bin" / "python")]
     with contextlib.suppress(OSError, UnicodeError):
         if (config := environment / "pyvenv.cfg").is_file():
             folders += map(Path, re.findall(r"(?m)^home *= *(/.*\S)", config.read_text()))
@@ -96,10 +97,10 @@ def _link_targets(folder: Path) -> Iterator[Path]:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() and entry.is_file() and os.access(entry, os.X_OK):
-                yield from _hops(Path(entry))
+                yield from _link_chain(Path(entry))
 
 
-def _hops(link: Path) -> Iterator[Path]:
+def _link_chain(link: Path) -> Iterator[Path]:
     """Each path that a link leads through, because each must exist in the sandbox."""
     with contextlib.suppress(OSError):
         for _ in range(_LINK_HOPS):

@@ -11,7 +11,7 @@ _TIMEOUT_S = 5
 
 
 class TrackedFiles:
-    """Asks git only when a walk is about to skip something."""
+    """The files that git tracks under a root. It runs git only on first use."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -32,7 +32,7 @@ class TrackedFiles:
 
     @functools.cached_property
     def _files(self) -> set[str]:
-        """Relative to the root. Empty without git, or outside a repository."""
+        """The tracked paths, relative to the root. Empty without git, or outside a repository."""
         if (git := find_program("git", self._root)) is None:
             return set()
         # A repository's fsmonitor setting names a program, which ls-files would run.

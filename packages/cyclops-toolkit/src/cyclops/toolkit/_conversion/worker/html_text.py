@@ -11,7 +11,7 @@ _SCRIPT_LINK = re.compile(
 )
 _FRACTION = re.compile(r"<sup>(\d+)</sup>(?:&frasl;|[/\u2044])<sub>(\d+)</sub>", _FLAGS)
 _SUPERSCRIPT = re.compile(r"<sup\b[^<>]*>((?:(?!<sup).){1,200}?)</sup>", _FLAGS)
-# After a space, or with several words, it is small print.
+# A subscript after a space, or one of several words, is small print and not an index.
 _SUBSCRIPT = re.compile(r"(?<=\S)<sub\b[^<>]*>((?:(?!<sub).){1,200}?)</sub>", _FLAGS)
 _INDEX = re.compile(r"\S{1,20}(?:\s[-−+]\s\S{1,20})*")
 _NO_EXPONENT = re.compile(r"\[.*|st|nd|rd|th|\W*", re.DOTALL)
@@ -48,7 +48,7 @@ def convert(html: str, mode: str, base_url: str | None) -> dict[str, str]:
 
 
 def _with_caret(superscript: re.Match[str]) -> str:
-    """The converter would turn ten to the sixth into 106."""
+    """Mark an exponent with ^, because the converter would turn ten to the sixth into 106."""
     is_exponent = not _NO_EXPONENT.fullmatch(_text_of(superscript[1]))
     return _after_mark("^", superscript[1]) if is_exponent else superscript[0]
 
@@ -68,7 +68,7 @@ def _text_of(html: str) -> str:
 
 
 def _tex_of_mathml(math: re.Match[str]) -> str:
-    """Without its TeX source, the markup stays: as bare text, one half would read as 12."""
+    """Turn MathML into TeX, or else keep its markup, since as bare text 1/2 would read as 12."""
     if tex := _TEX_IN_MATHML.search(math[0]):
         return _as_formula(unescape(tex[1] or tex[2]))
     without_attributes = re.sub(r"<(\w+)\s[^<>]*?(/?)>", r"<\1\2>", math[0])

@@ -22,7 +22,7 @@ def rewrite(page: Any) -> None:
 
 
 def _drop_drawn_formulas(page: Any) -> None:
-    """KaTeX has each formula twice: as MathML, and as loose letters for the eye."""
+    """Drop the copy of each formula that KaTeX draws as loose letters. Its MathML stays."""
     for drawn in page.xpath("//*[@class='katex-html'][../*[@class='katex-mathml']]"):
         drawn[:], drawn.text = [], None
 
@@ -44,7 +44,7 @@ def _simplify_code(page: Any) -> None:
 
 
 def _end_lines(code: Any) -> None:
-    """Some highlighters put each line in a block of its own, with no line break after it."""
+    """Add line breaks where a highlighter has put each line in a block of its own."""
     for line in code.xpath(".//*[self::div or self::tr][following-sibling::*[1]]"):
         is_ended = "".join(line.itertext()).endswith("\n") or (line.tail or "").startswith("\n")
         if not is_ended:
@@ -52,7 +52,7 @@ def _end_lines(code: Any) -> None:
 
 
 def _take_code_out_of_tables(page: Any) -> None:
-    """A cell has one line, and a table is the usual way to set line numbers beside code."""
+    """Unwrap the tables that set line numbers beside code, since a Markdown cell has one line."""
     for table in page.xpath("//table[.//pre and count(.//tr) = 1]"):
         cells = list(table.iter("td"))
         if len(cells) == 2 and "".join("".join(cells[0].itertext()).split()).isdecimal():
@@ -62,7 +62,7 @@ def _take_code_out_of_tables(page: Any) -> None:
 
 
 def _number_lists(page: Any) -> None:
-    """The converter only counts up by one."""
+    """Write out the numbers of reversed or renumbered lists, as the converter only counts up."""
     for numbered in page.xpath("//ol[@reversed or li/@value]"):
         items, step = numbered.findall("li"), -1 if "reversed" in numbered.attrib else 1
         number = _whole_number(numbered.get("start", ""), len(items) if step < 0 else 1)
@@ -78,20 +78,20 @@ def _whole_number(text: str, default: int) -> int:
 
 
 def _show_fixed_inputs(page: Any) -> None:
-    """Such as a command to copy."""
+    """Keep the value of a read-only text box, such as a command to copy."""
     for box in page.xpath("//input[@readonly and @value and (not(@type) or @type='text')]"):
         _replace(box, "code", box.get("value"))
 
 
 def _open_tabs(page: Any) -> None:
-    """A reader gets to these with a click. Manuals keep each language's example in a tab."""
+    """Unhide tab panels, in which manuals keep each language's example."""
     for panel in page.xpath("//*[@role='tabpanel' or @hidden='until-found']"):
         for name in ("hidden", "aria-hidden", "style"):
             panel.attrib.pop(name, None)
 
 
 def _describe_drawings(page: Any) -> None:
-    """An SVG's name and labels may be all that a cell says, such as the Yes of a tick."""
+    """Replace an SVG by its name and labels, which may be all that a table's cell says."""
     for svg in page.xpath("//svg[not(@aria-hidden='true' or ancestor::svg)]"):
         lxml.html.etree.strip_elements(svg, *_UNDRAWN_TAGS)
         labels = [svg.get("aria-label") or svg.findtext("title") or ""]
@@ -109,5 +109,5 @@ def _link_to_frames(page: Any) -> None:
 
 
 def _replace(element: Any, tag: str, text: str) -> None:
-    """Its attributes stay, since they may hide it."""
+    """Replace an element's tag and content. Its attributes stay, since they may hide it."""
     element[:], element.tag, element.text = [], tag, _UNSTORABLE.sub("", text)

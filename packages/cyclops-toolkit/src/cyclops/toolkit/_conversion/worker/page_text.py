@@ -68,7 +68,7 @@ def _marked_content(page: Any) -> list[Any]:
 
 
 def _guess_region(page: Any) -> Any:
-    """Around trafilatura's article, and around any heading, code or table that it passed over."""
+    """The element that has trafilatura's article, and any heading, code or table that it missed."""
     body = next(page.iter("body"), page)
     article = _article(page, body)
     _drop_navigation(body, article)
@@ -76,7 +76,7 @@ def _guess_region(page: Any) -> Any:
 
 
 def _drop_navigation(body: Any, article: Any) -> None:
-    """Nothing is dropped from within an `article` that is only a part of the body."""
+    """Remove menus and footers, except inside `article` if that is only a part of the body."""
     kept = {body}
     if article is not body:
         kept = {article, *article.iterancestors()}
@@ -107,7 +107,7 @@ def _article(page: Any, body: Any) -> Any:
         return body
 
     found = _common_ancestor([first_extracted(texts), first_extracted(reversed(texts))])
-    # A text too short to be matched may stand beside the first or the last.
+    # The parent is used because text too short to match may stand beside the first or last match.
     return next(
         iter(found.xpath("ancestor-or-self::article[1]")),
         body if found is body else found.getparent(),
@@ -115,13 +115,13 @@ def _article(page: Any, body: Any) -> Any:
 
 
 def _is_navigation(element: Any) -> bool:
-    if not isinstance(element.tag, str):  # A comment.
+    if not isinstance(element.tag, str):  # This is an HTML comment.
         return False
     if element.tag in ("nav", "footer") or element.get("role") in _NAVIGATION_ROLES:
         return not element.xpath("ancestor::article | ancestor::blockquote | .//h1")
     names = f"{element.get('id', '')} {element.get('class', '')}"
     if element.tag in ("aside", "header") or _NAVIGATION_NAME.search(names):
-        # A name alone says little: manuals call a box of remarks a sidebar too.
+        # The name is not enough, because manuals also call a box of remarks a sidebar.
         in_links = sum(_length(link) for link in element.iter("a") if link.get("href"))
         return in_links * 2 > _length(element) and not element.xpath(".//h1 | .//pre")
     return False

@@ -30,7 +30,7 @@ def read(encoded: str, max_chars: int) -> dict[str, Any]:
 
 
 def with_pdf(data: bytes, use: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-    """What `use` makes of the opened PDF, or the refusal of one that cannot be read."""
+    """Open the PDF and return `use(pdf)`, or a refusal if it cannot be read."""
     try:
         with contextlib.closing(pypdfium2.PdfDocument(data)) as pdf:
             return use(pdf)
