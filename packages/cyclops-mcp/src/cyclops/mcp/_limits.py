@@ -14,6 +14,6 @@ _ID_LAST = re.compile(_ID + rb"(?:,[^}]*)?\}\s*$")
 
 
 def id_in_edges(head: bytes, tail: bytes) -> int | str | None:
-    """The id of a message that is too large to parse. Without it, a request would keep waiting."""
+    """Find the id of a message that is too large to parse, so that its request can be failed."""
     found = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     return json.loads(found[1]) if found else None

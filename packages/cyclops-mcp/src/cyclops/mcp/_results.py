@@ -16,7 +16,7 @@ ResourceContents = types.TextResourceContents | types.BlobResourceContents
 
 
 def text_of(result: types.CallToolResult) -> str:
-    """For a program: the text, with a line in place of each image and file."""
+    """A result as text for a program, with a line in place of each image and file."""
     blocks = [to_block(item, files=False) for item in result.content]
     has_text = any(isinstance(item, types.TextContent) and item.text for item in result.content)
     return blocks_as_text(blocks if has_text else _with_structured(blocks, result))
@@ -30,7 +30,7 @@ def blocks_as_text(blocks: list[Content]) -> str:
 
 
 def value_of(result: types.CallToolResult) -> str | AgentToolResult:
-    """For a model: text where that is all there is. Otherwise blocks, with details."""
+    """A result for a model: plain text if it has nothing else, or else blocks with details."""
     blocks, structured = list(map(to_block, result.content)), result.structured_content
     texts = [item.text for item in result.content if isinstance(item, types.TextContent)]
     is_wrapper = _only_wraps(structured, texts)
@@ -101,7 +101,7 @@ def _with_structured(blocks: list[Content], result: types.CallToolResult) -> lis
 
 
 def _only_wraps(structured: Any, texts: list[str]) -> bool:
-    """Servers wrap a plain return value as `{"result": 3}`, and send a list as one text an item."""
+    """Whether the structured content only repeats the text, as in `{"result": 3}`."""
     if not isinstance(structured, dict) or structured.keys() not in ({"result"}, {"content"}):
         return False
     (value,) = structured.values()

@@ -53,7 +53,7 @@ class Activities:
                     await parking.delete_finished(self._store, parked, step, work.result())
                 return to_sent_outcome(work.result())
         finally:
-            attempt.release()  # First, so that the run does not record this as an abort.
+            attempt.release()  # This comes first, so that the run does not record an abort.
             for task in (work, *helpers):
                 task.cancel()
             await asyncio.gather(work, *helpers, return_exceptions=True)
@@ -104,7 +104,9 @@ async def _release_on_shutdown(attempt: Attempt) -> None:
 
 
 def _retryable_error(error: BaseException) -> ApplicationError:
-    """With no cause attached: Temporal would keep its text and its traceback."""
+    """An error for Temporal to retry. It has no cause, whose text and traceback Temporal would
+    keep.
+    """
     benign = ApplicationErrorCategory.BENIGN
     if activity.is_worker_shutdown():
         return ApplicationError("Handed over.", next_retry_delay=_IMMEDIATE_RETRY, category=benign)

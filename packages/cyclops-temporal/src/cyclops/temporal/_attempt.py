@@ -24,7 +24,8 @@ from cyclops.temporal._outcomes import fitted
 from cyclops.temporal._payloads import Step
 from cyclops.toolkit import CyclopsError, RunAborted
 
-_OUTCOME_PREFIX = "temporal.outcome/"  # With a run's id, the key of the note that has its outcome.
+# Followed by a run's id, this is the key of the note with its outcome.
+_OUTCOME_PREFIX = "temporal.outcome/"
 
 
 def saved_outcome(notes: Mapping[str, Any], id: str) -> Outcome | None:

@@ -41,7 +41,7 @@ T = TypeVar("T")
 # Temporal ends a workflow at 51,200 events or 50 MB. Its backlog must have room left to run.
 _MAX_HISTORY_EVENTS, _MAX_HISTORY_BYTES = 6_000, 10 * 2**20
 _RETRY_DELAY_S = 0.5
-# Temporal's word for an update that an overloaded worker never took up. It is safe to send again.
+# Temporal's name for an update that an overloaded worker never started. It is safe to resend.
 _UNPROCESSED = "UnprocessedUpdate"
 _TRANSIENT_STATUSES = (
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -172,7 +172,7 @@ class AgentClient:
         _require_payload_fits(request)
         handle = self._handle(conversation)
         key = asyncio.get_running_loop(), handle.id
-        # One at a time, or many that are sent at once would all find the same room.
+        # Requests are sent one at a time, or all of them could pass the check for room at once.
         async with self._send_locks.setdefault(key, asyncio.Lock()):
             if await self._is_full(handle):
                 raise CyclopsError(
@@ -231,7 +231,9 @@ class AgentClient:
     async def _call_if_workflow_open(
         self, call: Callable[..., Awaitable[Any]], *arguments: Any
     ) -> Any:
-        """`None` where the conversation has no workflow, which means that it is idle."""
+        """Call the workflow. Returns `None` if there is none, which means the conversation is
+        idle.
+        """
         with as_cyclops_errors(self._temporal):
             while True:
                 try:
@@ -263,5 +265,5 @@ def _is_closed(error: RPCError) -> bool:
 
 
 def _is_between_workers(error: RPCError) -> bool:
-    """After a workflow task has failed twice, Temporal refuses calls until one succeeds."""
+    """Whether Temporal refuses calls for now, as it does after a workflow task has failed twice."""
     return error.status == RPCStatusCode.FAILED_PRECONDITION and "in failed state" in error.message

@@ -77,7 +77,7 @@ def _without_key(text: str, api_key: str | None) -> str:
 
 
 def _quiet_runtime() -> runtime.Runtime:
-    """The SDK's own runtime prints its warnings. This one logs them."""
+    """Make a runtime that logs its warnings, because the SDK's default one prints them."""
     logs = runtime.LoggingConfig(
         filter=runtime.TelemetryFilter(core_level="WARN", other_level="ERROR"),
         forwarding=runtime.LogForwardingConfig(logger=logging.getLogger("cyclops.temporal")),

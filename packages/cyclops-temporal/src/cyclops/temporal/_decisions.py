@@ -9,7 +9,7 @@ from cyclops.temporal._payloads import SentDecision
 
 def to_sent(decision: Decision) -> SentDecision:
     saved = decision_to_json(decision)
-    # As text, since Temporal sorts a dict's keys.
+    # It is sent as text, because Temporal sorts a dict's keys.
     return {"json": as_text(saved)} if isinstance(saved, dict) else saved
 
 

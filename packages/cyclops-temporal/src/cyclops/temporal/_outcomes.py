@@ -54,7 +54,7 @@ def approval_from(call: dict[str, Any]) -> PendingApproval:
 
 
 def response_in(outcome: SentOutcome, response_model: Any) -> AgentResponse[Any]:
-    """Raises what a run on this machine would have raised."""
+    """The outcome's response. Raises the error that a local run would have raised."""
     if outcome.pending:
         raise ApprovalRequired([approval_from(call) for call in outcome.pending])
     if outcome.error:

@@ -1,4 +1,4 @@
-"""Queued messages that wait in the database, because their workflow is too large to move on."""
+"""Parking: moving queued messages to the database when a workflow's backlog is too large."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ async def park(store: Store, requests: list[SentRequest]) -> None:
 
 
 async def restore_parked(store: Store, step: Step) -> None:
-    """A request that is not found stays parked. An earlier attempt has then finished its run."""
+    """Load parked requests. One that is missing stays parked, as an earlier attempt finished it."""
     for request in (step.request, *step.joining):
         if request.is_parked and (saved := await _slot(store, request).retrieve("content")):
             request.message, request.output_schema, request.output_schema_json, *data = saved

@@ -48,7 +48,7 @@ class Backlog:
 
 
 def next_step(backlog: Backlog) -> Step:
-    """As much as fits one payload. The decisions and messages that do not fit go in a later one."""
+    """Build the next step from as many decisions and messages as fit one payload."""
     request, *later_requests = backlog.requests
     step = Step(backlog.conversation, request, [], dict(backlog.decisions))
     if step.decisions and size_of(step) > MAX_PAYLOAD_BYTES:

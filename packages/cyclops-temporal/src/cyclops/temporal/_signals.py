@@ -45,7 +45,8 @@ async def follow_signals(
         except RPCError as error:
             if error.status in _LASTING_STATUSES:
                 raise
-            # The run goes on without Temporal. Only missed heartbeats may take it away.
+            # The run continues without signals. Only missed heartbeats may move it to another
+            # worker.
             await asyncio.sleep(_RETRY_DELAY_S)
             continue
         for event in pages.current_page or ():

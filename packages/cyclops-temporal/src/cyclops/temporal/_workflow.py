@@ -28,8 +28,9 @@ IS_FULL = "is_full"  # The memo that tells clients to submit nothing more.
 _RETRY = RetryPolicy(maximum_interval=timedelta(minutes=1))
 _MAX_WATCHERS = 8  # Temporal allows 10 updates at once, and answers must still get through.
 _MAX_BACKLOG = 2_000
-# Temporal ends an execution at 50 MB of history, and refuses updates after 2,000. At the first
-# figure the workflow continues as new. If a step keeps it from that, watchers stop at the second.
+# Temporal ends an execution at 50 MB of history, and refuses updates after 2,000. The workflow
+# continues as new at the first limit of each pair. If a step delays that, it refuses watchers at
+# the second.
 _LONG_HISTORY_BYTES, _MAX_WATCHED_HISTORY_BYTES = 4 * 2**20, 8 * 2**20
 _MANY_WATCHES, _MAX_WATCHES = 500, 1_000
 
@@ -44,7 +45,8 @@ class ConversationWorkflow:
         self._finished_steps = self._watchers = 0
         self._is_continuing_as_new = self._limits_history = False
         self._watches = 0
-        self._last_history_check: int | None = None  # The workflow task in which it was made.
+        # The workflow task in which the history's size was last checked.
+        self._last_history_check: int | None = None
         self._reply_bytes: dict[int, int] = {}  # Sent so far, for the current workflow task only.
 
     @workflow.run
@@ -71,7 +73,7 @@ class ConversationWorkflow:
 
     @workflow.signal
     def submit(self, request: SentRequest) -> None:
-        """Drops a repeated id. One from an earlier execution is caught by its saved outcome."""
+        """Queue a new request. An id from an earlier execution is caught by its saved outcome."""
         if request.id not in self._outcomes and not self._is_in_backlog(request.id):
             self._requests.append(request)
 
@@ -152,7 +154,9 @@ class ConversationWorkflow:
             raise ApplicationError("Too many callers are waiting.", type=TOO_MANY_WATCHERS)
 
     async def _wait_for_room(self, size: int) -> None:
-        """One workflow task's replies go in one message, and one over 4 MB ends the workflow."""
+        """Wait for a task with room for this reply, since over 4 MB of replies ends the
+        workflow.
+        """
         while (sent := self._reply_bytes.get(_current_task(), 0)) and (
             sent + size > MAX_PAYLOAD_BYTES and self._is_patched()
         ):
@@ -243,7 +247,7 @@ class ConversationWorkflow:
         return outcome
 
     async def _park_and_continue_as_new(self) -> None:
-        """Returns only if the backlog is too large even with every message parked."""
+        """Continue as new. This returns only if the backlog is too large even when it is parked."""
         while await self._park_until_backlog_fits():
             await self._continue_as_new()
 

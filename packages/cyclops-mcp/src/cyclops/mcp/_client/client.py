@@ -93,7 +93,7 @@ class MCPClient:
     async def disconnect(self) -> None:
         """Close the connection and end the server's processes. Safe to repeat."""
 
-        # Looked up on the I/O loop, so that a connect which was begun earlier is closed too.
+        # The connection is looked up on the I/O loop, so that one still being opened is closed too.
         async def close() -> None:
             if self._connection:
                 await self._connection.close()
@@ -238,7 +238,8 @@ class MCPClient:
                 return None
             try:
                 _ = tool.definition
-            except Exception as error:  # It would fail every request to the model.
+            # A tool with a bad schema would make every model request fail.
+            except Exception as error:
                 log.warning(
                     "The tool %r of the MCP server %r is left out: its schema is not valid (%s)",
                     *(tool.name, server, describe_error(error)),
@@ -258,7 +259,8 @@ class MCPClient:
             tools.clients[server] = self
             changes.add(selection)
 
-        await run_on_io_loop(follow())  # A list is changed only there, so no two changes collide.
+        # Lists change only on the I/O loop, so no two changes collide.
+        await run_on_io_loop(follow())
 
     async def _list(self, kind: Kind, *fields: str) -> list[dict[str, Any]]:
         items = await run_on_io_loop(list_all(self._require_connection(), kind))
@@ -315,7 +317,7 @@ class MCPClient:
 
 
 def _json_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """What the SDK cannot encode, such as a lone surrogate, would end the whole connection."""
+    """Make the arguments encodable, because a lone surrogate would end the whole connection."""
     try:
         text = json.dumps(
             dict(arguments), ensure_ascii=False, allow_nan=False, default=to_jsonable_python

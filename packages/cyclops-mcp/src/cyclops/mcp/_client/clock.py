@@ -10,11 +10,11 @@ _SHORTEST_WAIT_S = 0.01
 
 
 class Clock:
-    """It is stopped and started on the I/O loop, and may be read from any thread."""
+    """A clock that can be paused. It is paused on the I/O loop, and may be read from any thread."""
 
     def __init__(self) -> None:
         self._stops = 0
-        # The seconds for which it has stood still, and its reading if it stands still now.
+        # The seconds for which it has been paused, and its reading if it is paused now.
         self._state: tuple[float, float | None] = 0, None
 
     def now(self) -> float:

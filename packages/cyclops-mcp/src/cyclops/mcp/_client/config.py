@@ -29,7 +29,8 @@ _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|sh|rb|php|ps1|jar)$")
 _SWITCHES = ("disabled", "enabled")
 _EDITOR_FOLDERS = (".vscode", ".cursor")
 
-logging.getLogger("dotenv").addHandler(logging.NullHandler())  # Or it would print its warnings.
+# Otherwise dotenv would print its warnings.
+logging.getLogger("dotenv").addHandler(logging.NullHandler())
 
 
 class Entry(BaseModel):
@@ -72,7 +73,7 @@ def servers_in(
     on_invalid: Callable[[str, ToolDefinitionError], object] | None = None,
     on_disabled: Callable[[str], object] = lambda name: None,
 ) -> list[ConfiguredServer]:
-    """All entries are checked before any starts. A bad one raises, or goes to `on_invalid`."""
+    """Check all entries before any server starts. A bad one raises, or goes to `on_invalid`."""
     if isinstance(config, Mapping):
         file, data = None, config
     else:
@@ -116,7 +117,8 @@ def files_named_in(config: Path) -> list[Path]:
 
     entries = _entries_in(read_config(config))
     for given in entries.values() if isinstance(entries, Mapping) else ():
-        with contextlib.suppress(ValidationError, AttributeError):  # Starting it will say why.
+        # Starting the server will report the error.
+        with contextlib.suppress(ValidationError, AttributeError):
             entry = Entry.model_validate({k: v for k, v in given.items() if v is not None})
             words = [entry.command, *filter(_SCRIPT.search, entry.args)]
             files += [Path.cwd() / as_path(entry.cwd) / as_path(word) for word in words]

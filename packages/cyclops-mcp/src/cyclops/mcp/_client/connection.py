@@ -113,7 +113,7 @@ class Connection:
         *,
         has_effects: bool = True,
     ) -> tuple[T, str]:
-        """A request that may report progress and ask questions. A refusal is a `ToolError`.
+        """Send a request that may report progress and ask questions. A refusal is a `ToolError`.
 
         With the result comes a sentence for an error's message, if an answer was too late.
         """
@@ -180,7 +180,7 @@ class Connection:
             if self._closed:
                 break
             session = self._session = Session(
-                self.peer, mode, self._questions, self.can_pause, self._on_unasked
+                self.peer, mode, self._questions, self.can_pause, self._on_notification
             )
             try:
                 async with TimeLimit(self.peer.clock, self._connect_timeout_ms):
@@ -204,7 +204,7 @@ class Connection:
             raise first_failure
         raise await self._ended_error()
 
-    def _on_unasked(self, method: str) -> None:
+    def _on_notification(self, method: str) -> None:
         if method == "notifications/tools/list_changed":
             self.on_tools_changed()
         for request in self._requests:
@@ -256,7 +256,7 @@ class Connection:
             ) from None
         except MCPConnectionError:
             raise
-        except RuntimeError as error:  # How the SDK refuses a result that it cannot follow up.
+        except RuntimeError as error:  # The SDK raises this for a result that it cannot follow up.
             raise peer.connection_error(f"sent an answer that cannot be used: {error}") from None
 
     async def _open_session(self, expired: Session | None = None) -> Session:

@@ -97,14 +97,16 @@ class Group:
             await client.disconnect()
 
     async def _put_in_order(self, tools: ToolList[MCPClient]) -> None:
-        """In the file's order, not that of starting, so that a model's cached prompt holds."""
+        """Sort the tools into the file's order, so that the prompt stays the same and can be
+        cached.
+        """
         places = {id(client): place for place, client in enumerate(self._clients)}
         tools.sort(key=lambda tool: places[id(tool._client)])
         tools.clients = dict(sorted(tools.clients.items(), key=lambda pair: places[id(pair[1])]))
 
 
 async def _has_any(client: MCPClient) -> bool:
-    """Many servers declare resources and have none."""
+    """Whether the server has any resources. Many declare the capability and have none."""
     try:
         return bool(await client.list_resources() or await client.list_resource_templates())
     except CyclopsError as error:

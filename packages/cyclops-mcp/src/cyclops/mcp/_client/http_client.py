@@ -21,7 +21,7 @@ def new_http_client(**options: Any) -> httpx2.AsyncClient:
 
 @functools.lru_cache(maxsize=1)
 def _tls_context(*variables: str | None) -> ssl.SSLContext:
-    """Shared while its variables stay the same: reading certificates holds up every connection."""
+    """A cached TLS context, because reading the certificates again would delay every connection."""
     return httpx2.create_ssl_context()
 
 

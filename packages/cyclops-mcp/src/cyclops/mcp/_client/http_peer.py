@@ -31,7 +31,7 @@ _REMEDIES = {401: _CHECK_CREDENTIALS, 403: _CHECK_CREDENTIALS, 404: _CHECK_PATH,
 _SIGNS_OF_SSE = (400, 404, 405)
 _TOKENS_KEPT = 8
 _KEY_NAME = re.compile(r"authorization|.*(api[-_]?key|token|secret)", re.IGNORECASE)
-# A word or a number, as a placeholder is, may also be a true part of a result.
+# Only long values count as keys, because a short one or a number may also occur in a result.
 _KEY = re.compile(r"(?!\d+$).{16,}")
 
 
@@ -86,7 +86,9 @@ class HttpPeer(Peer):
         self._note_status(0)
 
         async def on_response(response: httpx2.Response) -> None:
-            """The SDK reports no status, and limits only event streams."""
+            """Note the status and limit the size, since the SDK does that only for event
+            streams.
+            """
             if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
                 assert isinstance(response.stream, httpx2.AsyncByteStream)
                 response.stream = SizeLimitedStream(response.stream)
@@ -122,7 +124,7 @@ class HttpPeer(Peer):
 
     @contextlib.asynccontextmanager
     async def _keys_out_of_logs(self) -> AsyncIterator[None]:
-        """The libraries log each request's whole URL, at INFO."""
+        """Hide keys from the HTTP libraries' logs, which have each request's whole URL."""
 
         def hide(record: logging.LogRecord) -> bool:
             text = record.getMessage()
@@ -191,7 +193,7 @@ class HttpPeer(Peer):
 
 
 def _checked_header(name: str, value: object) -> str:
-    """Checked here because the HTTP library's own error would quote the value."""
+    """Check a header here, because the HTTP library's own error would quote its value."""
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
         raise ToolDefinitionError("A header's name must be one word, without its value or a colon.")
     if not isinstance(value, str) or not re.fullmatch(r"[\t -~]*", value.strip()):

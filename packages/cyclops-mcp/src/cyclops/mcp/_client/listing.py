@@ -19,7 +19,7 @@ _MAX_FRUITLESS_PAGES = 100
 
 
 async def list_all(connection: Connection, kind: Kind, *, whole: bool = False) -> list[Any]:
-    """A later page that fails costs only itself, unless the list must be `whole`."""
+    """List every page. If a later page fails, the earlier ones are kept, unless `whole` is set."""
     found: dict[str, Any] = {}
     peer, words = connection.peer, kind.replace("_", " ")
 
@@ -54,7 +54,8 @@ async def list_all(connection: Connection, kind: Kind, *, whole: bool = False) -
         try:
             await connection.request(read_pages)
         except MCPError as error:
-            if error.code != types.METHOD_NOT_FOUND:  # That is a server with none at all.
+            # That code only means that the server has none.
+            if error.code != types.METHOD_NOT_FOUND:
                 reason = connection.error_text(error)
                 raise peer.connection_error(f"did not list its {words}: {reason}") from None
     except MCPConnectionError as error:

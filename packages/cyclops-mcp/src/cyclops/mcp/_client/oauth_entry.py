@@ -61,7 +61,7 @@ class TokenExchange(BaseModel):
 
 
 class OAuthEntry(BaseModel):
-    """Other hosts put keys of their own there, which are ignored."""
+    """The `oauth` settings of an entry. Keys that other hosts put there are ignored."""
 
     model_config = _CAMEL_CASE
 

@@ -37,7 +37,8 @@ async def call_with_pauses(send: Send, peer: Peer, resumed: Resumed | None) -> t
         try:
             result = await send(answers, request_state)
         except ToolError as error:
-            if answers is None or not isinstance(error.__context__, MCPError):  # The tool's own.
+            # This is the tool's own error.
+            if answers is None or not isinstance(error.__context__, MCPError):
                 raise
             raise ToolError(
                 f"The server did not take the user's answer, perhaps because the question had "
@@ -52,7 +53,8 @@ async def call_with_pauses(send: Send, peer: Peer, resumed: Resumed | None) -> t
             raise _pause(
                 {"questions": questions, "answers": {}, "request_state": result.request_state}
             )
-        answers, request_state = None, result.request_state  # It only wants to be asked again.
+        # The server only wants the request to be sent again.
+        answers, request_state = None, result.request_state
         await asyncio.sleep(_FIRST_WAIT_S * (round + 1))
     raise peer.connection_error(f"put off its answer {_MAX_ROUNDS} times")
 

@@ -30,8 +30,8 @@ class Peer(ABC):
 
     def __init__(self, name: str, secrets: Mapping[str, str]) -> None:
         self.name, self.secrets = name, dict(secrets)
-        self.tokens: list[str] = []  # From signing in.
-        # From the settings. Unlike the other secrets, these are hidden in results too.
+        self.tokens: list[str] = []  # The access tokens from signing in.
+        # The keys from the settings. Unlike the other secrets, these are hidden in results too.
         self.keys: list[str] = []
         self.clock = Clock()
 
@@ -41,7 +41,7 @@ class Peer(ABC):
 
     @abstractmethod
     def may_try_next_mode(self, mode: str, error: BaseException | None) -> bool:
-        """Whether that failure leaves hope for another mode."""
+        """Whether another mode might still work after this failure."""
 
     @abstractmethod
     def open(self, mode: str, on_lost: Callable[[], object]) -> AbstractAsyncContextManager[Any]:
@@ -63,7 +63,9 @@ class Peer(ABC):
         return MCPConnectionError(self.redacted(text))
 
     def redacted(self, text: str) -> str:
-        """Servers quote their keys when they fail. Paths stay, since errors are about them."""
+        """Hide secrets, which servers may quote when they fail. Paths stay, since errors need
+        them.
+        """
         marks = {
             value: f"[{name}]"
             for name, value in self.secrets.items()
@@ -73,7 +75,7 @@ class Peer(ABC):
         return redact(text, self._token_marks | marks)
 
     def without_tokens(self, data: T) -> T:
-        """A server may repeat its access token in a result, which a session would then keep."""
+        """Hide access tokens and keys in a result, which a session would otherwise store."""
         if not (marks := self._token_marks):
             return data
         text = json.dumps(data)

@@ -93,7 +93,7 @@ class Pipes(asyncio.SubprocessProtocol):
         elif (
             request_id := id_in_edges(bytes(line[:EDGE_BYTES]), bytes(line[EDGE_BYTES:]))
         ) is None:
-            self._end_for_size()  # No call could be told of it.
+            self._end_for_size()  # The message has no id, so no single call can be failed instead.
             return
         else:
             error = types.ErrorData(code=TOO_LARGE_CODE, message=TOO_LARGE)

@@ -26,7 +26,7 @@ def question_of(params: types.ElicitRequestParams, peer: Peer) -> dict[str, Any]
 
 def result_of(answer: object, question: Mapping[str, Any]) -> types.ElicitResult:
     """Raises `ToolError` for an answer that does not fit the form."""
-    if isinstance(answer, str):  # As typed on a command line, or into a plain box.
+    if isinstance(answer, str):  # Text comes from a command line or a plain input box.
         answer = _from_text(answer.strip())
     if answer is None or answer is False:
         return types.ElicitResult(action="decline")

@@ -12,7 +12,9 @@ _DOTTED_NAME = re.compile(r"(?i)(?!www\.)[\w.-]+(?<!\.com)(?<!\.net)(?<!\.org)(?
 
 
 def unless_new_link(schema: Mapping[str, Any]) -> Destinations:
-    """Reading changes nothing, but a link that the model wrote can carry data to its host."""
+    """A `sensitive` rule for a read-only tool: it asks only for a link that could carry data
+    out.
+    """
     takes_host = any(
         _NAMES_A_HOST.search(name)
         or (isinstance(shape, dict) and shape.get("format") in _HOST_FORMATS)
@@ -22,5 +24,5 @@ def unless_new_link(schema: Mapping[str, Any]) -> Destinations:
 
 
 def _is_dotted_name(link: str, context: object) -> bool:
-    """`notes.md`, `os.path` and `users.id` could be hosts, but not to a tool that takes none."""
+    """Whether the link is only a dotted name, such as `notes.md`, `os.path` or `users.id`."""
     return "://" not in link and _DOTTED_NAME.match(link) is not None

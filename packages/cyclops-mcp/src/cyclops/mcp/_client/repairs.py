@@ -1,4 +1,4 @@
-"""Mending a result before the SDK reads it, because it refuses the whole for one bad part."""
+"""Repairing a result before the SDK reads it, since the SDK refuses all of it for one bad part."""
 
 from typing import Any
 
@@ -38,7 +38,7 @@ def repair(result: dict[str, Any], server: str) -> None:
 
 
 def _usable_item(kind: str, item: dict[str, Any]) -> dict[str, Any] | None:
-    """Only the fields that are used, so that a fault in an icon or a hint does no harm."""
+    """Keep only the fields that are used, so that a fault in an icon or a hint does no harm."""
     required, optional = _LISTS[kind]
     kept = _texts_in(item, *required, *optional, "name")
     if not all(kept.get(field, "").strip() for field in required):
@@ -72,7 +72,7 @@ def _object_schema(given: Any) -> dict[str, Any] | None:
     kinds, required = schema.get("type", "object"), schema.get("required", [])
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         return None
-    if schema.get("properties") == []:  # How PHP writes an empty object.
+    if schema.get("properties") == []:  # PHP writes an empty object this way.
         schema["properties"] = {}
     properties = schema.get("properties", {})
     if not isinstance(properties, dict) or not isinstance(schema.get("$schema", ""), str):

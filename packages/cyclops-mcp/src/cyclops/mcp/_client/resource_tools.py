@@ -62,5 +62,6 @@ def resource_tools(client: Client) -> list[ResourceTool]:
         ),
     ]
     for tool in tools:
-        tool._client, tool._result_schema = client, {}  # Text or blocks, too long to spell out.
+        # The schema of its blocks would be too long for a script's prompt.
+        tool._client, tool._result_schema = client, {}
     return tools

@@ -23,7 +23,7 @@ for _name in ("mcp", "client"):  # The SDK's loggers would print tracebacks by d
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
-async def _nobody_answers(context: object, params: object) -> ElicitResult:
+async def _refuse_question(context: object, params: object) -> ElicitResult:
     return ElicitResult(action="cancel")
 
 
@@ -37,7 +37,7 @@ class Session:
         on_unasked: Callable[[str], object],
     ) -> None:
         # The SDK offers elicitation to a server only if it has a callback.
-        self._ask = questions.ask if questions else _nobody_answers if can_pause else None
+        self._ask = questions.ask if questions else _refuse_question if can_pause else None
         self._on_unasked = on_unasked
         self.client: mcp.Client | None = None
         self.error: BaseException | None = None
@@ -75,7 +75,7 @@ class Session:
         self.opened_or_failed.set()
 
     def end(self) -> None:
-        """Begin to close. It goes on to the end, whatever becomes of the caller."""
+        """Start closing. That continues even if the caller is cancelled."""
         if not self._closing:
             self._closing = True
             still_opening = not (self.opened_or_failed.is_set() or self.ending.is_set())

@@ -87,7 +87,9 @@ class SavedLogin(httpx2.Auth):
             await flow.aclose()
 
     async def _add_headers(self, request: httpx2.Request) -> None:
-        """The server may need them to say how to sign in. No other host gets them."""
+        """Add the configured headers, which discovery may need, but only for the server's own
+        host.
+        """
         own = httpx2.URL(self._url)
         if (request.url.scheme, request.url.netloc) == (own.scheme, own.netloc):
             for name, value in self._headers.items():

@@ -1,4 +1,4 @@
-"""Taking up a server's notices that its tools have changed. All of it runs on the I/O loop."""
+"""Following a server's notices that its tools have changed. All of it runs on the I/O loop."""
 
 import asyncio
 import contextlib
@@ -42,7 +42,7 @@ class ToolChanges:
         connection.on_tools_changed = self._note_change
 
     async def list_and_follow(self) -> dict[str, dict[str, Any]]:
-        """List the tools. From now on, changes are taken up."""
+        """List the tools, and follow their changes from now on."""
         client = self._connection.sdk_client
         offer = client and client.server_capabilities.tools
         # In the current revision, a server sends its notices only to a client that asks for them.
@@ -56,11 +56,13 @@ class ToolChanges:
 
     def add(self, follower: Follower) -> None:
         self._followers.add(follower)
-        if self._notices:  # One came while the list was on its way.
+        if self._notices:  # A notice came while the list was being fetched.
             self._note_change()
 
     async def settled(self) -> None:
-        """A call that changed the tools ends only once the lists show that."""
+        """Wait until the lists are refreshed, so that a call which changed the tools ends after
+        that.
+        """
         if self._refreshing and not self._refreshing.done():
             await asyncio.wait([self._refreshing], timeout=_LONGEST_WAIT_S)
 

@@ -10,7 +10,7 @@ Client = TypeVar("Client")
 
 
 class ToolList(list[MCPClientTool], Generic[Client]):
-    """It stays current as its servers add, change and remove tools."""
+    """A list of tools that stays current as its servers add, change and remove them."""
 
     def __init__(self) -> None:
         self.clients: dict[str, Client] = {}

@@ -40,9 +40,9 @@ def tool_result(value: Any, is_error: bool = False) -> types.CallToolResult:
 
 
 def resource_contents(value: Any, uri: str, mime_type: str | None) -> ResourceContents:
-    """Unlike a tool's result it is never cut, since a program may be the reader."""
+    """Convert a resource. Unlike a tool's result it is never cut, since a program may read it."""
     if isinstance(value, FileContent) and not value.data:
-        value.read_bytes()  # It raises, since a resource is its contents.
+        value.read_bytes()  # This raises, because a resource must have contents.
     if isinstance(value, FileContent) and value.kind == "text":
         value, mime_type = value.read_text(), mime_type or value.mime_type
     if isinstance(value, FileContent | ImageContent):

@@ -106,7 +106,7 @@ class WaitingCalls:
         params: types.CallToolRequestParams,
         run_tool: Callable[[Call], Awaitable[Outcome]],
     ) -> Outcome:
-        """Up to the tool's result or its next question. Raises `ToolError` for a stale answer."""
+        """Run until the tool's result or next question. Raises `ToolError` for a stale answer."""
         if params.request_state:
             return await self._until_next(*self._take_answer(request, params))
         call = Call(request, params)
@@ -170,7 +170,7 @@ class WaitingCalls:
 
 
 def _as_form(schema: dict[str, Any]) -> dict[str, Any]:
-    """A form has no null: an optional field is one that may be left out."""
+    """Turn a schema into a form, in which a field can be left out but cannot be null."""
     fields = {}
     for name, field in schema["properties"].items():
         shapes = [each for each in field.get("anyOf", [{}]) if each.get("type") != "null"]

@@ -40,7 +40,7 @@ class Handlers:
         return types.ListToolsResult(tools=list(map(_to_mcp_tool, self._registry._tools.values())))
 
     def input_schema(self, name: str) -> dict[str, Any] | None:
-        """Without this, the SDK lists every tool on each HTTP call, to check its headers."""
+        """Look up one tool's schema, so that the SDK need not list every tool on each HTTP call."""
         tool = self._registry.get_tool(name)
         return _input_schema(tool) if tool else None
 
@@ -79,7 +79,8 @@ class Handlers:
                 raise MCPError(
                     types.MISSING_REQUIRED_CLIENT_CAPABILITY, str(error), needs
                 ) from None
-            is_logged = is_running and not isinstance(error, CyclopsError)  # By `invoke`.
+            # `invoke` has logged it.
+            is_logged = is_running and not isinstance(error, CyclopsError)
             if not (is_logged or isinstance(error, ToolError)):
                 log.warning("Tool %r failed: %s", name, describe_error(error), exc_info=True)
             return tool_result(f"Error: {describe_error(error)}", is_error=True)
@@ -130,7 +131,7 @@ def _to_mcp_tool(tool: BaseTool) -> types.Tool:
 
 
 def _hints_for(tool: BaseTool) -> types.ToolAnnotations | None:
-    """Hosts assume the worst where a hint is missing."""
+    """The hints for a tool. Hosts assume the worst where a hint is missing."""
     if not tool.idempotent:
         return None
     # Of Cyclops's own packs, the idempotent tools only read. Nothing says so of anyone else's.
@@ -139,6 +140,6 @@ def _hints_for(tool: BaseTool) -> types.ToolAnnotations | None:
 
 
 def _input_schema(tool: BaseTool) -> dict[str, Any]:
-    """A JSON Schema goes out as it was written. The host adapts it to its own model."""
+    """The tool's schema as it was written, since the host adapts it to its own model."""
     parameters = tool._parameters
     return parameters._schema if isinstance(parameters, SchemaParameters) else parameters.schema

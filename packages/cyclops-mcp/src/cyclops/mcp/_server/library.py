@@ -192,12 +192,12 @@ class Library:
 
 
 def canonical(uri: str) -> str:
-    """A client may percent-encode the accents and spaces of a URI that it was given."""
+    """Normalise a URI, since a client may percent-encode its accents and spaces."""
     return normalize("NFC", unquote(uri))
 
 
 def _refuse_escapes(values: Mapping[str, Any]) -> None:
-    """A variable is often joined to a folder, and `%2F` puts a slash into any of them."""
+    """Refuse values that could leave a folder, since `%2F` can put a slash into any variable."""
     for name, value in values.items():
         for text in [value] if isinstance(value, str) else value:
             if "\0" in text or contains_path_traversal(text) or is_absolute_path(text):

@@ -19,7 +19,7 @@ from cyclops.toolkit._addons import Approver
 
 class _Server(Server[Any]):
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
-        """An older client must be told in the handshake that the lists may change."""
+        """Declare in the handshake that the lists may change, which an older client needs."""
         changing = NotificationOptions(
             prompts_changed=True, resources_changed=True, tools_changed=True
         )

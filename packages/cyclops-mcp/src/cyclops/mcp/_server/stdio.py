@@ -68,7 +68,7 @@ async def serve_stdio(server: Server[Any]) -> None:
 
 
 class _Output:
-    """The SDK's own file would change threads twice for every message."""
+    """Writes to stdout directly, because the SDK's own file changes threads twice a message."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor

@@ -26,7 +26,7 @@ ListKind = Literal["tools", "prompts", "resources"]
 
 _MAX_SUBSCRIPTIONS = 10_000
 _SEND_LIMIT_S = 5
-_ANY_LIST = ""  # In place of a URI.
+_ANY_LIST = ""  # This stands in for a URI, for a client that follows the lists.
 _LIST_CHANGES: dict[ListKind, tuple[ServerEvent, Callable[[ServerSession], Awaitable[None]]]] = {
     "tools": (ToolsListChanged(), ServerSession.send_tool_list_changed),
     "prompts": (PromptsListChanged(), ServerSession.send_prompt_list_changed),
@@ -35,7 +35,7 @@ _LIST_CHANGES: dict[ListKind, tuple[ServerEvent, Callable[[ServerSession], Await
 
 
 class Subscriptions:
-    """The current revision has one request that listens. Older ones subscribe for a session."""
+    """Sends change notices, on the current revision's listening request or to older sessions."""
 
     def __init__(self, library: Library) -> None:
         self._library, self._bus = library, InMemorySubscriptionBus()
@@ -56,7 +56,9 @@ class Subscriptions:
         return types.EmptyResult()
 
     def remembering_client(self, handler: Handler) -> Handler:
-        """An older client hears of changes to a list without asking, once it has read that list."""
+        """Wrap a list handler, so that an older client which has read the list is told of
+        changes.
+        """
 
         async def remember(request: Request, params: Any) -> Any:
             if not is_modern(request):
