@@ -15,7 +15,7 @@ def main() -> None:
     settings = json.loads(sys.stdin.buffer.readline())
     threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
     report = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Keeps what llama.cpp prints out of the report.
+    os.dup2(2, 1)  # This keeps llama.cpp's output out of the report.
     server = _start_server(settings)
     properties = _get_properties(server.listening_address, settings["key"])
     with report:
@@ -43,7 +43,7 @@ def _start_server(settings: dict[str, Any]) -> Any:
     params.model.path = settings["weights"]
     params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [settings["key"]]
     params.ui = params.endpoint_slots = params.warmup = False
-    params.verbosity = 1  # Errors only, so the log holds no conversation and stays small.
+    params.verbosity = 1  # Only errors are logged, so the log has no conversation and stays small.
     params.n_ctx, params.cache_ram_mib = settings["context"], _PROMPT_CACHE_MIB
     params.n_predict = settings["context"] // 4  # Small models can repeat themselves without end.
     if settings["threads"]:

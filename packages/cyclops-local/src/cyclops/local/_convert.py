@@ -52,14 +52,14 @@ class Conversion:
     def write(self, target: Path, on_progress: Callable[[int], object]) -> None:
         """`on_progress` is given each number of bytes written, which add up to `byte_count`."""
         self._write_header(target)
-        # Not through the library's writer, which takes only whole tensors.
+        # The library's writer is not used, because it takes only whole tensors.
         with target.open("ab") as file:
             for tensor in self._tensors:
                 file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
                 for part in _encode(tensor):
                     on_progress(file.write(part))
             file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-            flush_to_disk(file)  # On disk before it is renamed, in case power fails.
+            flush_to_disk(file)  # It must be on disk before it is renamed, in case power fails.
 
     def _write_header(self, target: Path) -> None:
         checkpoint = self._checkpoint

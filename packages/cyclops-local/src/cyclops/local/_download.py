@@ -40,7 +40,7 @@ def require_free_space(folder: Path, byte_count: int) -> None:
 
 
 def _delete_abandoned_downloads(repo: str) -> None:
-    """The hub's client neither resumes nor deletes what an interrupted program had fetched."""
+    """Delete partial downloads, which the hub's client neither resumes nor removes."""
     cache, name = Path(constants.HF_HUB_CACHE), repo_folder_name(repo_id=repo, repo_type="model")
     for partial in (cache / name / "blobs").glob("*.incomplete"):
         # The client holds this lock for as long as it writes to the file.

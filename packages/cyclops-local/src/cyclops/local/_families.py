@@ -26,7 +26,9 @@ class Family:
     """A file of this package that replaces the repository's chat template."""
 
     def matches_tokenizer(self, tokenizer: Json) -> bool:
-        """llama.cpp knows pre-tokenizers by name, and a wrong one garbles text without an error."""
+        """Whether this is the family's tokenizer. With another, llama.cpp would silently garble
+        text.
+        """
         steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())
         found = tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps)
         return found == self.pre_tokenizer_steps
@@ -37,7 +39,9 @@ def _is_smollm2(config: Json) -> bool:
 
 
 def _is_smollm3(config: Json) -> bool:
-    """llama.cpp always leaves the position encoding out of every fourth layer."""
+    """Whether it is SmolLM3 as llama.cpp has it, with no position encoding in every fourth
+    layer.
+    """
     return (
         config.get("model_type") == "smollm3"
         and config.get("no_rope_layer_interval") == 4
@@ -46,7 +50,9 @@ def _is_smollm3(config: Json) -> bool:
 
 
 def _is_dense_granite(config: Json) -> bool:
-    """Granite 4.0's hybrid models have the same type, with Mamba layers or experts."""
+    """Whether it is Granite without Mamba layers or experts, which hybrids of the same type
+    have.
+    """
     return (
         config.get("model_type") == "granitemoehybrid"
         and set(config.get("layer_types") or ()) == {"attention"}

@@ -66,7 +66,7 @@ def _describe_failure(repo: str, error: Exception) -> str:
 
 @contextmanager
 def _locked(repo: str, folder: Path) -> Iterator[None]:
-    """The system releases the lock if its holder dies."""
+    """Lock a repository's folder. The system releases the lock if this process dies."""
     lock = FileLock(folder / "lock")
     try:
         lock.acquire(timeout=1)
@@ -117,7 +117,7 @@ def _choose_gguf(repo: str, files: list[str]) -> str:
 
 
 def _download_gguf(repo: str, file: str) -> Path:
-    """llama.cpp is given the first part of a split model, and finds the rest beside it."""
+    """Download all parts of a model, and return the first, from which llama.cpp finds the rest."""
     names = [file]
     if shard := _SHARD.search(file):
         stem, count = file[: shard.start()], int(shard[2])
@@ -156,7 +156,7 @@ def _download_checkpoint(repo: str, files: list[str]) -> "Checkpoint":
     def download_json(name: str) -> Any:
         return json.loads(download(repo, name).read_bytes())
 
-    # The small files decide, so that no weights are downloaded only to be refused.
+    # The small files are checked first, so that no weights are downloaded only to be refused.
     if not (
         {"config.json", "tokenizer.json"} <= {*files}
         and {_SINGLE_FILE, _SHARD_INDEX} & {*files}

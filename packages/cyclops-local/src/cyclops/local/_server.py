@@ -33,7 +33,7 @@ class ServerSettings:
 
 
 class Server:
-    """Blocks until the model is loaded. The child ends when its stdin does, so with the program."""
+    """A running server. Making one blocks until the model is loaded. It ends with this program."""
 
     def __init__(self, weights: Path, settings: ServerSettings) -> None:
         key = secrets.token_urlsafe(32)

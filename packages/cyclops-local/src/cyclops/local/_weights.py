@@ -10,7 +10,7 @@ _NAME_FORMS = "local/<owner>/<repo>, local/<owner>/<repo>/<file>.gguf or local/<
 
 
 def find_weights(model_id: str) -> Path:
-    """A file that exists wins over a repository of the same name."""
+    """Find or download the weights. An existing file wins over a repository of the same name."""
     parts = model_id.split("/")
     starts_with_repo = len(parts) >= 2 and all(
         re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2]

@@ -13,7 +13,7 @@ from cyclops.toolkit import ToolError
 Number = Fraction | float
 
 MAX_DIGITS = 1000
-_MAX_PLACES = 500  # An expression has no room for more.
+_MAX_PLACES = 500  # An expression is too short to have more.
 _TOO_LARGE = 10**MAX_DIGITS
 _EXACT_FLOAT_LIMIT = 2**53  # Past this, a float's last digits are noise.
 
@@ -56,7 +56,7 @@ def to_python(value: Number) -> int | float:
 
 
 def _add(left: Number, right: Number) -> Number:
-    """Refuses where little but rounding error would be left, as in `1e16 + sqrt(2) - 1e16`."""
+    """Add, but refuse if the sum would be mostly rounding error, as in `1e16 + sqrt(2) - 1e16`."""
     total, largest = left + right, max(_abs(left), _abs(right))
     if isinstance(total, float) and largest > 10**9 * max(abs(total), 1):
         raise ToolError(
@@ -67,14 +67,14 @@ def _add(left: Number, right: Number) -> Number:
 
 
 def _nonzero(value: float) -> float:
-    """For a value that is known not to be 0, unless it was too small for a float."""
+    """Refuse a result that is 0 only because it is too small for a float."""
     if value == 0:
         raise ToolError("A value is too close to 0: the smallest size is 5e-324. Scale it up.")
     return value
 
 
 def compare(symbol: str, left: Number, right: Number) -> bool:
-    """Refuses where rounding error would decide, as in `sqrt(2)^2 == 2`."""
+    """Compare, but refuse if rounding error would decide, as in `sqrt(2)^2 == 2`."""
     if isinstance(left, float) or isinstance(right, float):
         a, b = Fraction(left), Fraction(right)
         if 0 < abs(a - b) * 10**14 < max(abs(a), abs(b)):

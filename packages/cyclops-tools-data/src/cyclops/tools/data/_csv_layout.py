@@ -19,9 +19,10 @@ DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
 _SAMPLE_ROWS, _SAMPLE_CHARS = 100, 256 * 1024
 _SEP_LINE = re.compile(r'\s*"?sep=([^\r\n"])"?[,;\t| ]*(?=[\r\n]|\Z)', re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*\s*")
-# A number, an amount, a date or a time.
+# This matches a number, an amount, a date or a time.
 _VALUE = re.compile(r"[^\w]*\d[\d\W]*(?:[TZ][\d\W]*)*")
-_DATED_TITLE = re.compile(r".*\S (?:19|20)\d\d\s*")  # The second half of "Report, March 2024".
+# This matches the second cell of a title such as "Report, March 2024".
+_DATED_TITLE = re.compile(r".*\S (?:19|20)\d\d\s*")
 
 
 class Row(NamedTuple):
@@ -113,7 +114,7 @@ def count_title_rows(source: Source) -> int:
 
 
 def _later_header(sample: list[Row]) -> int | None:
-    """The position of a header under a title or a preamble that is too wide to be told by width.
+    """Find a header under a title or preamble that is as wide as the table.
 
     It is the last row of only words, as wide as the table, above rows with numbers or dates.
     """

@@ -10,7 +10,7 @@ from typing import Any
 from cyclops.toolkit import ToolError
 from cyclops.tools.data._csv_layout import Row, Source, count_title_rows, filled_width
 
-_MAX_COLUMNS = 16_384  # A spreadsheet's.
+_MAX_COLUMNS = 16_384  # This is the most columns that a spreadsheet has.
 # Each row repeats every header, so without these a small text could give a huge result.
 _MAX_CELLS = 1_000_000
 _MAX_REPEATED_HEADER_CHARS = 16 * 1024 * 1024
@@ -20,7 +20,7 @@ _MAX_LISTED = 10
 def read_table(
     source: Source, *, has_header: bool, first_row: int, limit: int | None
 ) -> dict[str, Any]:
-    """With no `limit` it gives every row, or raises."""
+    """Read rows from `first_row` on. With no `limit` it gives every row, or raises."""
     rows, notes = source.rows(), []
     header_rows = 0
     if has_header:
@@ -67,7 +67,8 @@ def read_table(
 def _count_rows(source: Source, width: int, first_line: int, notes: list[str]) -> int:
     """Count all rows, and note the ragged ones. This loop is most of a large text's time."""
     reader, total = source.reader(), 0
-    fewer, more = array("L"), array("L")  # Line numbers: there can be millions.
+    # These are arrays because there can be millions of line numbers.
+    fewer, more = array("L"), array("L")
     try:
         for cells in reader:
             if len(cells) == width and width and cells[0].strip():
@@ -80,7 +81,7 @@ def _count_rows(source: Source, width: int, first_line: int, notes: list[str]) -
                 elif filled_width(cells) > width and line > first_line:
                     more.append(line)
     except csv.Error:
-        deque(source.rows(), maxlen=0)  # Fails again, and knows the line where the row starts.
+        deque(source.rows(), maxlen=0)  # This fails again, with the line where the bad row starts.
         raise
     for lines, kind in ((fewer, "fewer"), (more, "more")):
         if lines:

@@ -19,7 +19,7 @@ from cyclops.tools.data import _examples
 from cyclops.tools.data._fields import at_most
 from cyclops.tools.data._time_zones import find_zone
 
-# Not strftime's names, which follow the program's locale.
+# strftime is not used, because its names follow the program's locale.
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),

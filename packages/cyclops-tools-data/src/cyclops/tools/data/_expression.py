@@ -69,7 +69,7 @@ def evaluate(expression: str, variables: Mapping[str, int | float]) -> int | flo
 
 
 def _refuse_thousands_separators(expression: str) -> None:
-    """Inside a call they would split a number in two: `max(1,500, 20)` is not 500."""
+    """Refuse thousands separators, since `max(1,500, 20)` would be read as three numbers."""
     for number in _GROUPED_DIGITS.findall(expression):
         if ",0" in number or ", " in expression:
             raise ToolError(
@@ -83,7 +83,8 @@ class _Parser:
         self._tokens = _TOKEN.finditer(expression)
         self._variables = variables
         self._depth = 0
-        self.exact_places: float = _EXACT_PLACES  # Or as many as any number in it has.
+        # It grows to the most places that any number in the expression has.
+        self.exact_places: float = _EXACT_PLACES
         self.has_exponent = False
         self._text = ""
         self._advance()
@@ -116,7 +117,7 @@ class _Parser:
             self._advance()
 
     def _operator(self) -> str:
-        """Only here is `x` a product: where an operand is due, it is a variable."""
+        """Read an operator. Here `x` means times, while in an operand's place it is a variable."""
         return "*" if self._text == "x" else self._text
 
     def _with_percent(self, value: Value) -> Value:

@@ -14,7 +14,7 @@ _OPENING_FENCE = re.compile(r"\s*```[\w ]*(?=[\r\n])")
 
 
 def strip_bom_and_fence(text: str) -> str:
-    """Models put a Markdown fence around data. Line numbers are the same after it is removed."""
+    """Remove a BOM and the Markdown fence that models put around data, keeping line numbers."""
     text = text.removeprefix("\ufeff")
     fence = _OPENING_FENCE.match(text)
     if fence and (closed := text.rstrip()).endswith(("\n```", "\r```")):

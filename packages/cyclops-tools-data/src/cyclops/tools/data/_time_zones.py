@@ -38,7 +38,7 @@ _AMBIGUOUS_PLACES = {"georgia", "cordoba", "san_juan", "st_johns"}
 
 
 def find_zone(name: str) -> zoneinfo.ZoneInfo:
-    if name == "UTC":  # Spares the default a scan of the zone files.
+    if name == "UTC":  # The default needs no scan of the zone files.
         return zoneinfo.ZoneInfo(name)
     wanted = _normalize(name)
     if wanted in _iana_names():
@@ -57,7 +57,7 @@ def find_zone(name: str) -> zoneinfo.ZoneInfo:
 
 
 def _zones_of_place(wanted: str) -> list[str]:
-    """A region or country beside the city must agree with it: "Paris, Texas" finds nothing."""
+    """The zones of a place. A region must agree with its city, so "Paris, Texas" finds nothing."""
     places = _places()
     region, _, place = wanted.rpartition("/")
     city, _, country = place.partition(",")

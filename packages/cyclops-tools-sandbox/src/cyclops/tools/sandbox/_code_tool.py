@@ -111,7 +111,7 @@ class _CodeTool(BaseTool):
 
     def _offer(self, tools: Sequence[BaseTool]) -> None:
         self._inner_tools = tools
-        # Two scripts at once would run such a tool twice at once.
+        # Two parallel scripts could otherwise run a sequential tool twice at once.
         self.sequential = self.sequential or any(each.sequential for each in tools)
         self._signatures = [
             self._known[id(each)][1] if id(each) in self._known else signature_of(each)

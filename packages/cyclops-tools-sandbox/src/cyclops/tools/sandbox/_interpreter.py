@@ -38,7 +38,7 @@ class Step(js.Outcome):
 
 
 class Workers:
-    """A running script has a process to itself, since its context lives there between steps."""
+    """A pool of workers. Each running script has its own, since its context lives there."""
 
     def __init__(self, make_pool: Callable[[], WorkerPool]) -> None:
         self._make_pool, self._idle = make_pool, list[WorkerPool]()
@@ -78,7 +78,8 @@ class Interpreter:
         """Run until the script waits again. The first step has no results. Raises `ToolError`."""
         self._steps.append({"results": results, "time": time_ms})
         if (step := await self._send(len(self._steps) - 1)) is None:
-            # An idle worker ends, as behind a slow tool. A new one goes through the same steps.
+            # A worker ends if it is idle for long, as during a slow tool. A new one repeats the
+            # steps.
             self._seconds_left = self._limits.cpu_ms / 1000
             for index in range(len(self._steps)):
                 step = await self._send(index)

@@ -25,7 +25,7 @@ _FENCED = re.compile(r"\A\s*```\w*(\r?\n.*\n)```\s*\Z", re.DOTALL)
 
 
 class Outcome(BaseModel, defer_build=True):
-    """What the harness reports. Checked, because the script ran in the same context."""
+    """What the harness reports. It is validated, because the script could have changed it."""
 
     result: str = "null"
     error: str | None = None

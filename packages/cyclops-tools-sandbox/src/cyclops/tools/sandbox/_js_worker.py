@@ -16,7 +16,7 @@ from typing import Any
 
 
 class Engine:
-    """Once it is made, this process can open no more files."""
+    """Loads QuickJS, and then stops this process from opening any more files."""
 
     def __init__(
         self, harness: str, dukpy_folder: str, heap_bytes: str, syscall_filter: str

@@ -40,16 +40,17 @@ class Call:
 
 
 class ScriptCalls:
-    """They start in the order in which the script made them, which the run's journal rests on."""
+    """Runs a script's calls. They start in the order they were made, as a replay needs."""
 
     def __init__(self, context: ToolContext, max_total_chars: int) -> None:
         self._total_chars, self._max_total_chars = 0, max_total_chars
         self.all: list[Call] = []
-        self.interruption: Exception | None = None  # After one, no further call starts.
+        self.interruption: Exception | None = None  # Once it is set, no further call starts.
         self._token = CancellationToken()
         self._context = dataclasses.replace(context, cancellation=self._token)
         self._queued: deque[Call] = deque()
-        self._ended: dict[int, Call] = {}  # And not yet given to the script.
+        # Calls that have ended, but whose results the script has not had yet.
+        self._ended: dict[int, Call] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._has_news = asyncio.Event()
 
@@ -59,7 +60,7 @@ class ScriptCalls:
         self._start_more()
 
     async def wait_for(self, numbers: Sequence[int] = ()) -> list[int]:
-        """Until those have ended, or any if none is named. Gives all that have."""
+        """Wait for these calls, or for any if none is named. Returns all that have ended."""
         while not (self.interruption or (self._ended and all(n in self._ended for n in numbers))):
             if not self._running:
                 raise ReplayDiverged("It did not make a call that it had made before.")
@@ -145,7 +146,7 @@ def _shortened(text: str) -> str:
 
 
 def _for_script(value: Any) -> str:
-    """JavaScript would round a whole number past 2**53, such as an id, so it gets that as text."""
+    """A value as JSON. A whole number past 2**53 becomes text, since JavaScript would round it."""
     text = to_json_text(to_plain(value))
     if isinstance(value, str) or not _LONG_NUMBER.search(text):
         return text

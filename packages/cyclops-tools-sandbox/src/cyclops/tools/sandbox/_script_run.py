@@ -74,7 +74,7 @@ class ScriptRun:
         return self._result(last)
 
     async def _take_steps(self, interpreter: Interpreter) -> Step:
-        """Until the script fails, or has no call left to wait for."""
+        """Step the script until it fails, or has no call left to wait for."""
         calls, results, number, given = self._calls, list[Result](), 0, 0
         started = self._remember("time", _now_ms())
         while True:
@@ -82,7 +82,7 @@ class ScriptRun:
             reads_clock = number and "Date" in self._code
             now = self._remember(f"time {number}", _now_ms()) if reads_clock else started
             step = await interpreter.step(results, now)
-            self._take_in(step)
+            self._start_calls_of(step)
             if step.error is not None or len(calls.all) == given:
                 return step
             ended = await calls.wait_for()
@@ -93,7 +93,7 @@ class ScriptRun:
             if not _has_returned(step):
                 self._seen.update(ended)
 
-    def _take_in(self, step: Step) -> None:
+    def _start_calls_of(self, step: Step) -> None:
         room = js.MAX_LOGS - len(self._logs)
         self._logs += step.logs[:room]
         self._dropped_logs += len(step.logs[room:])
@@ -126,7 +126,7 @@ class ScriptRun:
             raise self._failure(f"The result is nested too deeply: {error}.") from None
         used = self._seen & self._awaited
         unseen = report([call for call in self._calls.all if call.number not in used])
-        # First, so that the cut of a long result cannot take it away.
+        # This goes first, so that cutting a long result does not remove it.
         before = ["The script did not wait for these calls, which ran:", *unseen] if unseen else []
         after = self._log_lines()
         if value is None and "return" not in self._code:
@@ -158,7 +158,7 @@ class ScriptRun:
 
 
 def _json_text_hint(calls: list[Call]) -> str:
-    """Many MCP servers give JSON as text, in which a script finds none of the fields."""
+    """A hint for when a tool returned JSON as text, as many MCP servers do."""
     names = {call.tool.name: None for call in calls if (call.text or "").startswith(('"{', '"['))}
     return f" {', '.join(names)} gave a string: for JSON in it, use JSON.parse." if names else ""
 

@@ -29,7 +29,7 @@ def start(*settings: str) -> Callable[[Any], object]:
     def handle(request: Any) -> object:
         nonlocal context
         if "script" in request:
-            context = None  # Freed first, since two might not fit.
+            context = None  # The old context is freed first, since two might not fit.
             context = engine.new_context()
             engine.evaluate(context, engine.harness, request["script"])
         if context is None:  # The process that had the script ended while it was idle.

@@ -150,7 +150,7 @@ def shell_in(
         timeout_ms=timeout_ms,
         taints=True,
         sensitive=bool(risk) or not disposable,
-        # As a predicate, so that one approval can never stand for later commands.
+        # This is a predicate, so that approving "always" never covers later commands.
         requires_approval=(lambda arguments: True) if risk else False,
         sequential=True,
         examples=[_EXAMPLE],

@@ -44,7 +44,8 @@ def install() -> None:
     numbers = [row[column] for row in _ALLOWED.values()]
     steps = [
         (_LOAD, 0, 0, _ARCH_OFFSET),
-        (_JUMP_IF_EQUAL, 0, len(numbers) + 1, arch),  # Another ABI numbers its calls otherwise.
+        # Another ABI has different system call numbers.
+        (_JUMP_IF_EQUAL, 0, len(numbers) + 1, arch),
         (_LOAD, 0, 0, _NUMBER_OFFSET),
         *((_JUMP_IF_EQUAL, len(numbers) - at, 0, number) for at, number in enumerate(numbers)),
         (_RETURN, 0, 0, _DENY),

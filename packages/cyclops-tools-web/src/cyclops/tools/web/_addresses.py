@@ -15,7 +15,7 @@ _SPECIAL_V4 = [
         "10.0.0.0/8",
         "100.64.0.0/10",
         "127.0.0.0/8",
-        "168.63.129.16/32",  # Azure's host agent, in public space.
+        "168.63.129.16/32",  # This is Azure's host agent, which has a public address.
         "169.254.0.0/16",
         "172.16.0.0/12",
         "192.0.0.0/24",

@@ -45,7 +45,7 @@ async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
                 if len(pending) < 2:
                     break
                 if inflater and not pending.startswith(_GZIP_MAGIC):
-                    return  # Padding, not another gzip member.
+                    return  # What follows is padding, not another gzip member.
                 inflater = zlib.decompressobj(_window_bits(pending))
             try:
                 output = inflater.decompress(pending, _STEP_BYTES)
@@ -61,6 +61,6 @@ async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 
 
 def _window_bits(start: bytes) -> int:
-    """Servers send "deflate" both with and without the zlib header."""
+    """Detect whether "deflate" data has a zlib header, since servers send both forms."""
     has_zlib_header = start[0] & 0x0F == 8 and int.from_bytes(start[:2]) % 31 == 0
     return 32 + zlib.MAX_WBITS if start[:2] == _GZIP_MAGIC or has_zlib_header else -zlib.MAX_WBITS

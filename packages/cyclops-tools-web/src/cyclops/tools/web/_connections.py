@@ -82,7 +82,7 @@ class Connections:
 
 
 class _GuardedBackend(httpcore.AsyncNetworkBackend):
-    """Swaps the name for an address only when dialling: pooling and TLS still go by name."""
+    """Connects to the checked address, while pooling and TLS still use the host's name."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -104,14 +104,14 @@ class _GuardedBackend(httpcore.AsyncNetworkBackend):
 
 
 def _interleave_families(addresses: list[str]) -> list[str]:
-    """IPv6 and IPv4 in turns, so that a dead route to one does not use up the timeout."""
+    """Alternate IPv6 and IPv4, so that a dead route to one does not use up the timeout."""
     first = [address for address in addresses if (":" in address) == (":" in addresses[0])]
     other = [address for address in addresses if address not in first]
     return [address for pair in zip_longest(first, other) for address in pair if address]
 
 
 def configured_url(setting: str, text: str) -> httpx.URL:
-    """An operator's URL. The error leaves it out, as it may hold a password."""
+    """Parse a configured URL. An error does not quote it, since it may have a password."""
     with contextlib.suppress(httpx.InvalidURL, AttributeError):
         url = httpx.URL(text.strip())
         if url.scheme in ("http", "https") and url.raw_host:

@@ -39,7 +39,7 @@ async def pdf_text(data: bytes, max_chars: int) -> tuple[str, bool]:
 
 
 async def _call(size: float, module: str, function: str, *arguments: object) -> dict[str, Any]:
-    """`size` is over 1 only where the operator has raised a limit, and the caps then grow too."""
+    """Call the converter. `size` scales its caps, and is over 1 only if a limit was raised."""
     scale = 1
     while scale < size:
         scale *= 2

@@ -105,7 +105,7 @@ def web_fetch_tool(
 
 
 class _PageCache:
-    """The pages being read in parts, so that offsets hold still and each is converted once."""
+    """The pages being read in parts, so that offsets stay valid and each is converted once."""
 
     def __init__(self) -> None:
         self._pages: dict[_PageKey, tuple[Document, float]] = {}

@@ -13,7 +13,7 @@ _REROUTING = {"host", "upgrade", "x-http-method", "x-http-method-override", "x-m
 
 
 def configured_value(setting: str, value: object) -> str:
-    """Space around the value, such as the line break of a key read from a file, is dropped."""
+    """Check a header's value, and strip it, since a key read from a file ends in a line break."""
     if not isinstance(value, str) or not _VALUE.fullmatch(value.strip()):
         raise ToolDefinitionError(f"{setting} must be one line of printable ASCII text.")
     return value.strip()
@@ -30,7 +30,7 @@ def configured_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def merged_headers(chosen: Mapping[str, str], configured: Mapping[str, str]) -> dict[str, str]:
-    """The model's headers under the operator's."""
+    """Merge the model's headers with the operator's, which win."""
     reserved = _SET_BY_THE_TOOL | {_normalized_name(name) for name in configured}
     kept = {}
     for name, value in chosen.items():

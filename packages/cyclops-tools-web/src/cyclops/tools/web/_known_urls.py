@@ -24,7 +24,7 @@ def note_urls(urls: Iterable[str], context: ToolContext) -> None:
 
 
 def is_known(url: str, context: Any) -> bool:
-    """`context` is the `RunContext`. A sub-agent also knows the URLs of the agents above it."""
+    """Whether this run, or one above it, has noted the URL. `context` is the `RunContext`."""
     digest = _digest(url)
     for details in context.result_details:
         noted = details.get(_KEY) if isinstance(details, dict) else None

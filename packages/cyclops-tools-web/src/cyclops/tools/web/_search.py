@@ -74,6 +74,6 @@ def web_search_tool(
 
 
 def _echoes(url: str, query: str) -> bool:
-    """A provider may answer a query that is a URL with that URL, which the model has composed."""
+    """Whether the URL only repeats the query, in which case the model composed it."""
     address = url.partition("://")[2].removesuffix("/")
     return ("/" in address or "?" in address) and address in query
