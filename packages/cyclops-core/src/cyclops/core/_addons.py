@@ -69,7 +69,7 @@ def require_readable_by(agent: Agent, file: FileContent) -> None:
 
 
 def queued_messages(agent: Agent) -> list[Any]:
-    return [each.message for each in agent.state._conversation.queued.values()]
+    return [queued.message for queued in agent.state._conversation.queued.values()]
 
 
 class SessionHandle:
@@ -130,13 +130,13 @@ class SessionHandle:
     def withdraw(self, ids: Collection[str]) -> list[str]:
         """Take messages out of their queues. Returns the ids of those that were still there."""
         queued = list(self._conversation.queued.values())
-        if withdrawn := [each.id for each in queued if each.id in ids]:
+        if withdrawn := [item.id for item in queued if item.id in ids]:
             self.clear_queues()  # The stored format has no change that removes just one.
-            for each in queued:
-                if each.id not in ids:
+            for item in queued:
+                if item.id not in ids:
                     held_back = self._conversation.held_back
-                    is_held_back, along = each.id in held_back, held_back.get(each.id, ())
-                    self._conversation.enqueue(each, is_held_back, along)
+                    is_held_back, along = item.id in held_back, held_back.get(item.id, ())
+                    self._conversation.enqueue(item, is_held_back, along)
         return withdrawn
 
     def save_soon(self) -> None:

@@ -60,9 +60,9 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         """A copy of the history as chat dicts, less failed turns. Tainted ones have `taint`."""
         self._state._adopt_edits()
         return [
-            to_marked_chat(each)
-            for each in self._state.messages
-            if isinstance(each, AgentMessage) and not has_failed(each)
+            to_marked_chat(message)
+            for message in self._state.messages
+            if isinstance(message, AgentMessage) and not has_failed(message)
         ]
 
     @messages.setter
@@ -279,7 +279,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         self._listeners.append(listener)
 
         def unsubscribe() -> None:
-            self._listeners[:] = [each for each in self._listeners if each is not listener]
+            self._listeners[:] = [other for other in self._listeners if other is not listener]
 
         return unsubscribe
 

@@ -70,9 +70,9 @@ class Conversion:
                 _add_granite_scales(writer, checkpoint.config)
             _add_tokenizer(writer, checkpoint)
             writer.add_chat_template(checkpoint.template)
-            for each in self._tensors:
+            for tensor in self._tensors:
                 writer.add_tensor_info(
-                    each.name, each.source.shape, np.dtype("f4"), each.byte_count, each.type
+                    tensor.name, tensor.source.shape, np.dtype("f4"), tensor.byte_count, tensor.type
                 )
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
@@ -110,13 +110,17 @@ def _add_tokenizer(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     texts = {number: text for text, number in tokenizer["model"]["vocab"].items()}
     texts |= {token["id"]: token["content"] for token in added}
     # A control token is left out of the reply's text, so <tool_call> must not be one.
-    types = {each["id"]: kinds.CONTROL if each["special"] else kinds.USER_DEFINED for each in added}
+    types = {
+        token["id"]: kinds.CONTROL if token["special"] else kinds.USER_DEFINED for token in added
+    }
     numbers, merges = range(config["vocab_size"]), tokenizer["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(checkpoint.family.pre_tokenizer)
     writer.add_token_list([texts[number] for number in numbers])
     writer.add_token_types([types.get(number, kinds.NORMAL) for number in numbers])
-    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in merges])
+    writer.add_token_merges(
+        [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+    )
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

@@ -165,7 +165,7 @@ def _download_checkpoint(repo: str, files: list[str]) -> "Checkpoint":
     ):
         raise ConfigurationError(
             f"{repo} has no GGUF file, and only the safetensors of these can be converted: "
-            f"{', '.join(each.name for each in FAMILIES)}. "
+            f"{', '.join(known.name for known in FAMILIES)}. "
             "Use a GGUF of this model: local/<owner>/<repo>/<file>.gguf."
         )
     template = None

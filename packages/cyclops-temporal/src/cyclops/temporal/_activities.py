@@ -31,7 +31,7 @@ class Activities:
     @activity.defn(name=ADVANCE)
     async def advance(self, step: Step) -> SentOutcome:
         info = activity.info()
-        parked = [each for each in (step.request, *step.joining) if each.is_parked]
+        parked = [request for request in (step.request, *step.joining) if request.is_parked]
         if parked:
             with _retried_on_store_error():
                 await parking.restore_parked(self._store, step)

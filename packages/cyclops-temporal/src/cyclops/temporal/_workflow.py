@@ -234,7 +234,9 @@ class ConversationWorkflow:
         backlog.decisions = {id: d for id, d in backlog.decisions.items() if id in still_pending}
         if not outcome.pending:
             self._outcomes |= dict.fromkeys([request.id, *outcome.joined], outcome)
-            self._requests[:] = [each for each in self._requests if each.id not in self._outcomes]
+            self._requests[:] = [
+                request for request in self._requests if request.id not in self._outcomes
+            ]
 
     async def _look_up(self, id: str) -> SentOutcome:
         outcome: SentOutcome = await workflow.execute_activity(

@@ -66,5 +66,5 @@ def describe_error(error: BaseException) -> str:
 def errors_in(error: BaseException) -> list[BaseException]:
     """The members of a group, such as a `TaskGroup` raises, at any depth. Or the error itself."""
     if isinstance(error, BaseExceptionGroup):
-        return [each for member in error.exceptions for each in errors_in(member)]
+        return [inner for member in error.exceptions for inner in errors_in(member)]
     return [error]

@@ -140,7 +140,7 @@ class BaseTool(ABC):  # noqa: B024 (`execute` is abstract at run time)
                 return await self._call(parsed, context)
         except (Exception, SystemExit) as error:
             # Cyclops's own errors name their cause, and what they were raised from may hold a key.
-            if not all(isinstance(each, CyclopsError) for each in errors_in(error)):
+            if not all(isinstance(member, CyclopsError) for member in errors_in(error)):
                 log.warning("Tool %r failed: %s", self.name, describe_error(error), exc_info=True)
             raise
 

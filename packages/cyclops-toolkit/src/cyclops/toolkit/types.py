@@ -114,6 +114,8 @@ def _json_type(shape: dict[str, Any]) -> str:
     if "$ref" in shape:
         return "object"
     members = shape.get("anyOf") or shape.get("oneOf") or ()
-    declared = shape.get("type") or [_json_type(each) for each in members if isinstance(each, dict)]
+    declared = shape.get("type") or [
+        _json_type(member) for member in members if isinstance(member, dict)
+    ]
     names = [declared] if isinstance(declared, str) else declared
     return next((name for name in names if name != "null"), "string")

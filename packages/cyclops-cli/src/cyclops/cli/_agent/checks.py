@@ -147,7 +147,7 @@ class Checks:
         """Raise unless the checks are confined, or the user has agreed that they are not."""
         from cyclops.cli._config.trust import allow_unconfined
 
-        if obstacle := next((each.obstacle for each in self._confinements), None):
+        if obstacle := next((sandbox.obstacle for sandbox in self._confinements), None):
             await allow_unconfined(self._project, list(map(str, self._checks)), obstacle)
 
     async def run(self, cancellation: CancellationToken | None = None) -> UserMessage | None:

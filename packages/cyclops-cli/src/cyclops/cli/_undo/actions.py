@@ -60,9 +60,8 @@ async def undo(history: History | None, agent: Agent, choose: Choose) -> UserMes
     files = f"Restored {count:,} file{'s' * (count != 1)}." if count else "No file was restored."
     note(f'Undid "{shortened(one_line(prompt.text), 60)}". {files}')
     if left:
-        note(
-            f"warning: These stay as they are, being yours or having no saved copy: {_path_list(left)}"
-        )
+        paths = _path_list(left)
+        note(f"warning: These stay as they are, being yours or having no saved copy: {paths}")
     return prompt
 
 

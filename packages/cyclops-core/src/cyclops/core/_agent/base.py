@@ -114,13 +114,13 @@ class BaseAgent(Generic[Deps]):
 
     def _prompt_from(self, given: Any) -> Prompt:
         items = given if isinstance(given, list) else [given]
-        messages = [self._accept_input(each) for each in items]
+        messages = [self._accept_input(item) for item in items]
         if not messages:
             raise ConfigurationError(
                 "The prompt is an empty list. To add nothing, use continue_()."
             )
         converts = self.config.convert_to_llm or self.config.transform_context
-        if not (converts or any(hasattr(each, "role") for each in messages)):
+        if not (converts or any(hasattr(message, "role") for message in messages)):
             raise ConfigurationError(
                 f"A model cannot read a {type(messages[0]).__name__}. "
                 "Give text, a chat dict or a UserMessage, or set convert_to_llm."
@@ -134,7 +134,7 @@ class BaseAgent(Generic[Deps]):
         return message
 
     def _require_readable(self, message: Any) -> None:
-        if files := [each for each in attachments_in(message) if isinstance(each, FileContent)]:
+        if files := [block for block in attachments_in(message) if isinstance(block, FileContent)]:
             is_known = self._session is None or self._session.is_loaded
             history = self._state._conversation.messages if is_known else None
             self._team(None).require_readable(files, history)

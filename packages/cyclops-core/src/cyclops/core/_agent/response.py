@@ -128,10 +128,14 @@ def response_of(run: Run, model_name: str | None) -> AgentResponse:
 
 
 def _files_made_in(run: Run) -> list[FileContent]:
-    replies = (each for each in run.messages[run.start :] if isinstance(each, AssistantMessage))
+    replies = (
+        message for message in run.messages[run.start :] if isinstance(message, AssistantMessage)
+    )
     return [file for reply in replies if not reply.has_failed for file in reply.files]
 
 
 def _last_reply(run: Run) -> AssistantMessage:
-    replies = (each for each in reversed(run.messages) if isinstance(each, AssistantMessage))
-    return next(each for each in replies if not has_failed(each))
+    replies = (
+        message for message in reversed(run.messages) if isinstance(message, AssistantMessage)
+    )
+    return next(reply for reply in replies if not has_failed(reply))

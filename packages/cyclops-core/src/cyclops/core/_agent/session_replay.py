@@ -239,7 +239,7 @@ class _ConversationReplay:
         if id in self._tools or not (state and state.call and outer):
             return
         known = outer._inner_tools if outer._is_replayable else self._run.tools.values()
-        tool = next((each for each in known if each.name == state.call.name), None)
+        tool = next((inner for inner in known if inner.name == state.call.name), None)
         # Any other tool may call a tool that the agent does not list.
         if tool or outer._is_replayable:
             await self._check_call(state.call, tool)

@@ -130,15 +130,15 @@ def resolve_tools(
             raise ToolDefinitionError(
                 f"{item!r} is not a tool, a function, a Toolkit or a tool's name."
             )
-        for each in found:
-            resolved[id(each)] = each
+        for found_tool in found:
+            resolved[id(found_tool)] = found_tool
     return list(resolved.values())
 
 
 def tools_by_name(tools: Iterable[BaseTool | AgentTool]) -> dict[str, BaseTool]:
     named: dict[str, BaseTool] = {}
-    for each in tools:
-        adapted = each if isinstance(each, BaseTool) else AdaptedTool(each)
+    for given in tools:
+        adapted = given if isinstance(given, BaseTool) else AdaptedTool(given)
         if (earlier := named.setdefault(adapted.name, adapted)) is not adapted:
             raise ToolDefinitionError(
                 f"Two tools are named {adapted.name!r}: from {earlier._owner} "

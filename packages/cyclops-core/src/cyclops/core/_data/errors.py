@@ -87,11 +87,11 @@ class OutputError(CyclopsError, ValidationError):
     def _of(cls, error: ValidationError, quotes: bool = True) -> "OutputError":
         details = [
             InitErrorDetails(
-                type=PydanticCustomError(each["type"], each["msg"]),
-                loc=each["loc"],
-                input=each["input"] if quotes else "[withheld]",
+                type=PydanticCustomError(problem["type"], problem["msg"]),
+                loc=problem["loc"],
+                input=problem["input"] if quotes else "[withheld]",
             )
-            for each in error.errors()
+            for problem in error.errors()
         ]
         return cls.from_exception_data(f"the model's reply as {error.title}", details)
 

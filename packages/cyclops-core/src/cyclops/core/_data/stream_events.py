@@ -20,7 +20,7 @@ class Event:
     def to_dict(self) -> dict[str, Any]:
         """The event as JSON data. The growing message is left out: deltas carry what is new."""
         skipped = "message" if hasattr(self, "assistant_message_event") else "partial"
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
             name: value.to_dict() if isinstance(value, Event) else to_plain(value)
             for name, value in values.items()

@@ -106,7 +106,7 @@ class PromptedReply(ReplyWriter):
                         given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
                     )
             elif isinstance(listed := value.get("tool_calls"), list):
-                found = (self._as_call(each, True) for each in listed if isinstance(each, dict))
+                found = (self._as_call(item, True) for item in listed if isinstance(item, dict))
                 calls += filter(None, found)
             # A model that goes on after a bare call often makes up its result and next step.
             elif (call := self._as_call(value, is_tagged)) and (not calls or is_tagged or is_list):
@@ -136,4 +136,4 @@ def _as_answer(value: dict[str, Any]) -> dict[str, Any] | None:
     if value.get("tool") not in _NO_TOOL or not value.keys() <= {"tool", "args", "answer"}:
         return None
     places = (value, value.get("args"))
-    return next((each for each in places if isinstance(each, dict) and "answer" in each), None)
+    return next((place for place in places if isinstance(place, dict) and "answer" in place), None)

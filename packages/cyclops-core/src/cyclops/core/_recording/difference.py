@@ -30,7 +30,7 @@ def first_difference(recorded: Sequence[Json], now: Sequence[Json]) -> str:
     name = _NAMES.get(next(iter(named), ""), "a part").format_map(named)
     before, after = _lines(old), _lines(new)
     start = max(_length_in_common(before, after) - 1, 0)
-    before, after = (each[start : start + _LINES_COMPARED] for each in (before, after))
+    before, after = (lines[start : start + _LINES_COMPARED] for lines in (before, after))
     # A long line is shown from just before the first character that differs.
     column = max(_length_in_common("".join(before[1:2]), "".join(after[1:2])) - _CHARS_BEFORE, 0)
     diff = list(difflib.unified_diff(before, after, n=1, lineterm=""))[3 : 3 + _MAX_LINES]

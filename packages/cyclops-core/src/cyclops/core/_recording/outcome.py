@@ -64,7 +64,7 @@ class Outcome(BaseModel, defer_build=True, extra="forbid"):
         outcome = cls.model_validate(saved)
         for kind, index, *deltas in outcome.events:
             is_known = (kind == "start" or kind in _EVENTS) and index in range(100_000)
-            if not (is_known and all(isinstance(each, str) for each in deltas)):
+            if not (is_known and all(isinstance(delta, str) for delta in deltas)):
                 raise ValueError("it has an unknown event")
         return outcome
 
@@ -73,7 +73,7 @@ class Outcome(BaseModel, defer_build=True, extra="forbid"):
         final, blocks = self.reply, list[Any]()
         partial = AssistantMessage(api=final.api, provider=final.provider, model=final.model)
         vars(partial)["content"] = blocks
-        left = sum(max(len(each) - 2, 1) for each in self.events)
+        left = sum(max(len(event) - 2, 1) for event in self.events)
 
         def emit(event: stream_events.AssistantMessageEvent) -> Awaitable[bool | None]:
             nonlocal left

@@ -31,7 +31,7 @@ class Recording:
         self._path, self._mode = Path(path).expanduser().absolute(), mode
         patterns = [ignore] if isinstance(ignore, str | re.Pattern) else ignore
         try:
-            self._ignore = [re.compile(each) for each in patterns]
+            self._ignore = [re.compile(pattern) for pattern in patterns]
         except (re.error, TypeError) as error:
             raise ConfigurationError(f"ignore takes regular expressions: {error}.") from None
         self._how_to_record = 'To record again, delete the file or pass mode="record".'

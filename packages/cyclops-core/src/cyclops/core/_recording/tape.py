@@ -153,10 +153,10 @@ class Tape:
                     continue
                 number = entry.pop("part")
                 if (request := entry.pop("request", None)) is not None:
-                    if not all(int(each) in numbers for each in re.split("[,-]", request)):
+                    if not all(int(number) in numbers for number in re.split("[,-]", request)):
                         raise ValueError("it names a part that is not there")
                     if is_renumbered:
-                        request = _as_ranges([numbers[each] for each in _from_ranges(request)])
+                        request = _as_ranges([numbers[number] for number in _from_ranges(request)])
                     self._outcomes[request].append(outcome := Outcome.from_json(entry))
                     entry = message_part(outcome.reply)
                 numbers[number] = self.number_of(entry)
@@ -188,7 +188,9 @@ class Tape:
             return "It makes a request after all the recorded ones have been answered."
         wanted = set(request)
         nearest = min(unused, key=lambda each: len(wanted.symmetric_difference(each)))
-        return first_difference(*([self._parts[n] for n in each] for each in (nearest, request)))
+        return first_difference(
+            *([self._parts[n] for n in numbers] for numbers in (nearest, request))
+        )
 
 
 def _as_ranges(numbers: Sequence[int]) -> str:

@@ -103,7 +103,7 @@ class MCPClient:
     async def list_tools(self) -> list[dict[str, Any]]:
         """Each tool's `name`, `description` and `input_schema`."""
         listed = await run_on_io_loop(listed_tools(self._require_connection()))
-        return [{key: each[key] for key in _TOOL_FIELDS} for each in listed.values()]
+        return [{key: entry[key] for key in _TOOL_FIELDS} for entry in listed.values()]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any] | None = None) -> str:
         """The result as text. Raises `ToolError` if the server flags it as an error."""
@@ -139,7 +139,7 @@ class MCPClient:
         """A resource as text, image and file blocks. Raises `ToolError` if the server refuses."""
         uri = clean_text(str(uri))
         result = await self._fetch("resources/read", lambda client: client.read_resource(uri))
-        return [resource_block(each, asked=uri) for each in result.contents]
+        return [resource_block(item, asked=uri) for item in result.contents]
 
     async def list_prompts(self) -> list[dict[str, Any]]:
         """Each `name`, `description` and `arguments` (`name`, `description`, `required`)."""
@@ -165,10 +165,10 @@ class MCPClient:
         )
         source = f"{self._require_connection().peer.name}:{name}"
         messages: list[dict[str, Any]] = []
-        for each in result.messages:  # The protocol has one block to a message.
-            if not messages or messages[-1]["role"] != each.role:
-                messages.append({"role": each.role, "content": [], "taint": [source]})
-            messages[-1]["content"].append(to_block(each.content))
+        for message in result.messages:  # The protocol has one block to a message.
+            if not messages or messages[-1]["role"] != message.role:
+                messages.append({"role": message.role, "content": [], "taint": [source]})
+            messages[-1]["content"].append(to_block(message.content))
         return messages
 
     async def __aenter__(self) -> Self:

@@ -180,7 +180,7 @@ class Connection:
             if self._closed:
                 break
             session = self._session = Session(
-                self.peer, mode, self._questions, self.can_pause, self._on_notification
+                self.peer, mode, self._questions, self.can_pause, self._on_server_message
             )
             try:
                 async with TimeLimit(self.peer.clock, self._connect_timeout_ms):
@@ -204,7 +204,7 @@ class Connection:
             raise first_failure
         raise await self._ended_error()
 
-    def _on_notification(self, method: str) -> None:
+    def _on_server_message(self, method: str) -> None:
         if method == "notifications/tools/list_changed":
             self.on_tools_changed()
         for request in self._requests:

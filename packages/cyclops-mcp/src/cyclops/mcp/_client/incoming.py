@@ -23,11 +23,11 @@ class Incoming:
         self,
         stream: Any,
         peer: Peer,
-        on_unasked: Callable[[str], object],
+        on_server_message: Callable[[str], object],
         on_end: Callable[[], object],
     ) -> None:
         self._stream, self._peer = stream, peer
-        self._on_unasked, self._on_end = on_unasked, on_end
+        self._on_server_message, self._on_end = on_server_message, on_end
 
     @property
     def last_context(self) -> Any:
@@ -43,7 +43,7 @@ class Incoming:
                 message.result = self._peer.without_tokens(message.result)
                 repair(message.result, self._peer.name)
             elif isinstance(message, types.JSONRPCNotification | types.JSONRPCRequest):
-                self._on_unasked(message.method)
+                self._on_server_message(message.method)
             if not isinstance(message, types.JSONRPCNotification) or message.method in _USED:
                 return item
         self._on_end()

@@ -31,7 +31,7 @@ async def call_with_pauses(send: Send, peer: Peer, resumed: Resumed | None) -> t
         state = _with_answer(resumed)
         if state["questions"]:
             raise _pause(state)
-        answers = {key: types.ElicitResult(**each) for key, each in state["answers"].items()}
+        answers = {key: types.ElicitResult(**answer) for key, answer in state["answers"].items()}
         request_state = state["request_state"]
     for round in range(_MAX_ROUNDS):
         try:
@@ -48,7 +48,7 @@ async def call_with_pauses(send: Send, peer: Peer, resumed: Resumed | None) -> t
             return result
         if result.input_requests:
             questions = [
-                [key, _question(each, peer)] for key, each in result.input_requests.items()
+                [key, _question(request, peer)] for key, request in result.input_requests.items()
             ]
             raise _pause(
                 {"questions": questions, "answers": {}, "request_state": result.request_state}

@@ -46,9 +46,10 @@ def _usable_item(kind: str, item: dict[str, Any]) -> dict[str, Any] | None:
     kept.setdefault("name", kept[required[0]])
     if kind == "prompts":
         kept["arguments"] = [
-            _texts_in(each, "name", "description") | {"required": each.get("required") is True}
-            for each in _dicts_in(item.get("arguments"))
-            if isinstance(each.get("name"), str)
+            _texts_in(argument, "name", "description")
+            | {"required": argument.get("required") is True}
+            for argument in _dicts_in(item.get("arguments"))
+            if isinstance(argument.get("name"), str)
         ]
     if kind == "tools":
         if (schema := _object_schema(item.get("inputSchema") or {})) is None:

@@ -34,11 +34,11 @@ class Session:
         mode: str,
         questions: Questions | None,
         can_pause: bool,
-        on_unasked: Callable[[str], object],
+        on_server_message: Callable[[str], object],
     ) -> None:
         # The SDK offers elicitation to a server only if it has a callback.
         self._ask = questions.ask if questions else _refuse_question if can_pause else None
-        self._on_unasked = on_unasked
+        self._on_server_message = on_server_message
         self.client: mcp.Client | None = None
         self.error: BaseException | None = None
         self.opened_or_failed, self.ending = asyncio.Event(), asyncio.Event()
@@ -68,7 +68,7 @@ class Session:
                 self.error = self.error.exceptions[0]
 
     def _watched(self, read: object, peer: Peer) -> Any:
-        return Incoming(read, peer, self._on_unasked, self.ending.set)
+        return Incoming(read, peer, self._on_server_message, self.ending.set)
 
     def _on_owner_done(self, owner: object) -> None:
         self.ending.set()

@@ -54,7 +54,7 @@ class Approvals:
 async def _ask_client(pending: PendingApproval, call: Call) -> types.InputRequiredResult | None:
     shown = json.dumps(pending.arguments, ensure_ascii=False, sort_keys=True)
     # Escaped, so that an argument cannot hide or reorder what the person reads.
-    shown = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in shown)
+    shown = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in shown)
     message = f"Run {pending.name} with {shown}?"
     answer: object
     if is_modern(call.request):

@@ -173,7 +173,7 @@ def _as_form(schema: dict[str, Any]) -> dict[str, Any]:
     """Turn a schema into a form, in which a field can be left out but cannot be null."""
     fields = {}
     for name, field in schema["properties"].items():
-        shapes = [each for each in field.get("anyOf", [{}]) if each.get("type") != "null"]
+        shapes = [choice for choice in field.get("anyOf", [{}]) if choice.get("type") != "null"]
         own = {key: value for key, value in field.items() if key != "anyOf" and value is not None}
         fields[name] = shapes[0] | own
     return {"type": "object", "properties": fields, "required": schema.get("required", [])}

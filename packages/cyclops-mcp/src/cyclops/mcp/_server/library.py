@@ -110,9 +110,9 @@ class Library:
     async def list_resources(self, request: Request, params: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(
             resources=[
-                types.Resource(uri=uri, **each.described())
-                for uri, each in self.resources.items()
-                if not each.template
+                types.Resource(uri=uri, **resource.described())
+                for uri, resource in self.resources.items()
+                if not resource.template
             ]
         )
 
@@ -121,9 +121,9 @@ class Library:
     ) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(
             resource_templates=[
-                types.ResourceTemplate(uri_template=uri, **each.described())
-                for uri, each in self.resources.items()
-                if each.template
+                types.ResourceTemplate(uri_template=uri, **resource.described())
+                for uri, resource in self.resources.items()
+                if resource.template
             ]
         )
 
@@ -141,10 +141,10 @@ class Library:
             exact := self.resources.get(uri) or self._fixed.get(canonical(uri))
         ) and not exact.template:
             return exact, {}
-        for each in self.resources.values():
-            if each.template and (values := each.template.match(uri)) is not None:
+        for resource in self.resources.values():
+            if resource.template and (values := resource.template.match(uri)) is not None:
                 _refuse_escapes(values)
-                return each, values
+                return resource, values
         raise MCPError(types.INVALID_PARAMS, f"There is no resource {uri[:200]!r}.", {"uri": uri})
 
     async def list_prompts(self, request: Request, params: object) -> types.ListPromptsResult:
@@ -157,7 +157,9 @@ class Library:
             ]
             return types.Prompt(name=name, description=prompt.description, arguments=arguments)
 
-        return types.ListPromptsResult(prompts=[describe(*each) for each in self.prompts.items()])
+        return types.ListPromptsResult(
+            prompts=[describe(*prompt) for prompt in self.prompts.items()]
+        )
 
     async def get_prompt(
         self, request: Request, params: types.GetPromptRequestParams

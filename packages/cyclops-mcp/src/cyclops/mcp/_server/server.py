@@ -114,8 +114,8 @@ class MCPServer:
 
     def notify_resource_updated(self, uri: str) -> None:
         """Tell the clients that have subscribed to a resource. Safe from any thread."""
-        for each in list(self._subscriptions):
-            asyncio.run_coroutine_threadsafe(each.publish(uri), each.loop)
+        for subscribers in list(self._subscriptions):
+            asyncio.run_coroutine_threadsafe(subscribers.publish(uri), subscribers.loop)
 
     async def run_stdio(self) -> None:
         """Serve on stdin and stdout until the client leaves. Prints go to stderr meanwhile."""
@@ -141,8 +141,10 @@ class MCPServer:
             await serve_http(server, host, port, token, allowed_origins, on_ready)
 
     def _announce(self, kind: ListKind) -> None:
-        for each in list(self._subscriptions):
-            asyncio.run_coroutine_threadsafe(each.publish_list_change(kind), each.loop)
+        for subscribers in list(self._subscriptions):
+            asyncio.run_coroutine_threadsafe(
+                subscribers.publish_list_change(kind), subscribers.loop
+            )
 
     @contextlib.contextmanager
     def _protocol_server(self) -> Iterator[Server[Any]]:

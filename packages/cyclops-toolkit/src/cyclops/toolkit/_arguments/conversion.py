@@ -41,14 +41,16 @@ class _Converter:
         choices = self._choices(schema, set())
         if not _accepting(choices, value):
             readings = [
-                each for each in self._readings(value, choices) if _accepting(choices, each)
+                reading
+                for reading in self._readings(value, choices)
+                if _accepting(choices, reading)
             ]
             if len(readings) != 1:
                 return value
             (value,) = readings
         fitting = _accepting(choices, value)
         if isinstance(value, dict) and len(fitting) > 1:
-            fitting = [each for each in fitting if _has_keys_and_tags_of(each, value)]
+            fitting = [choice for choice in fitting if _has_keys_and_tags_of(choice, value)]
         if len(fitting) == 1 and isinstance(value, dict):
             return self._convert_object(value, fitting[0])
         if len(fitting) == 1 and isinstance(value, list):
@@ -77,8 +79,8 @@ class _Converter:
             return [str(value)]
         if not isinstance(value, str):
             return []
-        listed = [each for choice in choices for each in _listed_values(choice) or ()]
-        texts = {each for each in listed if isinstance(each, str)}
+        listed = [allowed for choice in choices for allowed in _listed_values(choice) or ()]
+        texts = {allowed for allowed in listed if isinstance(allowed, str)}
         readings: list[Any] = [text for text in texts if text.lower() == value.strip().lower()]
         for parsed in _parse(value.strip()):
             if self._scalars or not isinstance(parsed, int | float) or parsed in listed:

@@ -97,10 +97,10 @@ def notes_in_annotation(*hints: Any) -> list[str]:
 def attribute_docstrings(cls: type) -> dict[str, str]:
     """The strings that stand below the fields of a class and of its bases, by field."""
     found: dict[str, str] = {}
-    for each in reversed(cls.__mro__):
+    for base in reversed(cls.__mro__):
         # Cyclops's own classes use Field(description=), and reading their source would take time.
-        if each.__module__.partition(".")[0] not in ("builtins", "cyclops", "pydantic", "typing"):
-            found |= _attribute_docstrings_in(each.__module__).get(each.__qualname__, {})
+        if base.__module__.partition(".")[0] not in ("builtins", "cyclops", "pydantic", "typing"):
+            found |= _attribute_docstrings_in(base.__module__).get(base.__qualname__, {})
     return found
 
 

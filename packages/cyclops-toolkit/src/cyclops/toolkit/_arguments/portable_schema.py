@@ -27,7 +27,7 @@ def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema
     copy = dict(schema)
     for keyword, value in schema.items():
         if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
-            copy[keyword] = {name: visit(each) for name, each in value.items()}
+            copy[keyword] = {name: visit(subschema) for name, subschema in value.items()}
         elif keyword in _SCHEMAS:
             copy[keyword] = visit(value)
     return copy
@@ -41,7 +41,7 @@ def follow_reference(schema: Schema, root: Schema) -> Schema:
     target: Any = root
     for step in reference.split("/")[1:]:
         if isinstance(target, list):
-            target = {str(index): each for index, each in enumerate(target)}
+            target = {str(index): item for index, item in enumerate(target)}
         if not isinstance(target, dict):
             return schema
         target = target.get(step.replace("~1", "/").replace("~0", "~"))
@@ -64,7 +64,7 @@ def portable(schema: Schema) -> Schema:
         positions = schema.get("prefixItems") or [{}]
         if schema.get("items") is False:
             schema["maxItems"] = len(schema.get("prefixItems") or ())
-        distinct = list({json.dumps(each): each for each in positions}.values())
+        distinct = list({json.dumps(position): position for position in positions}.values())
         if schema.get("maxItems") != len(positions) or {} in distinct:
             schema["items"] = {}
         elif len(distinct) == 1:

@@ -142,10 +142,12 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
         return "", {}
     parameters = inspect.signature(function).parameters.values()
     named = [
-        each for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        parameter
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     ]
-    untyped = [each.name for each in named if each.annotation is each.empty]
-    return split_docstring(text, [each.name for each in named], untyped)
+    untyped = [parameter.name for parameter in named if parameter.annotation is parameter.empty]
+    return split_docstring(text, [parameter.name for parameter in named], untyped)
 
 
 def _typed_parameters(
@@ -238,7 +240,7 @@ def _is_plain(hint: Any) -> bool:
     """
     origin = typing.get_origin(hint)
     if origin in (typing.Union, types.UnionType, list):
-        return all(each is type(None) or _is_plain(each) for each in typing.get_args(hint))
+        return all(member is type(None) or _is_plain(member) for member in typing.get_args(hint))
     return origin is typing.Literal or (type(hint) is type and hint in _SCALARS)
 
 

@@ -197,7 +197,7 @@ def _close_all() -> None:
     loops = list(_running.get())
     _running.get().clear()
     _idle.get().clear()
-    for each in loops:
-        each.close()
-    for each in loops:
-        each.thread.join(_EXIT_WAIT_S)
+    for loop in loops:
+        loop.close()
+    for loop in loops:
+        loop.thread.join(_EXIT_WAIT_S)

@@ -16,8 +16,8 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     """A pattern may match the end of a path, and its `*` crosses folders. `!` negates it."""
     is_negated = pattern.startswith("!")
     globs: list[str] = []
-    for each in _expand_braces(pattern.removeprefix("!")):
-        globs += _expand_double_stars(_simplified(each))
+    for choice in _expand_braces(pattern.removeprefix("!")):
+        globs += _expand_double_stars(_simplified(choice))
         _require_few(len(globs))
     # Brackets may be part of a name, as in Next.js's app/[id]/page.tsx.
     globs += [glob.replace("[", "[[]") for glob in globs if "[" in glob]
@@ -43,7 +43,7 @@ def _expand_double_stars(glob: str) -> list[str]:
     glob = re.sub(r"^(?:\*\*/)+|(?<=/)(?:\*\*/)+(?=\*)", "", glob)
     first, *rest = re.split(r"(?<=/)\*\*/", glob)
     _require_few(2 ** len(rest))
-    return ["".join(each) for each in product([first], *([part, f"*/{part}"] for part in rest))]
+    return ["".join(pieces) for pieces in product([first], *([part, f"*/{part}"] for part in rest))]
 
 
 def _expand_braces(pattern: str) -> list[str]:
@@ -51,8 +51,8 @@ def _expand_braces(pattern: str) -> list[str]:
     parts = re.split(r"\{([^{}]*,[^{}]*)\}", pattern)
     choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
     _require_few(math.prod(map(len, choices)) * (1 + "".join(parts[::2]).count(",")))
-    whole = ["".join(each) for each in product(*choices)]
-    return [*whole, *(part.strip() for each in whole if "," in each for part in each.split(","))]
+    whole = ["".join(pieces) for pieces in product(*choices)]
+    return [*whole, *(part.strip() for glob in whole if "," in glob for part in glob.split(","))]
 
 
 def _require_few(alternatives: int) -> None:

@@ -43,7 +43,7 @@ def find_zone(name: str) -> zoneinfo.ZoneInfo:
     wanted = _normalize(name)
     if wanted in _iana_names():
         return zoneinfo.ZoneInfo(_iana_names()[wanted])
-    zones = [zoneinfo.ZoneInfo(each) for each in _zones_of_place(wanted)]
+    zones = [zoneinfo.ZoneInfo(zone) for zone in _zones_of_place(wanted)]
     if wanted not in _AMBIGUOUS_PLACES and len({datetime.now(z).utcoffset() for z in zones}) == 1:
         return zones[0]
     if zones:

@@ -79,7 +79,7 @@ class _CodeTool(BaseTool):
     ) -> None:
         self._workers, self._limits, self._max_code_bytes = workers, limits, max_code_bytes
         self._max_description_chars = max_description_chars
-        self._known = {id(each): (each, signature_of(each)) for each in tools}
+        self._known = {id(inner): (inner, signature_of(inner)) for inner in tools}
         self._offer(tools)
         super().__init__("run_code", self._generated, parameters=_Parameters)
 
@@ -112,14 +112,14 @@ class _CodeTool(BaseTool):
     def _offer(self, tools: Sequence[BaseTool]) -> None:
         self._inner_tools = tools
         # Two parallel scripts could otherwise run a sequential tool twice at once.
-        self.sequential = self.sequential or any(each.sequential for each in tools)
+        self.sequential = self.sequential or any(inner.sequential for inner in tools)
         self._signatures = [
-            self._known[id(each)][1] if id(each) in self._known else signature_of(each)
-            for each in tools
+            self._known[id(inner)][1] if id(inner) in self._known else signature_of(inner)
+            for inner in tools
         ]
         room, listing = self._max_description_chars, "\n".join(self._signatures)
         if len(listing) > room:
-            names = ", ".join(call_name(each.name) for each in tools)
+            names = ", ".join(call_name(inner.name) for inner in tools)
             shown = names if len(names) <= room else f"{names[:room].rpartition(', ')[0]} and more"
             listing = f"{_FINDING} The tools: {shown}"
         self._generated = f"{_INTRODUCTION}\n\n{listing or 'There are no tools now.'}"
@@ -133,11 +133,11 @@ def _resolved(given: Iterable[Any]) -> list[BaseTool]:
     if isinstance(given, str | BaseTool):
         raise ToolDefinitionError(f"tools must be a list. Write code_tool([{given!r}]).")
     named: dict[str, BaseTool] = {}
-    for each in (found for item in given for found in _tools_in(item)):
-        if (earlier := named.setdefault(each.name, each)) is not each:
+    for inner in (found for item in given for found in _tools_in(item)):
+        if (earlier := named.setdefault(inner.name, inner)) is not inner:
             raise ToolDefinitionError(
-                f"Two tools are named {each.name!r}: from {earlier._owner} and from "
-                f"{each._owner}. Rename one with .with_options(name=...)."
+                f"Two tools are named {inner.name!r}: from {earlier._owner} and from "
+                f"{inner._owner}. Rename one with .with_options(name=...)."
             )
     return list(named.values())
 

@@ -82,7 +82,7 @@ class ScriptRun:
             reads_clock = number and "Date" in self._code
             now = self._remember(f"time {number}", _now_ms()) if reads_clock else started
             step = await interpreter.step(results, now)
-            self._start_calls_of(step)
+            self._apply_step(step)
             if step.error is not None or len(calls.all) == given:
                 return step
             ended = await calls.wait_for()
@@ -93,7 +93,7 @@ class ScriptRun:
             if not _has_returned(step):
                 self._seen.update(ended)
 
-    def _start_calls_of(self, step: Step) -> None:
+    def _apply_step(self, step: Step) -> None:
         room = js.MAX_LOGS - len(self._logs)
         self._logs += step.logs[:room]
         self._dropped_logs += len(step.logs[room:])
@@ -147,7 +147,7 @@ class ScriptRun:
     def _log_lines(self) -> list[str]:
         logs = js.kept_logs(self._logs, self._dropped_logs)
         errors = [
-            f"Not caught when it was thrown: {each}" for each in dict.fromkeys(self._late_errors)
+            f"Not caught when it was thrown: {error}" for error in dict.fromkeys(self._late_errors)
         ]
         return [*(["Logs:", *logs] if logs else []), *errors]
 

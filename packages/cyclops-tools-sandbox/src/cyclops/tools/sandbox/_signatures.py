@@ -75,12 +75,12 @@ class _Writer:
         if kind == "object":
             return self._object(schema, depth + 1)
         if isinstance(kind, list):
-            return " | ".join(self.type_of(schema | {"type": each}, depth) for each in kind)
+            return " | ".join(self.type_of(schema | {"type": member}, depth) for member in kind)
         for key, joint in (("anyOf", " | "), ("oneOf", " | "), ("allOf", " & ")):
             if isinstance(shapes := schema.get(key), list):
-                return joint.join(dict.fromkeys(self.type_of(each, depth) for each in shapes))
+                return joint.join(dict.fromkeys(self.type_of(shape, depth) for shape in shapes))
         if kind == "array" and (places := schema.get("prefixItems")):
-            return f"[{', '.join(self.type_of(each, depth + 1) for each in places)}]"
+            return f"[{', '.join(self.type_of(place, depth + 1) for place in places)}]"
         if kind == "array":
             item = self.type_of(schema.get("items"), depth + 1)
             return f"{item}[]" if item.isalpha() else f"Array<{item}>"

@@ -96,13 +96,15 @@ async def pr_feedback(
             is_fork = repository != pull["base"]["repo"]["full_name"]
             owner = (repository or "ghost").partition("/")[0]
             submitted = [
-                each for each in comments if each.get("pull_request_review_id") not in drafts
+                comment
+                for comment in comments
+                if comment.get("pull_request_review_id") not in drafts
             ]
             return {
                 "head_ref_name": f"{owner}:{head['ref']}" if is_fork else head["ref"],
                 "head_repository": repository,
                 "title": pull["title"],
-                "comments": [_comment(each) for each in submitted if each["body"]],
+                "comments": [_comment(review) for review in submitted if review["body"]],
             }
     except DeliveryError as error:
         _log.warning("Could not read the pull request. %s", error)

@@ -26,7 +26,7 @@ def pr_body_for(
     repo_root: Folder, summary: str, changes: str | Sequence[str] = (), provenance: str = ""
 ) -> str:
     """Fill in the repository's template, adding a section for any part that it lacks."""
-    listed = changes if isinstance(changes, str) else "\n".join(f"- {each}" for each in changes)
+    listed = changes if isinstance(changes, str) else "\n".join(f"- {change}" for change in changes)
     given = {"Summary": summary, "Changes": listed, "Provenance": provenance}
     unplaced = {name: text.strip() for name, text in given.items() if text.strip()}
     template = _template(Path(repo_root).expanduser().resolve())

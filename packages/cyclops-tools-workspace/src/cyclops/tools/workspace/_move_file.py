@@ -125,8 +125,8 @@ def move_file_tool(
 
     def as_patch(arguments: MoveFileParameters) -> str:
         path, to = (
-            jail.resolve(each, keep_link=True).relative_to(jail.root).as_posix()
-            for each in (arguments.path, arguments.to)
+            jail.resolve(given, keep_link=True).relative_to(jail.root).as_posix()
+            for given in (arguments.path, arguments.to)
         )
         return f"move {path} -> {to}\n"
 

@@ -43,8 +43,8 @@ def hunks(old: bytes, new: bytes) -> str:
     lines: list[str] = []
     for part in range(parts):
         old_span, new_span = (
-            slice(len(each) * part // parts, len(each) * (part + 1) // parts)
-            for each in (before, after)
+            slice(len(lines) * part // parts, len(lines) * (part + 1) // parts)
+            for lines in (before, after)
         )
         skipped = head + old_span.start, head + new_span.start
         lines += _compared(before[old_span], after[new_span], *skipped)

@@ -73,7 +73,7 @@ class PatternSearch:
                 f"The pattern is not valid: {reply['error']}. For exact text, leave regex out."
             )
         unread += reply["unread"]
-        return [FileHits(*each) for each in reply["hits"]]
+        return [FileHits(*hit) for hit in reply["hits"]]
 
 
 @functools.cache

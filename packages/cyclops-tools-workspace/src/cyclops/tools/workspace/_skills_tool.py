@@ -45,7 +45,7 @@ def skills_tool(folders: Root | Iterable[Root], *, timeout_ms: float = 5_000) ->
     for folder in given:
         existing_folder("Each of folders", folder)
     # Links are not resolved, so that a linked skill has the link's name.
-    paths = [Path(os.path.abspath(Path(each).expanduser())) for each in given]  # noqa: PTH100
+    paths = [Path(os.path.abspath(Path(folder).expanduser())) for folder in given]  # noqa: PTH100
     return tool_for_skills(find_skills(paths), timeout_ms)
 
 

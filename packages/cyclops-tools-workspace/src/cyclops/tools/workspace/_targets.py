@@ -27,7 +27,7 @@ def checked_target(jail: Jail, target: str) -> str:
             "such as ./tests/test_a.py, or a test id, such as tests/test_a.py::test_b."
         )
     if not any(
-        os.path.lexists(jail.resolve(each)) for each in (path, *_modules_named(target))
+        os.path.lexists(jail.resolve(name)) for name in (path, *_modules_named(target))
     ) and not _is_label(jail, target):
         raise ToolError(
             f"{path!r} is not in the workspace. A target starts with the path of a file or a "

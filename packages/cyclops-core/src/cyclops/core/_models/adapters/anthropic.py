@@ -217,7 +217,7 @@ class MessagesAdapter(BaseAdapter):
             turns = self._encoded_history((unpaired, len(self._stale_thinking)), append_turn)
         turns = turns[:] if turns and turns[0].startswith(_USER_TURN) else [_OPENING_TURN, *turns]
         if paused.content:
-            blocks = (self._reply_block(each, is_own=True) for each in paused.content)
+            blocks = (self._reply_block(part, is_own=True) for part in paused.content)
             append_turn(turns, turn("assistant", "content", [encode(b) for b in blocks if b]))
         elif not turns[-1].startswith(_USER_TURN) and not self._takes_prefill():
             turns.append(_CLOSING_TURN)
@@ -257,7 +257,7 @@ class MessagesAdapter(BaseAdapter):
         if not isinstance(message, AssistantMessage):
             return [turn("user", "content", list(map(encode, self._content(message.content))))]
         is_own = self._is_own(message)
-        blocks = [b for each in message.content if (b := self._reply_block(each, is_own))]
+        blocks = [b for part in message.content if (b := self._reply_block(part, is_own))]
         if self._stale_thinking and reply_key(message) in self._stale_thinking:
             blocks = [block for block in blocks if not block["type"].endswith("thinking")]
         turns = [turn("assistant", "content", list(map(encode, blocks)))]
@@ -297,19 +297,19 @@ class MessagesAdapter(BaseAdapter):
 
     def _content(self, content: str | Sequence[Content]) -> list[Json]:
         blocks: list[Json] = []
-        for each in self._attachments.usable(content, self._request.model):
-            if each.type == "text":
-                blocks += [{"type": "text", "text": each.text}] if each.text.strip() else []
+        for part in self._attachments.usable(content, self._request.model):
+            if part.type == "text":
+                blocks += [{"type": "text", "text": part.text}] if part.text.strip() else []
                 continue
-            source = {"type": "base64", "media_type": each.mime_type, "data": each.data}
-            if each.type == "file" and each.url:
-                source = {"type": "url", "url": each.url}
-            elif each.type == "file" and each.file_id:
-                source, self._has_file_ids = {"type": "file", "file_id": each.file_id}, True
-            if each.type == "image" or each.kind == "image":
+            source = {"type": "base64", "media_type": part.mime_type, "data": part.data}
+            if part.type == "file" and part.url:
+                source = {"type": "url", "url": part.url}
+            elif part.type == "file" and part.file_id:
+                source, self._has_file_ids = {"type": "file", "file_id": part.file_id}, True
+            if part.type == "image" or part.kind == "image":
                 blocks.append({"type": "image", "source": source})
             else:
-                title = {"title": each.name} if each.name else {}
+                title = {"title": part.name} if part.name else {}
                 blocks.append({"type": "document", "source": source, **title})
         return blocks or [{"type": "text", "text": "(no text)"}]
 
@@ -472,8 +472,8 @@ class _Reader:
             if citations := block.get("citations"):
                 reply.write("text", "")["provider_data"] = {"citations": citations}
                 reply.keep_origin()
-                for each in citations:
-                    _cite(reply, each)
+                for citation in citations:
+                    _cite(reply, citation)
         elif block["type"] in ("thinking", "redacted_thinking"):
             if signature := block.get("signature") or block.get("data"):
                 reply.thinking("", signature=signature, redacted=block["type"] != "thinking")

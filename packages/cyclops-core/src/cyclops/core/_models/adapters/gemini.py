@@ -221,17 +221,17 @@ class GeminiAdapter(BaseAdapter):
 
     def _parts(self, content: str | Sequence[Content]) -> list[Json]:
         parts: list[Json] = []
-        for each in self._attachments.usable(content, self._request.model):
-            if each.type == "file" and not each.data:
-                uri = each.url or each.file_id or ""
+        for part in self._attachments.usable(content, self._request.model):
+            if part.type == "file" and not part.data:
+                uri = part.url or part.file_id or ""
                 uri = uri if "://" in uri else f"{_FILES_URL}/{uri.removeprefix('files/')}"
-                mime_type = _MIME_TYPES.get(each.mime_type, each.mime_type)
+                mime_type = _MIME_TYPES.get(part.mime_type, part.mime_type)
                 parts.append({"fileData": {"mimeType": mime_type, "fileUri": uri}})
-            elif each.type != "text":
-                mime_type = _MIME_TYPES.get(each.mime_type, each.mime_type)
-                parts.append({"inlineData": {"mimeType": mime_type, "data": each.data}})
-            elif each.text:
-                parts.append({"text": each.text})
+            elif part.type != "text":
+                mime_type = _MIME_TYPES.get(part.mime_type, part.mime_type)
+                parts.append({"inlineData": {"mimeType": mime_type, "data": part.data}})
+            elif part.text:
+                parts.append({"text": part.text})
         return parts
 
 

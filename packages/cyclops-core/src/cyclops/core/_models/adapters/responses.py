@@ -186,24 +186,26 @@ class ResponsesAdapter(BaseAdapter):
 
     def _parts(self, content: Sequence[Content]) -> list[Json]:
         parts: list[Json] = []
-        for each in self._attachments.usable(content, self._request.model):
-            if each.type == "text":
-                parts.append({"type": "input_text", "text": each.text})
+        for block in self._attachments.usable(content, self._request.model):
+            if block.type == "text":
+                parts.append({"type": "input_text", "text": block.text})
                 continue
-            url = f"data:{each.mime_type};base64,{each.data}"
-            if each.type == "image":
+            url = f"data:{block.mime_type};base64,{block.data}"
+            if block.type == "image":
                 parts.append({"type": "input_image", "image_url": url, "detail": "auto"})
-            elif not each.data:
-                is_image = each.kind == "image"
+            elif not block.data:
+                is_image = block.kind == "image"
                 part = (
                     {"type": "input_image", "detail": "auto"}
                     if is_image
                     else {"type": "input_file"}
                 )
                 place = "image_url" if is_image else "file_url"
-                parts.append(part | ({place: each.url} if each.url else {"file_id": each.file_id}))
+                parts.append(
+                    part | ({place: block.url} if block.url else {"file_id": block.file_id})
+                )
             else:
-                name = each.name or "document.pdf"
+                name = block.name or "document.pdf"
                 parts.append({"type": "input_file", "filename": name, "file_data": url})
         return parts
 
@@ -328,8 +330,8 @@ class _Reader:
 
     def _has_used(self, container_id: str | None) -> bool:
         messages = [*self._request.messages, self._reply.message]
-        replies = (each for each in messages if isinstance(each, AssistantMessage))
-        blocks = (block for each in replies for block in each.content if block.type == "provider")
+        replies = (message for message in messages if isinstance(message, AssistantMessage))
+        blocks = (block for reply in replies for block in reply.content if block.type == "provider")
         return any(block.data.get("container_id", "") == container_id for block in blocks)
 
     def _add_fee(self, dollars: float) -> None:

@@ -39,7 +39,7 @@ def _simplify_code(page: Any) -> None:
         inner = element.find("code") if element.tag == "pre" else None
         if inner is not None:
             kept_tags.append("code")  # Its class names the language.
-        others = {each.tag for each in element.iterdescendants() if isinstance(each.tag, str)}
+        others = {child.tag for child in element.iterdescendants() if isinstance(child.tag, str)}
         lxml.html.etree.strip_tags(element, *(others - {*kept_tags}))
 
 
@@ -95,7 +95,7 @@ def _describe_drawings(page: Any) -> None:
     for svg in page.xpath("//svg[not(@aria-hidden='true' or ancestor::svg)]"):
         lxml.html.etree.strip_elements(svg, *_UNDRAWN_TAGS)
         labels = [svg.get("aria-label") or svg.findtext("title") or ""]
-        labels += [" ".join(each.itertext()) for each in svg.xpath(_LABELS)]
+        labels += [" ".join(label.itertext()) for label in svg.xpath(_LABELS)]
         if words := [" ".join(label.split()) for label in labels if label.strip()]:
             _replace(svg, "span", f"[Image: {'; '.join(words)}]")
 

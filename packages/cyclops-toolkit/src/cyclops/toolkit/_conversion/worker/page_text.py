@@ -59,7 +59,7 @@ def _article_of(page: Any) -> list[Any]:
 
 
 def _marked_content(page: Any) -> list[Any]:
-    marked = [each for each in page.xpath(_MAIN) if _length(each)]
+    marked = [element for element in page.xpath(_MAIN) if _length(element)]
     if not marked:
         return []
     region, titles = _common_ancestor(marked), page.xpath("//h1")

@@ -217,7 +217,9 @@ class ChatBodyWriter(BaseAdapter):
         return parts
 
     def _response_format(self, schema: Json) -> Json:
-        may_be_other = any(each.get("type") != "object" for each in schema.get("anyOf", [schema]))
+        may_be_other = any(
+            choice.get("type") != "object" for choice in schema.get("anyOf", [schema])
+        )
         is_openai = is_openai_address(self._request.model.base_url) or self._provider == "azure"
         # OpenAI takes only an object as the root. The prompt has the schema too.
         if may_be_other and is_openai:
@@ -253,8 +255,8 @@ def _append_alternating(messages: list[bytes], new: bytes) -> None:
         messages.append(encode({"role": "user", "content": "(The conversation begins.)"}))
     elif last[:14] == new[:14] and not new.startswith(b'{"role":"tool"'):
         earlier, later = json.loads(messages.pop()), json.loads(new)
-        contents = [each for each in (earlier["content"], later["content"]) if each]
-        if all(isinstance(each, str) for each in contents):
+        contents = [content for content in (earlier["content"], later["content"]) if content]
+        if all(isinstance(content, str) for content in contents):
             later["content"] = "\n\n".join(contents)
         else:
             lists = [[{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents]

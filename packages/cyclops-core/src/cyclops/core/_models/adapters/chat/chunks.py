@@ -152,7 +152,7 @@ class ChunkReader:
         reply.thinking(
             delta.get("reasoning_content")
             or delta.get("reasoning")
-            or "".join(each.get("text") or each.get("summary") or "" for each in details)
+            or "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
         )
         self._details += details
         for block in delta.get("thinking_blocks") or ():
@@ -264,7 +264,7 @@ class ChunkReader:
             raise bad_ending(
                 self._finish_reason, retryable=bool(_RETRYABLE_ENDINGS.fullmatch(reason))
             )
-        if any(each.get("signature") or each.get("data") for each in self._details):
+        if any(detail.get("signature") or detail.get("data") for detail in self._details):
             self._reply.set(provider_data={"reasoning_details": _joined(self._details)})
             self._reply.keep_origin()
         if self._tags is not None:

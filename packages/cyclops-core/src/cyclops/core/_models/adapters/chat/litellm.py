@@ -195,10 +195,10 @@ class _RawResponse:
             reasons_called_stop.reset(outer)
         if chunk is not None and not self._has_content:
             self._has_content = any(
-                each.delta.content
-                or each.delta.tool_calls
-                or each.finish_reason not in _DEFAULT_FINISH_REASONS
-                for each in chunk.choices
+                choice.delta.content
+                or choice.delta.tool_calls
+                or choice.finish_reason not in _DEFAULT_FINISH_REASONS
+                for choice in chunk.choices
             )
         return chunk
 

@@ -89,7 +89,9 @@ def litellm_secrets(arguments: Json, router: Any) -> list[str]:
     settings = {
         name: value for name, value in arguments.items() if name not in ("messages", "tools")
     }
-    deployments = [each["litellm_params"] for each in router.registry().all()] if router else []
+    deployments = (
+        [deployment["litellm_params"] for deployment in router.registry().all()] if router else []
+    )
     places: list[Json] = [dict(os.environ), module, settings, *deployments]
     secrets = []
     for place in places:
@@ -98,7 +100,7 @@ def litellm_secrets(arguments: Json, router: Any) -> list[str]:
                 secrets += secrets_in_url(value)
             elif _SECRET_NAME.search(name):
                 values = value.values() if isinstance(value, dict) else [value]
-                secrets += [each.strip() for each in values if isinstance(each, str)]
+                secrets += [value.strip() for value in values if isinstance(value, str)]
     return secrets
 
 
