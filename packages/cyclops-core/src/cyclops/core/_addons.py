@@ -33,9 +33,8 @@ from cyclops.core._models.adapters.chat.litellm_library import (
 from cyclops.core._models.adapters.common.failures import keys_in_env
 from cyclops.core._models.client import on_retry
 from cyclops.core._models.providers import NO_KEY, key_for_litellm
-from cyclops.core._models.request import ModelRequest
 from cyclops.core.agent import Agent
-from cyclops.toolkit import CancellationToken, FileContent
+from cyclops.toolkit import FileContent
 from cyclops.toolkit._addons import Decision, problem_with_decision
 
 

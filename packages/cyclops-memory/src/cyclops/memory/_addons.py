@@ -17,7 +17,6 @@ from cyclops.memory._runs.attempt import (
 from cyclops.memory._runs.outcomes import Outcome, error_from, error_outcome, response_from
 from cyclops.memory._runs.requests import (
     AnnotatedPrompt,
-    Kind,
     Request,
     as_text,
     checked_name,
@@ -30,8 +29,7 @@ from cyclops.memory._sessions.leases import (
     WORKER_IS_ALIVE,
     Lease,
     Worker,
-    live_holder,
     remove_if_ended,
 )
-from cyclops.memory._sessions.listing import OPEN_RUN, delete_session, require_limit
+from cyclops.memory._sessions.listing import OPEN_RUN, delete_session
 from cyclops.memory._sessions.session import Session

@@ -10,8 +10,9 @@ from cyclops.cli._config.default_model import DEFAULT_MODEL
 from cyclops.cli._config.options import Options
 from cyclops.cli._failures import UsageError
 from cyclops.cli._sessions.store import InMemoryLog, Sessions, checked_id, is_same_provider, new_id
+from cyclops.cli._terminal.prompt import is_prompt
 from cyclops.cli._terminal.questions import ASK_USER
-from cyclops.core import Agent, AgentEvent, AssistantMessage, SessionConflict, Usage, UserMessage
+from cyclops.core import Agent, AgentEvent, AssistantMessage, SessionConflict, Usage
 from cyclops.core._addons import SessionLog, compact, learnt_window, start_model
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class ChatState:
         is_paused = bool(agent.state.pending_approvals)
         this_run: list[Usage] = []
         for message in agent.state.messages:
-            if isinstance(message, UserMessage) and not message.synthetic:
+            if is_prompt(message):
                 self._earlier_runs, this_run = self._earlier_runs + this_run, []
             elif isinstance(message, AssistantMessage) and message.usage:
                 this_run.append(message.usage)

@@ -15,14 +15,13 @@ from cyclops.cli._fix.editing import Outcome, edit
 from cyclops.cli._fix.record import Fix, SavedFix
 from cyclops.cli._sessions.store import Sessions
 from cyclops.cli._terminal.diff import show_diff
-from cyclops.cli._terminal.output import note, note_lines, shortened, write
+from cyclops.cli._terminal.output import note, note_lines, short_list, write
 from cyclops.cli._undo.recorder import prompts_in
 from cyclops.core._addons import replay
 from cyclops.toolkit import ToolDefinitionError
 from cyclops.tools import git
 from cyclops.tools.git._addons import TaskBranch, start_task
 
-_MAX_NAMES_CHARS = 200
 _LIMIT_NAMES = {
     "max_iterations": "--max-rounds",
     "length": "the model's token limit",
@@ -156,7 +155,7 @@ async def _commit(fix: Fix, checks: list[Check], outcome: Outcome, work: TaskBra
     else:
         show_diff(patch)
     if untracked := await work.untracked_paths():
-        names = shortened(", ".join(untracked), _MAX_NAMES_CHARS)
+        names = short_list(untracked)
         note(f"Made by the check, and not committed: {names}")
     if outcome.failure is not None:
         problem = "The check still fails."

@@ -10,7 +10,7 @@ from cyclops.cli._agent.setup import AgentParts, open_agent
 from cyclops.cli._agent.workspace import Workspace
 from cyclops.cli._config.options import Options
 from cyclops.cli._fix.record import SavedFix
-from cyclops.cli._terminal.output import note, shortened
+from cyclops.cli._terminal.output import note, short_list
 from cyclops.cli._terminal.run_view import resume_run, show_run
 from cyclops.cli._undo.recorder import prompts_in
 from cyclops.core import AgentEvent, Budget, Deny, UserMessage
@@ -18,7 +18,6 @@ from cyclops.toolkit import ToolError
 from cyclops.toolkit._workspace.jail import Jail
 from cyclops.tools.git._addons import TaskBranch
 
-_MAX_NAMES_CHARS = 200
 _WRITING_TOOLS = ("create_file", "edit_file", "move_file", "shell")
 _CLOSING_KEYWORD = re.compile(
     r"(?i)\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)"
@@ -67,7 +66,7 @@ async def edit(saved: SavedFix, work: TaskBranch, options: Options) -> Outcome:
                 [path for path in written.existing() if path in saved.fix.moved]
             )
             if ignored := await work.undo_ignored(written.existing()):
-                names = shortened(", ".join(ignored), _MAX_NAMES_CHARS)
+                names = short_list(ignored)
                 note(f"warning: Undid the agent's changes to files that git ignores: {names}")
                 await written.forget(ignored)
             gave_up = checks.failure is not None and not response.tool_calls

@@ -19,7 +19,8 @@ from cyclops.cli._config.stores import absolute_sqlite_url, open_named_store
 from cyclops.cli._config.trust import require_unchanged
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note, one_line, shortened
-from cyclops.core import Agent, AgentEvent, CyclopsError, UserMessage, get_model
+from cyclops.cli._terminal.prompt import is_prompt
+from cyclops.core import Agent, AgentEvent, CyclopsError, get_model
 from cyclops.core._addons import replay
 from cyclops.core.memory import Memory
 
@@ -166,7 +167,7 @@ class Sessions:
             messages = replay(await self.store.session(id).read()).messages
         except CyclopsError:
             return "(cannot be read)"
-        prompts = (m.text for m in messages if isinstance(m, UserMessage) and not m.synthetic)
+        prompts = (message.text for message in messages if is_prompt(message))
         title = shortened(one_line(next(prompts, "")[:1000]), _TITLE_CHARS)
         with contextlib.suppress(CyclopsError):  # The store may be read-only.
             await cache.store("title", {"version": version, "text": title})

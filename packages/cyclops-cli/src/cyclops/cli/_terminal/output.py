@@ -17,6 +17,7 @@ _UNSAFE_IN_TEXT = re.compile(f"[{_CONTROLS}]")
 _UNSAFE_IN_LINE = re.compile(rf"[{_CONTROLS}\u202a-\u202e\u2066-\u2069]")
 _NOTICEABLE_WAIT_S = 2
 _OUTPUT_PREFIX, _LINE_CHARS = "  | ", 1_000
+_NAMES_CHARS = 200
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
@@ -119,6 +120,10 @@ def escape_unprintable(text: str) -> str:
 
 def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def short_list(names: Iterable[str]) -> str:
+    return shortened(", ".join(names), _NAMES_CHARS)
 
 
 def _escape_match(character: re.Match[str]) -> str:

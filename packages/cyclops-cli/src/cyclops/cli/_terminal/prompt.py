@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeGuard
 
 from cyclops.cli._failures import UsageError
 from cyclops.cli._terminal.output import note
@@ -13,6 +14,11 @@ from cyclops.toolkit._workspace.text import is_utf8, marked_encoding
 
 _MAX_PIPED_BYTES = 16 * 2**20
 _STDIN_REMINDER_S = 3
+
+
+def is_prompt(message: object) -> TypeGuard[UserMessage]:
+    """Whether the user wrote the message, and not Cyclops in the user's place."""
+    return isinstance(message, UserMessage) and not message.synthetic
 
 
 async def read_prompt(

@@ -19,6 +19,7 @@ from cyclops.cli._terminal.output import (
     write,
     write_json,
 )
+from cyclops.cli._terminal.prompt import is_prompt
 from cyclops.cli._terminal.sources import show_sources
 from cyclops.core import (
     Agent,
@@ -26,7 +27,6 @@ from cyclops.core import (
     AgentResponse,
     ApprovalRequired,
     AssistantMessage,
-    UserMessage,
 )
 from cyclops.core._addons import Decision, Resume, drive
 from cyclops.toolkit import AgentToolResult, CancellationToken
@@ -167,7 +167,7 @@ def recap(messages: Sequence[Any]) -> list[str]:
     """The last few prompts and answers of a conversation, each on a line."""
     turns: list[list[str]] = []
     for message in messages:
-        if isinstance(message, UserMessage) and not message.synthetic:
+        if is_prompt(message):
             turns.append([f"you: {message.text}", "(no answer)"])
         elif turns and isinstance(message, AssistantMessage) and not message.has_failed:
             is_answer = message.text.strip() and not message.tool_calls

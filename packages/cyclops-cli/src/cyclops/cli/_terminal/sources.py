@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from cyclops.cli._terminal.output import note_lines, one_line
-from cyclops.core import Agent, AgentResponse, Citation, ToolResultMessage, UserMessage
+from cyclops.cli._terminal.prompt import is_prompt
+from cyclops.core import Agent, AgentResponse, Citation, ToolResultMessage
 
 if TYPE_CHECKING:
     from cyclops.memory import Passage
@@ -34,7 +35,7 @@ def _found_since_prompt(agent: Agent) -> list[Citation]:
     """The sources found since the last prompt, those of the latest search first."""
     found: list[Citation] = []
     for message in reversed(agent.state.messages):
-        if isinstance(message, UserMessage) and not message.synthetic:
+        if is_prompt(message):
             break
         if isinstance(message, ToolResultMessage):
             found += message.sources

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cyclops.cli._terminal.output import note
+from cyclops.cli._terminal.prompt import is_prompt
 from cyclops.cli._undo.history import History
 from cyclops.cli._undo.tree import TooManyFiles
 from cyclops.core import (
@@ -22,11 +23,7 @@ from cyclops.toolkit import BaseTool, run_in_thread
 
 def prompts_in(messages: Iterable[Any]) -> list[tuple[int, UserMessage]]:
     """The user's own messages, each with its position."""
-    return [
-        (position, message)
-        for position, message in enumerate(messages)
-        if isinstance(message, UserMessage) and not message.synthetic
-    ]
+    return [(position, message) for position, message in enumerate(messages) if is_prompt(message)]
 
 
 def key_of(prompt: UserMessage) -> str:

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import os
 import re
 from collections.abc import Collection
 from unicodedata import normalize
@@ -84,22 +85,23 @@ def edit_file_tool(
                 return new._replace(data=saved.saved(new.data))
         raise _no_match_error(saved.utf8, arguments, context)
 
+    def read_checked(place: CheckedPath, context: ToolContext) -> tuple[bytes, os.stat_result]:
+        secrets.refuse(place)
+        data, status = files.read_text_file(place, max_file_bytes)
+        if session:
+            session._require_read_and_unchanged(place, data, context)
+        return data, status
+
     def dry_run(arguments: EditFileParameters, context: ToolContext) -> None:
         with jail.locate(arguments.path) as place:
-            secrets.refuse(place)
-            data, status = files.read_text_file(place, max_file_bytes)
-            if session:
-                session._require_read_and_unchanged(place, data, context)
+            data, status = read_checked(place, context)
             # This refusal cannot taint, so it quotes only a file that the model has read.
             edited(place, data, arguments, context if session else None)
             files.require_writable(place, status)
 
     def edit(arguments: EditFileParameters, context: ToolContext) -> str:
         with jail.locate(arguments.path) as place, files.lock_for(place):
-            secrets.refuse(place)
-            data, status = files.read_text_file(place, max_file_bytes)
-            if session:
-                session._require_read_and_unchanged(place, data, context)
+            data, status = read_checked(place, context)
             new = edited(place, data, arguments, context)
             files.replace(place, new.data, status, context.cancellation)
             if session:
