@@ -35,8 +35,8 @@ _LITELLM = "litellm"
 _ADAPTERS = {
     CHAT_API: "chat.direct.ChatAdapter",
     RESPONSES_API: "responses.ResponsesAdapter",
-    MESSAGES_API: "anthropic.MessagesAdapter",
-    GEMINI_API: "gemini.GeminiAdapter",
+    MESSAGES_API: "anthropic.adapter.MessagesAdapter",
+    GEMINI_API: "gemini.adapter.GeminiAdapter",
     CONVERSE_API: "converse.adapter.ConverseAdapter",
     _LITELLM: "chat.litellm.LiteLLMAdapter",
 }
