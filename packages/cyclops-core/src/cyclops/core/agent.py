@@ -273,9 +273,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         self._state._status.error_message = self._state._status.meter = None
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Call `listener(event, cancellation)`, sync or async. Returns a function to
-        unsubscribe.
-        """
+        """Call `listener(event, cancellation)`, sync or async. Returns `unsubscribe()`."""
         self._listeners.append(listener)
 
         def unsubscribe() -> None:

@@ -26,9 +26,7 @@ class Family:
     """A file of this package that replaces the repository's chat template."""
 
     def matches_tokenizer(self, tokenizer: Json) -> bool:
-        """Whether this is the family's tokenizer. With another, llama.cpp would silently garble
-        text.
-        """
+        """Whether this is the family's tokenizer. With another, llama.cpp garbles text."""
         steps = (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())
         found = tuple(step.get("pattern", {}).get("Regex", step["type"]) for step in steps)
         return found == self.pre_tokenizer_steps
@@ -39,9 +37,7 @@ def _is_smollm2(config: Json) -> bool:
 
 
 def _is_smollm3(config: Json) -> bool:
-    """Whether it is SmolLM3 as llama.cpp has it, with no position encoding in every fourth
-    layer.
-    """
+    """Whether every fourth layer has no position encoding, as llama.cpp assumes for SmolLM3."""
     return (
         config.get("model_type") == "smollm3"
         and config.get("no_rope_layer_interval") == 4
@@ -50,9 +46,7 @@ def _is_smollm3(config: Json) -> bool:
 
 
 def _is_dense_granite(config: Json) -> bool:
-    """Whether it is Granite without Mamba layers or experts, which hybrids of the same type
-    have.
-    """
+    """Whether it is Granite with no Mamba layers or experts. Hybrids have the same type."""
     return (
         config.get("model_type") == "granitemoehybrid"
         and set(config.get("layer_types") or ()) == {"attention"}

@@ -104,9 +104,7 @@ async def _release_on_shutdown(attempt: Attempt) -> None:
 
 
 def _retryable_error(error: BaseException) -> ApplicationError:
-    """An error for Temporal to retry. It has no cause, whose text and traceback Temporal would
-    keep.
-    """
+    """An error for Temporal to retry. It has no cause, because Temporal would store that."""
     benign = ApplicationErrorCategory.BENIGN
     if activity.is_worker_shutdown():
         return ApplicationError("Handed over.", next_retry_delay=_IMMEDIATE_RETRY, category=benign)

@@ -231,9 +231,7 @@ class AgentClient:
     async def _call_if_workflow_open(
         self, call: Callable[..., Awaitable[Any]], *arguments: Any
     ) -> Any:
-        """Call the workflow. Returns `None` if there is none, which means the conversation is
-        idle.
-        """
+        """Call the workflow. Returns `None` if the conversation is idle, and so has none."""
         with as_cyclops_errors(self._temporal):
             while True:
                 try:

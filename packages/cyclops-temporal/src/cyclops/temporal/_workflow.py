@@ -154,9 +154,7 @@ class ConversationWorkflow:
             raise ApplicationError("Too many callers are waiting.", type=TOO_MANY_WATCHERS)
 
     async def _wait_for_room(self, size: int) -> None:
-        """Wait for a task with room for this reply, since over 4 MB of replies ends the
-        workflow.
-        """
+        """Wait for a task with room for this reply, since 4 MB in one task ends the workflow."""
         while (sent := self._reply_bytes.get(_current_task(), 0)) and (
             sent + size > MAX_PAYLOAD_BYTES and self._is_patched()
         ):

@@ -129,9 +129,7 @@ def is_denial(decision: object) -> bool:
 
 
 def require_approved(pending: PendingApproval, answer: object) -> Approve:
-    """Turn an approver's answer into an `Approve`. Raises for anything but `True` or a valid
-    one.
-    """
+    """Turn an approver's answer into an `Approve`. Raises unless it is a valid approval."""
     if not is_approval(answer):
         raise CallDenied(pending.name, answer)
     if problem := problem_with_decision(answer, pending.id):

@@ -25,9 +25,7 @@ class CallInRun(Protocol):
     def call_tool(
         self, tool: Any, arguments: Mapping[str, Any], cancellation: CancellationToken
     ) -> Awaitable[Any]:
-        """Call another tool. Calls are numbered in order, and a replay must make them in that
-        order.
-        """
+        """Call another tool. A replay must make its calls in the same order."""
 
     @property
     def is_inner(self) -> bool:

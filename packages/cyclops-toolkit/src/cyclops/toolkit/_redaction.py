@@ -42,9 +42,7 @@ def _pattern(secret: str, cut: bool, *, whole_word: bool) -> str:
 
 
 def _spellings(character: str) -> str:
-    """A pattern for the character in every way that a server may escape it for JSON, HTML or
-    URLs.
-    """
+    """A pattern for each way that a server may escape the character for JSON, HTML or a URL."""
     if character.isascii() and character.isalnum():
         return character
     import html  # Here, because its table of entities would slow every start-up.

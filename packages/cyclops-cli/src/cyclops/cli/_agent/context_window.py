@@ -12,9 +12,7 @@ from cyclops.core import (
 
 
 class ShowCompaction(Middleware):
-    """Tells the user of overflows and summaries, which it sees because it runs inside
-    compaction.
-    """
+    """Reports overflows and summaries, which it sees because it runs inside compaction."""
 
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext

@@ -52,9 +52,7 @@ class Instructions:
                 self._send_files_for(path)
 
     def _send_files_for(self, path: str) -> None:
-        """Send the instruction files from the repository's top down to the folder that has
-        `path`.
-        """
+        """Send the instruction files from the repository's top down to the folder of `path`."""
         root = self._jail.root
         resolved = self._jail.resolve(path, keep_link=True)
         folders = [resolved] if resolved == root else []

@@ -135,9 +135,7 @@ def system_prompt_from(options: Options) -> str | None:
 
 
 def _tool_names(options: Options) -> str:
-    """The tools to load. With documents, the default model gets no default tools, which it
-    misuses.
-    """
+    """With documents, the default model gets none of the default tools, which it misuses."""
     is_default = options.tools == DEFAULT_TOOLS and options.model in (None, DEFAULT_MODEL)
     return "" if is_default and (options.docs or options.collection) else options.tools
 

@@ -40,9 +40,7 @@ def suggested_models() -> list[str]:
 
 
 def default_model_notice() -> list[str]:
-    """Name the default model, and any hosted one that has a key. Using that unasked would cost
-    money.
-    """
+    """Name the default model. A key that is set is only mentioned, as using it costs money."""
     offers = [
         f"{variable} is set: --model {model} would use it, at the provider's prices."
         for variable, model in _MODEL_FOR_KEY.items()

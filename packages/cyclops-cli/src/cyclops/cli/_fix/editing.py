@@ -87,9 +87,7 @@ async def edit(saved: SavedFix, work: TaskBranch, options: Options) -> Outcome:
 
 
 def _without_active_markup(summary: str) -> str:
-    """Break the markup with which a model's text could close issues, notify people or load
-    images.
-    """
+    """Defuse the markup with which a model could close issues, notify people or load images."""
     summary = _CLOSING_KEYWORD.sub(r"\g<0>issue ", summary)
     return _ACTIVE_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", summary)
 

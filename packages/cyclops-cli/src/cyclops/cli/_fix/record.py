@@ -19,9 +19,7 @@ class Fix(BaseModel):
     prompts_before: int = 0
     """How many of the conversation's prompts came before this task."""
     written: list[str] = []
-    """The files that the agent wrote or moved. Other new files come from checks, and are not
-    committed.
-    """
+    """The files that the agent wrote or moved. No other new file is committed."""
     moved: set[str] = set()
     open_calls: dict[str, list[str]] = {}
     """For each running call that may write, the files that were untracked when it began."""

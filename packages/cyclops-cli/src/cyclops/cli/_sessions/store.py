@@ -77,9 +77,7 @@ class Sessions:
         await self.save_workspace(id, options)
 
     async def save_workspace(self, id: str, options: Options) -> None:
-        """Save the workspace for undo, in its own record, because a later run may have no
-        workspace.
-        """
+        """Save the workspace for undo, in its own record, since a later run may have none."""
         if options.workspace:
             await self._options_store(id).store("last_in_workspace", _without_passwords(options))
 

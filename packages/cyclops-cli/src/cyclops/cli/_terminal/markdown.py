@@ -61,9 +61,7 @@ class _Markdown(Markdown):
 
 
 class MarkdownStream:
-    """Renders streamed Markdown. Only the last block can change, so earlier ones are printed
-    once.
-    """
+    """Renders streamed Markdown. Only the last block can change, so the others print once."""
 
     def __init__(self, console: Console) -> None:
         self._console, self._pieces = console, [""]

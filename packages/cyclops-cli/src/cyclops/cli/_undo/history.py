@@ -88,9 +88,7 @@ class History:
         self._versions: dict[str, Version] = {}
 
     def begin_call(self, prompt: str) -> int:
-        """Start a call. What changes until `end_call` counts as the agent's work for this
-        prompt.
-        """
+        """Start a call. What changes until `end_call` is the agent's work for this prompt."""
         with self._transaction() as database:
             self._record(database)
             row = prompt, os.getpid()
@@ -211,9 +209,7 @@ class History:
         return True
 
     def _load(self, database: sqlite3.Connection) -> None:
-        """Load the recorded files, if another process has written to the database since last
-        time.
-        """
+        """Load the recorded files again if another process has written to the database."""
         (data_version,) = database.execute("PRAGMA data_version").fetchone()
         if data_version == self._loaded_at:
             return

@@ -77,9 +77,7 @@ def _is_same_kind(now: Version, before: Version | None) -> bool:
 
 
 def _path_without_links(root: Path, path: str) -> Path:
-    """The full path. Raises if a folder on it is now a link, which could lead out of the
-    workspace.
-    """
+    """The full path. Raises if a folder on it is now a link, which could lead anywhere."""
     place = root / path
     if place.parent.resolve() != place.parent:
         raise OSError(errno.ELOOP, "a folder on its path is now a link", path)

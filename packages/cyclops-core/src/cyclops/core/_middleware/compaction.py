@@ -107,9 +107,7 @@ class Compactor(Middleware):
         return known or await self._context.context_window(self._request)
 
     async def _learn_window(self, error: ContextOverflowError, sent: ModelRequest) -> None:
-        """Save the window that an overflow reveals, so that later requests are shortened in
-        time.
-        """
+        """Save the window that an overflow reveals, so that later requests fit it."""
         stated = _STATED_WINDOW.search(str(error))
         size = int(stated[1] or stated[2]) if stated else estimate_tokens(sent)
         # A small request can overflow because of the room kept for its answer, so its size says

@@ -104,9 +104,7 @@ class _Spans(Middleware):
 
     @contextmanager
     def _operation(self, name: str, subject: str, context: RunContext) -> Iterator[_Operation]:
-        """Open a span and make it current, so that a tool's or a sub-agent's spans nest under
-        it.
-        """
+        """Open a span and make it current, so that those of tools and sub-agents nest in it."""
         labels = {"gen_ai.operation.name": name}
         if context.agent_name:
             labels["gen_ai.agent.name"] = context.agent_name

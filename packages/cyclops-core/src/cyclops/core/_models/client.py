@@ -178,9 +178,7 @@ class ModelClient:
             )
 
     def _without_foreign_provider_tools(self, request: ModelRequest) -> ModelRequest:
-        """Drop provider tools given as dicts if the provider differs, since they may hold a
-        token.
-        """
+        """For another provider, drop the provider tools given as dicts, which may hold a token."""
         own, other = self._usual.model, self._bind(request.model)
         if (own.provider, own.base_url) == (other.provider, other.base_url) and not own.router:
             return request

@@ -148,9 +148,7 @@ def _split_settings(model: Model, sign_in_class: type[SignIn]) -> tuple[Settings
 def _shared_sign_in(
     provider: str, settings: tuple[tuple[str, Any], ...], variables: object, pid: int
 ) -> SignIn:
-    """`variables` and `pid` are only part of the cache key. A fork needs its own renewing
-    thread.
-    """
+    """`variables` and `pid` only key the cache. A fork needs its own renewing thread."""
     return _SIGN_IN_BY_PROVIDER[provider](dict(settings))
 
 

@@ -14,9 +14,7 @@ _shared_loop = PerProcess(LoopThread)
 
 
 def on_any_loop(limiter: Limiter) -> Limiter:
-    """Wrap the limiter for sync runs, which each have a loop, since a semaphore works on only
-    one.
-    """
+    """Wrap the limiter for sync runs, since each has a loop and a semaphore works on only one."""
     return _on_shared_loop(limiter) if is_on_loop_thread() else limiter
 
 

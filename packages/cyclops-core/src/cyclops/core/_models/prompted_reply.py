@@ -114,9 +114,7 @@ class PromptedReply(ReplyWriter):
         return ("", calls) if calls else (text if answer is None else answer, [])
 
     def _as_call(self, value: dict[str, Any], is_tagged: bool) -> tuple[str, Any] | None:
-        """Read a call in the form that the prompt asks for, or in one that models were trained
-        on.
-        """
+        """Read a call in the form that the prompt asks for, or in one that models know."""
         if isinstance(value.get("function"), dict):
             value = value["function"]
         key = next(

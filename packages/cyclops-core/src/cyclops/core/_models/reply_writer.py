@@ -133,9 +133,7 @@ class ReplyWriter:
         self._append(file)
 
     def keep_origin(self) -> None:
-        """Mark the reply as having content that may be sent back only to the server that made
-        it.
-        """
+        """Mark the reply as having content that may go back only to the server that made it."""
         self.set(origin=self.origin)
 
     def taint(self, source: str) -> None:

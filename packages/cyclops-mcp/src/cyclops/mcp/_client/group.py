@@ -97,9 +97,7 @@ class Group:
             await client.disconnect()
 
     async def _put_in_order(self, tools: ToolList[MCPClient]) -> None:
-        """Sort the tools into the file's order, so that the prompt stays the same and can be
-        cached.
-        """
+        """Sort the tools into the file's order, so that the prompt can be cached."""
         places = {id(client): place for place, client in enumerate(self._clients)}
         tools.sort(key=lambda tool: places[id(tool._client)])
         tools.clients = dict(sorted(tools.clients.items(), key=lambda pair: places[id(pair[1])]))

@@ -86,9 +86,7 @@ class HttpPeer(Peer):
         self._note_status(0)
 
         async def on_response(response: httpx2.Response) -> None:
-            """Note the status and limit the size, since the SDK does that only for event
-            streams.
-            """
+            """Note the status, and limit the size. The SDK limits only event streams."""
             if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
                 assert isinstance(response.stream, httpx2.AsyncByteStream)
                 response.stream = SizeLimitedStream(response.stream)

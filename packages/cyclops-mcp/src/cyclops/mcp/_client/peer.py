@@ -63,9 +63,7 @@ class Peer(ABC):
         return MCPConnectionError(self.redacted(text))
 
     def redacted(self, text: str) -> str:
-        """Hide secrets, which servers may quote when they fail. Paths stay, since errors need
-        them.
-        """
+        """Hide secrets, which a failing server may quote. Paths stay, as errors need them."""
         marks = {
             value: f"[{name}]"
             for name, value in self.secrets.items()

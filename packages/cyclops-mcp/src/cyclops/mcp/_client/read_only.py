@@ -12,9 +12,7 @@ _DOTTED_NAME = re.compile(r"(?i)(?!www\.)[\w.-]+(?<!\.com)(?<!\.net)(?<!\.org)(?
 
 
 def unless_new_link(schema: Mapping[str, Any]) -> Destinations:
-    """A `sensitive` rule for a read-only tool: it asks only for a link that could carry data
-    out.
-    """
+    """A read-only tool's `sensitive` rule, which asks only if a link could carry data out."""
     takes_host = any(
         _NAMES_A_HOST.search(name)
         or (isinstance(shape, dict) and shape.get("format") in _HOST_FORMATS)

@@ -87,9 +87,7 @@ class SavedLogin(httpx2.Auth):
             await flow.aclose()
 
     async def _add_headers(self, request: httpx2.Request) -> None:
-        """Add the configured headers, which discovery may need, but only for the server's own
-        host.
-        """
+        """Add the configured headers, which discovery may need, for the server's host only."""
         own = httpx2.URL(self._url)
         if (request.url.scheme, request.url.netloc) == (own.scheme, own.netloc):
             for name, value in self._headers.items():

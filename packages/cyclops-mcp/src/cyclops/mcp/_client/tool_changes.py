@@ -60,9 +60,7 @@ class ToolChanges:
             self._note_change()
 
     async def settled(self) -> None:
-        """Wait until the lists are refreshed, so that a call which changed the tools ends after
-        that.
-        """
+        """Wait until the lists are refreshed, after a call that may have changed the tools."""
         if self._refreshing and not self._refreshing.done():
             await asyncio.wait([self._refreshing], timeout=_LONGEST_WAIT_S)
 

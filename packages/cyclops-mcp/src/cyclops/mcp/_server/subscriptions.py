@@ -56,9 +56,7 @@ class Subscriptions:
         return types.EmptyResult()
 
     def remembering_client(self, handler: Handler) -> Handler:
-        """Wrap a list handler, so that an older client which has read the list is told of
-        changes.
-        """
+        """Wrap a list handler, so that an older client that calls it is told of changes."""
 
         async def remember(request: Request, params: Any) -> Any:
             if not is_modern(request):

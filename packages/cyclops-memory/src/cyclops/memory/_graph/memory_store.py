@@ -260,9 +260,7 @@ class MemoryStore:
         return await self._run(work)
 
     async def _run(self, work: Callable[[Sql], T]) -> T:
-        """Run work that indexes or searches words, after adding the graph's language if it is
-        new.
-        """
+        """Run work that indexes or searches words, after adding the language if it is new."""
 
         def in_language(sql: Sql) -> T:
             if self._language:

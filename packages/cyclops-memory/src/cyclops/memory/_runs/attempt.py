@@ -41,9 +41,7 @@ class AttemptSession(Session):
 
 
 class Attempt:
-    """One attempt at a run. The runner and Temporal each subclass it to pass requests in and
-    out.
-    """
+    """One attempt at a run. The runner and Temporal each have a subclass."""
 
     def __init__(
         self,
@@ -64,9 +62,7 @@ class Attempt:
         self._stopped = CancellationToken()  # Cancelling it ends the wait for an async factory.
 
     async def release_after_tool_calls(self) -> None:
-        """Hand the run over once its tool calls end, since only a model call can be safely
-        repeated.
-        """
+        """Hand the run over once its tool calls end, since only model calls can be repeated."""
         await self.conversation.drain_tool_calls()
         # Before that, an input check may still refuse the prompt.
         if self.conversation.has_started:

@@ -137,9 +137,7 @@ class Pgvector:
         return f"CAST(embedding AS {sized}) OPERATOR({self._schema}.<#>) {parameter}"
 
     def _in_background(self, statement: str) -> None:
-        """Run a statement without waiting for it. The server finishes it even if this process
-        exits.
-        """
+        """Start a statement. The server finishes it even if this process exits."""
 
         def work() -> None:
             try:

@@ -42,9 +42,7 @@ class WordSample:
         self._passages_by_stem = dict(passages_by_stem)
 
     def shortlist(self, words: Sequence[str]) -> Shortlist | None:
-        """Choose the word groups to rank, or `None` if few enough passages match to rank them
-        all.
-        """
+        """Choose the word groups to rank, or `None` if all matching passages can be ranked."""
         if not self._passages_by_stem:
             return None
         # PostgreSQL stems with Snowball too. Where versions differ, a word only seems rarer.

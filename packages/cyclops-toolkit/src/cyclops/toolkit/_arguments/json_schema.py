@@ -57,9 +57,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def _with_field_notes(schema: Schema, cls: type) -> Schema:
-    """Add the field descriptions that pydantic misses, since it reads only
-    `Field(description=)`.
-    """
+    """Add the field descriptions that pydantic misses: all but `Field(description=)`."""
     properties, notes = schema.get("properties", {}), attribute_docstrings(cls)
     if not properties:
         return schema

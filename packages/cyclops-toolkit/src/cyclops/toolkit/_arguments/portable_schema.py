@@ -76,9 +76,7 @@ def portable(schema: Schema) -> Schema:
 
 
 def as_parameters(schema: Schema) -> Schema:
-    """Make the root one plain object, as providers want. What that loses goes in its
-    description.
-    """
+    """Make the root one plain object, as providers want, and describe what that loses."""
     root = dict(follow_reference(schema, schema))
     refused = {keyword: root.pop(keyword) for keyword in _REFUSED_AT_ROOT if keyword in root}
     target = follow_reference({"$ref": schema.get("$ref")}, schema)

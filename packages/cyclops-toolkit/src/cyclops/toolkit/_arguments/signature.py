@@ -235,9 +235,7 @@ def _type_of_each_keyword(annotation: Any, local_names: Mapping[str, Any]) -> An
 
 
 def _is_plain(hint: Any) -> bool:
-    """Whether the type surely describes each value of `**kwargs`. `dict` often means all of
-    them.
-    """
+    """Whether the type describes each value of `**kwargs`. `dict` often means all of them."""
     origin = typing.get_origin(hint)
     if origin in (typing.Union, types.UnionType, list):
         return all(member is type(None) or _is_plain(member) for member in typing.get_args(hint))

@@ -28,9 +28,7 @@ class Converter:
         )
 
     async def call(self, module: str, function: str, *arguments: object, seconds: float) -> Any:
-        """Call the function and return its dict. One with a `refusal` is raised as a
-        `ToolError`.
-        """
+        """Call the function and return its dict. A `refusal` in it is raised as a `ToolError`."""
         try:
             reply = await self._pool.call([module, function, arguments], seconds)
         except (OutOfMemory, ReplyTooLarge, WorkerDied):  # Native code aborts when memory runs out.

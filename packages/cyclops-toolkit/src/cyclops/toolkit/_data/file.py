@@ -129,9 +129,7 @@ class FileContent(Record):
 
 
 def type_by_content(start: bytes) -> str | None:
-    """The MIME type by the first bytes, since names are often wrong and providers check the
-    type.
-    """
+    """The MIME type by the first bytes, since names are often wrong and providers check."""
     kinds = (kind for kind, sign in _SIGNATURES.items() if re.match(sign, start, re.DOTALL))
     return next(kinds, None)
 

@@ -74,9 +74,7 @@ def _members_of(value: Any) -> dict[Any, Any] | list[Any] | None:
 
 
 class _FallbackConverter:
-    """Converts each part separately, which is slow, so that one bad part does not spoil the
-    rest.
-    """
+    """Converts each part separately, so that one bad part does not spoil the rest. It is slow."""
 
     def __init__(self) -> None:
         # The containers around the current value, and those that were found to lead to a cycle.

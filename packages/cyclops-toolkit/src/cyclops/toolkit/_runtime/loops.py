@@ -111,9 +111,7 @@ _last_used = threading.local()
 
 @contextlib.contextmanager
 def _lease() -> Iterator[LoopThread]:
-    """Borrow a loop that no other caller uses, so that blocking stalls no one and calls can
-    nest.
-    """
+    """Borrow a loop that no other caller uses, so blocking stalls no one and calls can nest."""
     idle = _idle.get()
     try:
         # Prefer the same loop as last time, because the caller's tools may keep connections on it.

@@ -57,9 +57,7 @@ def _confine(memory_bytes: int) -> None:
 
 
 def _die_in(seconds: float) -> None:
-    """End this process after `seconds`, even if the GIL is held or the parent is gone. 0
-    cancels.
-    """
+    """End this process after `seconds`, even if the GIL is held. 0 cancels that."""
     if sys.platform == "win32":
         import faulthandler
 

@@ -128,9 +128,7 @@ class Confinement:
         )
 
     def _is_outside(self, path: Path) -> bool:
-        """Whether the path is outside the root. Inside it, a command could make it a link to
-        anywhere.
-        """
+        """Whether it is outside the root, where no command can turn it into a link."""
         return not (path.is_relative_to(self.root) or path.resolve().is_relative_to(self.root))
 
     @staticmethod

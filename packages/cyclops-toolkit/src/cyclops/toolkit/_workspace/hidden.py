@@ -185,9 +185,7 @@ class HiddenFiles:
         return True
 
     def _is_secret_folder(self, entry: os.DirEntry[str], path: str) -> bool:
-        """Whether the whole folder is secret. If only some files are, it is searched like any
-        other.
-        """
+        """Whether the whole folder is secret, and not just some of its files."""
         if self._has_exceptions or _is_for_tools(entry):
             return False
         version = _version_of(entry)

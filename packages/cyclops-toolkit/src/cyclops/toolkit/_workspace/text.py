@@ -21,9 +21,7 @@ def marked_encoding(start: bytes) -> str | None:
 
 
 def is_binary(start: bytes) -> bool:
-    """Whether the data is binary by git's test, except that UTF-16 or UTF-32 with a mark is
-    text.
-    """
+    """Whether the data is binary by git's test. UTF-16 or UTF-32 with a mark is text."""
     return b"\0" in start[:SNIFFED_BYTES] and not start.startswith(WIDE_MARKS)
 
 

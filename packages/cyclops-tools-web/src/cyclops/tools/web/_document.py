@@ -24,9 +24,7 @@ class Document:
     notes: list[str]
 
     def whole(self, offset: int) -> dict[str, Any]:
-        """The whole text, for a script. Raises if the body was cut, which a script would not
-        notice.
-        """
+        """The whole text, for a script. Raises if it was cut, as a script would not notice."""
         if self.cut_at is not None:
             raise ToolError(
                 f"The request was done, with status {self.status}, but its reply is over "

@@ -50,9 +50,7 @@ class Repository(NamedTuple):
 
     @staticmethod
     def at(root: Folder) -> "Repository":
-        """The repository at exactly `root`, so that a clone with no .git never uses one above
-        it.
-        """
+        """The repository at exactly `root`, so a clone with no .git never uses one above it."""
         return Repository(Path(root).expanduser().absolute(), ("--git-dir=.git", "--work-tree=."))
 
     async def git(

@@ -138,9 +138,7 @@ def edit_file_tool(
 
 
 def _require_encoding_kept(data: bytes, find: bytes, replace: bytes) -> None:
-    """Refuse an edit that could corrupt a file which is not UTF-8, since its encoding is
-    unknown.
-    """
+    """Refuse an edit that could corrupt a file whose encoding is unknown, as it is not UTF-8."""
     if not (find + replace).isascii():
         line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         raise ToolError(

@@ -110,9 +110,7 @@ def move_file_tool(
         return f"moved '{path}' to '{to}'"
 
     def dry_run(arguments: MoveFileParameters, context: ToolContext) -> None:
-        """Check the move, but not a folder's files, because that refusal has to taint the
-        result.
-        """
+        """Check the move, but not a folder's files, because that refusal has to taint."""
         destination = jail.resolve(arguments.to, keep_link=True)
         with jail.locate(arguments.path, keep_link=True) as source:
             is_folder = stat.S_ISDIR(source.folder.stat(source.name).st_mode)

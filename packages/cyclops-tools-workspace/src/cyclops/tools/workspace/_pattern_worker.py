@@ -145,9 +145,7 @@ class _Matcher:
         return shown, False
 
     def _excerpt(self, line: str, at: int) -> str:
-        """The part of a line to show. With context it keeps its indent, to be copied into an
-        edit.
-        """
+        """The part of a line to show. With context it keeps its indent, for use in an edit."""
         first, end = max(at - _CHARS_BEFORE_HIT, 0), at + _CHARS_AFTER_HIT
         text = line[first:end] if self._context else line[first:end].strip()
         return "…" * (first > 0) + text + "…" * (end < len(line))

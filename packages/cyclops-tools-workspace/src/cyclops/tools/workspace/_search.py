@@ -111,9 +111,7 @@ def search_tool(
                 secrets.refuse(place)
 
     def without_secrets(hits: list[FileHits], token: CancellationToken) -> list[FileHits]:
-        """Drop secret files silently, or a model could guess a key from the patterns that match
-        it.
-        """
+        """Drop secret files silently, or a model could guess a key by which patterns match."""
         kept = []
         for hit in hits:
             stop_if_cancelled(token)

@@ -43,9 +43,7 @@ class Tree:
         self._skipped_even_if_tracked = frozenset() if skip_dirs is SKIP_DIRS else self._skipped
 
     def is_text_file(self, path: str) -> bool:
-        """Whether the path is a text file. Raises for a binary one, where "no match" would
-        mislead.
-        """
+        """Whether it is a text file. Raises for a binary one, where "no match" would mislead."""
         with self._jail.locate(path) as place:
             if not stat.S_ISREG(place.folder.stat(place.name).st_mode):
                 return False

@@ -1,6 +1,4 @@
-"""Whether a call sends only to addresses that the user wrote, `allow` accepts or trusted calls
-used.
-"""
+"""Whether a call sends only to addresses that the user, `allow` or a trusted call has named."""
 
 import copy
 import json

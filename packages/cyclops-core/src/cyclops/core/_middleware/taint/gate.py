@@ -12,9 +12,7 @@ from cyclops.toolkit import BaseTool
 
 
 class TaintGate(Middleware):
-    """Asks for approval of a sensitive call after untrusted content or, with `blocks`, denies
-    it.
-    """
+    """After untrusted content, asks for approval of a sensitive call. `blocks` denies it."""
 
     def __init__(self, blocks: bool) -> None:
         self._blocks = blocks

@@ -335,9 +335,7 @@ class _Reader:
         return any(block.data.get("container_id", "") == container_id for block in blocks)
 
     def _add_fee(self, dollars: float) -> None:
-        """Add a tool's fee. Only OpenAI's fees are known, so on another host the cost is
-        unknown.
-        """
+        """Add a tool's fee. On any host but OpenAI the fee, and so the cost, is unknown."""
         billing, is_openai = self._reply.billing, self._request.model.provider == "openai"
         billing.fees = billing.fees + dollars if is_openai and billing.fees is not None else None
 

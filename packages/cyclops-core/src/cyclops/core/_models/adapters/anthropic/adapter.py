@@ -212,9 +212,7 @@ class MessagesAdapter(BaseAdapter):
         return turns
 
     def _takes_prefill(self) -> bool:
-        """Whether the model accepts a request that ends with an assistant turn, and continues
-        it.
-        """
+        """Whether the model accepts a request that ends with an assistant turn."""
         family, version = claude_generation(self._request.model.id)
         thinks = "budget_tokens" in self._sent.get("thinking", ())
         return bool(family) and version < (4, 6) and not (thinks or "output_config" in self._sent)

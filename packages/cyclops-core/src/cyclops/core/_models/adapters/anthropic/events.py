@@ -185,9 +185,7 @@ class MessagesReader:
 
 
 def _model_of(step: Json, asked: Model) -> str:
-    """The model that served a step, spelled as the price table has it if it is the one asked
-    for.
-    """
+    """The model that served a step. The one that was asked for keeps the table's spelling."""
     name: str = step.get("model") or asked.id
     return asked.id if claude_generation(name) == claude_generation(asked.id) else name
 

@@ -58,9 +58,7 @@ class ChunkReader:
         self._finish()
 
     def _take_call_of_unknown_tool(self, generation: Any) -> bool:
-        """Turn Groq's error for an unknown tool into a call, so that the model gets an error
-        result.
-        """
+        """Turn Groq's error for an unknown tool into a call, which gets an error result."""
         try:
             asked = json.loads(generation)
             name, arguments = self._reply.real_tool_name(asked["name"]), asked.get("arguments", {})

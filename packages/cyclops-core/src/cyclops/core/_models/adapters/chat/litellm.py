@@ -99,9 +99,7 @@ class LiteLLMAdapter(ChatBodyWriter):
 
 
 def _caches_when_asked(request: ModelRequest) -> bool:
-    """Whether to send cache marks. Never for Gemini, where LiteLLM's cache is billed by the
-    hour.
-    """
+    """Whether to send cache marks. Never for Gemini, whose cache is billed by the hour."""
     model = request.model
     if request.model.router is not None:
         return False

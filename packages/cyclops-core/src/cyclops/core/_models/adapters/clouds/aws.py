@@ -62,9 +62,7 @@ class AwsSignIn(SignIn):
         return Grant((signer, AWSRequest), secrets, until, until, region)
 
     def _find_credentials(self) -> tuple[Any, str | None]:
-        """Try plain keys first, because importing a botocore session doubles the time to sign
-        in.
-        """
+        """Try plain keys first, since importing botocore's session doubles the time to sign in."""
         from botocore.credentials import Credentials, EnvProvider
 
         given = self._given.get

@@ -237,9 +237,7 @@ def _signature_of(call: ToolCallContent) -> str | None:
 
 
 def _text_parts(block: TextContent | ThinkingContent, is_own: bool) -> list[Json]:
-    """Split a block into its signed parts and the text between them. Unsigned thinking is
-    dropped.
-    """
+    """Split a block into its signed parts and the rest. Unsigned thinking is dropped."""
     text, flag = (block.text, {}) if block.type == "text" else (block.thinking, {"thought": True})
     parts: list[Json] = []
     position = 0
