@@ -34,7 +34,7 @@ from cyclops.core._models.request import Endpoint, ModelRequest
 _LITELLM = "litellm"
 _ADAPTERS = {
     CHAT_API: "chat.direct.ChatAdapter",
-    RESPONSES_API: "responses.ResponsesAdapter",
+    RESPONSES_API: "responses.adapter.ResponsesAdapter",
     MESSAGES_API: "anthropic.adapter.MessagesAdapter",
     GEMINI_API: "gemini.adapter.GeminiAdapter",
     CONVERSE_API: "converse.adapter.ConverseAdapter",

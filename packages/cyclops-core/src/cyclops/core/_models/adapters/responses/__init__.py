@@ -1,0 +1,1 @@
+"""OpenAI's Responses protocol, which Azure and some other hosts speak too."""
