@@ -11,7 +11,7 @@ from cyclops.toolkit import PendingApproval
 from cyclops.toolkit._addons import Decision
 
 QueueName = Literal["steering", "follow_up"]
-WAITING_PROMPT = "prompt:"  # Opens the id of a prompt that was queued behind a pause.
+WAITING_PROMPT = "prompt:"  # The prefix of the id of a prompt that was queued during a pause.
 CHANGE_BY_KIND: dict[str, type["Change"]] = {}
 
 
@@ -26,7 +26,7 @@ def _read_with(read: Callable[[Any], object]) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(_read_with,))
 class Change:
-    """Each subclass lists its fields as a dataclass does. Real ones would slow every start-up."""
+    """Subclasses list their fields as dataclasses do. Real dataclasses would slow the import."""
 
     kind: ClassVar[str]
     _fields: ClassVar[tuple[str, ...]]
@@ -59,7 +59,8 @@ def change_from_json(saved: Json) -> Change:
 class MessageAdded(Change):
     kind = "message"
     message: HistoryMessage = _read_with(to_message)
-    queued_id: str | None = None  # With this, the same change takes it out of its queue.
+    # If it is set, the same change removes the message from its queue.
+    queued_id: str | None = None
 
 
 class HistoryReplaced(Change):
@@ -160,7 +161,7 @@ class CallStarted(Change):
 
 
 class CallPostponed(Change):
-    """The call did not start after all: saving that it would had failed, or `reconcile` says so."""
+    """The call did not start after all: saving its start failed, or `reconcile` found no effect."""
 
     kind = "postponed"
     call_id: str

@@ -18,7 +18,7 @@ from cyclops.core._data.messages import (
 from cyclops.core._data.usage import NOTHING_SPENT
 from cyclops.toolkit import PendingApproval
 
-OUTPUT_SCHEMA_NOTE = "output_schema"  # It lasts for one run, across its pauses.
+OUTPUT_SCHEMA_NOTE = "output_schema"  # The note lasts for one run, across its pauses.
 
 
 class Waiting(NamedTuple):
@@ -43,7 +43,8 @@ class Conversation:
         # each with the changes that belong in the same entry.
         self.held_back: dict[str, Sequence[Change]] = {}
         self.spent = NOTHING_SPENT
-        self.states: dict[tuple[str, str], dict[str, Any]] = {}  # By agent and middleware.
+        # Middleware state, by agent key and middleware name.
+        self.states: dict[tuple[str, str], dict[str, Any]] = {}
         self._parent: tuple[Conversation, str] | None = None
         self._clear_history()
 
@@ -112,7 +113,7 @@ class Conversation:
         return None
 
     def would_strand_pending_calls(self, history: Sequence[HistoryMessage]) -> bool:
-        """Whether `history` keeps a waiting call, but goes on past it, so that it could not run."""
+        """Whether `history` has messages after a pending call, which could then never run."""
         batch = self.open_batch()
         if batch is None or not self.pending_approvals:
             return False
@@ -210,7 +211,7 @@ class Conversation:
         self.run_start = len(self.messages)
 
     def _rewind(self, count: int) -> None:
-        """What the dropped calls did stays done, so the journal keeps them."""
+        """Drop the later messages. The journal keeps their calls, whose effects are not undone."""
         summary, undone = self.summary, self.journal.undone
         unknown, calls = list(self._unknown_outcomes()), dict[str, ToolCallContent]()
         for each in [*self.messages[count:], *(s.result for s in self.journal.calls.values())]:
@@ -238,7 +239,7 @@ class Conversation:
         return found
 
     def _extend(self, messages: list[HistoryMessage], calls: list["_Journalled"]) -> None:
-        """An edit of the history must not make a call that has started look new."""
+        """Add messages, and restore the journal of their calls, so that none looks unstarted."""
         self.revision += 1
         for message in messages:
             self._add(message)

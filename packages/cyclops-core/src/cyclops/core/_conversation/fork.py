@@ -21,7 +21,8 @@ class _ConversationWithPast(Conversation):
     def __init__(self) -> None:
         super().__init__()
         self.summaries: list[Summarised] = []
-        self.state_changes: list[tuple[int, StateChanged]] = []  # With the history's length then.
+        # Each with the length of the history at that time.
+        self.state_changes: list[tuple[int, StateChanged]] = []
 
     def record(self, change: Change) -> None:
         super().record(change)
@@ -59,7 +60,7 @@ def forked_entry(entries: Sequence[str], at: int | None) -> str:
 
 
 def _whole_rounds(messages: list[HistoryMessage]) -> list[HistoryMessage]:
-    """Without a last reply that has a call with no result, which `resume()` would run."""
+    """Drop a last reply that has an unanswered call, which `resume()` would otherwise run."""
     prefix = Conversation()
     prefix.record(HistoryAppended(messages))
     if (batch := prefix.open_batch()) is None:

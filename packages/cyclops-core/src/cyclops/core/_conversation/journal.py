@@ -17,7 +17,7 @@ class CallState:
     approval: PendingApproval | None = None
     decision: Decision | None = None
     asked: changes.CallAsked | None = None
-    answer: Decision | None = None  # To `asked`.
+    answer: Decision | None = None  # The answer to `asked`.
     started: bool = False
     idempotency_key: str = ""
     ran: changes.CallRan | None = None
@@ -52,7 +52,7 @@ class StandingApproval(NamedTuple):
     """A call that was approved with `always`."""
 
     shown: PendingApproval
-    arguments: Json  # With any edit.
+    arguments: Json  # These include any edit by the approver.
 
 
 class Journal:
@@ -129,7 +129,8 @@ class Journal:
             return
         state.decision, shown = decision, state.approval
         if shown is not None and (arguments := state.approved_arguments) is not None:
-            # Nobody saw a call that an `always` let through, so its destinations earn no trust.
+            # No person saw a call that an earlier `always` approved, so its destinations do not
+            # become trusted.
             if decision is not True or not self.covers_reasons_of(shown):
                 self.approved.append((shown.name, arguments))
             if isinstance(decision, Approve) and decision.always:

@@ -1,4 +1,4 @@
-"""Reading entries of versions 1 and 2, which said in English what is now kept in fields."""
+"""Reading entries of versions 1 and 2, which kept reasons and denials only as English text."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from cyclops.toolkit import PendingApproval, RequireApproval
 from cyclops.toolkit._addons import join_reasons
 
-_CLOSING_REASONS = (  # They stood last, in the reverse of this order.
+_CLOSING_REASONS = (  # The stored text ends with these, in the reverse of this order.
     RequireApproval(
         "an identical call was made before the conversation was edited or regenerated",
         "repeats_undone_call",
@@ -26,7 +26,7 @@ _TAINT_REASON = (
 
 
 def with_reasons(approval: PendingApproval, taint: frozenset[str]) -> PendingApproval:
-    """`taint` is that of the conversation, which tells a source with a comma from two sources."""
+    """Parse `reason` into `reasons`. `taint` resolves a source whose name has a comma in it."""
     text, reasons = approval.reason, list[RequireApproval]()
     for known in _CLOSING_REASONS:
         if text.endswith(known.reason):

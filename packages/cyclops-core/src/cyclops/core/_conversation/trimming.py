@@ -33,5 +33,5 @@ def with_taint_of_dropped(
 
 
 def _key(reply: AssistantMessage) -> str:
-    """What a reply still has after it has been a chat dict."""
+    """Identify a reply in a way that survives a round trip through a chat dict."""
     return repr(reply.to_chat_dict())

@@ -15,8 +15,8 @@ from cyclops.toolkit._addons import LoopThread, PerProcess, ThreadSafeLock
 _MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
 _REPLAYED_ON_A_THREAD_FROM = 50_000  # Characters. A longer replay would stall other runs.
 
-# An idle agent reads and writes here. On the caller's own loop, a sync call could block the very
-# work that it has to wait for.
+# An idle agent reads and writes on this loop, because a sync call that used the caller's loop could
+# block the work that it waits for.
 idle_loop = PerProcess(LoopThread)
 
 
@@ -60,7 +60,7 @@ class SessionWriter:
             await maybe_await(release())
 
     async def load(self) -> None:
-        """Take the saved state, and lay over it what the user has changed since the last save."""
+        """Read the saved state, and then apply the user's unsaved changes to it."""
         async with self._io:
             entries, ours = await maybe_await(self.log.read()), self._conversation
             if entries is None:
@@ -106,7 +106,8 @@ class SessionWriter:
             try:
                 await self.save()
             except SessionConflict as conflict:
-                # A history that was assigned is based on what this agent had read.
+                # An assigned history was based on an outdated read, so saving it again would lose
+                # the other agent's messages.
                 is_blind = any(change.kind == "history" for change in conversation.unsaved or ())
                 if is_blind or isinstance(conflict, SessionBusy):
                     raise
@@ -138,7 +139,8 @@ class SessionWriter:
     def _end_write(self, writing: "asyncio.Task[None]") -> None:
         self._io.release()
         if not writing.cancelled():
-            writing.exception()  # If nobody is left to hear of it, the changes just stay unsaved.
+            # Reading it stops asyncio from logging it. The changes stay unsaved.
+            writing.exception()
 
 
 def wait_for(work: Coroutine[Any, Any, None]) -> None:

@@ -44,7 +44,8 @@ async def reasons_of_tool(run: Run, call: ToolCallRequest) -> list[RequireApprov
         reasons.append(needed)
     if not tool.idempotent:
         interrupted, undone = _interrupted_calls(run), run.conversation.journal.undone
-        # An interrupted call that is not valid as written was changed by a check, so it may match.
+        # If an interrupted call is not valid as written, a check changed its arguments, so it may
+        # be the same call.
         if interrupted and _repeats(call, interrupted, if_invalid=True):
             reasons.append(_REPEATS_INTERRUPTED)
         elif undone and not tool.external and _repeats(call, undone, if_invalid=False):
@@ -53,11 +54,11 @@ async def reasons_of_tool(run: Run, call: ToolCallRequest) -> list[RequireApprov
 
 
 async def decide_now(run: Run, tool: BaseTool, pending: PendingApproval) -> Approve | bool:
-    """The approval, or False if there is nobody to ask. A denial by any approver is raised."""
+    """Ask the approvers. Returns False if there are none, and raises if any of them denies."""
     if has_standing_approval(run, tool, pending):
         return True
     approvers, edited = run.agent.approvers, None
-    by_approver: dict[int, Approve] = {}  # Of the arguments as they now stand.
+    by_approver: dict[int, Approve] = {}  # The approvals of the current arguments.
     editors: set[int] = set()
     while unasked := [index for index in range(len(approvers)) if index not in by_approver]:
         shown = pending.model_copy(update={} if edited is None else {"arguments": edited})

@@ -42,7 +42,7 @@ class Batch:
         return self._results
 
     async def _prepare(self, call: ToolCallContent) -> CallJob | None:
-        """The job to run, unless the call waits or has its result already."""
+        """Make the job to run. Returns `None` if the call is pending or already has its result."""
         run, cannot_wait = self._run, None
         if not run.can_pause:
             cannot_wait = "A sub-agent cannot wait for approval."

@@ -58,7 +58,7 @@ class CallEvents:
         self._queue.append(ToolExecutionEndEvent(job.call.id, job.call.name, outcome, is_error))
 
     async def until_heard(self) -> None:
-        """For another task than the batch's: wait until what is queued has been emitted."""
+        """Wait until the queued events have been emitted. Not for the batch's own task."""
         heard = asyncio.Event()
         self._queue.append(heard)
         self.wakeup.set()
@@ -86,7 +86,7 @@ class CallEvents:
             await self._run.emit(ApprovalRequiredEvent(each.shown.model_copy(deep=True)))
 
     async def _emit_end(self, event: ToolExecutionEndEvent) -> None:
-        """An inner call that ignored an abort ends with the call that made it."""
+        """Emit a call's end, and end any of its inner calls that ignored an abort."""
         journal, ends = self._run.conversation.journal, [event]
         for id in journal.ids_under(event.tool_call_id):
             if id in self._open and id != event.tool_call_id:

@@ -54,12 +54,12 @@ class RunContext(Generic[Deps]):
 
     @classmethod
     def _of(cls, run: "Run", state_key: StateKey | None = None, **fixed: Any) -> "RunContext":
-        """Any of the five attributes above that is not `fixed` is read from the run."""
+        """Make a live context, which reads from the run each attribute that is not in `fixed`."""
         context: RunContext = object.__new__(cls)
         vars(context).update(fixed, _run=run, _state_key=state_key, deps=run.deps)
         return context
 
-    if not TYPE_CHECKING:  # A type checker would take any misspelt name for an attribute.
+    if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt attribute.
 
         def __getattr__(self, name: str) -> Any:
             match name:
@@ -111,12 +111,12 @@ class RunContext(Generic[Deps]):
 
     @property
     def model(self) -> Model:
-        """That of the agent which answers, before any middleware."""
+        """The answering agent's model, before any middleware changes it."""
         return self._run.agent.request.model
 
     @property
     def system_prompt(self) -> str:
-        """That of the agent which answers, before any middleware."""
+        """The answering agent's system prompt, before any middleware changes it."""
         return self._run.system_prompt
 
     @property
@@ -196,7 +196,7 @@ class MiddlewareState:
 
 
 def _require_text_keys(value: object) -> None:
-    """JSON would turn the key 1 into "1", and the next process would not find it."""
+    """Refuse other keys, because JSON would turn 1 into "1" and the next process would miss it."""
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("keys must be text")

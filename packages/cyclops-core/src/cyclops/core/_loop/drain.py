@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclops.toolkit import CancellationToken
 
-# Set in a running tool, and so in the calls and sub-agents that it needs in order to finish.
+# This is set inside a running tool, so that its inner calls and sub-agents may still start.
 _entered: ContextVar["Drain | None"] = ContextVar("entered_drain", default=None)
 
 
@@ -18,7 +18,7 @@ class Drain:
         self._is_closed = False
 
     async def enter(self, token: CancellationToken) -> None:
-        """Count the current task as one such call. Once closed, wait for `token` instead."""
+        """Count the current task as a running call. After `close`, wait for the abort."""
         if _entered.get() is self:
             return
         if self._is_closed:

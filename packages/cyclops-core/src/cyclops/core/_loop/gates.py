@@ -48,7 +48,7 @@ class Gates:
         self._cannot_wait, self._is_inner = cannot_wait, is_inner
 
     async def pass_all(self, tool: BaseTool | None) -> ToolCallRequest | None:
-        """`None` if the call waits. Raises to refuse, so a gate that breaks refuses too."""
+        """Return the call to run, or `None` if it is pending. Any exception refuses the call."""
         call, journal = self._call, self._run.conversation.journal
         state = journal.calls.get(call.id) or CallState()
         if is_denial(state.decision):
@@ -83,7 +83,7 @@ class Gates:
     async def check(
         self, tool: BaseTool, approved: Json | None = None
     ) -> tuple[ToolCallRequest, list[RequireApproval]]:
-        """The final call, and why it needs approval. Nobody is asked. Raises to refuse."""
+        """Run the checks, and return the final call and its reasons to need approval, if any."""
         raw = _copy(self._call.arguments if approved is None else approved)
         if tool._prepare_arguments and approved is None:
             raw = await maybe_await(tool._prepare_arguments(raw))
@@ -126,7 +126,7 @@ class Gates:
         self._run.conversation.record(CallAsked(question, request._raw_arguments, state))
 
     def as_passed(self, tool: BaseTool, arguments: Json) -> ToolCallRequest:
-        """For arguments that passed the gates earlier."""
+        """Make a request from arguments that passed the gates earlier."""
         return self._request(tool, _copy(arguments), _copy(arguments), None)
 
     def _changed(self, request: ToolCallRequest, new: object, layer: Layer) -> ToolCallRequest:
@@ -139,7 +139,7 @@ class Gates:
         return self._validated(request.tool, _copy(raw))
 
     async def _is_approved(self, tool: BaseTool, pending: PendingApproval) -> bool:
-        """False if nobody answers now, and the call is left waiting."""
+        """Ask the approvers. If there are none, leave the call pending and return False."""
         if not (decision := await decide_now(self._run, tool, pending)):
             self._require_waiting()
         self._run.conversation.record(CallHeld(pending))
@@ -180,13 +180,13 @@ class Gates:
 
 
 def _copy(arguments: Json) -> Json:
-    """Most arguments are flat, and `deepcopy` is slow even for those."""
+    """Copy the arguments, avoiding the slow `deepcopy` when they are flat."""
     is_flat = _SCALAR_TYPES.issuperset(map(type, arguments.values()))
     return dict(arguments) if is_flat else copy.deepcopy(arguments)
 
 
 def _arguments_to_show(request: ToolCallRequest) -> Json:
-    """The raw ones where a validator converts a value again, or a `SecretStr` masks it."""
+    """The validated arguments, or the raw ones if validating twice would change or mask them."""
     parameters = request.tool._parameters
     try:
         again = parameters.values(parameters.parse(request.arguments))

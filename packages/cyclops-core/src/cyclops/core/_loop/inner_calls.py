@@ -19,14 +19,14 @@ _MAX_DEPTH = 16
 
 
 async def execute(job: CallJob, events: CallEvents, depth: int = 0) -> None:
-    """Each call needs a task of its own, which ends once the result is recorded."""
+    """Run a job. It needs a task of its own, which ends once the result is recorded."""
     if not (job.tool and job.tool._is_replayable):
         await job.run.drain.enter(job.token)
     await job.execute(partial(events.update, job), partial(InnerCalls, job, events, depth))
 
 
 class InnerCalls:
-    """Those of one call. Each is journalled under that call's id and its own number."""
+    """The inner calls of one call. Each is journalled under that call's id and its own number."""
 
     def __init__(self, outer: CallJob, events: CallEvents, depth: int) -> None:
         self.outer, self._events, self._depth = outer, events, depth
@@ -56,7 +56,8 @@ class InnerCalls:
     async def call_tool(
         self, tool: BaseTool, arguments: Mapping[str, Any], cancellation: CancellationToken
     ) -> Any:
-        if asyncio.get_running_loop() is not self._loop:  # A sync tool, on a loop of its own.
+        # A sync tool calls this from its own event loop.
+        if asyncio.get_running_loop() is not self._loop:
             work = self.call_tool(tool, arguments, cancellation)
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         call = self._journalled_call(tool, arguments)
@@ -77,7 +78,8 @@ class InnerCalls:
             for unsubscribe in unsubscribes:
                 unsubscribe()
             if not task.cancelled():
-                task.exception()  # Read, so that asyncio does not log one that nobody awaits.
+                # Reading it stops asyncio from logging an error that nobody awaits.
+                task.exception()
 
         task.add_done_callback(forget)
         try:
@@ -163,7 +165,7 @@ class InnerCalls:
         await outer.run.save()
         events.end(job, result)
         events.wakeup.set()
-        # A replay has only the saved form, so a tool that can be replayed always gets that.
+        # A replay has only the saved form of a value, so a replayable tool always gets that form.
         if job.has_value and not (is_replayable or result.is_error):
             return job.value
         return _value_of(result, job.is_json)

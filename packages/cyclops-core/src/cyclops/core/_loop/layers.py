@@ -13,13 +13,13 @@ class Layer(NamedTuple):
 
     middleware: Middleware
     context: RunContext[Any]
-    methods: frozenset[str]  # Those that this run calls.
-    depth: int  # Of the agent that it belongs to.
+    methods: frozenset[str]  # The middleware's methods that this run calls.
+    depth: int  # The depth of the agent that the middleware belongs to.
     agent_key: str  # The name of that agent's handoff. The first agent's is empty.
-    is_own: bool  # Whether an agent of this run has it, or only one above.
+    is_own: bool  # False if it is only inherited from an agent above.
 
     async def call(self, method: str, *arguments: Any, returns: tuple[type, ...] = ()) -> Any:
-        """For the methods that may also return `None`."""
+        """Call a method of the middleware, which must return `None` or one of `returns`."""
         try:
             answer = getattr(self.middleware, method)(*arguments, self.context)
             if hasattr(answer, "__await__"):
@@ -41,12 +41,12 @@ class Layer(NamedTuple):
         return error
 
     def note_as_source(self, error: BaseException) -> None:
-        """So that it ends the run of the middleware's own agent, not just a sub-agent's."""
+        """Mark the error, so that it ends this layer's agent's run, not just a sub-agent's."""
         vars(error).setdefault("_middleware_depth", self.depth)
 
 
 def note_no_source(error: BaseException) -> None:
-    """For the model's own failure, which passes through middleware on its way out."""
+    """Mark an error as the model's own, so that no middleware that it passes is blamed for it."""
     vars(error).setdefault("_middleware_depth", None)
 
 

@@ -37,7 +37,7 @@ async def inside_wrappers(run: Run, work: Callable[[], Awaitable[None]]) -> None
     if not run.unentered:
         return await work()
     layer, calls, errors = run.unentered.pop(0), 0, list[BaseException]()
-    until_call_next = ExitStack()  # From then on, the run's own steps heed an abort.
+    until_call_next = ExitStack()  # After `call_next`, the run's own steps react to an abort.
 
     async def call_next() -> None:
         nonlocal calls
@@ -95,7 +95,7 @@ async def _take_turns(run: Run, incoming: Incoming | None, resumes_batch: bool =
             incoming = await _next_incoming(run, reply)
         except (Exception, asyncio.CancelledError) as error:
             run.fail(error)
-            incoming = []  # One more turn, whose reply records the failure.
+            incoming = []  # Take one more turn, whose reply records the failure.
     return None
 
 
@@ -161,7 +161,7 @@ async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:
     is_last_word = not (results or run.token.is_cancelled)
     if reason == "stop" and not has_answer:
         if is_last_word and run.needs_answer and not _follows_empty_reply(run, reply):
-            return []  # No model is sent an empty reply, so this makes the same request again.
+            return []  # An empty reply is never sent to a model, so this repeats the same request.
         reason = "empty"
     run.stop_reason = reason
     is_cut_off = reason == "length" and not (run.last_request or run.agent.request).max_tokens

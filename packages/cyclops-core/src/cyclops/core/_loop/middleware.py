@@ -19,7 +19,7 @@ from cyclops.core._models.request import ModelRequest
 from cyclops.toolkit import BaseTool, Deny, RequireApproval
 from cyclops.toolkit._addons import to_result
 
-# These enter sub-agents.
+# These methods also apply to the calls of sub-agents.
 CALL_METHODS = frozenset({"wrap_model_call", "check_tool_call", "wrap_tool_call"})
 METHODS = (*CALL_METHODS, "for_run", "wrap_run", "check_input", "after_turn", "on_event")
 
@@ -48,7 +48,7 @@ class ToolCallRequest:
     """After `call_next`, what the tool raised."""
     _raw_arguments: dict[str, Any] = field(repr=False)  # The tool is invoked with these.
     _parsed: Any = field(repr=False)
-    _checked_arguments: dict[str, Any] = field(repr=False)  # A copy, which shows edits in place.
+    _checked_arguments: dict[str, Any] = field(repr=False)  # A copy, to detect edits in place.
 
     @property
     def values(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Stop(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A reply and the results of its calls. `outcome` is what follows if nobody decides anew."""
+    """A reply and the results of its calls. `outcome` is what follows unless it is overridden."""
 
     reply: AssistantMessage
     results: Sequence[ToolResultMessage]

@@ -39,7 +39,7 @@ async def get_reply(run: Run) -> AssistantMessage:
 
 
 class ModelCall:
-    """It makes sure that the text which listeners get is the text which is saved."""
+    """One turn's model call. It makes sure that listeners get the same text that is saved."""
 
     def __init__(self, run: Run) -> None:
         self._run, self._layers, self._history = run, run.layers[_METHOD], tuple(run.messages)
@@ -51,10 +51,11 @@ class ModelCall:
         )
         if run.output is not None:
             self.request = run.output.with_schema(self.request)
-        self.taint: set[str] = set()  # Of what the model read that is not in the history.
+        # The untrusted sources that the model read outside the history.
+        self.taint: set[str] = set()
         self.is_over = self._is_streaming = self._has_events = self._was_heard = False
         self._streamed: AssistantMessage | None = None  # The reply whose text listeners have.
-        self._text_index: int | None = None  # Of the block that they got text of last.
+        self._text_index: int | None = None  # The index of the block whose text listeners got last.
         self._replies: list[tuple[AssistantMessage, ModelRequest]] = []
 
     async def through_middleware(
@@ -69,7 +70,8 @@ class ModelCall:
             if self._streamed is not None or (stream and self._is_streaming):
                 problem = f"called the model again after a reply had begun to stream. {_KEEP_BACK}"
                 raise layers[index - 1].mistake(_METHOD, problem)
-            self.request = request  # For a reply that a middleware gives in the model's place.
+            # It is kept in case a middleware answers without calling the model.
+            self.request = request
         try:
             if index == len(layers):
                 if request.messages is not self._history:
@@ -135,7 +137,7 @@ class ModelCall:
         return reply if content == reply.content else reply.model_copy(update={"content": content})
 
     def _request_behind(self, returned: AssistantMessage) -> ModelRequest:
-        """A middleware may have asked several times, and may return a copy or its own reply."""
+        """Find the request that a reply answers. A middleware may have sent several, or none."""
         for reply, request in self._replies:
             if reply is returned:
                 return request
@@ -145,7 +147,7 @@ class ModelCall:
         return self.request
 
     def _require_own_tools(self, request: ModelRequest) -> None:
-        """After a pause there is no request to look in, so only the agent's tools can be run."""
+        """Refuse tools that the agent lacks, because a resumed run could not find them."""
         for tool in request.tools:
             own = self._run.tools.get(tool.name)
             if own is not tool and (own is None or own._function != tool._function):
@@ -156,12 +158,12 @@ class ModelCall:
 
     async def _forward(self, event: AssistantMessageEvent) -> bool:
         run, status = self._run, self._run.status
-        if self.is_over:  # A middleware has left this call behind.
+        if self.is_over:  # A middleware returned without waiting for this call.
             raise ConfigurationError(f"The turn has already got another reply. {_KEEP_BACK}")
         partial: AssistantMessage = event.partial  # type: ignore[union-attr]
         is_first, status.streaming_message = status.streaming_message is None, partial
         self._has_events = True
-        if event.type == "start":  # Each attempt has one.
+        if event.type == "start":  # Each attempt begins with a start event.
             self._streamed = self._text_index = None
         elif event.type == "text_delta":
             self._streamed, self._was_heard = partial, run.has_listeners
@@ -180,7 +182,7 @@ class ModelCall:
 
 
 def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:
-    """Whether the record of that call's start follows at once, with no person to wait for."""
+    """Whether the reply can be saved with its first call's start, which no approval delays."""
     if not (run.may_join_saves and (calls := reply.tool_calls)):
         return False
     for call in calls:
@@ -191,7 +193,7 @@ def _is_saved_with_first_call(run: Run, reply: AssistantMessage) -> bool:
 
 
 def _failed_reply(run: Run, error: BaseException) -> AssistantMessage:
-    """It keeps the text so far, but no tool call: nothing would answer it."""
+    """Make the reply that records a failure. It keeps the text so far, but no tool calls."""
     if isinstance(error, asyncio.CancelledError):
         run.fail(error)
     elif run.failure is None:

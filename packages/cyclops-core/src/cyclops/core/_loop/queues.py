@@ -11,7 +11,7 @@ from cyclops.core._loop.run import Incoming, Run
 
 
 def steering_for_turn(run: Run, opening: Incoming) -> list[Queued]:
-    """For a turn that `opening` has opened, unless that was a steering message itself."""
+    """The steering messages to add after `opening`, unless that is a steering message itself."""
     if not run.conversation.queued:
         return []
     is_steered = opening and isinstance(opening[0], Queued) and opening[0].queue == "steering"
@@ -29,7 +29,7 @@ def next_in(run: Run, queue: QueueName) -> list[Queued]:
 
 
 def _provider_waits(run: Run) -> bool:
-    """Whether the provider has put off a call of its own, which a user's turn would void."""
+    """Whether the provider has postponed a call of its own, which a user message would cancel."""
     for message in reversed(run.conversation.messages):
         if not (isinstance(message, ToolResultMessage) or has_failed(message)):
             blocks = message.content if isinstance(message, AssistantMessage) else ()

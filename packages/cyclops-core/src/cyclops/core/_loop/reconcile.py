@@ -19,7 +19,7 @@ class Settled(NamedTuple):
 
 
 def remember_arguments(conversation: Conversation, call: ToolCallContent, arguments: Json) -> None:
-    """A check or a person may have changed them, and `reconcile` must ask about those that ran."""
+    """Save arguments that a check or a person changed, since `reconcile` needs those that ran."""
     if arguments != call.arguments or _ARGUMENTS in conversation.journal.calls[call.id].remembered:
         conversation.record(CallRemembered(call.id, _ARGUMENTS, to_plain(arguments)))
 
@@ -27,7 +27,7 @@ def remember_arguments(conversation: Conversation, call: ToolCallContent, argume
 async def reconcile(
     conversation: Conversation, call: ToolCallContent, tool: BaseTool, context: ToolContext
 ) -> Settled | None:
-    """A call that had no effect is marked as not started. One that stays marked is unknown."""
+    """Ask the tool whether the call took effect. If it did not, mark it as not started."""
     state = conversation.journal.calls[call.id]
     arguments = state.remembered.get(_ARGUMENTS, call.arguments)
     try:
@@ -40,6 +40,6 @@ async def reconcile(
         return None
     if value is not NOT_DONE:
         return Settled(arguments, value)
-    if not state.ran:  # Otherwise the tool is known to have run, and the service lags behind.
+    if not state.ran:  # If the tool is known to have run, the service only lags behind.
         conversation.record(CallPostponed(call.id))
     return None

@@ -1,4 +1,4 @@
-"""The last touches to a call's result, and the results of calls that will not run now."""
+"""Finishing a call's result, and making results for calls that will not run."""
 
 import json
 from collections.abc import Iterator

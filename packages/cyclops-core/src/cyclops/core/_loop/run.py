@@ -1,4 +1,4 @@
-"""One run: its copy of the history, and its ways out to the session and to listeners."""
+"""One run: its copy of the history, its saves and its events."""
 
 import asyncio
 import threading
@@ -50,7 +50,7 @@ current_run: ContextVar["Run | None"] = ContextVar("current_run", default=None)
 
 
 class Status:
-    """What an agent's runs show of themselves in its state."""
+    """The live values that `agent.state` shows of the current or last run."""
 
     def __init__(self) -> None:
         self.run: Run | None = None
@@ -62,15 +62,15 @@ class Status:
 
 
 class AnsweringAgent(NamedTuple):
-    """The first agent or, after a handoff, its target, with the guards of all that have a say."""
+    """The agent that answers now, which is the first agent or the target of a handoff."""
 
     name: str | None
-    request: ModelRequest  # With all the tools. Each turn adds its messages.
+    request: ModelRequest  # It has all the tools. Each turn adds its messages.
     client: ModelCaller
-    tools: Mapping[str, BaseTool]  # With `added_tools`.
+    tools: Mapping[str, BaseTool]  # This includes `added_tools`.
     # For an agent with a prompt function or `select_tools`: the turn's system prompt and tools.
     choose: Callable[["Run"], Awaitable[tuple[str, Mapping[str, BaseTool]]]] | None
-    added_tools: Mapping[str, BaseTool]  # By middleware.
+    added_tools: Mapping[str, BaseTool]  # The tools that middleware adds.
     approvers: Sequence[Approver]
     tool_rules: ToolRules
 
@@ -92,7 +92,7 @@ class Team(Protocol):
 
 
 class Caller(NamedTuple):
-    """The run that a sub-agent's run answers."""
+    """The run that called a sub-agent."""
 
     run: "Run"
     saves_child: bool
@@ -109,11 +109,11 @@ class Run:
     tools: Mapping[str, BaseTool]
     output: StructuredOutput | None = None
     last_request: ModelRequest | None = None  # The one that the latest reply answers.
-    needs_answer = False  # Then an empty reply is asked for once more.
+    needs_answer = False  # If it is true, an empty reply is retried once.
     is_incomplete = False
     loop: asyncio.AbstractEventLoop
-    is_aborted = False  # By `abort()`, which alone denies the calls that wait.
-    has_started = False  # Whether listeners have heard of it.
+    is_aborted = False  # Set by `abort()`, the only stop that denies pending calls.
+    has_started = False  # Whether `agent_start` has been emitted.
     turns = 0
 
     def __init__(
@@ -137,7 +137,7 @@ class Run:
         # The saves of changes such as `steer`. The run ends only after them.
         self.outside_saves: list[Future[None]] = []
         self.input_lock = ThreadSafeLock()
-        self.unentered: list[Layer] = []  # Those whose `wrap_run` is still to be called.
+        self.unentered: list[Layer] = []  # The layers whose `wrap_run` has not been called yet.
         self.states: dict[tuple[str, str], MiddlewareState] = {}  # By agent and middleware.
         self.failure: BaseException | None = None
         # It ends the run once the other calls of the turn are over, with its own call left open.
@@ -148,7 +148,8 @@ class Run:
         self.stop_reason = "stop"
         self.tool_values: dict[int, Any] = {}  # What tools returned, by the `id()` of the result.
         self.numbered_sources: dict[int, Citation] = {}  # Also those of calls that still run.
-        self.saved_with_claim: list[MessageAdded] = []  # They are yet to join the history.
+        # These are saved, but not yet in the history.
+        self.saved_with_claim: list[MessageAdded] = []
         self.queued_with_claim: list[str] = []  # The ids of prompts that wait behind a pause.
         self.has_failed_save = self._is_suspended = False
 
@@ -181,7 +182,7 @@ class Run:
         try:
             if self._session is not None:
                 await self._session.save()
-        except asyncio.CancelledError:  # The write goes on.
+        except asyncio.CancelledError:  # The write itself is not cancelled.
             for change in self.saved_with_claim:
                 conversation.apply(change)
             raise
@@ -213,14 +214,14 @@ class Run:
 
     @property
     def has_listeners(self) -> bool:
-        """Without any, an event is not worth building."""
+        """Whether anything receives events. If not, they need not be built."""
         return bool(self._listeners or self.observers or self.layers["on_event"])
 
     @property
     def may_join_saves(self) -> bool:
-        """Whether a save may be left to the next one, where that follows at once.
+        """Whether a save may be merged into the next one, where that follows at once.
 
-        Not if a listener or a wrapper comes in between: what it is told of has to be saved already.
+        It may not if a listener or a wrapper runs in between, because they see only what is saved.
         """
         return not (self.has_listeners or self.layers["wrap_tool_call"])
 
@@ -263,7 +264,8 @@ class Run:
             self.failure = error
         if isinstance(error, asyncio.CancelledError) and not (self.parent or self.is_aborted):
             self._is_suspended |= self._session is not None
-            # With nothing to resume from, it is an abort. On a sync call's loop, it is Ctrl-C.
+            # Without a session there is nothing to resume, so this is an abort. On a sync call's
+            # loop it is Ctrl-C, which does not deny pending calls.
             self.is_aborted = not (self._is_suspended or is_on_loop_thread())
         self.token.cancel()
 
@@ -322,7 +324,7 @@ class Run:
             await self.emit(AgentMessageEndEvent(message))
 
     def _record(self, message: HistoryMessage, queued_id: str | None) -> bool:
-        """Add it to the conversation. True if the session has it already."""
+        """Add the message to the conversation. Returns True if it is already saved."""
         conversation = self.conversation
         saved = self.saved_with_claim.pop(0) if self.saved_with_claim else None
         with conversation.lock:

@@ -22,7 +22,8 @@ def has_standing_approval(run: Run, tool: BaseTool, pending: PendingApproval) ->
     if journal.covers_reasons_of(pending):
         shown = set[str]().union(*(_destinations(tool, given.arguments) for given in standing))
         return _destinations(tool, pending.arguments) <= shown
-    # Earlier releases offered `always` where a predicate asked. It holds for the call they showed.
+    # Earlier releases offered `always` even where a predicate asked. Such a stored approval covers
+    # only the exact call that was shown.
     codes = {reason.code for reason in pending.reasons}
     return any(
         given.arguments == pending.arguments

@@ -118,7 +118,7 @@ Start = Prompt | WaitingPrompt | Retry | Resume | NoTurn
 
 
 async def _prompts_left_waiting(run: Run) -> list[MessageAdded]:
-    """Those whose pause ended in an abort or a crash. They were written before a new one."""
+    """The prompts still queued from a pause that ended in an abort or a crash."""
     return [
         MessageAdded(await checked(run, queued.message, id), id)
         for id, queued in list(run.conversation.queued.items())
@@ -127,7 +127,7 @@ async def _prompts_left_waiting(run: Run) -> list[MessageAdded]:
 
 
 def _require_valid(run: Run, waiting: Waiting, arguments: Json) -> None:
-    """The gates validate them again, against the very tool that is to run."""
+    """Check edited arguments early. The gates validate them again before the call runs."""
     shown, own = waiting.shown, run.agent.tools
     state = waiting.conversation.journal.calls[waiting.call_id]
     is_direct = waiting.conversation is run.conversation and state.call is None

@@ -46,12 +46,12 @@ class StructuredOutput:
         self.has_value = False
 
     def record_schema(self) -> None:
-        """So that a resume which is not given the type still has the schema."""
+        """Save the schema, so that a resume which is not given the type still has it."""
         if self._conversation.notes.get(OUTPUT_SCHEMA_NOTE) != self._schema:
             self._conversation.record(Noted(OUTPUT_SCHEMA_NOTE, self._schema))
 
     def with_schema(self, request: ModelRequest) -> ModelRequest:
-        """The schema always goes in the prompt too, since not every server can enforce one."""
+        """Add the schema, to the prompt as well, since not every server enforces it."""
         schema, is_correcting = json.dumps(self._schema, ensure_ascii=False), self._is_correcting
         self._is_correcting = False
         return request._with(

@@ -80,8 +80,8 @@ class CallJob:
     It may be left open instead, by a pause or a failed save, and then has no result.
     """
 
-    has_unexpected_inner_error = False  # Then its own error may quote that one.
-    runs_alone = False  # Then its result joins the history as soon as it ends.
+    has_unexpected_inner_error = False  # If it is true, this call's error may quote the inner one.
+    runs_alone = False  # If it is true, the result joins the history as soon as the call ends.
     _request: ToolCallRequest
     _settled: Settled | None = None
 
@@ -109,7 +109,7 @@ class CallJob:
         self._attempts = 0
         self._pack_details: Json = {}  # See `ToolContext._details`.
         self._from_tool: ToolResultMessage | None = None
-        self._latest: ToolResultMessage | None = None  # On its way out through the wrappers.
+        self._latest: ToolResultMessage | None = None  # The result as the last wrapper returned it.
 
     @property
     def is_over(self) -> bool:
@@ -165,7 +165,7 @@ class CallJob:
                 self._request = request
 
     async def _may_run_again(self, state: CallState) -> bool:
-        """For a call that a crash cut off. If not, it has its result or is settled."""
+        """Whether to rerun a call that a crash cut off. If not, this settles it."""
         call, tool, conversation = self.call, self.tool, self.run.conversation
         # Without the key that the call had, the service would not find it, and it would run twice.
         if tool and tool.reconcile and state.idempotency_key:
@@ -208,7 +208,8 @@ class CallJob:
             return None
         if self._wrappers and not (self.state and self.state.ran):
             run.conversation.record(changes.CallRan(call.id, list(result.taint), result.is_error))
-        if self.runs_alone and not run.has_listeners:  # Saving the message will say as much.
+        # The message is saved next, so this change need not be.
+        if self.runs_alone and not run.has_listeners:
             return run.conversation.apply(changes.CallEnded(result))
         run.conversation.record(changes.CallEnded(result))
         return await run.save()
@@ -251,7 +252,7 @@ class CallJob:
         if answer is not self._latest or answer is None:
             if not isinstance(answer, ToolResultMessage):
                 raise layer.wrong_return(_WRAP, answer, ToolResultMessage)
-            # A first page stands for the whole result, so the tool's value still does too.
+            # Paging only shortens what the model reads, so the tool's value is still valid.
             is_same = self._latest and (
                 answer.unread_text or answer.content == self._latest.content
             )
@@ -260,7 +261,7 @@ class CallJob:
         return answer
 
     def _final(self, result: ToolResultMessage) -> ToolResultMessage:
-        """A wrapper's result may come from another call, so only its substance is taken."""
+        """Rebuild a wrapper's result for this call, since it may have come from another call."""
         tool, content = self._request.tool, result.content
         is_short = (
             len(content) == 1
@@ -295,7 +296,7 @@ class CallJob:
         )
 
     def _after_failed_wrapper(self, error: BaseException) -> ToolResultMessage:
-        """The wrapper may be there to redact, so the model must not read the tool's own result."""
+        """An error result without the tool's output, which the wrapper may have had to redact."""
         state, self.has_value = self.state, False
         if isinstance(error, ToolError):
             text = self._error_text(error)
@@ -395,7 +396,7 @@ class CallJob:
             return failed | _marks_of(error, self.has_unexpected_inner_error)
 
     async def _record_start(self, tool: BaseTool) -> bool:
-        """Whether the call may start. A failed save cancels too, so none runs unrecorded."""
+        """Save the call's start, and return whether it may run. After a failed save it may not."""
         conversation, id, state = self.run.conversation, self.call.id, self.state
         is_first_start = not ((state and state.started) or self.token.is_cancelled)
         if is_first_start:
