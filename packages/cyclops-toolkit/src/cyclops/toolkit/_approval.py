@@ -9,6 +9,8 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from pydantic import field_serializer
+
 from cyclops.toolkit._data.record import Record, optional_field
 from cyclops.toolkit._errors import ToolError
 
@@ -46,6 +48,11 @@ class PendingApproval(Record):
     reasons: tuple[RequireApproval, ...] = optional_field(())
     created_at: datetime | None = optional_field(None)
     """When the call began to wait. `None` if a release before 0.3 saved it."""
+
+    @field_serializer("created_at", when_used="unless-none")
+    def _as_text(self, created_at: datetime) -> str:
+        """This keeps `model_dump()` fit for `json.dumps`."""
+        return created_at.isoformat().replace("+00:00", "Z")
 
     @property
     def can_approve_always(self) -> bool:
