@@ -26,9 +26,10 @@ _UNSPACED = (
 )
 # The scripts of India write vowels as marks, which \w leaves out.
 _SPACED_WORD = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0971-\u0df3])+"
-_PIECE = re.compile(rf"([{_UNSPACED}]+)|{_SPACED_WORD}(?:[-_./]{_SPACED_WORD})*")
-_ONE_HAN = re.compile(f"[{_HAN}]")
-_LONE_HAN = re.compile(f"(?<![{_HAN}])[{_HAN}](?![{_HAN}])")
+# These are compiled at their first use, since their wide ranges would slow every start-up.
+_PIECE = rf"([{_UNSPACED}]+)|{_SPACED_WORD}(?:[-_./]{_SPACED_WORD})*"
+_ONE_HAN = f"[{_HAN}]"
+_LONE_HAN = f"(?<![{_HAN}])[{_HAN}](?![{_HAN}])"
 # Accents, Hebrew and Arabic vowel points, the soft hyphen and zero-width joiners.
 _IGNORED = re.compile("[\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u00ad\u200c\u200d]")
 # Unicode does not decompose these letters, so they are mapped here.
@@ -66,7 +67,7 @@ def query_words(text: str, languages: Sequence[str] = ()) -> list[str]:
 
 def query_characters(text: str) -> list[str]:
     """The query's Han characters, since its pairs would miss Chinese words of one character."""
-    return list(dict.fromkeys(_ONE_HAN.findall(_lowered(text))))[:MAX_QUERY_WORDS]
+    return list(dict.fromkeys(re.findall(_ONE_HAN, _lowered(text))))[:MAX_QUERY_WORDS]
 
 
 def text_digest(text: str) -> str:
@@ -104,10 +105,10 @@ def _unaccented(word: str) -> str:
 
 
 def _words(text: str, *, with_characters: bool) -> Iterator[str]:
-    for piece in _PIECE.finditer(_lowered(text)):
+    for piece in re.finditer(_PIECE, _lowered(text)):
         if run := piece[1]:
             yield from map("".join, pairwise(run))
-            yield from run if with_characters or len(run) == 1 else _LONE_HAN.findall(run)
+            yield from run if with_characters or len(run) == 1 else re.findall(_LONE_HAN, run)
             continue
         parts = re.split("[-_./]", piece[0])
         if len(parts) > 1 and re.search(r"\d", piece[0]):
