@@ -44,6 +44,8 @@ class ScriptedModel:
 
     def __init__(self, *replies: Any) -> None:
         self._replies: deque[Any] = deque(replies)
+        self._measured: list[Any] = []  # The messages of the last request.
+        self._measured_chars = 0
         self.requests: list[_Request] = []
         """Each has `system_prompt`, `messages`, `tools`, `model` and `options`."""
 
@@ -67,7 +69,7 @@ class ScriptedModel:
                 provider=model.provider,
                 model=model.id,
                 stop_reason="toolUse" if has_calls else "stop",
-                usage=_estimated_usage(request, blocks),
+                usage=self._estimated_usage(request, blocks),
             )
         stream = events.AssistantMessageEventStream()
         for event in (*events.events_of(reply), events.DoneEvent(reply.stop_reason, reply)):
@@ -78,13 +80,17 @@ class ScriptedModel:
         """Answer as a `ModelAdapter`."""
         await StreamFnAdapter(self).send(request, reply)
 
-
-def _estimated_usage(request: _Request, reply: list[Any]) -> Usage:
-    """Four characters to a token, so that a test can try a `Budget`."""
-    sent = [request.system_prompt, *(f"{t.description}{t.parameters}" for t in request.tools)]
-    sent += [_as_text(getattr(message, "content", "")) for message in request.messages]
-    read, written = sum(map(len, sent)) // 4 + 1, len(_as_text(reply)) // 4 + 1
-    return Usage(input=read, output=written, total_tokens=read + written)
+    def _estimated_usage(self, request: _Request, reply: list[Any]) -> Usage:
+        """Four characters to a token, so that a test can try a `Budget`."""
+        if request.messages[: len(self._measured)] != self._measured:
+            self._measured, self._measured_chars = [], 0
+        for message in request.messages[len(self._measured) :]:
+            self._measured_chars += len(_as_text(getattr(message, "content", "")))
+        self._measured = list(request.messages)
+        fixed = [request.system_prompt, *(f"{t.description}{t.parameters}" for t in request.tools)]
+        read = (self._measured_chars + sum(map(len, fixed))) // 4 + 1
+        written = len(_as_text(reply)) // 4 + 1
+        return Usage(input=read, output=written, total_tokens=read + written)
 
 
 def _as_text(content: Any) -> str:
