@@ -297,7 +297,7 @@ class BaseAgent(Generic[Deps]):
     ) -> None:
         """An error from before the first event is raised. A later one is the run's `failure`."""
         conversation, status, team = run.conversation, run.status, cast(Team, run.team)
-        is_paused = self.config.while_paused == "queue" and conversation.pending_approvals
+        is_paused = self.config.while_paused == "queue" and conversation.has_pending_calls
         if isinstance(start, Prompt) and is_paused:
             start = WaitingPrompt(start.messages)
         has_batch = not isinstance(start, Prompt) and conversation.open_batch() is not None

@@ -12,6 +12,7 @@ from cyclops.core._conversation.conversation import Conversation
 from cyclops.core._conversation.session import require_savable
 from cyclops.core._conversation.trimming import with_taint_of_dropped
 from cyclops.core._data.chat_dicts import to_message
+from cyclops.core._data.copies import copy_pending
 from cyclops.core._data.errors import AgentStateError, ConfigurationError
 from cyclops.core._data.model import Model, ThinkingLevel
 from cyclops.core._data.usage import Usage
@@ -116,7 +117,7 @@ class AgentState:
     @property
     def pending_approvals(self) -> list[PendingApproval]:
         """The calls that a paused run waits on."""
-        return [approval.model_copy(deep=True) for approval in self._loaded.pending_approvals]
+        return list(map(copy_pending, self._loaded.pending_approvals))
 
     @property
     def error_message(self) -> str | None:

@@ -88,6 +88,10 @@ class Conversation:
     def pending_approvals(self) -> list[PendingApproval]:
         return [each.shown for each in self.waiting()]
 
+    @property
+    def has_pending_calls(self) -> bool:
+        return any(self.waiting())
+
     def waiting(self, call_ids: Iterable[str] | None = None) -> Iterator[Waiting]:
         """The pending calls, with those of sub-agents."""
         for call_id in list(self.journal.calls if call_ids is None else call_ids):
@@ -115,7 +119,7 @@ class Conversation:
     def would_strand_pending_calls(self, history: Sequence[HistoryMessage]) -> bool:
         """Whether `history` has messages after a pending call, which could then never run."""
         batch = self.open_batch()
-        if batch is None or not self.pending_approvals:
+        if batch is None or not self.has_pending_calls:
             return False
         unanswered = {call.id for call in batch[1]}
         goes_on = False

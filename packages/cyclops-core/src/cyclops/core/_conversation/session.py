@@ -15,7 +15,6 @@ from cyclops.core._data.messages import AgentMessage, ToolResultMessage
 from cyclops.toolkit import CyclopsError, to_plain
 
 FORMAT_VERSION = 3
-_MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
 
 
 class SessionLog(Protocol):

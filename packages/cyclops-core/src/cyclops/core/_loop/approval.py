@@ -53,6 +53,14 @@ async def reasons_of_tool(run: Run, call: ToolCallRequest) -> list[RequireApprov
     return reasons
 
 
+def keeps_waiting(run: Run, tool: BaseTool, call_id: str) -> bool:
+    """Whether the call waited before this run, and nothing in the run can decide it."""
+    state = run.conversation.journal.calls.get(call_id)
+    if not (state and (pending := state.pending)) or run.token.is_cancelled:
+        return False
+    return not (run.agent.approvers or has_standing_approval(run, tool, pending))
+
+
 async def decide_now(run: Run, tool: BaseTool, pending: PendingApproval) -> Approve | bool:
     """Ask the approvers. Returns False if there are none, and raises if any of them denies."""
     if has_standing_approval(run, tool, pending):

@@ -8,6 +8,7 @@ from cyclops.core._data.messages import (
     ToolResultMessage,
     taint_of,
 )
+from cyclops.core._loop.approval import keeps_waiting
 from cyclops.core._loop.call_events import CallEvents
 from cyclops.core._loop.inner_calls import execute
 from cyclops.core._loop.results import for_history
@@ -49,6 +50,9 @@ class Batch:
         elif not run.is_in_history(call.id):
             cannot_wait = "The history was changed, so the call cannot wait for approval."
         tool = run.tools.get(call.name)
+        if tool and not cannot_wait and keeps_waiting(run, tool, call.id):
+            await self._events.emit_waiting(call.id)
+            return None
         job = CallJob(run, self._reply, call, tool, self._taint, run.token, cannot_wait)
         # A pending call gets no start event, so for one that might wait, the gates come first.
         starts_late = job.may_wait
@@ -104,7 +108,7 @@ class Batch:
         if job.is_left_open:
             events.end(job, None)
             await events.flush()
-            await events.emit_waiting(job)
+            await events.emit_waiting(job.call.id)
             return
         assert job.result is not None
         result = for_history(job.result, run.conversation)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 
+from cyclops.core._data.copies import copy_pending
 from cyclops.core._data.events import (
     ApprovalRequiredEvent,
     ToolExecutionEndEvent,
@@ -80,10 +81,11 @@ class CallEvents:
             else:
                 await self._emit_end(event)
 
-    async def emit_waiting(self, job: CallJob) -> None:
+    async def emit_waiting(self, call_id: str) -> None:
         conversation = self._run.conversation
-        for each in list(conversation.waiting(conversation.journal.ids_under(job.call.id))):
-            await self._run.emit(ApprovalRequiredEvent(each.shown.model_copy(deep=True)))
+        if self._run.has_listeners:
+            for waiting in list(conversation.waiting(conversation.journal.ids_under(call_id))):
+                await self._run.emit(ApprovalRequiredEvent(copy_pending(waiting.shown)))
 
     async def _emit_end(self, event: ToolExecutionEndEvent) -> None:
         """Emit a call's end, and end any of its inner calls that ignored an abort."""

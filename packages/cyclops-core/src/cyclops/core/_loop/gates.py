@@ -9,6 +9,7 @@ from typing import Any
 
 from cyclops.core._conversation.changes import CallAsked, CallDecided, CallHeld
 from cyclops.core._conversation.journal import CallState
+from cyclops.core._data.copies import copy_arguments
 from cyclops.core._data.messages import AssistantMessage, Json, ToolCallContent
 from cyclops.core._loop.approval import decide_now, reasons_of_tool
 from cyclops.core._loop.handoffs import HandoffTool
@@ -29,7 +30,6 @@ from cyclops.toolkit._addons import CallDenied, is_denial, new_approval
 EXTERNAL = RequireApproval("the tool is answered from outside", "external")
 _CHECK = "check_tool_call"
 _VERDICTS = (Deny, RequireApproval, ChangeArguments)
-_SCALAR_TYPES = frozenset({str, int, float, bool, type(None)})
 
 
 class Gates:
@@ -84,7 +84,7 @@ class Gates:
         self, tool: BaseTool, approved: Json | None = None
     ) -> tuple[ToolCallRequest, list[RequireApproval]]:
         """Run the checks, and return the final call and its reasons to need approval, if any."""
-        raw = _copy(self._call.arguments if approved is None else approved)
+        raw = copy_arguments(self._call.arguments if approved is None else approved)
         if tool._prepare_arguments and approved is None:
             raw = await maybe_await(tool._prepare_arguments(raw))
         request = self._validated(tool, raw)
@@ -127,7 +127,7 @@ class Gates:
 
     def as_passed(self, tool: BaseTool, arguments: Json) -> ToolCallRequest:
         """Make a request from arguments that passed the gates earlier."""
-        return self._request(tool, _copy(arguments), _copy(arguments), None)
+        return self._request(tool, copy_arguments(arguments), copy_arguments(arguments), None)
 
     def _changed(self, request: ToolCallRequest, new: object, layer: Layer) -> ToolCallRequest:
         if not isinstance(new, dict):
@@ -136,20 +136,21 @@ class Gates:
         raw, seen = request._raw_arguments, request.arguments
         same = {key for key in raw if key in seen and new.get(key) == seen[key]}
         raw = {key: raw[key] if key in same else value for key, value in new.items()}
-        return self._validated(request.tool, _copy(raw))
+        return self._validated(request.tool, copy_arguments(raw))
 
     async def _is_approved(self, tool: BaseTool, pending: PendingApproval) -> bool:
         """Ask the approvers. If there are none, leave the call pending and return False."""
         if not (decision := await decide_now(self._run, tool, pending)):
             self._require_waiting()
-        self._run.conversation.record(CallHeld(pending))
+        if decision or self._run.conversation.journal.state_of(self._call.id).pending is None:
+            self._run.conversation.record(CallHeld(pending))
         if decision:
             self._run.conversation.record(CallDecided(self._call.id, copy.deepcopy(decision)))
         return bool(decision)
 
     async def _refuse_if_bound_to_fail(self, request: ToolCallRequest) -> None:
         conversation = self._run.conversation
-        if not conversation.pending_approvals:  # An earlier call may yet make this one possible.
+        if not conversation.has_pending_calls:  # An earlier call may yet make this one possible.
             context: ToolContext = ToolContext(_earlier_details=conversation.result_details)
             await request.tool._refuse_if_bound_to_fail(request._raw_arguments, context)
 
@@ -175,14 +176,8 @@ class Gates:
             as_written=call,
             _raw_arguments=raw,
             _parsed=parsed,
-            _checked_arguments=_copy(arguments) if is_seen else arguments,
+            _checked_arguments=copy_arguments(arguments) if is_seen else arguments,
         )
-
-
-def _copy(arguments: Json) -> Json:
-    """Copy the arguments, avoiding the slow `deepcopy` when they are flat."""
-    is_flat = _SCALAR_TYPES.issuperset(map(type, arguments.values()))
-    return dict(arguments) if is_flat else copy.deepcopy(arguments)
 
 
 def _arguments_to_show(request: ToolCallRequest) -> Json:

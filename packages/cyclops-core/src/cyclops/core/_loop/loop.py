@@ -126,7 +126,7 @@ async def _next_incoming(run: Run, reply: AssistantMessage) -> Incoming | None:
     if reply.has_failed:
         return None
     if run.leaves_calls_open and run.conversation.open_batch():
-        if not (run.failure or run.conversation.pending_approvals):
+        if not (run.failure or run.conversation.has_pending_calls):
             run.fail(RunAborted("The run was aborted."))
         return None
     if run.failure or (run.token.is_cancelled and reply.tool_calls):
@@ -134,7 +134,7 @@ async def _next_incoming(run: Run, reply: AssistantMessage) -> Incoming | None:
     if run.failure_after_batch:
         run.fail(run.failure_after_batch)
         return None
-    return None if run.conversation.pending_approvals else await after_turn(run, reply)
+    return None if run.conversation.has_pending_calls else await after_turn(run, reply)
 
 
 async def after_turn(run: Run, reply: AssistantMessage) -> Incoming | None:

@@ -210,7 +210,7 @@ class Run:
         if self._is_suspended or (caller and caller.saves_child and caller.run.leaves_calls_open):
             return True
         is_stopped = self.token.is_cancelled and not self.at_depth(0).is_aborted
-        return is_stopped and any(self.conversation.waiting())
+        return is_stopped and self.conversation.has_pending_calls
 
     @property
     def has_listeners(self) -> bool:

@@ -58,7 +58,7 @@ class Retry:
     """`continue_()`: a new run with no new prompt."""
 
     async def begin(self, run: Run) -> RunStart:
-        if run.conversation.pending_approvals:
+        if run.conversation.has_pending_calls:
             raise AgentStateError(
                 "The run is paused for approval. Answer with resume(), or abort()."
             )
@@ -109,7 +109,7 @@ class NoTurn(NamedTuple):
     work: Callable[[Run], Awaitable[None]]
 
     async def begin(self, run: Run) -> RunStart:
-        run.claim(resumes=bool(run.conversation.pending_approvals))
+        run.claim(resumes=run.conversation.has_pending_calls)
         await self.work(run)
         return RunStart(None)
 

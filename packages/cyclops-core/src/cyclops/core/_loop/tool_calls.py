@@ -160,7 +160,8 @@ class CallJob:
         else:
             if request is None:
                 self.is_left_open = True
-                await run.save()
+                if self.is_inner or not run.may_join_saves:
+                    await run.save()
             else:
                 self._request = request
 
