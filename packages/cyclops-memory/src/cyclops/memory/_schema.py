@@ -95,6 +95,7 @@ MIGRATIONS: list[list[str | Callable[[Sql], None]]] = [
         # Leases move from cyclops_values to each session's last entry.
         "DELETE FROM cyclops_values WHERE namespace = ''",
         "ALTER TABLE cyclops_entries ADD COLUMN worker {name}",
+        "CREATE INDEX cyclops_latest_entries ON cyclops_entries (saved_at)",
         "CREATE TABLE cyclops_workers (id {name} NOT NULL PRIMARY KEY, expires_at BIGINT NOT NULL)",
         # This also takes the graph's writers' lock, so that no embedding is left uncopied.
         "ALTER TABLE cyclops_schema ADD COLUMN graph_languages TEXT NOT NULL DEFAULT ''",

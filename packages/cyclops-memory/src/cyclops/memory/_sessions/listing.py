@@ -20,6 +20,28 @@ _EXPORTED_COLUMNS = {
 }
 _JSON_COLUMNS = {"runs": ("data", "request", "outcome"), "approvals": ("call", "decision", "shown")}
 
+_QUICK_TO_SORT = 100  # With more sessions, the latest entries lead to the latest sessions sooner.
+_RECENT_ENTRIES = 20_000
+_NTH_SESSION = """
+    SELECT 1 FROM cyclops_entries WHERE position = 0 AND session_id BETWEEN ? AND ?
+    LIMIT 1 OFFSET ?"""
+_ALL_SORTED = """
+    SELECT session_id, saved_at, (
+        SELECT saved_at FROM cyclops_entries WHERE session_id = opening.session_id
+        ORDER BY position DESC LIMIT 1)
+    FROM cyclops_entries opening WHERE position = 0 AND session_id BETWEEN ? AND ?
+    ORDER BY 3 DESC, 1 LIMIT ?"""
+_AMONG_RECENT_ENTRIES = """
+    SELECT session_id, (
+        SELECT saved_at FROM cyclops_entries WHERE session_id = recent.session_id AND position = 0
+    ), saved_at
+    FROM (
+        SELECT session_id, position, saved_at FROM cyclops_entries ORDER BY saved_at DESC LIMIT ?
+    ) recent
+    WHERE session_id BETWEEN ? AND ? AND position = (
+        SELECT MAX(position) FROM cyclops_entries WHERE session_id = recent.session_id)
+    LIMIT ?"""
+
 
 @dataclass(frozen=True)
 class SessionInfo:
@@ -37,15 +59,12 @@ def require_limit(limit: int | None) -> int:
 
 
 def list_sessions(sql: Sql, prefix: str, limit: int | None) -> list[SessionInfo]:
-    rows = sql.rows(
-        """SELECT session_id, saved_at, (
-            SELECT saved_at FROM cyclops_entries WHERE session_id = opening.session_id
-            ORDER BY position DESC LIMIT 1)
-        FROM cyclops_entries opening WHERE position = 0 AND session_id BETWEEN ? AND ?
-        ORDER BY 3 DESC, 1 LIMIT ?""",
-        *prefix_range(prefix),
-        require_limit(limit),
-    )
+    names, count = prefix_range(prefix), require_limit(limit)
+    has_many = limit is not None and sql.rows(_NTH_SESSION, *names, count + _QUICK_TO_SORT)
+    rows = sql.rows(_AMONG_RECENT_ENTRIES, _RECENT_ENTRIES, *names, count) if has_many else []
+    if len(rows) < count:
+        rows = sql.rows(_ALL_SORTED, *names, count)
+    rows.sort(key=lambda row: (-row[2], row[0]))
     return [
         SessionInfo(id, *(datetime.fromtimestamp(micros / 1e6, UTC) for micros in times))
         for id, *times in rows
