@@ -24,9 +24,9 @@ from cyclops.memory._runs.requests import (
     new_request,
     require_fitting,
 )
+from cyclops.memory._sessions.entries import WORKER_IS_ALIVE
 from cyclops.memory._sessions.leases import (
     RENEW_EVERY_S,
-    WORKER_IS_ALIVE,
     Lease,
     Worker,
     remove_if_ended,

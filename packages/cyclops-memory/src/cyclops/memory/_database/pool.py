@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from cyclops.memory._database.driver import Driver, Outage, Sql, StoreError
@@ -30,8 +30,8 @@ class ConnectionPool:
             raise Outage(f"Cannot use the store {driver.name}: it does not answer.")
         began_at = time.monotonic()
         try:
-            with _fork_guard.get().delaying_forks(), self._connection() as sql:
-                return work(sql)
+            with _fork_guard.get():
+                return self._run_on_connection(work)
         except driver.errors as error:
             cause = " ".join(str(error).split())
             is_outage = driver.engine == "postgresql" and self._last_outage >= began_at
@@ -55,12 +55,11 @@ class ConnectionPool:
         connections = [*self._idle, *self._inherited] if name == self._driver.name else []
         return any(sql.process != process_key() for sql in connections)
 
-    @contextlib.contextmanager
-    def _connection(self) -> Iterator[Sql]:
+    def _run_on_connection(self, work: Callable[[Sql], T]) -> T:
         sql = None
         try:
             sql = self._acquire()
-            yield sql
+            return work(sql)
         except self._driver.errors:
             if sql is None or not self._driver.is_usable(sql.connection):
                 self._last_outage = time.monotonic()
@@ -108,16 +107,16 @@ class _ForkGuard:
         self._changed = threading.Condition()
         self._running = self._forks = 0
 
-    @contextlib.contextmanager
-    def delaying_forks(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._forks)
+            while self._forks:
+                self._changed.wait()
             self._running += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._running -= 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._changed:
+            self._running -= 1
+            if self._forks:
                 self._changed.notify_all()
 
     def before_fork(self) -> None:

@@ -10,10 +10,17 @@ import contextlib
 import threading
 import time
 import uuid
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from cyclops.memory._database.database import Database
 from cyclops.memory._database.driver import Sql, StoreError
+from cyclops.memory._sessions.entries import (
+    WORKER_IS_ALIVE,
+    EntryRow,
+    SharedCommits,
+    insert_entries,
+)
 from cyclops.memory._sessions.processes import has_ended, this_process
 from cyclops.toolkit import CancellationToken
 from cyclops.toolkit._addons import log
@@ -21,10 +28,6 @@ from cyclops.toolkit._addons import log
 LEASE_S, RENEW_EVERY_S = 14.0, 3.0
 _RELEASE_WAIT_S = 3
 _HOUR_MS = 3_600_000
-# For a query on a table that has a column `worker`.
-WORKER_IS_ALIVE = (
-    "EXISTS (SELECT 1 FROM cyclops_workers w WHERE w.id = worker AND expires_at > {now_ms})"
-)
 LAST_POSITION = "(SELECT MAX(position) FROM cyclops_entries WHERE session_id = ?)"
 
 
@@ -40,6 +43,7 @@ class Worker:
         self._lock = threading.Lock()
         self._is_renewing = False
         self._renewed_at = -LEASE_S
+        self.commits = SharedCommits(database, self.insert)
 
     def stay_alive_for(self, user: object) -> None:
         with self._lock:
@@ -68,6 +72,27 @@ class Worker:
 
     def note_renewal(self, began_at: float) -> None:
         self._renewed_at = began_at
+
+    def insert(
+        self,
+        sql: Sql,
+        rows: Sequence[EntryRow],
+        in_same_commit: Callable[[Sql], None] | None = None,
+    ) -> bool:
+        """Whether all were inserted. A lease that they take is valid from the same commit on."""
+        began_at = time.monotonic()
+        renews = self.needs_renewal and any(row.lease_holder for row in rows)
+        if not (renews or in_same_commit):
+            return insert_entries(sql, rows)
+        with sql.transaction():
+            if renews:
+                self.renew(sql)
+            are_inserted = insert_entries(sql, rows)
+            if are_inserted and in_same_commit:
+                in_same_commit(sql)
+        if renews:
+            self.note_renewal(began_at)
+        return are_inserted
 
     def start_release(self, session_id: str) -> Future[None] | None:
         """For a lease that no last entry has released. A failure is tried again at each renewal."""

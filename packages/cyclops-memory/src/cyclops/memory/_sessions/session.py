@@ -14,19 +14,12 @@ from cyclops.memory._database.database import (
     require_storable,
 )
 from cyclops.memory._database.driver import Outage, Sql
-from cyclops.memory._sessions.leases import WORKER_IS_ALIVE, Lease, Worker, live_holder
+from cyclops.memory._sessions.entries import EntryRow, Saving
+from cyclops.memory._sessions.leases import Lease, Worker, live_holder
 from cyclops.memory._sessions.listing import delete_session
 from cyclops.toolkit import CancellationToken
-from cyclops.toolkit._addons import PerProcess, log
+from cyclops.toolkit._addons import PerProcess, call_soon, log
 
-# An append is one statement, so that a frozen process keeps no lock. Checking the previous entry's
-# digest stops a writer whose session was deleted and has been started again.
-_APPEND = f"""
-    INSERT INTO cyclops_entries (session_id, position, saved_at, digest, entry, worker)
-    SELECT ?, ?, ?, ?, ?, ? WHERE ? OR EXISTS (
-        SELECT 1 FROM cyclops_entries WHERE session_id = ? AND position = ? AND digest = ?
-        AND (? OR worker IS NULL OR worker = ? OR NOT {WORKER_IS_ALIVE}) {{lock_against_delete}})
-    ON CONFLICT DO NOTHING"""
 _TIMEOUTS_OF_PATIENCE = 3  # How long a run under way waits out an outage, in the store's timeouts.
 _DEFAULT_PATIENCE_S = 90  # SQLite has no timeout.
 _RETRY_EVERY_S = 0.5
@@ -69,21 +62,11 @@ class Session:
         keeps_lease = bool(lease and lease.worker and not lease.is_ending)
         if lease is not None:
             lease.may_be_in_database |= keeps_lease
-        row = self.id, position, saved_at, _digest(entry), entry, worker.id if keeps_lease else None
-        along = self._along_with(position, entry)
-
-        def write(sql: Sql) -> None:
-            began_at, renews = time.monotonic(), keeps_lease and worker.needs_renewal
-            with sql.transaction() if renews or along else contextlib.nullcontext():
-                if renews:
-                    worker.renew(sql)
-                self._insert(sql, row, after)
-                if along:
-                    along(sql)
-            if renews:
-                worker.note_renewal(began_at)
-
-        await self._write(write, lease)
+        row = EntryRow(
+            *(self.id, position, saved_at, _digest(entry), entry),
+            *(worker.id if keeps_lease else None, _digest(after), self.takes_over, worker.id),
+        )
+        await self._write(worker, row, self._along_with(position, entry), lease)
         if lease is not None:
             lease.has_written, lease.may_be_in_database = True, keeps_lease
             if not keeps_lease:
@@ -109,19 +92,26 @@ class Session:
     def _along_with(self, position: int, entry: str) -> Callable[[Sql], None] | None:
         """For a subclass: work that belongs in the same transaction as this entry."""
 
-    async def _write(self, write: Callable[[Sql], None], lease: Lease | None) -> None:
+    async def _write(
+        self,
+        worker: Worker,
+        row: EntryRow,
+        along: Callable[[Sql], None] | None,
+        lease: Lease | None,
+    ) -> None:
         """A run under way waits out an outage, since it may hold a result that nobody else has."""
         timeout, has_warned = self._database.driver.timeout, False
         patience = _DEFAULT_PATIENCE_S if math.isinf(timeout) else timeout * _TIMEOUTS_OF_PATIENCE
         deadline = time.monotonic() + patience
+        shares_commit = along is None and worker.commits.takes(row)
         while True:
-            writing = asyncio.wrap_future(self._database.submit(write))
-            while not writing.done():
-                # A shutdown cancels every task, but the run has to learn whether this was saved.
-                with contextlib.suppress(asyncio.CancelledError):
-                    await asyncio.wait([writing])
+            saving = worker.commits.add(row) if shares_commit else self._start(worker, row, along)
             try:
-                return writing.result()
+                with contextlib.suppress(asyncio.CancelledError):  # It comes only after the end.
+                    await saving
+                if saving.result():
+                    return
+                shares_commit = False  # By itself, the row shows whether it was left out, and why.
             except Outage as outage:
                 is_patient = lease and lease.has_written and not lease.token.is_cancelled
                 if not is_patient or time.monotonic() > deadline:
@@ -129,28 +119,31 @@ class Session:
                 if not has_warned:
                     log.warning("A save is tried again for up to %g s. %s", patience, outage)
                     has_warned = True
-            await asyncio.sleep(_RETRY_EVERY_S)
+                await asyncio.sleep(_RETRY_EVERY_S)
 
-    def _insert(
-        self, sql: Sql, row: tuple[str, int, int, int, str, str | None], after: str
-    ) -> None:
-        position, own = row[1], self._worker.get().id
-        before = position == 0, self.id, position - 1, _digest(after), self.takes_over, own
-        if sql(_APPEND, *row, *before).rowcount:
-            return
-        is_there = (
-            "SELECT 1 FROM cyclops_entries "
-            "WHERE session_id = ? AND position = ? AND saved_at = ? AND digest = ?"
-        )
-        if sql.rows(is_there, *row[:4]):  # An earlier try was saved, but its answer was lost.
-            return
-        if live_holder(sql, self.id) not in (None, own) and not self.takes_over:
-            raise self._busy_error()
-        # The holder may have been found dead just now.
-        if not sql(_APPEND, *row, *before).rowcount:
+    def _start(self, worker: Worker, row: EntryRow, along: Callable[[Sql], None] | None) -> Saving:
+        def insert(sql: Sql) -> bool:
+            if worker.insert(sql, [row], along):
+                return True
+            is_there = (
+                "SELECT 1 FROM cyclops_entries "
+                "WHERE session_id = ? AND position = ? AND saved_at = ? AND digest = ?"
+            )
+            if sql.rows(is_there, *row[:4]):  # An earlier try was saved, but its answer was lost.
+                return True
+            if live_holder(sql, self.id) not in (None, worker.id) and not self.takes_over:
+                raise self._busy_error()
+            if worker.insert(sql, [row], along):  # The holder may have been found dead just now.
+                return True
             raise SessionConflict(
                 f"Session {self.id!r} has been changed elsewhere since this agent read it."
             ).with_remedy("load", " Call load() to read what was saved.")
+
+        saving = Saving()
+        self._database.submit(insert).add_done_callback(
+            lambda writing: call_soon(saving.get_loop(), lambda: saving.end_like(writing))
+        )
+        return saving
 
     def _busy_error(self) -> SessionBusy:
         return SessionBusy(
