@@ -1,21 +1,29 @@
-"""How three costs grow with their input: ten times the size should cost about ten times the CPU."""
+"""How costs grow with their input: ten times the size should cost about ten times the CPU."""
 
 import asyncio
 import base64
+import contextlib
 import json
 import os
 import sys
+import tempfile
 import time
+import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from cyclops import Agent
-from cyclops.core import ImageContent, UserMessage
+from cyclops import Agent, AgentConfig, tool
+from cyclops.core import ApprovalRequired, ImageContent, UserMessage
+from cyclops.core.testing import ScriptedModel, tool_call
+from cyclops.memory import open_store
+from cyclops.toolkit import BaseTool
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.model_server import ModelServer, call_delta, chunk, say, stream
 
 Work = Callable[[], Awaitable[object]]
+FOLDER = tempfile.TemporaryDirectory()
+STORE = open_store(f"sqlite:///{FOLDER.name}/agents.db")
 
 
 def partial_output(server: ModelServer, kilobytes: int) -> Work:
@@ -49,25 +57,96 @@ def deltas_that_repeat_the_name(server: ModelServer, count: int) -> Work:
     return lambda: Agent(server.config()).arun("Go.")
 
 
-async def cpu_ms(work: Work) -> float:
-    """The least of five, on this thread alone, since the server has threads of its own."""
+async def wait(number: int) -> int:
+    await asyncio.sleep(number % 20 / 1000)
+    return number
+
+
+def agent_that_calls(called: BaseTool, arguments: list[dict[str, object]]) -> Agent:
+    model = ScriptedModel([tool_call(called.name, **values) for values in arguments], "Done.")
+    config = AgentConfig(model="test", stream_fn=model)
+    return Agent(config, [called], session=STORE.session(uuid.uuid4().hex))
+
+
+def parallel_tools_with_session(_: ModelServer, count: int) -> Work:
+    return lambda: agent_that_calls(tool(wait), [{"number": n} for n in range(count)]).arun("Go.")
+
+
+def parallel_sub_agents_with_session(_: ModelServer, count: int) -> Work:
+    def work() -> Awaitable[str]:
+        config = AgentConfig(model="test", stream_fn=ScriptedModel(*["Done."] * count))
+        helper = Agent(config).as_tool("helper", "Helps.")
+        return agent_that_calls(helper, [{"task": "Go."}] * count).arun("Go.")
+
+    return work
+
+
+def rounds_through_stream_fn(_: ModelServer, count: int) -> Work:
+    def work() -> Awaitable[str]:
+        model = ScriptedModel(*(tool_call("wait", number=20 * n) for n in range(count)), "Done.")
+        config = AgentConfig(model="test", stream_fn=model, max_iterations=count + 1)
+        return Agent(config, [wait]).arun("Go.")
+
+    return work
+
+
+def decisions_one_at_a_time(_: ModelServer, count: int) -> Work:
+    guarded = tool(wait, requires_approval=True)
+
+    async def work() -> None:
+        agent = agent_that_calls(guarded, [{"number": 20 * n} for n in range(count)])
+        with contextlib.suppress(ApprovalRequired):
+            await agent.arun("Go.")
+        for call in agent.state.pending_approvals:
+            with contextlib.suppress(ApprovalRequired):
+                await agent.aresume({call.id: True})
+
+    return work
+
+
+def page_of_sessions(_: ModelServer, count: int) -> Work:
+    store = open_store("sqlite:///:memory:")
+
+    async def work() -> None:
+        if not await store.list_sessions(limit=1):
+            for number in range(count):
+                await store.session(str(number)).append(0, "{}", "")
+        await store.list_sessions(limit=20)
+
+    return work
+
+
+CASES = {
+    partial_output: 10,
+    turn_with_images: 50,
+    deltas_that_repeat_the_name: 2000,
+    parallel_tools_with_session: 100,
+    parallel_sub_agents_with_session: 50,
+    rounds_through_stream_fn: 100,
+    decisions_one_at_a_time: 20,
+    page_of_sessions: 1000,
+}
+
+
+async def cpu_ms(work: Work, server: ModelServer) -> float:
+    """The least of five. A scripted server has threads of its own, which must not count."""
     samples = []
     for _ in range(5):
-        start = time.thread_time()
+        in_thread, in_process = time.thread_time(), time.process_time()
         await work()
-        samples.append(time.thread_time() - start)
+        in_thread, in_process = time.thread_time() - in_thread, time.process_time() - in_process
+        samples.append(in_thread if server.requests else in_process)
     return min(samples) * 1e3
 
 
-async def main() -> None:
-    for case, size in (
-        (partial_output, 10),
-        (turn_with_images, 50),
-        (deltas_that_repeat_the_name, 2000),
-    ):
-        with ModelServer() as server:
-            small, large = [await cpu_ms(case(server, each)) for each in (size, size * 10)]
-        print(f"{case.__name__} at {size}, and ten times that: {small:.1f} and {large:.1f} ms")
+async def main(names: list[str]) -> None:
+    for case, size in CASES.items():
+        if case.__name__ in names or not names:
+            with ModelServer() as server:
+                small, large = [await cpu_ms(case(server, n), server) for n in (size, size * 10)]
+            figures = f"{small:.1f} ms at {size}, and {large / small:.1f} times that at {size * 10}"
+            print(f"{case.__name__}: {figures}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:]))

@@ -16,38 +16,62 @@ from pathlib import Path
 Samples = dict[str, list[float]]
 
 HERE = Path(__file__).resolve().parent
-SDK = "openai==3.76.1 httpx2==2.18.2 pydantic==2.14.4"
-LITELLM = f"litellm==1.114.2 aiohttp==3.14.5 {SDK}"
+SDK = "openai==3.76.1 httpx2==2.18.4 pydantic==2.14.4"
+LITELLM = f"litellm==1.115.1 aiohttp==3.14.5 {SDK}"
+PYDANTIC_AI = f"pydantic-ai-slim[openai]==2.85.0 {SDK}"
+LANGCHAIN = (
+    f"langchain==1.7.1 langchain-core==1.9.8 langchain-openai==1.8.11 langgraph==1.3.6 {SDK}"
+)
 PEERS = {
-    "pydantic-ai": f"pydantic-ai-slim[openai]==2.82.0 {SDK}",
-    "openai-agents": f"openai-agents==0.28.0 {SDK}",
-    "langchain": f"langchain==1.7.1 langchain-core==1.9.6 langchain-openai==1.8.11 "
-    f"langgraph==1.3.6 {SDK}",
+    "pydantic-ai": PYDANTIC_AI,
+    "openai-agents": f"openai-agents==0.30.0 {SDK}",
+    "langchain": LANGCHAIN,
     "agno": f"agno==3.1.10 {SDK}",
     "strands": f"strands-agents==1.70.0 {SDK}",
     "smolagents": f"smolagents==1.26.0 {SDK}",
+    "agent-framework": f"agent-framework-core==1.26.0 agent-framework-openai==1.18.2 {SDK}",
     "cyclops-ai": f"cyclops-ai==0.3.0 {LITELLM}",
+}
+# These save each step, in SQLite.
+DURABLE_PEERS = {
+    "langgraph-sqlite": f"{LANGCHAIN} langgraph-checkpoint-sqlite==3.2.0",
+    "pydantic-ai-dbos": f"{PYDANTIC_AI} dbos==3.9.0",
 }
 BASELINES = {
     "litellm": LITELLM,
     "litellm-streamed": LITELLM,
     "httpx": "httpx==0.29.0 httpcore==1.0.9",
-    "httpx2": "httpx2==2.18.2",
+    "httpx2": "httpx2==2.18.4",
     "aiohttp": "aiohttp==3.14.5",
 }
-PINS = PEERS | BASELINES
+PINS = PEERS | DURABLE_PEERS | BASELINES
 OURS = ["cyclops", "cyclops-session", "cyclops-litellm"]
 OWN = dict.fromkeys(["cyclops", "cyclops-session", "aiohttp"], "")
 CLAUDE = "anthropic==2.25.0"
 GEMINI = "google-genai==3.12.0"
-BOTO = "boto3==1.45.8"
+BOTO = "boto3==1.45.10"
 ENTRA = "azure-identity==1.27.1"
 # Who speaks each wire, and what it adds to their pins.
 WIRES = {
     "chat": dict.fromkeys([*OURS, *PINS], ""),
-    "anthropic": OWN | dict.fromkeys(["pydantic-ai", "agno", "strands"], CLAUDE),
-    "responses": OWN | dict.fromkeys(["pydantic-ai", "openai-agents", "agno", "strands"], ""),
-    "gemini": OWN | {"pydantic-ai": GEMINI, "agno": GEMINI, "strands": "google-genai==2.34.0"},
+    "anthropic": {
+        **OWN,
+        **dict.fromkeys(["pydantic-ai", "pydantic-ai-dbos", "agno", "strands"], CLAUDE),
+        **dict.fromkeys(["langchain", "langgraph-sqlite"], "langchain-anthropic==1.9.3"),
+        "agent-framework": "agent-framework-anthropic==1.0.0b261112",
+    },
+    "responses": {
+        **OWN,
+        **dict.fromkeys(["pydantic-ai", "openai-agents", "langchain", "agno", "strands"], ""),
+        **dict.fromkeys(["agent-framework", *DURABLE_PEERS], ""),
+    },
+    "gemini": {
+        **OWN,
+        **dict.fromkeys(["pydantic-ai", "pydantic-ai-dbos", "agno"], GEMINI),
+        **dict.fromkeys(["langchain", "langgraph-sqlite"], "langchain-google-genai==4.6.0"),
+        "strands": "google-genai==2.34.0",
+        "agent-framework": "agent-framework-gemini==1.0.0b261112",
+    },
     "bedrock": {"cyclops": "", "pydantic-ai": BOTO, "agno": "aioboto3==15.5.0", "strands": BOTO},
     "vertex": {
         "cyclops": "",
@@ -81,6 +105,12 @@ OFFLINE = {
 }
 BASE_URLS = ["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OPENAI_BASE_URL"]
 TIMEOUT_S = 300
+
+
+def takes_part(name: str, workload: str) -> bool:
+    if name in DURABLE_PEERS:
+        return workload == "warm"
+    return workload not in CYCLOPS_ONLY or name in ("cyclops", "cyclops-session")
 
 
 def interpreter(name: str, wire: str, cache: Path) -> str:
@@ -225,7 +255,7 @@ def main() -> int:
                 url += "/v1"
             credentials = fake_credentials(wire, url, Path(folder))
             for name, workload in jobs:
-                if (name, workload) in failed or (workload in CYCLOPS_ONLY and name != "cyclops"):
+                if (name, workload) in failed or not takes_part(name, workload):
                     continue
                 try:
                     figures = measure(pythons[name], name, workload, url, wire, credentials)

@@ -1,4 +1,4 @@
-"""Cyclops as a service runs it: with a SQLite session, and `taint_policy="ask"`."""
+"""Cyclops as a service runs it: with a SQLite session."""
 
 import itertools
 import tempfile
@@ -13,5 +13,4 @@ _store = open_store(f"sqlite:///{_folder.name}/agents.db")
 
 
 def build(config: AgentConfig, tools: list[Any]) -> Agent:
-    config.taint_policy = "ask"
     return Agent(config, tools=tools, session=_store.session(str(next(_ids))))
