@@ -7,7 +7,14 @@ import threading
 import pytest
 
 from cyclops import Agent, ApprovalRequired, Approve, GuardrailError, tool
-from cyclops.core import ConfigurationError, CyclopsError, ProviderError, RunAborted
+from cyclops.core import (
+    ConfigurationError,
+    CyclopsError,
+    Middleware,
+    ProviderError,
+    RunAborted,
+    StoreError,
+)
 from cyclops.runner import Runner
 from cyclops.runner._tables import claims
 from support.model_server import STALL, Reply, calls, error
@@ -393,3 +400,32 @@ async def test_a_message_that_is_aborted_during_a_pause_ends_at_once(start, serv
     assert (
         await runner.result("c", await runner.answer("c", {call.id: True}))
     ).content == "Paid 9."
+
+
+async def test_steering_runs_once_although_its_run_could_not_record_it(start, server, store):
+    steered, is_broken = [], True
+
+    @tool
+    async def work() -> str:
+        steered.append(await runner.steer("c", "Read"))
+        return "Worked."
+
+    class LoseTheStore(Middleware):
+        async def wrap_model_call(self, request, call_next, context):
+            nonlocal is_broken
+            if is_broken and request.messages[-1].text == "Read":
+                is_broken = False
+                steered.append(await runner.steer("c", "Unread"))
+                raise StoreError("The disk is full.")
+            return await call_next(request)
+
+    server.script(calls(("work", {})))
+    server.default = echo
+    runner = await start(work, settings={"middleware": [LoseTheStore()]}, max_attempts=1)
+    with pytest.raises(StoreError):
+        await runner.run("c", "Go")
+    assert (await runner.run("c", "Last")).content == "Last"
+    sent = server.requests[-1]["messages"]
+    assert [m["content"] for m in sent if m["role"] == "user"] == ["Go", "Read", "Unread", "Last"]
+    assert [await runner.status("c", id) for id in steered] == ["failed", "done"]
+    assert [run.status for run in await runner.list_runs()] == ["done", "done", "failed"]

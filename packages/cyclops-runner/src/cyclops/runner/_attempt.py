@@ -14,6 +14,7 @@ from cyclops.core import (
 )
 from cyclops.memory._addons import (
     DELETED_MESSAGE,
+    JOINED_PREFIX,
     Attempt,
     AttemptSession,
     Database,
@@ -87,6 +88,7 @@ class RunnerAttempt(Attempt):
         session.keeps_request = step.request.only_continues  # It says how to continue.
         session.unended_calls = dict(step.unended_calls)
         self.refused_ids: list[str] = []  # Of the calls whose decisions do not fit.
+        self.read_by: str | None = None  # An earlier run that has read this one's message.
         self.tool_updates: dict[str, AgentEvent] = {}  # The latest of each running call.
         self._followed: Agent | None = None
 
@@ -117,6 +119,12 @@ class RunnerAttempt(Attempt):
         else:
             factory_error = await self._load()
         has_begun = self._has_begun
+        # A run that was given up could not record which of its queued messages it had read.
+        if self._is_known(self.request.id):
+            self._withdraw({JOINED_PREFIX + self.request.id})
+            self.read_by = self.conversation.notes.get(JOINED_PREFIX + self.request.id)
+            if self.read_by:
+                return Outcome()
         self.session.finished_calls = self.conversation.finished_calls
         if self._row.progress not in (None, self.session.finished_calls):
             self.number = 1

@@ -323,6 +323,8 @@ class Dispatcher:
         return hand_back
 
     def _recording(self, job: _Job, outcome: Outcome) -> Callable[[Sql], bool]:
+        if job.attempt and job.attempt.read_by:
+            return partial(queue.finish_as_joined, run=job.run, read_by=job.attempt.read_by)
         settings = self._settings
         return partial(
             queue.finish,

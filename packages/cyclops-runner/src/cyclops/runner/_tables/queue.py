@@ -136,7 +136,7 @@ def finish(
     `refused_ids` are the calls whose decisions did not fit, and which wait for another.
     """
     with locked(sql, run.session_id) as current:
-        if not current or (current.identity, current.worker) != (run.identity, run.worker):
+        if not (current and _is_same_claim(current, run)):
             return False
         if outcome.pending:
             approvals.reopen(sql, refused_ids)
@@ -144,6 +144,23 @@ def finish(
         approvals.close(sql, run.session_id)
         _end(sql, current, outcome, notify)
         return _start_next(sql, run, outcome.joined) or notify.on_end
+
+
+def finish_as_joined(sql: Sql, run: RunRow, read_by: str) -> bool:
+    """End a run whose message the run `read_by` turns out to have read. True if work is left."""
+    with locked(sql, run.session_id) as current:
+        if not (current and _is_same_claim(current, run)):
+            return False
+        sql(
+            "UPDATE cyclops_runs SET kind = 'steering', status = 'joined', joined_to = ?, "
+            "request = NULL, worker = NULL, has_news = 0 WHERE seq = ?",
+            *(read_by, run.seq),
+        )
+        return _start_next(sql, run, ())
+
+
+def _is_same_claim(current: RunRow, claimed: RunRow) -> bool:
+    return (current.identity, current.worker) == (claimed.identity, claimed.worker)
 
 
 def _pause(
