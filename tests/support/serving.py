@@ -17,7 +17,10 @@ from support.programs import require
 def serving(app):
     """Yields the app's address."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1)
+        # A busy client may reuse an idle connection just as the default of 5 seconds closes it.
+        config = uvicorn.Config(
+            app, log_config=None, timeout_graceful_shutdown=1, timeout_keep_alive=120
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
