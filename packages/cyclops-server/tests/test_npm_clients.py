@@ -524,3 +524,49 @@ def test_a_client_that_drops_anywhere_ends_with_the_same_messages(
     }"""
     stayed, *dropped = node(*code, DROPPING, in_turn, talks, client=client)
     assert dropped == [stayed] * 8 and len(shop.done) == 9 and len(server.requests) == 27
+
+
+@both_versions
+def test_a_sub_agents_decided_calls_stay_in_the_ai_sdks_history(node, server):
+    server.script(calls(("clerk", {"task": "Do."})), calls(REFUND), calls(REFUND), "Ok.", "Done.")
+    live, loaded, replayed = node(
+        AI_SDK,
+        """
+        const live = [], loaded = [];
+        await chat.sendMessage({ text: "Refund me" });
+        for (const approved of [true, false]) {
+          await chat.addToolApprovalResponse({ id: asked()[0].approval.id, approved });
+          await (approved ? until(() => asked().length) : says("Done."));
+          live.push(essence(chat.messages));
+          loaded.push(essence(await history()));
+        }
+        chat = connect(chat.messages.slice(0, 1));
+        await chat.resumeStream();
+        out(live, loaded, essence(chat.messages));
+        """,
+    )
+    assert loaded == live and replayed == live[-1]
+    states = [part[-1] for part in replayed[-1][2] if part[0] == "tool-refund"]
+    assert states == ["output-available", "output-denied"]
+
+
+@both_versions
+def test_the_ai_sdk_sends_an_approval_that_is_given_after_a_sub_agents(node, server, shop):
+    server.script(
+        calls(("refund", {"amount": 1}), ("clerk", {"task": "Do."})), calls(REFUND), "Ok.", "Done."
+    )
+    live, loaded = node(
+        AI_SDK,
+        """
+        await chat.sendMessage({ text: "Refund me" });
+        for (const part of asked().reverse()) {
+          await chat.addToolApprovalResponse({ id: part.approval.id, approved: true });
+          await sleep(50);
+          await until(() => true);
+        }
+        const deadline = Date.now() + 10000;
+        await until(() => chat.lastMessage.parts.at(-1).text || Date.now() > deadline);
+        out(essence(chat.messages), essence(await history()));
+        """,
+    )
+    assert sorted(amount for _, amount, _ in shop.done) == [1, 30] and loaded == live

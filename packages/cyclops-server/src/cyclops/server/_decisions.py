@@ -41,6 +41,16 @@ class Record(NamedTuple):
         return owner_and_thread(self.session_id)[1]
 
     @property
+    def is_inner(self) -> bool:
+        """Whether a sub-agent or a script made the call."""
+        return "/" in self.call.tool_call_id
+
+    @property
+    def answer(self) -> Any:
+        """What was answered to a question, as it is stored."""
+        return self.decision.get("answer") if isinstance(self.decision, dict) else None
+
+    @property
     def is_approved(self) -> bool:
         return (self.outcome or "").endswith("approved")
 
@@ -67,8 +77,8 @@ class Decisions:
         )
 
     async def of_session(self, session_id: str) -> dict[str, Record]:
-        """Those that have been decided or closed, by their ids."""
-        found = await self._select("session_id = ? AND decided_at > 0", session_id)
+        """Those that have been decided or closed, by their ids, the oldest first."""
+        found = await self._select("session_id = ? AND decided_at > 0 ORDER BY seq", session_id)
         return {record.call.id: record for record in found}
 
     async def latest(self, owner: str | None, before: tuple[int, int], limit: int) -> list[Record]:

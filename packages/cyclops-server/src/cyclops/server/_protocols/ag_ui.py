@@ -149,7 +149,7 @@ class AgUiWriter:
         return as_events([event for step in steps for event in self._events(step)])
 
     def _events(self, step: Step) -> Iterator[Json]:
-        if self._open and not (isinstance(step, Delta) and step[:2] == self._open[:2]):
+        if self._open and not self._open.is_continued_by(step):
             yield from _boundary_events(self._open, is_start=False)
             self._open = None
         if isinstance(step, Delta):

@@ -1,18 +1,38 @@
 """The saved history, for `useChat({ messages })`. It is built from the chunks that a stream has."""
 
-from collections.abc import Iterable, Sequence
+import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from cyclops.core import AssistantMessage
 from cyclops.core._addons import Conversation
+from cyclops.server._decisions import Record
 from cyclops.server._http.bodies import Json
 from cyclops.server._protocols.ai_sdk import AiSdkWriter, answer_id, file_part
-from cyclops.server._runs.notes import prompt_ids
+from cyclops.server._runs.notes import prompt_ids, saved_id
 from cyclops.server._runs.steps import End, saved_steps
 from cyclops.server._runs.submission import attachments_of
 
 
-def ui_messages(saved: Conversation, end: End) -> list[Json]:
-    """`end` is that of the last answer."""
+def by_reply(saved: Conversation, records: Iterable[Record]) -> dict[str, list[Record]]:
+    """The records for each reply, by its id. Times match them, because models reuse call ids."""
+    replies = [(n, m) for n, m in enumerate(saved.messages) if isinstance(m, AssistantMessage)]
+    times = [reply.timestamp for _, reply in replies]
+    found: dict[str, list[Record]] = {}
+    for record in records:
+        asked_at = record.call.created_at.timestamp() * 1000 if record.call.created_at else 0
+        if earlier_count := bisect.bisect_right(times, asked_at):
+            position, reply = replies[earlier_count - 1]
+            outer_id = record.call.tool_call_id.partition("/")[0]
+            if any(call.id == outer_id for call in reply.tool_calls):
+                found.setdefault(saved_id(position, reply), []).append(record)
+    return found
+
+
+def ui_messages(
+    saved: Conversation, end: End, decided: Mapping[str, Sequence[Record]]
+) -> list[Json]:
+    """`end` is that of the last answer, and `decided` is from `by_reply`."""
     shown: list[Json] = []
     messages: Sequence[Any] = saved.messages
     ids = prompt_ids(messages, saved.notes)
@@ -23,7 +43,7 @@ def ui_messages(saved: Conversation, end: End) -> list[Json]:
             parts = [file_part(file) for file in attachments_of(prompt)]
             parts += [{"type": "text", "text": prompt.text}] if prompt.text else []
             shown.append({"id": id, "role": "user", "parts": parts})
-        writer = AiSdkWriter(answer_id(id))
+        writer = AiSdkWriter(answer_id(id), decided=decided)
         steps = [*saved_steps(messages, position + 1), end if position == last else End()]
         if answer := _parts_from(chunk for step in steps for chunk in writer.chunks(step)):
             shown.append({"id": answer_id(id), "role": "assistant", "parts": answer})

@@ -1,5 +1,6 @@
 """The requests of the AI SDK's `useChat`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import takewhile
 from typing import Annotated, Any, Literal
@@ -43,10 +44,18 @@ class Part(Body):
     def is_answered_by_browser(self) -> bool:
         return self.state in ("output-available", "output-error") and not self.provider_executed
 
+    @property
+    def result(self) -> Any:
+        return f"Error: {self.error_text}" if self.error_text else self.output
+
     def block(self) -> Block:
         if self.type == "file":
             return attachment_from_url(self.url, self.media_type, self.filename)
         return TextContent(text=self.text if self.type == "text" else "")
+
+
+def last_step_of(parts: Sequence[Part]) -> list[Part]:
+    return list(takewhile(lambda part: part.type != "step-start", reversed(parts)))
 
 
 class Message(Body):
@@ -74,10 +83,9 @@ class ChatRequest(Body):
     def submission(self) -> Submission:
         reply, later = self.latest
         parts = reply.parts if reply else []
-        last_step = takewhile(lambda part: part.type != "step-start", reversed(parts))
         results = {
-            part.tool_call_id: f"Error: {part.error_text}" if part.error_text else part.output
-            for part in last_step
+            part.tool_call_id: part.result
+            for part in last_step_of(parts)
             if part.tool_call_id and part.is_answered_by_browser
         }
         require_whole([results, self.model_extra, self.tools])
@@ -91,7 +99,8 @@ class ChatRequest(Body):
             results=results,
             tools=self.tools or [],
             from_protocol=True,
-            # A second press cannot be told from a request that is sent twice, and is more common.
+            # A second click on Regenerate looks like a request that is sent twice. It is the more
+            # common of the two, so there is no `request_id` and each request regenerates.
             regenerate=self.trigger == "regenerate-message",
             sent={"body": self.model_extra or {}},
         )

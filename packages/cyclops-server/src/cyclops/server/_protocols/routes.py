@@ -8,15 +8,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from cyclops.core import ConfigurationError
-from cyclops.server._conversations import ServedSession
+from cyclops.server._decisions import Record
 from cyclops.server._http.bodies import KEEP_ALIVE, EventStream, json_response, read_body
 from cyclops.server._http.failures import Refusal, refusal_for
 from cyclops.server._http.guard import user_of
 from cyclops.server._protocols.ag_ui import AgUiWriter, RunInput
 from cyclops.server._protocols.ai_sdk import HEADERS, AiSdkWriter, answer_id
-from cyclops.server._protocols.ai_sdk_history import ui_messages
+from cyclops.server._protocols.ai_sdk_history import by_reply, ui_messages
 from cyclops.server._protocols.ai_sdk_request import ChatRequest
-from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.manager import Runs, Snapshot
 from cyclops.server._runs.notes import prompt_ids
 from cyclops.server._runs.steps import End
 from cyclops.server._runs.stream import Stream
@@ -24,8 +24,14 @@ from cyclops.toolkit import run_in_thread
 
 
 def protocol_routes(runs: Runs) -> list[Route]:
-    def session_in(request: Request) -> ServedSession:
-        return runs.session(user_of(request), request.path_params["id"])
+    async def owners_decisions(now: Snapshot) -> dict[str, list[Record]]:
+        """A sub-agent's call that only others may decide is not shown to the owner."""
+        owner, records = now.session.owner, await runs.decisions.of_session(now.session.id)
+        if not any(record.is_inner for record in records.values()):
+            return {}
+        may_decide = runs.permissions.may_decide
+        own = [r for r in records.values() if await may_decide(owner, owner, r.call)]
+        return by_reply(now.saved, own)
 
     async def ag_ui(request: Request) -> Response:
         body, user = await read_body(request, RunInput, has_history=True), user_of(request)
@@ -54,19 +60,21 @@ def protocol_routes(runs: Runs) -> list[Route]:
         return EventStream(_chunks(writer, stream), HEADERS)
 
     async def ai_sdk_history(request: Request) -> Response:
-        now = await runs.started_snapshot(session := session_in(request))
+        now = await runs.started_snapshot(session := runs.session_in(request))
         is_paused = now.saved.pending_approvals and not now.is_running
         pending = await runs.runner.pending_approvals(session.id) if is_paused else []
         end = await runs.permissions.paused_at(session.owner, pending)
-        return await run_in_thread(lambda: json_response(ui_messages(now.saved, end)))
+        decided = await owners_decisions(now)
+        return await run_in_thread(lambda: json_response(ui_messages(now.saved, end, decided)))
 
     async def ai_sdk_stream(request: Request) -> Response:
         """The last answer, whole, also if it has ended: the client may have dropped before that."""
-        now = await runs.started_snapshot(session_in(request))
+        now = await runs.started_snapshot(runs.session_in(request))
         if not (ids := prompt_ids(now.saved.messages, now.saved.notes)):
             return Response(status_code=204)
         stream = await runs.reconnect(now, max(ids) + 1)
-        return EventStream(_chunks(AiSdkWriter(answer_id(ids[max(ids)])), stream), HEADERS)
+        writer = AiSdkWriter(answer_id(ids[max(ids)]), decided=await owners_decisions(now))
+        return EventStream(_chunks(writer, stream), HEADERS)
 
     return [
         Route("/ag-ui", ag_ui, methods=["POST"]),

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from starlette.requests import Request
+
 from cyclops.core import (
     Agent,
     Approve,
@@ -25,6 +27,7 @@ from cyclops.server._conversations import ServedSession, prefix_of
 from cyclops.server._decisions import Decisions
 from cyclops.server._http.bodies import Json
 from cyclops.server._http.failures import Busy, Refusal, refusal_for
+from cyclops.server._http.guard import user_of
 from cyclops.server._runs import notes
 from cyclops.server._runs.agents import Agents, MakeAgent
 from cyclops.server._runs.browser_tools import add_browser_tools, declared_tools
@@ -68,6 +71,10 @@ class Runs:
 
     def session(self, owner: str, thread: str) -> ServedSession:
         return ServedSession(self.store, owner, checked_thread(thread))
+
+    def session_in(self, request: Request) -> ServedSession:
+        """The caller's own conversation, whose id is in the request's path."""
+        return self.session(user_of(request), request.path_params["id"])
 
     async def latest_run(self, session: ServedSession) -> RunInfo | None:
         return next(iter(await self.runner.list_runs(session_id=session.id, limit=1)), None)

@@ -21,6 +21,9 @@ class Delta(NamedTuple):
     reply_id: str
     text: str
 
+    def is_continued_by(self, step: "Step") -> bool:
+        return isinstance(step, Delta) and (step.kind, step.reply_id) == (self.kind, self.reply_id)
+
 
 class Calls(NamedTuple):
     """Ends a reply, which may have no calls."""

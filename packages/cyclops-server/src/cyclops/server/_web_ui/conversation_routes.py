@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from cyclops.core import ConfigurationError, TextContent
 from cyclops.core._addons import forked_entry
-from cyclops.server._conversations import ServedSession, ThreadInfo, list_threads
+from cyclops.server._conversations import ThreadInfo, list_threads
 from cyclops.server._http.bodies import Body, EventStream, at_most, json_response, read_body
 from cyclops.server._http.failures import Refusal
 from cyclops.server._http.guard import user_of
@@ -75,9 +75,6 @@ class _Title(Body):
 
 
 def conversation_routes(runs: Runs) -> list[Route]:
-    def session_in(request: Request) -> ServedSession:
-        return runs.session(user_of(request), request.path_params["id"])
-
     async def list_conversations(request: Request) -> Response:
         user, after = user_of(request), request.query_params.get("after", f"{10**17}:")
         if (cursor := re.fullmatch(r"(\d{1,18}):([!-~]*)", after)) is None:
@@ -97,11 +94,11 @@ def conversation_routes(runs: Runs) -> list[Route]:
         return json_response({"user": user, "conversations": page, "next": following})
 
     async def events(request: Request) -> Response:
-        return EventStream(watch(runs, session_in(request)))
+        return EventStream(watch(runs, runs.session_in(request)))
 
     async def send(request: Request) -> Response:
         submission = (await read_body(request, _NewMessage)).submission()
-        stream = await runs.accept(session_in(request), user_of(request), submission)
+        stream = await runs.accept(runs.session_in(request), user_of(request), submission)
         del submission
         await stream.started()
         return json_response({}, 202)
@@ -110,11 +107,11 @@ def conversation_routes(runs: Runs) -> list[Route]:
         """If the run has ended meanwhile, the message starts the next."""
         body = await read_body(request, _NewMessage)
         submission = Submission([ClientPrompt(body.id, body.blocks)], steers=True)
-        await (await runs.accept(session_in(request), user_of(request), submission)).started()
+        await (await runs.accept(runs.session_in(request), user_of(request), submission)).started()
         return json_response({}, 202)
 
     async def unqueue(request: Request) -> Response:
-        session, id = session_in(request), request.path_params["message"]
+        session, id = runs.session_in(request), request.path_params["message"]
         # Any other id could name the run itself.
         if not re.fullmatch("[0-9a-f]{24}", id):
             raise Refusal(404, "There is no such message in the queue.")
@@ -124,7 +121,7 @@ def conversation_routes(runs: Runs) -> list[Route]:
 
     async def stop(request: Request) -> Response:
         """The messages that were queued are given back, since the run will not read them."""
-        before = await runs.snapshot(session := session_in(request))
+        before = await runs.snapshot(session := runs.session_in(request))
         if not await runs.stop(session):
             return json_response({"stopped": False})
         queued: list[Any] = [
@@ -137,14 +134,16 @@ def conversation_routes(runs: Runs) -> list[Route]:
         return json_response({"stopped": True} | ({"unread": unread} if unread else {}))
 
     async def retry(request: Request) -> Response:
-        stream = await runs.accept(session_in(request), user_of(request), Submission(retry=True))
+        stream = await runs.accept(
+            runs.session_in(request), user_of(request), Submission(retry=True)
+        )
         await stream.started()
         if stream.is_repeat:
             raise Refusal(409, "There is nothing to retry. Send a message.")
         return json_response({}, 202)
 
     async def fork(request: Request) -> Response:
-        body, session = await read_body(request, _Fork), session_in(request)
+        body, session = await read_body(request, _Fork), runs.session_in(request)
         if not (entries := await session.read()):
             raise Refusal(404, _MISSING)
         copy = runs.session(session.owner, uuid.uuid4().hex)
@@ -153,25 +152,25 @@ def conversation_routes(runs: Runs) -> list[Route]:
         return json_response({"id": copy.thread}, 201)
 
     async def rename(request: Request) -> Response:
-        if not await session_in(request).rename((await read_body(request, _Title)).title):
+        if not await runs.session_in(request).rename((await read_body(request, _Title)).title):
             raise Refusal(404, _MISSING)
         return json_response({})
 
     async def delete(request: Request) -> Response:
-        session = session_in(request)
+        session = runs.session_in(request)
         await runs.stop(session)
         if not await session.delete():
             raise Refusal(404, _MISSING)
         return json_response({})
 
     async def show_timeline(request: Request) -> Response:
-        session = session_in(request)
+        session = runs.session_in(request)
         entries, decided = await session.read_from(0), await runs.decisions.of_session(session.id)
         return json_response({"runs": await run_in_thread(lambda: timeline(entries, decided))})
 
     async def show_file(request: Request) -> Response:
         messages, number = (
-            (await runs.snapshot(session_in(request))).saved.messages,
+            (await runs.snapshot(runs.session_in(request))).saved.messages,
             request.path_params["number"],
         )
         for position, message in enumerate(messages):
