@@ -1,6 +1,8 @@
 """Several servers on one database."""
 
 import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -105,3 +107,52 @@ def test_steering_after_the_run_has_ended_starts_the_next(ana, server):
     server.script("Late.")
     ana.act("steer", id="1", text="Hello")
     eventually(lambda: ana.view()["count"] == 2)
+
+
+def test_two_processes_share_a_stream_a_decision_and_a_stop(postgres, server):
+    def chunks(reply):
+        return [json.loads(line[6:]) for line in reply.iter_lines() if line.startswith("data: {")]
+
+    def ask(url, text):
+        prompt = {"id": text, "role": "user", "parts": [{"type": "text", "text": text}]}
+        return http.stream("POST", f"{url}/ai-sdk", json={"id": "t", "messages": [prompt]})
+
+    def text_of(reply):
+        return "".join(found.get("delta", "") for found in chunks(reply))
+
+    database = postgres.new_database()
+    server.script(
+        calls(("refund", {"amount": 20})), "Paid.", Reply([chunk(content="Hm"), STALL]), "Bye."
+    )
+    with (
+        killed_afterwards(database, server) as one,
+        killed_afterwards(database, server) as other,
+        httpx.Client(trust_env=False, timeout=30) as http,
+        ThreadPoolExecutor() as pool,
+    ):
+        with ask(one, "Refund me") as reply:
+            (id,) = [found["approvalId"] for found in chunks(reply) if "approvalId" in found]
+
+        def approve(url, amount):
+            decision = {"approved": True, "arguments": {"amount": amount}}
+            return http.post(f"{url}/api/inbox/{id}", json=decision).status_code, amount
+
+        (won, amount), (lost, _) = sorted(pool.map(approve, [one, other], [5, 6]))
+        assert (won, lost) == (200, 409)
+        for url in other, one:
+            assert text_of(http.get(f"{url}/ai-sdk/t/stream")) == "Paid."
+            record = http.get(f"{url}/api/inbox/{id}").json()
+            assert record["approvedArguments"] == {"amount": amount}
+            assert record["ending"] == "succeeded"
+
+        with ask(other, "Think"):  # The client drops, and reconnects to the first process.
+            server.stalled.wait()
+        with http.stream("GET", f"{one}/ai-sdk/t/stream") as reply:
+            assert http.post(f"{one}/api/conversations/t/stop", json={}).json()["stopped"]
+            followed = chunks(reply)
+        assert [found["delta"] for found in followed if "delta" in found] == ["Hm"]
+        assert followed[-1] == {"type": "abort"}
+        with ask(one, "Enough") as reply:
+            assert text_of(reply) == "Bye."
+        assert http.get(f"{one}/ai-sdk/t").json() == http.get(f"{other}/ai-sdk/t").json()
+    assert len(server.requests) == 4
