@@ -172,9 +172,7 @@ async def report_lists(model_url: str, folder: str) -> None:
         with serving(small) as small_url, serving(large) as large_url:
             times = {small_url: [], large_url: []}
             async with aiohttp.ClientSession(raise_for_status=True) as http:
-                for url in [small_url, large_url, large_url, small_url] * (
-                    2 if "none" in name else 30
-                ):
+                for url in [small_url, large_url, large_url, small_url] * 30:
                     began = time.process_time()
                     await (await http.get(f"{url}/api/{path}")).read()
                     times[url].append((time.process_time() - began) * 1000)

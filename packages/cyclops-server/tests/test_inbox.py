@@ -1,6 +1,7 @@
 import csv
 import io
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -264,3 +265,13 @@ def test_edits_that_are_approved_together_make_only_the_changes_shown(ana, serve
         "green" in file.read_text()
         and "-green" in ana.get(f"/api/inbox/{record['id']}").json()["patch"]
     )
+
+
+def test_a_search_for_a_number_finds_no_times_or_ids(ana, server):
+    server.script(calls(("refund", {"amount": 20}), ("refund", {"amount": 7})), "Done.")
+    ana.run("Refund me")
+    for call in ana.pending():
+        ana.decide(call, approved=False)
+    day = time.strftime("%Y-%m-%d", time.gmtime(ana.decided()[0]["decidedAt"] / 1000))
+    for words, amounts in [("20", [20]), (call["id"], [7]), (f"{day} 7 denied", [7]), ("00", [])]:
+        assert [found["arguments"]["amount"] for found in ana.decided(q=words)] == amounts

@@ -301,3 +301,35 @@ def test_an_mcp_servers_form_and_url_questions_are_answered_in_the_inbox(
         )
         click(page, "Done")
         eventually(lambda: "2 seats, accept" in ana.settled()["messages"][-1].get("html", ""))
+
+
+def test_the_inbox_finds_a_call_behind_other_peoples_and_does_not_check_those_again(
+    visit, serve, server, monkeypatch
+):
+    checked = []
+
+    def may_decide(user, owner, call):
+        if user == "staff":
+            checked.append(call.arguments["amount"])
+        return user == "staff" and call.arguments["amount"] == 9
+
+    monkeypatch.setattr("cyclops.server._web_ui.inbox_routes._PAGE_SIZE", 1)
+    monkeypatch.setattr("cyclops.server._web_ui.inbox_routes._MAX_CHECKED", 4)
+    as_user = serve(may_decide=may_decide)
+    server.script(calls(*map(refund, range(10))))
+    as_user("ana").run("Refund me")
+    assert as_user("staff").pending() == [] and checked == [0, 1, 2, 3]
+    page = visit(as_user("staff"))
+    expect(page.locator("#badge")).to_have_text("1")
+    checked.clear()
+    with page.expect_response(re.compile("api/inbox")):
+        page.evaluate("dispatchEvent(new Event('focus'))")
+    assert set(checked) == {8, 9}
+
+
+def test_a_call_that_was_stopped_is_not_shown_as_failed(visit, ana, server, shop):
+    server.script(calls(("slow", {})))
+    ana.act("messages", id="1", text="Go")
+    shop.is_working.wait()
+    ana.act("stop")
+    expect(visit(ana, "#/c/t").locator(".call .status")).to_have_text("Cut off · may have run")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cyclops.core import PendingApproval
 from cyclops.memory import Store
 from cyclops.memory._addons import prefix_range
+from cyclops.runner import ApprovalInfo
 from cyclops.server._conversations import owner_and_thread, prefix_of
 
 _COLUMNS = (
@@ -31,6 +32,10 @@ class Record(NamedTuple):
     ended_at: int | None = None
     withdrawn_by: str | None = None
     withdrawn_at: int | None = None
+
+    @classmethod
+    def of_pending(cls, info: ApprovalInfo) -> "Record":
+        return cls(int(info.cursor), info.session_id, info.call, None, asked_at(info.call))
 
     @property
     def owner(self) -> str:
@@ -120,6 +125,11 @@ class Decisions:
     async def _select(self, condition: str, *values: Any) -> list[Record]:
         query = f"SELECT {_COLUMNS} FROM cyclops_approvals WHERE {condition}"
         return await self._database.run(lambda sql: list(map(_record, sql.rows(query, *values))))
+
+
+def asked_at(call: PendingApproval) -> int:
+    """In milliseconds since 1970, by the clock of the process that ran the agent."""
+    return int(call.created_at.timestamp() * 1000) if call.created_at else 0
 
 
 def _record(row: tuple[Any, ...]) -> Record:

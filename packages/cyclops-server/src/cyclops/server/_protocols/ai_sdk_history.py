@@ -6,7 +6,7 @@ from typing import Any
 
 from cyclops.core import AssistantMessage
 from cyclops.core._addons import Conversation
-from cyclops.server._decisions import Record
+from cyclops.server._decisions import Record, asked_at
 from cyclops.server._http.bodies import Json
 from cyclops.server._protocols.ai_sdk import AiSdkWriter, answer_id, file_part
 from cyclops.server._runs.notes import prompt_ids, saved_id
@@ -20,8 +20,7 @@ def by_reply(saved: Conversation, records: Iterable[Record]) -> dict[str, list[R
     times = [reply.timestamp for _, reply in replies]
     found: dict[str, list[Record]] = {}
     for record in records:
-        asked_at = record.call.created_at.timestamp() * 1000 if record.call.created_at else 0
-        if earlier_count := bisect.bisect_right(times, asked_at):
+        if earlier_count := bisect.bisect_right(times, asked_at(record.call)):
             position, reply = replies[earlier_count - 1]
             outer_id = record.call.tool_call_id.partition("/")[0]
             if any(call.id == outer_id for call in reply.tool_calls):

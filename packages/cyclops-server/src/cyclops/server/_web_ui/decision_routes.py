@@ -20,7 +20,8 @@ from cyclops.server._http.guard import user_of
 from cyclops.server._runs.manager import Runs
 from cyclops.server._web_ui.call_views import call_view, visible_record
 
-_PAGE_SIZE, _BATCH = 50, 200
+_PAGE_SIZE = 50
+_READ_AT_ONCE = 200
 _MAX_SEARCHED = 10_000
 _NEWEST = (10**17, 0)
 _CSV_HEADER = (
@@ -35,16 +36,14 @@ def decision_routes(runs: Runs) -> list[Route]:
 
     async def walk(request: Request, before: tuple[int, int]) -> AsyncIterator[tuple[Record, bool]]:
         """Each record from the latest on, and whether the request wants it and may see it."""
-        user, words = user_of(request), request.query_params.get("q", "").casefold().split()
+        user, words = user_of(request), set(request.query_params.get("q", "").casefold().split())
         owner = user if permissions.only_owners_decide else None
-        while batch := await runs.decisions.latest(owner, before, _BATCH):
+        while batch := await runs.decisions.latest(owner, before, _READ_AT_ONCE):
             for record in batch:
-                text = " ".join(_cells(record)).casefold() if words else ""
-                is_found = all(word in text for word in words)
-                yield (
-                    record,
-                    is_found and await permissions.may_decide(user, record.owner, record.call),
+                is_wanted = _has_words(record, words) and await permissions.may_decide(
+                    user, record.owner, record.call
                 )
+                yield record, is_wanted
             before = batch[-1].decided_at, batch[-1].seq
 
     async def list_decisions(request: Request) -> Response:
@@ -56,7 +55,8 @@ def decision_routes(runs: Runs) -> list[Route]:
         async for record, is_wanted in walk(request, (int(time), int(seq)) if after else _NEWEST):
             if (is_wanted and len(page) == _PAGE_SIZE) or searched == _MAX_SEARCHED:
                 break
-            page += [record] if is_wanted else []
+            if is_wanted:
+                page.append(record)
             searched, last = searched + 1, record
         else:
             last = None
@@ -94,6 +94,18 @@ def decision_routes(runs: Runs) -> list[Route]:
         Route("/api/decisions.csv", export),
         Route("/api/decisions/{id}/withdraw", withdraw, methods=["POST"]),
     ]
+
+
+def _has_words(record: Record, words: set[str]) -> bool:
+    """Ids and times are not searched as text, because they have most short numbers in them."""
+    if not words:
+        return True
+    cells = dict(zip(_CSV_HEADER, _cells(record), strict=True))
+    id = cells.pop("id")
+    times = [cells.pop(name) for name in _CSV_HEADER if name.endswith("_at")]
+    exact = {id, *(time[:7] for time in times), *(time[:10] for time in times)}
+    text = " ".join(cells.values()).casefold()
+    return all(word in exact or word in text for word in words)
 
 
 def _cells(record: Record) -> tuple[str, ...]:

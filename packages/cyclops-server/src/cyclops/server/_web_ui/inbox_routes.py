@@ -19,7 +19,8 @@ from cyclops.server._runs.submission import Submission
 from cyclops.server._web_ui.call_views import as_json_text, call_view, visible_record
 from cyclops.server._web_ui.views import untrusted_text
 
-_PAGE_SIZE, _SCAN = 50, 500
+_PAGE_SIZE = 50
+_MAX_CHECKED = 200
 
 
 class _Decision(Body):
@@ -38,25 +39,23 @@ def inbox_routes(runs: Runs) -> list[Route]:
     permissions = runs.permissions
 
     async def list_calls(request: Request) -> Response:
+        """A page may be short, or empty, and still have a `next`."""
         user, after = user_of(request), request.query_params.get("after")
         prefix = prefix_of(user if permissions.only_owners_decide else None)
-        pending, size = list[Record](), _PAGE_SIZE + 1
-        while len(pending) <= _PAGE_SIZE:
-            batch = await runs.runner.list_approvals(prefix=prefix, limit=size, after=after)
+        page: list[Json] = []
+        # The first batch fills the page of a user who may decide everything.
+        for limit in _PAGE_SIZE + 1, _MAX_CHECKED - _PAGE_SIZE - 1:
+            batch = await runs.runner.list_approvals(prefix=prefix, limit=limit, after=after)
             for info in batch:
-                since = int(info.call.created_at.timestamp() * 1000) if info.call.created_at else 0
-                record = Record(int(info.cursor), info.session_id, info.call, None, since)
+                record = Record.of_pending(info)
                 if await permissions.may_decide(user, record.owner, record.call):
-                    pending.append(record)
-            if len(batch) < size:
-                break
-            after, size = batch[-1].cursor, _SCAN
-        return json_response(
-            {
-                "pending": [call_view(record, user) for record in pending[:_PAGE_SIZE]],
-                "next": str(pending[_PAGE_SIZE - 1].seq) if len(pending) > _PAGE_SIZE else None,
-            }
-        )
+                    if len(page) == _PAGE_SIZE:
+                        return json_response({"pending": page, "next": after})
+                    page.append(call_view(record, user))
+                after = info.cursor
+            if len(batch) < limit:
+                return json_response({"pending": page, "next": None})
+        return json_response({"pending": page, "next": after})
 
     async def evidence_for(record: Record, user: str) -> Json:
         now = await runs.snapshot(runs.session(record.owner, record.thread))

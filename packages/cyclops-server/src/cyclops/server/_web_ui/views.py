@@ -11,6 +11,7 @@ from cyclops.server._runs.steps import calls_step, failure_of, shown_text, think
 from cyclops.server._runs.submission import SHOWN_IMAGE_TYPES
 from cyclops.server._web_ui.call_views import fields_of
 from cyclops.server._web_ui.markdown import render
+from cyclops.toolkit._addons import OUTCOME_UNKNOWN
 
 _MAX_PASSAGES = 50
 
@@ -39,9 +40,11 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
             "callId": message.tool_call_id,
             "isError": message.is_error,
             "denied": message.denied,
+            "isOutcomeUnknown": message.is_error and OUTCOME_UNKNOWN in message.text,
+            "approvedBy": message.approved_by,
+            "editedArguments": message.edited_arguments,
+            "editedFields": message.edited_arguments and fields_of(message.edited_arguments),
         }
-        view |= {"approvedBy": message.approved_by, "editedArguments": message.edited_arguments}
-        view["editedFields"] = message.edited_arguments and fields_of(message.edited_arguments)
     return view
 
 

@@ -5,25 +5,41 @@ import { callCard } from "./call-card.js";
 import { $ } from "./dom.js";
 
 const CARDS_A_STEP = 10; // Each card reads its conversation, so they are loaded a few at a time.
+const MOST_COUNTED = 50;
+const RECHECK_MS = 120_000; // What a user may decide can change, so no page counts as empty for longer.
 const cards = new Map();
 let wanted = CARDS_A_STEP;
+let emptyRanges = []; // Of cursors, in which other people's calls wait but none of this user's.
 
 export function resetInbox() {
   cards.clear();
   wanted = CARDS_A_STEP;
+  emptyRanges = [];
   $("pending").replaceChildren();
+}
+
+/** At least `count` calls, if there are that many. Pages that were empty a moment ago are skipped. */
+async function readCalls(count) {
+  emptyRanges = emptyRanges.filter(({ readAt }) => Date.now() - readAt < RECHECK_MS);
+  const pending = [];
+  let next = "0";
+  while (next && pending.length < count) {
+    const from = Number(next);
+    const skipped = emptyRanges.find((range) => range.from <= from && from < range.to);
+    const page = skipped ? { pending: [], next: String(skipped.to) } : await api(`inbox?after=${next}`);
+    if (!skipped && !page.pending.length && page.next) emptyRanges.push({ from, to: Number(page.next), readAt: Date.now() });
+    pending.push(...page.pending);
+    next = page.next;
+  }
+  return { pending, next };
 }
 
 /** Returns the badge's text. */
 export async function refreshInbox() {
-  let { pending, next } = await api("inbox");
+  const { pending, next } = await readCalls(Math.max(wanted, MOST_COUNTED));
   const badge = pending.length ? `${pending.length}${next ? "+" : ""}` : "";
   if ($("inbox").hidden) return badge;
-  while (next && pending.length < wanted) {
-    const page = await api(`inbox?after=${next}`);
-    [pending, next] = [[...pending, ...page.pending], page.next];
-  }
-  for (const call of pending.slice(0, wanted).filter((each) => !cards.has(each.id))) {
+  for (const call of pending.slice(0, wanted).filter(({ id }) => !cards.has(id))) {
     cards.set(call.id, callCard(call.id, { inInbox: true }));
     $("pending").append(cards.get(call.id));
   }

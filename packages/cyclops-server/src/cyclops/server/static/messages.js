@@ -107,6 +107,7 @@ function toolCall(call, fileAddress) {
   node.setResult = (message) => {
     const isUntrusted = message.taint.length > 0;
     node.showStatus(message.isError ? "Failed" : isUntrusted ? "Done · untrusted" : "Done", message.isError ? "bad" : "");
+    if (message.isOutcomeUnknown) node.showStatus("Cut off · may have run", "bad");
     if (message.denied) node.showStatus("Denied", "bad");
     if (message.editedFields) summary.textContent = `${brief(message.editedFields)} (asked: ${brief(call.fields)})`;
     result = message;
