@@ -187,8 +187,8 @@ def copy_conversations(path: str, times: int) -> None:
             for copy in [
                 "cyclops_entries SELECT session_id || :n, position, saved_at, digest, entry, "
                 "NULL FROM cyclops_entries",
-                "cyclops_threads SELECT session_id || :n, owner, thread || :n, title, updated_at "
-                "FROM cyclops_threads",
+                "cyclops_threads (session_id, owner, thread, title, updated_at) SELECT "
+                "session_id || :n, owner, thread || :n, title, updated_at FROM cyclops_threads",
                 "cyclops_approvals (id, session_id, call, created_at) "
                 "SELECT id || :n, session_id || :n, call, created_at FROM cyclops_approvals",
             ]:
