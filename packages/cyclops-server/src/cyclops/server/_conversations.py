@@ -45,7 +45,7 @@ class ServedSession(Session):
     def with_id(cls, store: Store, session_id: str) -> Self:
         return cls(store, *owner_and_thread(session_id))
 
-    async def touch(self, title: str, *, retitles: bool = False) -> None:
+    async def move_to_top(self, title: str, *, retitles: bool = False) -> None:
         """Move it to the top of its owner's list. A title that the owner gave it always stays."""
         await self._query(
             "INSERT INTO cyclops_threads (session_id, owner, thread, title, updated_at) "
@@ -70,7 +70,10 @@ class ServedSession(Session):
         )
 
     async def read_from(self, position: int) -> list[Entry]:
-        """The entry before `position` comes too, without its text, to tell that it is the same."""
+        """The entries from `position` on, after the one before it, whose text is left out.
+
+        By that one, a reader can tell that the conversation has not been deleted and begun again.
+        """
         rows = await self._query(
             "SELECT saved_at / 1000, digest, CASE WHEN position < ? THEN '' ELSE entry END "
             "FROM cyclops_entries WHERE session_id = ? AND position >= ? ORDER BY position",

@@ -61,14 +61,14 @@ class Record(NamedTuple):
 
     @property
     def approved_arguments(self) -> dict[str, Any] | None:
-        """Those that were to run. `None` also where an earlier release did not record an edit."""
+        """`None` if it was not approved, or if an earlier release did not record its edit."""
         if self.outcome and self.outcome.startswith("edited"):
             return self.decision and self.decision["approve"]["arguments"]  # type: ignore[no-any-return]
         return self.call.arguments if self.is_approved else None
 
     @property
     def denial_reason(self) -> str | None:
-        return self.decision or None if isinstance(self.decision, str) else None
+        return self.decision if self.decision and isinstance(self.decision, str) else None
 
 
 class Decisions:
@@ -88,7 +88,8 @@ class Decisions:
 
     async def latest(self, owner: str | None, before: tuple[int, int], limit: int) -> list[Record]:
         """Those that have been decided or closed. `before` is a time and a `seq`."""
-        # For all owners it is an expression, so that the database walks the index of times.
+        # An expression keeps the database from using the index of sessions, so that for all
+        # owners it walks the index of times.
         column = "session_id" if owner else "session_id || ''"
         return await self._select(
             f"{column} BETWEEN ? AND ? AND decided_at > 0 AND (decided_at, seq) < (?, ?) "
@@ -96,8 +97,8 @@ class Decisions:
             *(*prefix_range(prefix_of(owner)), *before, limit),
         )
 
-    async def repeated_by(self, record: Record) -> list[Record]:
-        """The same call, pending or approved, in another conversation of its owner's: a fork."""
+    async def repeats_of(self, record: Record) -> list[Record]:
+        """The same calls, pending or approved, in its owner's other conversations."""
         latest = await self._select(
             "session_id BETWEEN ? AND ? ORDER BY seq + 0 DESC LIMIT ?",
             *(*prefix_range(prefix_of(record.owner)), _MAX_COMPARED),

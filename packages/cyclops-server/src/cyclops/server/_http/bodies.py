@@ -21,7 +21,8 @@ from cyclops.toolkit import to_plain
 MAX_BODY_BYTES = 32 * 2**20
 MAX_SENT_BYTES = 256 * 2**20
 MAX_VALUES = 100_000
-# It ends in a comma, so that the rest of an attachment that is still arriving is found again.
+# This replaces an attachment that `read_body` drops. It ends in a comma, so that `_ATTACHMENT` also
+# matches the rest of one that was still arriving.
 OMITTED = f"!{uuid.uuid4().hex},"
 KEEP_ALIVE_S = 15.0
 KEEP_ALIVE = ": keep-alive\n\n"
@@ -65,7 +66,8 @@ async def read_body(request: Request, shape: type[B], *, has_history: bool = Fal
     Clients send every earlier attachment again with each request, and only the new ones matter.
     """
     limit = MAX_SENT_BYTES if has_history else MAX_BODY_BYTES
-    declared, data = request.headers.get("content-length", ""), bytearray()
+    declared = request.headers.get("content-length", "")
+    data = bytearray()
     received = searched = 0
     if declared.isdecimal() and int(declared) > limit:
         raise too_large()

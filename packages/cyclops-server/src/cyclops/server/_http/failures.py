@@ -43,8 +43,8 @@ class Busy(Refusal):
         )
 
 
-def as_refusal(error: BaseException) -> Refusal:
-    """For a request's failure, whose cause it logs."""
+def logged_refusal_for(error: BaseException) -> Refusal:
+    """Like `refusal_for`, but it also logs the cause of a failure on the server's side."""
     refusal = refusal_for(error)
     is_logged = isinstance(error, CyclopsError) and (error.remedy or {}).get("name") == "log"
     if refusal.status >= 500 and not (isinstance(error, Refusal) or is_logged):
@@ -67,5 +67,5 @@ def refusal_for(error: BaseException) -> Refusal:
 
 
 def explanation_of(failure: BaseException) -> str:
-    """For a run that had started. By then, a `ConfigurationError` is the developer's to read."""
+    """What to say of a run that failed. There, a `ConfigurationError` is not the user's fault."""
     return UNEXPLAINED if isinstance(failure, ConfigurationError) else str(refusal_for(failure))

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cyclops.server._http.bodies import json_response
-from cyclops.server._http.failures import Refusal, as_refusal
+from cyclops.server._http.failures import Refusal, logged_refusal_for
 from cyclops.server._http.rate_limit import RateLimit
 from cyclops.toolkit import maybe_await
 
@@ -60,7 +60,7 @@ class Guard:
             with self._limit.request_of(user):
                 await self._app(scope, receive, send_with_headers)
         except Exception as error:
-            refusal = as_refusal(error)
+            refusal = logged_refusal_for(error)
             if not has_started:
                 await _reply_for(Request(scope), refusal)(scope, receive, send_with_headers)
 

@@ -12,7 +12,7 @@ from cyclops.core._addons import Conversation
 from cyclops.server._http.bodies import Body, Json, as_events, at_most
 from cyclops.server._http.failures import Refusal
 from cyclops.server._protocols.history import History, latest_messages
-from cyclops.server._runs.answers import VERDICT_SCHEMA, Reply, form_of, question_of
+from cyclops.server._runs.answers import VERDICT_SCHEMA, RawDecision, form_of, question_of
 from cyclops.server._runs.notes import STATE, is_prompt, prompt_ids, saved_id
 from cyclops.server._runs.steps import (
     Calls,
@@ -21,7 +21,7 @@ from cyclops.server._runs.steps import (
     Result,
     State,
     Step,
-    calls_step,
+    shown_calls,
     shown_text,
     thinking_of,
 )
@@ -104,10 +104,10 @@ class RunInput(Body):
         return Submission(
             prompts=[ClientPrompt(m.id, m.blocks) for m in latest if m.role == "user"],
             results={id: message.result() for id, message in results.items()},
-            replies={
-                entry.interrupt_id: Reply(entry.payload)
+            raw_decisions={
+                entry.interrupt_id: RawDecision(entry.payload)
                 if entry.status == "resolved"
-                else Reply(False, is_result=False)
+                else RawDecision(False, is_result=False)
                 for entry in self.resume or ()
             },
             tools=self.tools or [],
@@ -124,7 +124,7 @@ class AgUiWriter:
         self._browser_tools = {tool.name for tool in request.tools or ()}
         sent = [message for message in request.messages if isinstance(message, dict)]
         self._answered = {str(message.get("toolCallId")) for message in sent}
-        self._reasoning = {
+        self._sent_reasoning = {  # The length of each, by its id.
             str(m.get("id")): len(str(m.get("content")))
             for m in sent
             if m.get("role") == "reasoning"
@@ -140,7 +140,7 @@ class AgUiWriter:
             self._answered = set()
             if not any(message["role"] == "reasoning" for message in shown):
                 # The client then keeps its own, so reasoning that it has must be continued.
-                self._kept_reasoning = dict(self._reasoning)
+                self._kept_reasoning = dict(self._sent_reasoning)
             events.append({"type": "MESSAGES_SNAPSHOT", "messages": shown})
             events += self._events(State(state["state"])) if state else ()
         return as_events(events)
@@ -217,7 +217,7 @@ def _as_messages(saved: Conversation, count: int) -> list[Json]:
                     "type": "function",
                     "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
                 }
-                for call in calls_step("", message).calls
+                for call in shown_calls(message)
             ]
             if thinking := thinking_of(message):
                 shown.append({"id": f"{id}-thinking", "role": "reasoning", "content": thinking})

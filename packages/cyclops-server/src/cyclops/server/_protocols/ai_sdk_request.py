@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclops.core import TextContent
 from cyclops.server._http.bodies import Body, ExactBody, at_most
 from cyclops.server._protocols.history import History, latest_messages
-from cyclops.server._runs.answers import Reply
+from cyclops.server._runs.answers import RawDecision
 from cyclops.server._runs.submission import (
     MAX_PARTS,
     Block,
@@ -91,8 +91,10 @@ class ChatRequest(Body):
         require_whole([results, self.model_extra, self.tools])
         return Submission(
             prompts=[ClientPrompt(m.id, m.blocks) for m in later if m.role == "user"],
-            replies={
-                part.approval.id: Reply(part.approval.model_dump(exclude={"id"}), is_result=False)
+            raw_decisions={
+                part.approval.id: RawDecision(
+                    part.approval.model_dump(exclude={"id"}), is_result=False
+                )
                 for part in parts
                 if part.state == "approval-responded" and part.approval
             },

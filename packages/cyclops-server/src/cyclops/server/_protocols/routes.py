@@ -24,21 +24,26 @@ from cyclops.toolkit import run_in_thread
 
 
 def protocol_routes(runs: Runs) -> list[Route]:
-    async def owners_decisions(now: Snapshot) -> dict[str, list[Record]]:
+    async def owners_decisions(snapshot: Snapshot) -> dict[str, list[Record]]:
         """A sub-agent's call that only others may decide is not shown to the owner."""
-        owner, records = now.session.owner, await runs.decisions.of_session(now.session.id)
+        owner, records = (
+            snapshot.session.owner,
+            await runs.decisions.of_session(snapshot.session.id),
+        )
         if not any(record.is_inner for record in records.values()):
             return {}
         may_decide = runs.permissions.may_decide
         own = [r for r in records.values() if await may_decide(owner, owner, r.call)]
-        return by_reply(now.saved, own)
+        return by_reply(snapshot.saved, own)
 
     async def ag_ui(request: Request) -> Response:
         body, user = await read_body(request, RunInput, has_history=True), user_of(request)
         session, writer = runs.session(user, body.thread_id), AgUiWriter(body)
         if not (body.messages or body.resume):  # The client has just been loaded.
-            now = await runs.started_snapshot(session)
-            return EventStream(_chunks(writer, await runs.reconnect(now, len(now.saved.messages))))
+            snapshot = await runs.started_snapshot(session)
+            return EventStream(
+                _chunks(writer, await runs.reconnect(snapshot, len(snapshot.saved.messages)))
+            )
         try:
             stream = await runs.accept(session, user, body.submission())
         except (Refusal, ConfigurationError) as error:
@@ -60,20 +65,20 @@ def protocol_routes(runs: Runs) -> list[Route]:
         return EventStream(_chunks(writer, stream), HEADERS)
 
     async def ai_sdk_history(request: Request) -> Response:
-        now = await runs.started_snapshot(session := runs.session_in(request))
-        is_paused = now.saved.pending_approvals and not now.is_running
+        snapshot = await runs.started_snapshot(session := runs.session_in(request))
+        is_paused = snapshot.saved.pending_approvals and not snapshot.is_running
         pending = await runs.runner.pending_approvals(session.id) if is_paused else []
         end = await runs.permissions.paused_at(session.owner, pending)
-        decided = await owners_decisions(now)
-        return await run_in_thread(lambda: json_response(ui_messages(now.saved, end, decided)))
+        decided = await owners_decisions(snapshot)
+        return await run_in_thread(lambda: json_response(ui_messages(snapshot.saved, end, decided)))
 
     async def ai_sdk_stream(request: Request) -> Response:
         """The last answer, whole, also if it has ended: the client may have dropped before that."""
-        now = await runs.started_snapshot(runs.session_in(request))
-        if not (ids := prompt_ids(now.saved.messages, now.saved.notes)):
+        snapshot = await runs.started_snapshot(runs.session_in(request))
+        if not (ids := prompt_ids(snapshot.saved.messages, snapshot.saved.notes)):
             return Response(status_code=204)
-        stream = await runs.reconnect(now, max(ids) + 1)
-        writer = AiSdkWriter(answer_id(ids[max(ids)]), decided=await owners_decisions(now))
+        stream = await runs.reconnect(snapshot, max(ids) + 1)
+        writer = AiSdkWriter(answer_id(ids[max(ids)]), decided=await owners_decisions(snapshot))
         return EventStream(_chunks(writer, stream), HEADERS)
 
     return [

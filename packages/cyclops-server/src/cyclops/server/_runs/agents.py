@@ -30,7 +30,8 @@ class Agents:
     async def for_run(self, log: SessionLog, data: Json | None) -> Agent:
         """The runner's factory."""
         data = data or {}
-        agent = await self.plain(log, data, client := Client(data.get("client")))
+        client = Client(data.get("client"))
+        agent = await self.from_make_agent(log, data, client)
         try:
             add_browser_tools(agent, data.get("tools", []), taints_answers="taints_answers" in data)
         except Refusal as refusal:
@@ -47,8 +48,10 @@ class Agents:
         agent.config = agent.config.model_copy(update={"middleware": middleware})
         return agent
 
-    async def plain(self, log: SessionLog, data: Any, client: Client | None = None) -> Agent:
-        """It always has the owner's `deps`, whoever has decided a call."""
+    async def from_make_agent(
+        self, log: SessionLog, data: Any, client: Client | None = None
+    ) -> Agent:
+        """The agent without the server's additions. It is the owner's, whoever has decided."""
         rest = [client or Client((data or {}).get("client"))] if self.takes_client else []
         try:
             agent = await maybe_await(self._make_agent(log, owner_and_thread(log.id)[0], *rest))
@@ -64,13 +67,13 @@ class Agents:
         # belong to a sub-agent with another folder.
         if call.kind != "approval" or "path" not in call.arguments or "/" in call.tool_call_id:
             return None
-        agent = await self.plain(log, data)
+        agent = await self.from_make_agent(log, data)
         tool = next((tool for tool in agent.tools if tool.name == call.name), None)
         return await run_in_thread(lambda: patch_of_call(tool, call.arguments)) if tool else None
 
 
 def _takes_client(make_agent: MakeAgent) -> bool:
-    """A third parameter that has a default may be anything, so it counts only as `client`."""
+    """A third parameter with a default may mean anything, so it must be named `client`."""
     third = list(inspect.signature(make_agent).parameters.values())[2:3]
     return any(
         parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)

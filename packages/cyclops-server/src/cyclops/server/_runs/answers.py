@@ -1,4 +1,4 @@
-"""A person's reply to a pending call, checked and turned into a decision."""
+"""Checking what a client says about a pending call, and turning it into a decision."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -38,15 +38,15 @@ class Verdict(ExactBody):
 
 
 @dataclass(frozen=True)
-class Reply:
-    """A reply to a pending call. `value` is a `Verdict`'s fields, or an external call's result."""
+class RawDecision:
+    """A decision as it was sent. `value` is a `Verdict`'s fields, or an external call's result."""
 
     value: Any = None
     is_result: bool | None = None  # With `None`, the call's kind decides.
 
-    def decision(self, call: PendingApproval, user: str) -> Approve | Deny | Answer:
+    def checked(self, call: PendingApproval, user: str) -> Approve | Deny | Answer:
         if self.is_result or (self.is_result is None and call.kind == "external"):
-            return Answer(_fitted(self.value, form_of(call)))
+            return Answer(_validated_answer(self.value, form_of(call)))
         given = {"approved": self.value} if isinstance(self.value, bool) else self.value
         verdict = parsed(Verdict, given)
         if not verdict.approved:
@@ -84,14 +84,14 @@ def require_unrounded(asked: Any, edited: Any) -> None:
         raise Refusal(400, f"{asked} came back rounded, as {edited}. Send it as text.")
 
 
-def _fitted(answer: Any, schema: Json | None) -> Any:
+def _validated_answer(answer: Any, schema: Json | None) -> Any:
     if schema is None or isinstance(answer, bool):  # An MCP server takes a plain yes or no too.
         return answer
     if not isinstance(answer, dict):
         raise Refusal(400, "The answer must be an object with the form's fields.")
     fields = {name: f for name, f in schema["properties"].items() if isinstance(f, dict)}
     defaults = {name: f["default"] for name, f in fields.items() if f.get("default") is not None}
-    checked = _checkable(schema) | {"additionalProperties": False}
+    checked = _without_unchecked_keywords(schema) | {"additionalProperties": False}
     try:
         return SchemaParameters(checked).parse(defaults | answer)
     except ToolDefinitionError:  # It is no valid schema, so there is nothing to check.
@@ -100,13 +100,13 @@ def _fitted(answer: Any, schema: Json | None) -> Any:
         raise Refusal(400, f"The answer does not fit the form: {error.args[0]}.") from None
 
 
-def _checkable(schema: Any, are_names: bool = False) -> Any:
+def _without_unchecked_keywords(schema: Any, are_names: bool = False) -> Any:
     if isinstance(schema, list):
-        return [_checkable(item) for item in schema]
+        return [_without_unchecked_keywords(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: _checkable(value, key == "properties" and not are_names)
+        key: _without_unchecked_keywords(value, key == "properties" and not are_names)
         for key, value in schema.items()
         if are_names or key not in _UNCHECKED_KEYWORDS
     }

@@ -18,7 +18,9 @@ class LiveRun:
     def __init__(
         self, session: ServedSession, agent: Agent, registry: dict[str, "LiveRun"]
     ) -> None:
-        self.agent, self._session, self._registry = agent, session, registry
+        self.agent = agent
+        self._session = session
+        self._registry = registry
         self.version = 0  # This goes up with every change that the web UI shows.
         self.saved_messages = self.retries = 0
         self.asked_at: int | None = None  # When the model call under way began.
@@ -61,7 +63,7 @@ class LiveRun:
             and message.stop_reason == "error"
             and saved.failure
         ):
-            # The runner logs other errors. Cyclops's own it leaves to whoever asks for the result.
+            # The runner logs every error but a `CyclopsError`, which it only returns as a result.
             if isinstance(saved.failure, CyclopsError):
                 log.error("A run of %s failed: %s", self._session.id, saved.failure)
             saved.set_note(notes.FAILURE + str(message.timestamp), explanation_of(saved.failure))
@@ -70,5 +72,7 @@ class LiveRun:
         """The title is from the saved prompt, because a guardrail may have masked a part."""
         messages = self.agent.state.messages
         first = next(filter(notes.is_prompt, messages), None)
-        with contextlib.suppress(StoreError):  # The run may outlast an outage. The next lists it.
-            await self._session.touch(first.text if first else "", retitles=len(messages) == 1)
+        with contextlib.suppress(StoreError):  # A later run lists it, if the store is down.
+            await self._session.move_to_top(
+                first.text if first else "", retitles=len(messages) == 1
+            )

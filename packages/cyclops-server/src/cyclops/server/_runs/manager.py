@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -33,10 +32,10 @@ from cyclops.server._runs.agents import Agents, MakeAgent
 from cyclops.server._runs.browser_tools import add_browser_tools, declared_tools
 from cyclops.server._runs.middleware import digest_of_patch
 from cyclops.server._runs.permissions import Permissions
-from cyclops.server._runs.plan import Plan, annotated, plan_for, tainted
+from cyclops.server._runs.plan import Plan, message_with_taint, plan_for, prompt_to_save
 from cyclops.server._runs.steps import failure_of, has_failed, reached_length_limit, was_cut_off
 from cyclops.server._runs.stream import RunSteps, Stream
-from cyclops.server._runs.submission import Submission, checked_thread
+from cyclops.server._runs.submission import Submission, checked_thread, short_hash
 from cyclops.toolkit import run_in_thread
 
 AGENT = "cyclops.server"  # The name under which its runs are stored.
@@ -59,13 +58,18 @@ class Snapshot(NamedTuple):
 
 
 class Runs:
+    """What the routes share: the runner, and the rules by which a request reaches it."""
+
     def __init__(
         self, make_agent: MakeAgent, store: Store, permissions: Permissions, max_per_user: int
     ) -> None:
-        self.store, self.permissions, self._max_per_user = store, permissions, max_per_user
-        self.agents, self.decisions = Agents(make_agent, store), Decisions(store)
-        # A person is waiting, and is better told of a provider's outage than kept waiting.
+        self.store = store
+        self.permissions = permissions
+        self.agents = Agents(make_agent, store)
+        self.decisions = Decisions(store)
+        self._max_per_user = max_per_user
         factories = {AGENT: self.agents.for_run}
+        # A person is waiting, and is better told of a provider's outage than kept waiting.
         self.runner = Runner(factories, store, max_runs=_MAX_RUNS, retry_outages=False)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -85,70 +89,76 @@ class Runs:
         return Snapshot(session, run, await run_in_thread(lambda: replay(entries)), len(entries))
 
     async def started_snapshot(self, session: ServedSession) -> Snapshot:
-        """One in which a run that is under way has saved its prompt."""
-        now = await self.snapshot(session)
+        """Like `snapshot`, but it first waits until a run under way has saved its prompt."""
+        snapshot = await self.snapshot(session)
         if (
-            now.run
-            and now.is_running
-            and now.saved.notes.get(CURRENT_NOTE, {}).get("id") != now.run.id
+            snapshot.run
+            and snapshot.is_running
+            and snapshot.saved.notes.get(CURRENT_NOTE, {}).get("id") != snapshot.run.id
         ):
             with contextlib.suppress(CyclopsError):
-                await self._steps(now, now.run.id, 0).require_started()
+                await self._steps(snapshot, snapshot.run.id, 0).require_started()
             return await self.snapshot(session)
-        return now
+        return snapshot
 
-    async def reconnect(self, now: Snapshot, start: int) -> Stream:
+    async def reconnect(self, snapshot: Snapshot, start: int) -> Stream:
         """What is saved of the answer that begins at `start`, and the rest if it is under way."""
-        messages = now.saved.messages
-        if now.run and now.is_running:
+        messages = snapshot.saved.messages
+        if snapshot.run and snapshot.is_running:
             return Stream(
-                now.saved, start, self._steps(now, now.run.id, len(messages)), is_repeat=True
+                snapshot.saved,
+                start,
+                self._steps(snapshot, snapshot.run.id, len(messages)),
+                is_repeat=True,
             )
-        pending = now.saved.pending_approvals and await self.runner.pending_approvals(
-            now.session.id
+        pending = snapshot.saved.pending_approvals and await self.runner.pending_approvals(
+            snapshot.session.id
         )
-        end = await self.permissions.paused_at(now.session.owner, pending)
+        end = await self.permissions.paused_at(snapshot.session.owner, pending)
         last = messages[-1] if start < len(messages) else None
-        error, is_cut_off = failure_of(last, now.saved.notes), reached_length_limit(last)
+        error, is_cut_off = failure_of(last, snapshot.saved.notes), reached_length_limit(last)
         return Stream(
-            now.saved,
+            snapshot.saved,
             start,
             end._replace(error=error, reached_length_limit=is_cut_off),
             is_repeat=True,
         )
 
     async def accept(self, session: ServedSession, user: str, submission: Submission) -> Stream:
-        """The run, once the request is saved. The same request again gets the same run.
+        """Save a request, and return its run's stream. A repeated request gets the same run.
 
-        Await its `started` next, after letting go of the request, which may be large.
+        Drop the request, which may be large, and then await the stream's `started`.
         """
         async with self._lock(session.id):
-            now, pending, decided = await self.snapshot(session), [], {}
-            if submission.replies or submission.results or now.saved.pending_approvals:
+            snapshot = await self.snapshot(session)
+            pending, decided = [], {}
+            if submission.raw_decisions or submission.results or snapshot.saved.pending_approvals:
                 pending = await self.runner.pending_approvals(session.id)
                 decided = await self.decisions.of_session(session.id)
             may_decide = partial(self.permissions.may_decide, user, session.owner)
-            plan = await plan_for(submission, now.saved, pending, decided, user, may_decide)
+            plan = await plan_for(submission, snapshot.saved, pending, decided, user, may_decide)
             if self.agents.takes_client and any(submission.sent.values()):
                 plan.taint += ("client",)
             if plan.decisions:
-                return await self._decide(now, user, submission, plan)
-            if now.is_running:
-                return await self._join(now, submission, plan)
+                return await self._decide(snapshot, user, submission, plan)
+            if snapshot.is_running:
+                return await self._accept_while_running(snapshot, submission, plan)
             if (
                 plan.prompts
                 and pending
-                and await self._keeps_waiting(now, submission, plan, pending)
+                and await self._queues_behind_pending(snapshot, submission, plan, pending)
             ):
-                return await self._steer(now, plan)
-            if not (plan.prompts or _continues(now.saved, submission, plan)):
-                return await self.reconnect(now, plan.repeats_from or len(now.saved.messages))
+                return await self._steer(snapshot, plan)
+            if not (plan.prompts or _continues_last_run(snapshot.saved, submission, plan)):
+                return await self.reconnect(
+                    snapshot, plan.repeats_from or len(snapshot.saved.messages)
+                )
             async with self._lock(prefix_of(session.owner)):
                 await self._require_room(session.owner)
-                if pending or (now.run and now.run.status == "paused"):
+                if pending or (snapshot.run and snapshot.run.status == "paused"):
                     await self.runner.abort(session.id)
-                steps = await self._submit(now, submission, plan)
-        stream = Stream(now.saved, len(now.saved.messages), steps, is_repeat=False)
+                steps = await self._submit(snapshot, submission, plan)
+        stream = Stream(snapshot.saved, len(snapshot.saved.messages), steps, is_repeat=False)
         stream.started = partial(_require_started, session, steps, [p.id for p in plan.prompts])
         return stream
 
@@ -158,11 +168,11 @@ class Runs:
             return False
         with contextlib.suppress(ConfigurationError):  # It has just been deleted.
             await self.runner.abort(session.id, run.id)
-        await self.wait_briefly(session, run.id)
+        await self._wait_briefly(session, run.id)
         return True
 
-    async def wait_briefly(self, session: ServedSession, run_id: str) -> None:
-        """Until the run has paused or ended, if that is soon."""
+    async def _wait_briefly(self, session: ServedSession, run_id: str) -> None:
+        """Wait a few seconds at most for the run to pause or end."""
         with contextlib.suppress(CyclopsError, TimeoutError):
             async with asyncio.timeout(_STOP_WAIT_S):
                 await self.runner.result(session.id, run_id)
@@ -170,39 +180,44 @@ class Runs:
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
-    def _steps(self, now: Snapshot, run_id: str, start: int) -> RunSteps:
-        paused_at = partial(self.permissions.paused_at, now.session.owner)
-        steps = RunSteps(self.runner, now.session, run_id, start, paused_at)
-        steps.state_from = now.entries if self.agents.takes_client else None
+    def _steps(self, snapshot: Snapshot, run_id: str, start: int) -> RunSteps:
+        paused_at = partial(self.permissions.paused_at, snapshot.session.owner)
+        steps = RunSteps(self.runner, snapshot.session, run_id, start, paused_at)
+        steps.state_from = snapshot.entries if self.agents.takes_client else None
         return steps
 
-    def _data_for(self, now: Snapshot, submission: Submission) -> Json:
-        data: Json = {"tools": declared_tools(submission, now.saved)}
+    def _data_for(self, snapshot: Snapshot, submission: Submission) -> Json:
+        data: Json = {"tools": declared_tools(submission, snapshot.saved)}
         if self.agents.takes_client and submission.from_protocol:
             data["client"] = submission.sent | {"request": uuid.uuid4().hex}
         return data
 
     async def _require_room(self, owner: str) -> None:
-        limit, under_way = self._max_per_user, set[tuple[str, str]]()
+        limit = self._max_per_user
+        under_way: set[tuple[str, str]] = set()  # A run that starts meanwhile is in both lists.
         for status in "queued", "running":
             runs = await self.runner.list_runs(prefix=prefix_of(owner), status=status, limit=limit)
             under_way |= {(run.session_id, run.id) for run in runs}
         if len(under_way) >= limit:
             raise Refusal(429, f"You have {limit} answers under way. Wait for one, or stop one.")
 
-    async def _submit(self, now: Snapshot, submission: Submission, plan: Plan) -> RunSteps:
-        data, prompt = self._data_for(now, submission), annotated(plan, submission, now.saved)
-        if data["tools"] != now.saved.notes.get(notes.TOOLS, []):
+    async def _submit(self, snapshot: Snapshot, submission: Submission, plan: Plan) -> RunSteps:
+        data = self._data_for(snapshot, submission)
+        prompt = prompt_to_save(plan, submission, snapshot.saved)
+        if data["tools"] != snapshot.saved.notes.get(notes.TOOLS, []):
             prompt = prompt._replace(notes={**prompt.notes, notes.TOOLS: data["tools"]})
         # Processes that get the same request at once make the same id, so it runs only once.
-        run_id = f"{submission.digest}.{_digest(now.run.id if now.run else '')}"
-        await self.runner.submit(now.session.id, prompt, agent=AGENT, id=run_id, data=data)
-        start = len(now.saved.messages) if plan.rewind_to is None else plan.rewind_to
-        return self._steps(now, run_id, start)
+        run_id = f"{submission.digest}.{short_hash(snapshot.run.id if snapshot.run else '')}"
+        await self.runner.submit(snapshot.session.id, prompt, agent=AGENT, id=run_id, data=data)
+        start = len(snapshot.saved.messages) if plan.rewind_to is None else plan.rewind_to
+        return self._steps(snapshot, run_id, start)
 
-    async def _decide(self, now: Snapshot, user: str, submission: Submission, plan: Plan) -> Stream:
-        session, data = now.session, self._data_for(now, submission)
-        earlier_data = now.run and now.run.data
+    async def _decide(
+        self, snapshot: Snapshot, user: str, submission: Submission, plan: Plan
+    ) -> Stream:
+        session = snapshot.session
+        data = self._data_for(snapshot, submission)
+        earlier_data = snapshot.run and snapshot.run.data
         for call, decision in plan.decisions.values():
             if not isinstance(decision, Approve):
                 continue
@@ -217,54 +232,68 @@ class Runs:
                     raise Refusal(412, "The file has changed since. Look at the new diff first.")
                 await self.decisions.note_shown(call.id, patch)
                 data["has_patches"] = True
-        if data["tools"] != now.saved.notes.get(notes.TOOLS, []):  # A clash is refused now.
+        if data["tools"] != snapshot.saved.notes.get(notes.TOOLS, []):  # Refuses a clash of names.
             add_browser_tools(
-                await self.agents.plain(session, data), data["tools"], taints_answers=False
+                await self.agents.from_make_agent(session, data),
+                data["tools"],
+                taints_answers=False,
             )
         if submission.from_protocol:
             data["taints_answers"] = True
         if plan.prompts:  # First, so that the model reads them together with the results.
-            await self._steer(now, plan)
+            await self._steer(snapshot, plan)
         decisions = {id: decision for id, (_, decision) in plan.decisions.items()}
         run_id = await self.runner.answer(session.id, decisions, by=user, data=data)
-        start = len(now.saved.messages)
-        return Stream(now.saved, start, self._steps(now, run_id, start), is_repeat=False)
+        start = len(snapshot.saved.messages)
+        return Stream(snapshot.saved, start, self._steps(snapshot, run_id, start), is_repeat=False)
 
-    async def _join(self, now: Snapshot, submission: Submission, plan: Plan) -> Stream:
-        assert now.run is not None
+    async def _accept_while_running(
+        self, snapshot: Snapshot, submission: Submission, plan: Plan
+    ) -> Stream:
+        assert snapshot.run is not None
         if plan.prompts and submission.steers:
-            return await self._steer(now, plan)
-        if (plan.prompts or submission.retry) and not now.run.id.startswith(submission.digest):
+            return await self._steer(snapshot, plan)
+        if (plan.prompts or submission.retry) and not snapshot.run.id.startswith(submission.digest):
             raise Busy
         if plan.prompts:  # The run that this very request has started may not have saved it yet.
-            now = await self.started_snapshot(now.session)
-            positions = notes.prompt_positions(now.saved.messages, now.saved.notes)
-            plan.repeats_from = positions.get(plan.prompts[-1].id, len(now.saved.messages) - 1) + 1
-        return await self.reconnect(now, plan.repeats_from or len(now.saved.messages))
+            snapshot = await self.started_snapshot(snapshot.session)
+            positions = notes.prompt_positions(snapshot.saved.messages, snapshot.saved.notes)
+            plan.repeats_from = (
+                positions.get(plan.prompts[-1].id, len(snapshot.saved.messages) - 1) + 1
+            )
+        return await self.reconnect(snapshot, plan.repeats_from or len(snapshot.saved.messages))
 
-    async def _steer(self, now: Snapshot, plan: Plan) -> Stream:
-        start = len(now.saved.messages)
-        if len(now.saved.queued) + len(plan.prompts) > _MAX_QUEUED:
+    async def _steer(self, snapshot: Snapshot, plan: Plan) -> Stream:
+        start = len(snapshot.saved.messages)
+        if len(snapshot.saved.queued) + len(plan.prompts) > _MAX_QUEUED:
             raise Refusal(429, f"{_MAX_QUEUED} messages are waiting already. Remove one, or wait.")
         for prompt in plan.prompts:
-            message, id = tainted(prompt, plan), _digest(prompt.id + prompt.digest)
+            message = message_with_taint(prompt, plan)
+            id = short_hash(prompt.id + prompt.digest)
             note = notes.prompt_note(prompt.id, prompt.digest, message, start, is_queued=True)
-            await self.runner.steer(now.session.id, AnnotatedPrompt([message], note), id=id)
-        if live := self.agents.live.get(now.session.id):
+            await self.runner.steer(snapshot.session.id, AnnotatedPrompt([message], note), id=id)
+        if live := self.agents.live.get(snapshot.session.id):
             live.version += 1
-        return Stream(now.saved, start, self._steps(now, id, start), is_repeat=False)
+        return Stream(snapshot.saved, start, self._steps(snapshot, id, start), is_repeat=False)
 
-    async def _keeps_waiting(
-        self, now: Snapshot, submission: Submission, plan: Plan, pending: Sequence[PendingApproval]
+    async def _queues_behind_pending(
+        self,
+        snapshot: Snapshot,
+        submission: Submission,
+        plan: Plan,
+        pending: Sequence[PendingApproval],
     ) -> bool:
         """Whether a new prompt queues behind the pending calls, instead of denying them."""
         if plan.rewind_to is not None:
             return False
-        # The web UI has buttons to deny. Another client may have dropped its user's own calls.
-        end = await self.permissions.paused_at(now.session.owner, pending)
+        # A message denies only its user's own calls, and only from a protocol's client, which may
+        # have no other way to move on. The web UI has buttons for that.
+        end = await self.permissions.paused_at(snapshot.session.owner, pending)
         if end.awaiting_others or not submission.from_protocol:
             return True
-        agent = await self.agents.plain(now.session, self._data_for(now, submission))
+        agent = await self.agents.from_make_agent(
+            snapshot.session, self._data_for(snapshot, submission)
+        )
         return agent.config.while_paused == "queue"
 
 
@@ -272,12 +301,8 @@ def is_under_way(run: RunInfo | None) -> bool:
     return run is not None and run.status in ("queued", "running")
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
-
-
-def _continues(saved: Conversation, submission: Submission, plan: Plan) -> bool:
-    """Whether a request with no new prompt has the last run go on."""
+def _continues_last_run(saved: Conversation, submission: Submission, plan: Plan) -> bool:
+    """Whether a request with no new prompt continues the last run."""
     messages, pending = saved.messages, saved.pending_approvals
     # An AG-UI client whose run failed after a decision can do nothing but send that again.
     if (submission.retry or plan.repeats_decision) and messages and not pending:

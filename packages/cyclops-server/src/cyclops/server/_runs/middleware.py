@@ -1,7 +1,6 @@
 """The middleware that the server adds to every agent."""
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Sequence
 
@@ -19,12 +18,13 @@ from cyclops.core._addons import SessionHandle, on_retry
 from cyclops.server._decisions import Record
 from cyclops.server._runs import notes
 from cyclops.server._runs.live_run import LiveRun
+from cyclops.server._runs.submission import short_hash
 from cyclops.toolkit import ToolError, run_in_thread
 from cyclops.toolkit._addons import patch_of_call
 
 
 class RecordModelCalls(Middleware):
-    """Their times and usage, also of summaries and in sub-agents, are noted for the timeline."""
+    """Notes each model call's times and usage for the timeline, also in sub-agents."""
 
     def __init__(self, live: LiveRun) -> None:
         self._live = live
@@ -32,7 +32,9 @@ class RecordModelCalls(Middleware):
     async def wrap_model_call(
         self, request: ModelRequest, call_next: CallModel, context: RunContext
     ) -> AssistantMessage:
-        live, reply, start = self._live, None, _now()
+        live = self._live
+        reply = None
+        start = _now()
         outer = on_retry.set(live.note_retry)
         live.asked_at, live.retries = start, 0
         try:
@@ -73,7 +75,7 @@ class RequireShownPatch(Middleware):
 def digest_of_patch(patch: str) -> str:
     """Line numbers are left out, since an edit further up moves them and changes nothing."""
     lines = [line for line in patch.splitlines() if not line.startswith("@@")]
-    return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()[:32]
+    return short_hash("\n".join(lines), 32)
 
 
 def _now() -> int:

@@ -6,13 +6,14 @@ from typing import Any
 
 from cyclops.core import UserMessage
 
-PROMPT = "served.prompt:"  # By the client's id: its `digest`, `timestamp` and `at`, or `refused`.
+# By the client's id for a prompt: `refused`, or else its `digest`, its `timestamp` and `at`, which
+# is how many messages the history had when it came.
+PROMPT = "served.prompt:"
 REGENERATED = "served.regenerated:"  # By the request's id.
 FAILURE = "served.failure:"  # By a failed reply's timestamp: what a client may be told.
 TOOLS = "served.tools"  # The browser's tools, which a resume from the inbox needs too.
 STATE = "served.state"  # What a tool gave `set_state`: its `state`, and for which `request`.
 MODEL_CALL = "served.model_call"  # The latest. The timeline reads all of them from the log.
-# `at` is how many messages the history had then.
 
 
 def is_prompt(message: object) -> bool:

@@ -11,7 +11,7 @@ from cyclops.memory._addons import AnnotatedPrompt
 from cyclops.server._decisions import Record
 from cyclops.server._http.failures import Refusal
 from cyclops.server._runs import notes
-from cyclops.server._runs.answers import Reply, require_unrounded
+from cyclops.server._runs.answers import RawDecision, require_unrounded
 from cyclops.server._runs.submission import (
     MAX_NEW_PROMPTS,
     ClientPrompt,
@@ -46,17 +46,21 @@ async def plan_for(
     _plan_prompts(plan, submission, saved)
     if plan.rewind_to is not None:  # Rewinding drops the pending calls too.
         return plan
-    pending, replies = {call.id: call for call in pending_calls}, dict(submission.replies)
+    pending = {call.id: call for call in pending_calls}
+    raw_decisions = dict(submission.raw_decisions)
     for call in pending.values():
         if call.kind == "external" and call.tool_call_id in submission.results:
-            replies[call.id] = Reply(submission.results[call.tool_call_id], is_result=True)
-    for id, reply in replies.items():
+            raw_decisions[call.id] = RawDecision(
+                submission.results[call.tool_call_id], is_result=True
+            )
+    for id, raw in raw_decisions.items():
         if id in pending:
-            decision = await _permitted(pending[id], reply, user, may_decide)
+            decision = await _permitted(pending[id], raw, user, may_decide)
             if isinstance(decision, Approve) and submission.from_protocol:
                 require_unrounded(pending[id].arguments, decision.arguments)
             plan.decisions[id] = pending[id], decision
-        # Two people who press Approve in the inbox are two requests, however alike.
+        # A client that sends a decision again gets the saved answer. In the inbox it is refused,
+        # because it may be a second person's, who must be told that it was not used.
         elif id in decided and submission.from_protocol:
             _repeat_from(plan, _position_of_result(decided[id].call, saved))
             plan.repeats_decision = True
@@ -69,9 +73,10 @@ async def plan_for(
     return plan
 
 
-def annotated(plan: Plan, submission: Submission, saved: Conversation) -> AnnotatedPrompt:
+def prompt_to_save(plan: Plan, submission: Submission, saved: Conversation) -> AnnotatedPrompt:
     """The plan's prompts, with the notes by which a repeated request is recognised."""
-    messages, known, cut = saved.messages, saved.notes, plan.rewind_to
+    messages, known = saved.messages, saved.notes
+    cut = plan.rewind_to
     changed: dict[str, Any] = {}
     if cut is not None:
         positions = notes.prompt_positions(messages, known)
@@ -82,19 +87,23 @@ def annotated(plan: Plan, submission: Submission, saved: Conversation) -> Annota
                 changed[key] = {"digest": known[key].get("digest")}
         if submission.regenerate and submission.request_id:
             changed[notes.REGENERATED + submission.request_id] = True
-    at, now, prompts = len(messages) if cut is None else cut, time.time_ns() // 1_000_000, []
+    at = len(messages) if cut is None else cut
+    now = time.time_ns() // 1_000_000
+    prompts = []
     for offset, prompt in enumerate(plan.prompts):
-        prompts.append(tainted(prompt, plan).model_copy(update={"timestamp": now + offset}))
+        prompts.append(
+            message_with_taint(prompt, plan).model_copy(update={"timestamp": now + offset})
+        )
         changed |= notes.prompt_note(prompt.id, prompt.digest, prompts[-1], at)
     return AnnotatedPrompt(prompts, changed, cut)
 
 
-def tainted(prompt: ClientPrompt, plan: Plan) -> UserMessage:
+def message_with_taint(prompt: ClientPrompt, plan: Plan) -> UserMessage:
     return prompt.message.model_copy(update={"taint": (*prompt.message.taint, *plan.taint)})
 
 
 def _position_of_result(call: PendingApproval, saved: Conversation) -> int:
-    """Where it stands in the history, or will."""
+    """Where the call's result is in the history, or where it will be added."""
     outer_id, messages = call.tool_call_id.partition("/")[0], saved.messages
     for position in reversed(range(len(messages))):
         if getattr(messages[position], "tool_call_id", None) == outer_id:
@@ -103,11 +112,11 @@ def _position_of_result(call: PendingApproval, saved: Conversation) -> int:
 
 
 async def _permitted(
-    call: PendingApproval, reply: Reply, user: str, may_decide: MayDecide
+    call: PendingApproval, raw: RawDecision, user: str, may_decide: MayDecide
 ) -> Decision:
     if not await may_decide(call):
         raise Refusal(403, f"You may not decide this call of {call.name}. It is still pending.")
-    decision = reply.decision(call, user)
+    decision = raw.checked(call, user)
     if isinstance(decision, Approve) and decision.arguments is not None:
         # A rule such as "refunds up to 100" must also apply to the edited arguments.
         edited = call.model_copy(update={"arguments": decision.arguments})
@@ -125,7 +134,8 @@ def _plan_prompts(plan: Plan, submission: Submission, saved: Conversation) -> No
         submission.regenerate and f"{notes.REGENERATED}{submission.request_id}" not in known
     )
     for prompt in submission.prompts:
-        is_last, note = prompt is submission.prompts[-1], known.get(notes.PROMPT + prompt.id)
+        is_last = prompt is submission.prompts[-1]
+        note = known.get(notes.PROMPT + prompt.id)
         position = positions.get(prompt.id)
         # Clients keep a message that was refused, and send it again before each later one.
         if not is_last and ((note and note.get("refused")) or not prompt.is_readable):
@@ -156,10 +166,8 @@ def _plan_revision(plan: Plan, submission: Submission, saved: Conversation) -> N
     assert isinstance(old, UserMessage)
     text = old.text if submission.revised_text is None else submission.revised_text
     files = [file for n, file in enumerate(attachments_of(old)) if kept is None or n in kept]
-    plan.rewind_to, plan.prompts = (
-        position,
-        [ClientPrompt(id, lambda: [TextContent(text=text), *files])],
-    )
+    plan.rewind_to = position
+    plan.prompts = [ClientPrompt(id, lambda: [TextContent(text=text), *files])]
     plan.taint = tuple(source for source in old.taint if source != "attachment")
 
 

@@ -79,9 +79,12 @@ def saved_steps(messages: Sequence[Any], start: int) -> Iterator[Step]:
 
 
 def calls_step(reply_id: str, reply: AssistantMessage) -> Calls:
-    return Calls(
-        reply_id, [] if has_failed(reply) else reply.tool_calls, reply.citations, reply.files
-    )
+    return Calls(reply_id, shown_calls(reply), reply.citations, reply.files)
+
+
+def shown_calls(reply: AssistantMessage) -> list[ToolCallContent]:
+    """The calls of a reply that failed never run."""
+    return [] if has_failed(reply) else reply.tool_calls
 
 
 def result_step(position: int, result: ToolResultMessage) -> Result:

@@ -14,7 +14,7 @@ from cyclops.core._addons import Conversation, changes, changes_in
 from cyclops.runner import RunEvent, Runner
 from cyclops.server._conversations import ServedSession
 from cyclops.server._http import bodies
-from cyclops.server._http.failures import as_refusal, explanation_of
+from cyclops.server._http.failures import explanation_of, logged_refusal_for
 from cyclops.server._runs import notes
 from cyclops.server._runs.steps import (
     Delta,
@@ -32,9 +32,9 @@ PausedAt = Callable[[Sequence[PendingApproval]], Awaitable[End]]
 
 
 class Stream:
-    """The steps of the saved `messages` from `start` on, and then those of a run, or else `end`.
+    """What one client is sent: for a repeat the saved steps from `start` on, and then `rest`.
 
-    A run never waits for its reader.
+    A slow reader never holds up the run.
     """
 
     def __init__(
@@ -72,8 +72,11 @@ class RunSteps:
     def __init__(
         self, runner: Runner, session: ServedSession, run_id: str, start: int, paused_at: PausedAt
     ) -> None:
-        self._runner, self._session, self._session_id = runner, session, session.id
-        self._run_id, self._start, self._paused_at = run_id, start, paused_at
+        self._runner = runner
+        self._session = session
+        self._run_id = run_id
+        self._start = start
+        self._paused_at = paused_at
         self._reply_id = ""
         self._pending: list[PendingApproval] = []
         self.state_from: int | None = None  # The entry from which to look for a new shared state.
@@ -83,10 +86,10 @@ class RunSteps:
         async with contextlib.aclosing(self._events()) as events:
             first = await anext(events)
         if first.type == "agent_end" and first.status == "failed":
-            await self._runner.result(self._session_id, first.run_id)
+            await self._runner.result(self._session.id, first.run_id)
 
     def _events(self) -> AsyncGenerator[RunEvent, None]:
-        return self._runner.events(self._session_id, run_id=self._run_id)
+        return self._runner.events(self._session.id, run_id=self._run_id)
 
     async def read_into(self, batches: "asyncio.Queue[list[Step]]") -> None:
         try:
@@ -100,7 +103,7 @@ class RunSteps:
                             [*steps, *await self._new_state()] if has_result else steps
                         )
         except Exception as error:
-            end = End(str(as_refusal(error)))
+            end = End(str(logged_refusal_for(error)))
         await batches.put([end])
 
     async def _new_state(self) -> list[State]:
@@ -133,7 +136,7 @@ class RunSteps:
     async def _end(self, run_id: str, status: str, last: Sequence[object]) -> End:
         if status == "failed":
             try:
-                await self._runner.result(self._session_id, run_id)
+                await self._runner.result(self._session.id, run_id)
             except Exception as failure:
                 return End(explanation_of(failure))
         end = await self._paused_at(self._pending)

@@ -18,7 +18,7 @@ from cyclops.core import (
 )
 from cyclops.server._http.bodies import OMITTED, Body, Json, at_most, too_large
 from cyclops.server._http.failures import Refusal
-from cyclops.server._runs.answers import Reply
+from cyclops.server._runs.answers import RawDecision
 
 MAX_ATTACHMENTS = 20
 MAX_TEXT_CHARS = 2_000_000
@@ -42,7 +42,7 @@ Tools = Annotated[list[ToolDeclaration], at_most(MAX_TOOLS)]
 
 
 class ClientPrompt:
-    """Its message is made on first use: one that a client merely sends again is never refused."""
+    """A user's message. It is checked on first use, so one that is skipped is never refused."""
 
     def __init__(self, id: str, read: Callable[[], Sequence[Block]]) -> None:
         self.id, self._read = id, read
@@ -66,7 +66,9 @@ class ClientPrompt:
 @dataclass
 class Submission:
     prompts: list[ClientPrompt] = field(default_factory=list)  # Those that end the request.
-    replies: dict[str, Reply] = field(default_factory=dict)  # By the id of a pending call.
+    raw_decisions: dict[str, RawDecision] = field(
+        default_factory=dict
+    )  # By the id of a pending call.
     results: dict[str, Any] = field(default_factory=dict)  # Browser tools' results, by call id.
     tools: list[ToolDeclaration] | None = None  # `None` keeps those that were declared last.
     from_protocol: bool = False  # Then a program in the browser may have written the answers.
@@ -74,11 +76,9 @@ class Submission:
     request_id: str | None = None  # Tells a second regeneration from the same one sent twice.
     revises: str | None = None  # The id of the message that the web UI edits or regenerates.
     revised_text: str | None = None
-    kept_files: list[int] | None = (
-        None  # Which of that message's attachments stay. By default, all.
-    )
+    kept_files: list[int] | None = None  # The numbers of its attachments to keep. `None` is all.
     retry: bool = False
-    sent: Json = field(default_factory=dict)  # For `Client`.
+    sent: Json = field(default_factory=dict)  # The browser's context, state and body.
     shown_patch: str | None = None  # The digest of the diff that the person has approved.
     steers: bool = False  # During a run, its prompts join that run instead of being refused.
 
@@ -93,12 +93,16 @@ class Submission:
             self.retry,
             self.revised_text,
         )
-        return hashlib.sha256(json.dumps([prompts, redone]).encode()).hexdigest()[:24]
+        return short_hash(json.dumps([prompts, redone]))
+
+
+def short_hash(text: str, length: int = 24) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 
 
 def digest_of(message: UserMessage) -> str:
     files = [block.data for block in attachments_of(message)]
-    return hashlib.sha256(json.dumps([message.text, files]).encode()).hexdigest()[:32]
+    return short_hash(json.dumps([message.text, files]), 32)
 
 
 def attachments_of(message: UserMessage) -> list[ImageContent | FileContent]:

@@ -34,7 +34,8 @@ from cyclops.server._web_ui.views import files_of
 from cyclops.server._web_ui.watch import watch
 from cyclops.toolkit import run_in_thread
 
-_PAGE_SIZE, _SEARCHED_AT_ONCE = 50, 5_000
+_PAGE_SIZE = 50
+_SEARCHED_AT_ONCE = 5_000
 _MISSING = "You have no conversation with this id."
 
 
@@ -127,10 +128,9 @@ def conversation_routes(runs: Runs) -> list[Route]:
         queued: list[Any] = [
             q.message for q in before.saved.queued.values() if is_prompt(q.message)
         ]
-        later = (
-            queued and (await runs.snapshot(session)).saved.messages[len(before.saved.messages) :]
-        )
-        unread = [message.text for message in queued if message not in later]
+        after = await runs.snapshot(session) if queued else before
+        added = after.saved.messages[len(before.saved.messages) :]
+        unread = [message.text for message in queued if message not in added]
         return json_response({"stopped": True} | ({"unread": unread} if unread else {}))
 
     async def retry(request: Request) -> Response:
@@ -148,7 +148,9 @@ def conversation_routes(runs: Runs) -> list[Route]:
             raise Refusal(404, _MISSING)
         copy = runs.session(session.owner, uuid.uuid4().hex)
         await copy.append(0, await run_in_thread(lambda: forked_entry(entries, body.at)), "")
-        await copy.touch(f"{(await session.saved_title()).removesuffix(' (fork)')[:73]} (fork)")
+        await copy.move_to_top(
+            f"{(await session.saved_title()).removesuffix(' (fork)')[:73]} (fork)"
+        )
         return json_response({"id": copy.thread}, 201)
 
     async def rename(request: Request) -> Response:
@@ -169,10 +171,8 @@ def conversation_routes(runs: Runs) -> list[Route]:
         return json_response({"runs": await run_in_thread(lambda: timeline(entries, decided))})
 
     async def show_file(request: Request) -> Response:
-        messages, number = (
-            (await runs.snapshot(runs.session_in(request))).saved.messages,
-            request.path_params["number"],
-        )
+        messages = (await runs.snapshot(runs.session_in(request))).saved.messages
+        number = request.path_params["number"]
         for position, message in enumerate(messages):
             if saved_id(position, message) == request.path_params["message"]:
                 for file in files_of(message)[number : number + 1]:

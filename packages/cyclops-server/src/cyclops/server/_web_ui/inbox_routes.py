@@ -12,7 +12,7 @@ from cyclops.server._decisions import Record
 from cyclops.server._http.bodies import Body, ExactBody, Json, json_response, parsed, read_body
 from cyclops.server._http.failures import Refusal
 from cyclops.server._http.guard import user_of
-from cyclops.server._runs.answers import Reply
+from cyclops.server._runs.answers import RawDecision
 from cyclops.server._runs.manager import Runs
 from cyclops.server._runs.middleware import digest_of_patch
 from cyclops.server._runs.submission import Submission
@@ -58,19 +58,23 @@ def inbox_routes(runs: Runs) -> list[Route]:
         return json_response({"pending": page, "next": after})
 
     async def evidence_for(record: Record, user: str) -> Json:
-        now = await runs.snapshot(runs.session(record.owner, record.thread))
-        call = next((c for c in now.saved.pending_approvals if c.id == record.call.id), record.call)
-        evidence = untrusted_text(now.saved, call.tool_call_id)
+        snapshot = await runs.snapshot(runs.session(record.owner, record.thread))
+        call = next(
+            (c for c in snapshot.saved.pending_approvals if c.id == record.call.id), record.call
+        )
+        evidence = untrusted_text(snapshot.saved, call.tool_call_id)
         evidence["argumentsText"] = as_json_text(call.arguments)
         evidence["canApproveAlways"] = await permissions.may_approve_always(
             user, record.owner, call
         )
         evidence["alwaysCovers"] = [value for cause in call.reasons for value in cause.covers or ()]
-        if patch := await runs.agents.patch_of(now.session, now.run and now.run.data, call):
+        if patch := await runs.agents.patch_of(
+            snapshot.session, snapshot.run and snapshot.run.data, call
+        ):
             evidence |= {"patch": patch, "patchDigest": digest_of_patch(patch)}
         if call.kind == "approval":
             evidence["repeats"] = [
-                call_view(r, user) for r in await runs.decisions.repeated_by(record)
+                call_view(r, user) for r in await runs.decisions.repeats_of(record)
             ]
         return evidence
 
@@ -87,9 +91,13 @@ def inbox_routes(runs: Runs) -> list[Route]:
         body, user = await read_body(request, _Decision), user_of(request)
         given = body.model_extra or {}
         is_answer = "answer" in given
-        reply = Reply(parsed(_Answer, given).answer if is_answer else given, is_result=is_answer)
+        raw = RawDecision(
+            parsed(_Answer, given).answer if is_answer else given, is_result=is_answer
+        )
         if not (record := await visible_record(runs, request)).decided_at:
-            submission = Submission(replies={record.call.id: reply}, shown_patch=body.patch_digest)
+            submission = Submission(
+                raw_decisions={record.call.id: raw}, shown_patch=body.patch_digest
+            )
             try:
                 await runs.accept(runs.session(record.owner, record.thread), user, submission)
                 return json_response({"call": call_view(await visible_record(runs, request), user)})

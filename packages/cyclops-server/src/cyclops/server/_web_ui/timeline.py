@@ -62,11 +62,11 @@ class _Reader:
             case "ended" | "inner_result":
                 self._end_call(change["result"], path)
             case "held" | "asked":
-                self._hold(change.get("approval") or change["question"], saved_at, path)
+                self._start_approval(change.get("approval") or change["question"], saved_at, path)
             case "decided" if span := self._approvals.pop((*path, change["call_id"]), None):
                 span |= {} if span["end"] else {"end": saved_at, **_verdict(change["decision"])}
 
-    def _hold(self, call: Json, saved_at: int, path: Path) -> None:
+    def _start_approval(self, call: Json, saved_at: int, path: Path) -> None:
         key = (*path, call["tool_call_id"])
         if self._approvals.get(key, {}).get("id") == call["id"]:
             return  # Each resume records the calls that still wait again.

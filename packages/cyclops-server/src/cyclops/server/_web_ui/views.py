@@ -7,7 +7,7 @@ from cyclops.core import AssistantMessage, FileContent, ImageContent, ToolResult
 from cyclops.core._addons import Conversation
 from cyclops.server._http.bodies import Json
 from cyclops.server._runs.notes import saved_id
-from cyclops.server._runs.steps import calls_step, failure_of, shown_text, thinking_of
+from cyclops.server._runs.steps import failure_of, shown_calls, shown_text, thinking_of
 from cyclops.server._runs.submission import SHOWN_IMAGE_TYPES
 from cyclops.server._web_ui.call_views import fields_of
 from cyclops.server._web_ui.markdown import render
@@ -19,7 +19,7 @@ _MAX_PASSAGES = 50
 def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
     view: Json = {"id": saved_id(position, message), "position": position, "role": message.role}
     if isinstance(message, AssistantMessage):
-        calls = calls_step("", message).calls
+        calls = shown_calls(message)
         return view | {
             "html": render(message.text),
             "thinking": thinking_of(message),
@@ -42,7 +42,6 @@ def message_view(position: int, message: Any, notes: Mapping[str, Any]) -> Json:
             "denied": message.denied,
             "isOutcomeUnknown": message.is_error and OUTCOME_UNKNOWN in message.text,
             "approvedBy": message.approved_by,
-            "editedArguments": message.edited_arguments,
             "editedFields": message.edited_arguments and fields_of(message.edited_arguments),
         }
     return view

@@ -20,21 +20,27 @@ from cyclops.server._web_ui.views import message_view
 from cyclops.toolkit import run_in_thread
 
 _TICK_S = 0.06
-_POLL_S, _RUNNING_POLL_S = 1.0, 0.2  # For what other processes save.
+# How often it looks for what other processes have saved.
+_POLL_S = 1.0
+_RUNNING_POLL_S = 0.2
 
 
-class _Tail:
+class _FollowedLog:
     """The saved conversation, read as it grows."""
 
     def __init__(self, runs: Runs, session: ServedSession) -> None:
-        self._runs, self._session, self.conversation = runs, session, Conversation()
+        self._runs = runs
+        self._session = session
+        self.conversation = Conversation()
         self.is_running = False
         self.pending: list[PendingApproval] = []  # Those that can be decided now.
-        self._count, self._last = 0, (0, 0)
-        self._shown, self._revision = 0, -1
+        self._count = 0  # Of the entries that have been read.
+        self._last = (0, 0)  # The time and digest of the last of them.
+        self._shown = 0  # How many messages the browser has.
+        self._revision = -1
 
     async def read(self) -> None:
-        # Before and after, so that a run which starts or ends meanwhile does not look cut off.
+        # The run is read before and after, so that one which starts or ends does not look cut off.
         was_running = is_under_way(await self._runs.latest_run(self._session))
         await self._read_entries()
         self.pending = self.conversation.pending_approvals
@@ -51,7 +57,7 @@ class _Tail:
             await run_in_thread(lambda: replay([e.text for e in entries], self.conversation))
             self._count, self._last = self._count + len(entries), entries[-1][:2]
 
-    async def unshown(self, *, is_running: bool) -> Json:
+    async def new_messages(self, *, is_running: bool) -> Json:
         """The messages from `start` on, which replace those that the browser has there."""
         saved = self.conversation
         if saved.revision != self._revision:
@@ -70,28 +76,28 @@ class _Tail:
 
 async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]:
     """An event is made only when the last was sent, so a slow browser just skips states."""
-    tail, last = _Tail(runs, session), Json()
+    followed, last = _FollowedLog(runs, session), Json()
     seen: tuple[LiveRun | None, int, int] | None = None
     read_at = sent_at = 0.0
     while True:
         began, run = time.monotonic(), runs.agents.live.get(session.id)
         now = (run, run.saved_messages, run.version) if run else (None, 0, 0)
-        interval = _RUNNING_POLL_S if tail.is_running and not run else _POLL_S
+        interval = _RUNNING_POLL_S if followed.is_running and not run else _POLL_S
         must_read = seen is None or now[:2] != seen[:2] or began - read_at > interval
         update = None
         if must_read or now != seen:
             partial = run.partial if run else None
             if must_read:
-                await tail.read()
+                await followed.read()
                 read_at = began
-            seen, state = now, await _state(runs, session, tail, run)
+            seen, state = now, await _state(runs, session, followed, run)
             state["partial"] = None
-            if partial and partial[0] >= len(tail.conversation.messages):
+            if partial and partial[0] >= len(followed.conversation.messages):
                 reply = partial[1].model_copy(deep=True)  # The run is still writing to it.
                 state["partial"] = await run_in_thread(
                     functools.partial(message_view, partial[0], reply, {})
                 )
-            new = await tail.unshown(is_running=state["isRunning"])
+            new = await followed.new_messages(is_running=state["isRunning"])
             state["count"] = new["start"] + len(new["messages"])
             if new["messages"] or state != last:
                 update, last = as_events([state | new]), state
@@ -103,9 +109,15 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
         await asyncio.sleep(min(_POLL_S, max(_TICK_S, 4 * spent)))
 
 
-async def _state(runs: Runs, session: ServedSession, tail: _Tail, run: LiveRun | None) -> Json:
-    saved, owner, is_running = tail.conversation, session.owner, tail.is_running or run is not None
-    pending = tail.pending
+async def _state(
+    runs: Runs, session: ServedSession, followed: _FollowedLog, run: LiveRun | None
+) -> Json:
+    saved, owner, is_running = (
+        followed.conversation,
+        session.owner,
+        followed.is_running or run is not None,
+    )
+    pending = followed.pending
     source = run.agent.state._conversation if run else saved
     waiting = [queued for queued in source.queued.values() if is_prompt(queued.message)]
     return {

@@ -32,7 +32,7 @@ export function answerForm(call, send, decline, fail) {
 
 /** An optional value is declared as one of its own type or null. */
 function withoutNull(property) {
-  const others = (property.anyOf ?? property.oneOf)?.filter((each) => each?.type !== "null");
+  const others = (property.anyOf ?? property.oneOf)?.filter((option) => option?.type !== "null");
   if (others?.length === 1) return { ...property, anyOf: undefined, oneOf: undefined, ...others[0] };
   return { ...property, type: [property.type].flat().find((type) => type !== "null") };
 }
@@ -52,12 +52,12 @@ function asJson(text, { type }) {
 function field(declared, required) {
   const property = withoutNull(declared), multiple = property.type === "array";
   const item = multiple ? withoutNull(property.items ?? {}) : property;
-  const choices = item.enum?.map((value) => ({ const: value })) ?? (item.oneOf ?? item.anyOf)?.filter((each) => "const" in each);
+  const choices = item.enum?.map((value) => ({ const: value })) ?? (item.oneOf ?? item.anyOf)?.filter((option) => "const" in option);
   if (choices?.length) {
-    const options = choices.map((each) =>
-      el("option", { selected: [property.default].flat().includes(each.const) }, String(each.title ?? each.const)));
+    const options = choices.map((option) =>
+      el("option", { selected: [property.default].flat().includes(option.const) }, String(option.title ?? option.const)));
     const input = el("select", { required, multiple }, !multiple && el("option", { value: "" }), options);
-    const chosen = () => choices.filter((_, n) => options[n].selected).map((each) => each.const);
+    const chosen = () => choices.filter((_, n) => options[n].selected).map((option) => option.const);
     return { input, read: () => JSON.stringify(multiple ? chosen() : chosen()[0]) };
   }
   if (property.type === "boolean") {

@@ -70,10 +70,10 @@ function render() {
   listed = listing;
   const focused = $("conversations").contains(document.activeElement) && document.activeElement.hash;
   $("no-match").hidden = conversations.length > 0 || !$("search").value;
-  $("conversations").replaceChildren(...conversations.map((each, n) =>
-    el("li", (!n || dayOf(conversations[n - 1]) !== dayOf(each)) && el("h2", dayOf(each)),
-      el("a.place", { href: `#/c/${each.id}`, title: `${each.title}\n${new Date(each.updatedAt).toLocaleString()}`, ariaCurrent: each.id === place.id ? "page" : null },
-        el("span.grow", each.title), each.waiting > 0 && el("span.dot", { role: "img", ariaLabel: "has a pending call" })))));
+  $("conversations").replaceChildren(...conversations.map((conversation, n) =>
+    el("li", (!n || dayOf(conversations[n - 1]) !== dayOf(conversation)) && el("h2", dayOf(conversation)),
+      el("a.place", { href: `#/c/${conversation.id}`, title: `${conversation.title}\n${new Date(conversation.updatedAt).toLocaleString()}`, ariaCurrent: conversation.id === place.id ? "page" : null },
+        el("span.grow", conversation.title), conversation.waiting > 0 && el("span.dot", { role: "img", ariaLabel: "has a pending call" })))));
   [...$("conversations").querySelectorAll("a")].find((link) => link.hash === focused)?.focus();
 }
 

@@ -172,7 +172,7 @@ function showHeld(pending) {
     card.remove();
     cards.delete(key);
   }
-  for (const call of pending.filter((each) => !cards.has(keyOf(each)))) {
+  for (const call of pending.filter((call) => !cards.has(keyOf(call)))) {
     cards.set(keyOf(call), call.mayDecide ? callCard(call.id) : el("p.notice", el("span.code", call.name), " is waiting for someone else to decide."));
     $("held").append(cards.get(keyOf(call)));
   }

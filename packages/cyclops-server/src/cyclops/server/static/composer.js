@@ -110,7 +110,7 @@ export function setUpComposer(senderFor) {
 async function attach(files) {
   const target = draft;
   for (const file of files) {
-    if (target.files.reduce((sum, each) => sum + each.size, file.size) > MAX_BYTES) {
+    if (target.files.reduce((sum, other) => sum + other.size, file.size) > MAX_BYTES) {
       return showProblem(`${file.name} was not attached: a message can carry 20 MB. Attach a part of it.`);
     }
     const reader = new FileReader();
@@ -126,7 +126,7 @@ function render() {
   $("text").value = draft.text;
   $("files").replaceChildren(...draft.files.map((file) => {
     const remove = button("×", () => {
-      change(draft, { files: draft.files.filter((each) => each !== file) });
+      change(draft, { files: draft.files.filter((other) => other !== file) });
       render();
     }, ".quiet");
     remove.ariaLabel = `Remove ${file.name}`;

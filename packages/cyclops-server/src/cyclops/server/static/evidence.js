@@ -25,7 +25,7 @@ export function evidence({ passages, leftOut, fields }) {
     passages.map((passage, n) => {
       const text = visible([passage.text, ...passage.files.map((file) => file.text)].filter(Boolean).join("\n\n"));
       const source = passage.tool ?? passage.sources.join(", ");
-      const origin = passage.tool && passage.sources.some((each) => each !== passage.tool) && ` (${passage.sources.join(", ")})`;
+      const origin = passage.tool && passage.sources.some((name) => name !== passage.tool) && ` (${passage.sources.join(", ")})`;
       const body = el("pre", { tabIndex: 0 }, highlighted(text, marks));
       const open = n === passages.length - 1 || Boolean(body.querySelector("mark"));
       requestAnimationFrame(() => (body.scrollTop = (body.querySelector("mark")?.offsetTop ?? 0) - 80));
