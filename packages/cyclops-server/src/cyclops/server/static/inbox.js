@@ -26,7 +26,7 @@ async function readCalls(count) {
   while (next && pending.length < count) {
     const from = Number(next);
     const skipped = emptyRanges.find((range) => range.from <= from && from < range.to);
-    const page = skipped ? { pending: [], next: String(skipped.to) } : await api(`inbox?after=${next}`);
+    const page = skipped ? { pending: [], next: String(skipped.to) } : await api(from ? `inbox?after=${next}` : "inbox");
     if (!skipped && !page.pending.length && page.next) emptyRanges.push({ from, to: Number(page.next), readAt: Date.now() });
     pending.push(...page.pending);
     next = page.next;
