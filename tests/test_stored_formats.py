@@ -248,3 +248,26 @@ async def test_a_standing_approval_that_was_stored_in_english_covers_what_it_sho
 def test_a_recording_of_version_1_replays():
     recording = Recording(STORED / "2/recording.jsonl", "replay")
     assert standing_approvals.talk_until_summarised(recording, ScriptedModel()) == ["Read."] * 3
+
+
+@pytest.mark.parametrize("stored", [STORED / "3"], indirect=True)
+async def test_the_runners_runs_and_the_documents_open(old_store, server):
+    (passage,) = await old_store.documents().search("holidays")
+    assert (passage.document_id, passage.heading) == ("handbook.md", "Holiday")
+
+    refund = tool(lambda amount: f"Sent {amount}.", name="refund", requires_approval=True)
+    server.default, given = lambda request: request["messages"][-1]["content"], []
+
+    def desk(session, data):
+        given.append(data)
+        return Agent(server.config(), [refund], session=session)
+
+    async with Runner({"desk": desk}, old_store) as runner:
+        assert (await runner.result("shop/b", "queued")).content == "Later."
+        assert (await runner.result("shop/a", "first")).content == "Hello."
+        (waiting,) = await runner.list_approvals(prefix="shop/")
+        await runner.answer("shop/a", {waiting.call.id: True})
+        assert (await runner.result("shop/a", "second")).content == "Sent 30."
+    edited, _ = (await old_store.export_session("shop/a"))["approvals"]
+    assert (edited["decided_by"], edited["decision"]["arguments"]) == ("staff", {"amount": 5})
+    assert given[-1] == {"plan": "basic"}
