@@ -4,6 +4,7 @@ import socket
 import httpx
 
 from support.model_server import STALL, Reply, calls
+from support.serving import eventually
 
 TOKEN = "0123456789abcdef"
 FACTORY = """
@@ -37,6 +38,24 @@ def test_it_serves_the_usual_agent_and_keeps_a_run_that_ctrl_c_stops_for_the_nex
             process.send_signal(signal.SIGINT)
             assert process.communicate()[1].decode().strip() == "Interrupted."
     assert "served/local/t" in cyclops("runs", "list", "--status", "queued").stdout
+
+
+def test_a_stopped_run_continues_only_in_its_own_workspace(cyclops, server):
+    for name in "ab":
+        (cyclops.folder / name).mkdir()
+    server.script(Reply([STALL]), "Hello.", calls(("shell", {"command": "touch made"})), "Done.")
+    process, client = started(cyclops, "--workspace", "a", "--shell")
+    with client, client.stream("POST", "/ag-ui", json=prompt("Work")):
+        server.stalled.wait()
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    _, other = started(cyclops, "--workspace", "b", "--shell")
+    with other:
+        assert "Hello." in other.post("/ag-ui", json=prompt("Hi") | {"threadId": "u"}).text
+        assert other.post("/ag-ui", json=prompt("More")).status_code == 409
+        started(cyclops, "--workspace", "a", "--shell")[1].close()
+        eventually((cyclops.folder / "a/made").exists)
+    assert list((cyclops.folder / "b").iterdir()) == []
 
 
 def test_a_served_commands_changes_can_be_shown_and_undone(cyclops, server):

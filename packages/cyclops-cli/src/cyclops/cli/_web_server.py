@@ -5,6 +5,8 @@ import ipaddress
 import logging
 import secrets
 import socket
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -41,11 +43,10 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 async def run_server(
-    make_agent: Any, store: Store, listener: socket.socket, token: str | None
+    make_agent: Any, store: Store, name: str, listener: socket.socket, token: str | None
 ) -> None:
-    app: ASGIApp = (
-        create_app(make_agent, store) if token is None else _TokenApp(make_agent, store, token)
-    )
+    make_app = partial(create_app, make_agent, store, name=name)
+    app: ASGIApp = make_app() if token is None else _TokenApp(make_app, token)
     # There is no access log, because a URL may contain the token. Shutdown waits only briefly,
     # because the web UI keeps its event stream open.
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=1)
@@ -62,8 +63,8 @@ async def run_server(
 class _TokenApp:
     """Whoever has the token is the one user. A visit with `?token=` trades it for a cookie."""
 
-    def __init__(self, make_agent: Any, store: Store, token: str) -> None:
-        self._app = create_app(make_agent, store, identify=self._identify, may_decide=owner_decides)
+    def __init__(self, make_app: Callable[..., ASGIApp], token: str) -> None:
+        self._app = make_app(identify=self._identify, may_decide=owner_decides)
         self._digest = _digest(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

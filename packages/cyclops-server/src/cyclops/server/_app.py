@@ -17,7 +17,7 @@ from cyclops.server._http.rate_limit import RateLimit
 from cyclops.server._protocols.routes import protocol_routes
 from cyclops.server._runs.agents import MakeAgent
 from cyclops.server._runs.lifetime import Lifetime
-from cyclops.server._runs.manager import Runs
+from cyclops.server._runs.manager import DEFAULT_NAME, Runs
 from cyclops.server._runs.permissions import MayDecide, Permissions, owner_decides
 from cyclops.server._web_ui.conversation_routes import conversation_routes
 from cyclops.server._web_ui.decision_routes import decision_routes
@@ -34,6 +34,7 @@ def create_app(
     *,
     identify: Identify | None = None,
     may_decide: MayDecide | None = None,
+    name: str = DEFAULT_NAME,
     max_runs_per_user: int = 10,
     max_requests_per_minute: int = 3_000,
 ) -> Starlette:
@@ -44,7 +45,7 @@ def create_app(
     gives the user's id, or `None` for a 401; without it, only this machine is served.
     `may_decide(user, owner, call)` says who may see and answer a pending call. It is required with
     `identify`. Give `owner_decides` if users approve their own calls. Past either limit, a user
-    gets status 429.
+    gets status 429. Apps with the same `name` and database continue each other's runs.
     """
     if not isinstance(store, Store):
         raise ConfigurationError("store takes what open_store(url) returns.")
@@ -59,7 +60,8 @@ def create_app(
     require_positive(
         max_runs_per_user=max_runs_per_user, max_requests_per_minute=max_requests_per_minute
     )
-    runs = Runs(make_agent, store, Permissions(may_decide or owner_decides), max_runs_per_user)
+    permissions = Permissions(may_decide or owner_decides)
+    runs = Runs(make_agent, store, name, permissions, max_runs_per_user)
     lifetime = Lifetime(runs.runner)
     return Starlette(
         routes=[

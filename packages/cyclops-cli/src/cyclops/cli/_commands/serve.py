@@ -75,4 +75,7 @@ async def serve(
                 return agent
 
         sessions = stack.enter_context(Sessions(store, create=True))
-        await run_server(make_agent, sessions.store, listener, token)
+        # All of a user's projects share one store. A run must not continue in another's files.
+        served = factory or (os.path.realpath(options.workspace) if options.workspace else "")
+        name = f"serve {served}".strip().encode(errors="replace").decode()
+        await run_server(make_agent, sessions.store, name, listener, token)

@@ -38,7 +38,7 @@ from cyclops.server._runs.stream import RunSteps, Stream
 from cyclops.server._runs.submission import Submission, checked_thread, short_hash
 from cyclops.toolkit import run_in_thread
 
-AGENT = "cyclops.server"  # The name under which its runs are stored.
+DEFAULT_NAME = "cyclops.server"  # Runs that were migrated from schema 2 have it too.
 _MAX_RUNS = 1_000
 _MAX_QUEUED = 50
 _STOP_WAIT_S = 5
@@ -61,14 +61,20 @@ class Runs:
     """What the routes share: the runner, and the rules by which a request reaches it."""
 
     def __init__(
-        self, make_agent: MakeAgent, store: Store, permissions: Permissions, max_per_user: int
+        self,
+        make_agent: MakeAgent,
+        store: Store,
+        name: str,
+        permissions: Permissions,
+        max_per_user: int,
     ) -> None:
         self.store = store
+        self._name = name
         self.permissions = permissions
         self.agents = Agents(make_agent, store)
         self.decisions = Decisions(store)
         self._max_per_user = max_per_user
-        factories = {AGENT: self.agents.for_run}
+        factories = dict.fromkeys([name, DEFAULT_NAME], self.agents.for_run)
         # A person is waiting, and is better told of a provider's outage than kept waiting.
         self.runner = Runner(factories, store, max_runs=_MAX_RUNS, retry_outages=False)
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -131,6 +137,7 @@ class Runs:
         """
         async with self._lock(session.id):
             snapshot = await self.snapshot(session)
+            self._require_own(snapshot.run)
             pending, decided = [], {}
             if submission.raw_decisions or submission.results or snapshot.saved.pending_approvals:
                 pending = await self.runner.pending_approvals(session.id)
@@ -161,6 +168,11 @@ class Runs:
         stream = Stream(snapshot.saved, len(snapshot.saved.messages), steps, is_repeat=False)
         stream.started = partial(_require_started, session, steps, [p.id for p in plan.prompts])
         return stream
+
+    def _require_own(self, run: RunInfo | None) -> None:
+        is_open = run and (is_under_way(run) or run.status == "paused")
+        if run and is_open and run.agent not in (self._name, DEFAULT_NAME):
+            raise Refusal(409, "Another app began this reply. Continue the conversation there.")
 
     async def stop(self, session: ServedSession) -> bool:
         """A paused run is left as it is, since stopping it would deny its calls."""
@@ -208,7 +220,9 @@ class Runs:
             prompt = prompt._replace(notes={**prompt.notes, notes.TOOLS: data["tools"]})
         # Processes that get the same request at once make the same id, so it runs only once.
         run_id = f"{submission.digest}.{short_hash(snapshot.run.id if snapshot.run else '')}"
-        await self.runner.submit(snapshot.session.id, prompt, agent=AGENT, id=run_id, data=data)
+        await self.runner.submit(
+            snapshot.session.id, prompt, agent=self._name, id=run_id, data=data
+        )
         start = len(snapshot.saved.messages) if plan.rewind_to is None else plan.rewind_to
         return self._steps(snapshot, run_id, start)
 
