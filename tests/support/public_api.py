@@ -35,7 +35,6 @@ MODULES = [
     "cyclops.cli",
     "cyclops",
     "cyclops.core.agent",
-    "cyclops.core.types",
 ]
 NOT_BUILT_BY_USERS = {"AgentState", "DeliveryNodes", "MemoryStore", "SearchProvider", "Store"}
 PROTOCOL_METHODS = {"__call__", "__enter__", "__aenter__", "__aiter__", "__len__", "__contains__"}
