@@ -25,7 +25,7 @@ from cyclops.runner import Runner
 from cyclops.runner._tables import claims
 
 HERE = Path(__file__).parent
-PEER = "pydantic-ai-slim[openai,dbos]==2.84.0 dbos==3.9.0 openai==3.76.1"
+PEER = "pydantic-ai-slim[openai,dbos]==2.85.0 dbos==3.9.0 openai==3.76.1"
 IDLE_S, TENANTS = 20, 100
 NewDatabase = Callable[[], str]
 
