@@ -21,6 +21,7 @@ from cyclops.core._models.adapters.common import http
 from cyclops.core._models.adapters.common.attachments import carrying, note_for
 from cyclops.core._models.adapters.common.base import (
     CONTINUE,
+    LONG_CALL_ID,
     BaseAdapter,
     append_turn,
     merged,
@@ -56,7 +57,6 @@ _NAME = "Anthropic Messages"
 _VERSION = "2023-06-01"  # The later version takes no temperature, which older models still use.
 _VERTEX_VERSION = "vertex-2023-10-16"
 _FILES_BETA = "files-api-2025-04-14"
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _USER_TURN = b'{"role":"user"'
 _OPENING_TURN = turn("user", "content", [b'{"type":"text","text":"(The conversation begins.)"}'])
 _CLOSING_TURN = turn("user", "content", [encode({"type": "text", "text": CONTINUE})])
@@ -258,7 +258,7 @@ class MessagesAdapter(BaseAdapter):
             text = {"type": "text", "text": block.text, **(cited or {})}
             return text if block.text.strip() else None
         if block.type == "toolCall":
-            id = self._history.call_id(block.id, _CALL_ID)
+            id = self._history.call_id(block.id, LONG_CALL_ID)
             call = {"type": "tool_use", "id": id, "name": safe_name(block.name)}
             extra = (block.provider_data or {}).get("tool_use", {}) if is_own else {}
             return {**call, "input": block.arguments, **extra}

@@ -34,6 +34,7 @@ from cyclops.core._models.adapters.common.types import Json
 from cyclops.toolkit import BaseTool
 
 SAFE_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+LONG_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 CONTINUE = "(Continue.)"  # For a model that refuses a history which ends with its own turn.
 
 

@@ -20,6 +20,7 @@ from cyclops.core import (
 from cyclops.core._models.adapters.common.attachments import carrying, note_for
 from cyclops.core._models.adapters.common.base import (
     CONTINUE,
+    LONG_CALL_ID,
     BaseAdapter,
     append_turn,
     merged,
@@ -46,7 +47,6 @@ from cyclops.core._models.adapters.converse.events import ConverseReader
 from cyclops.core._models.adapters.converse.frames import FrameDecoder
 
 _NAME = "Bedrock Converse"
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _DOCUMENT_NAME = re.compile(r"[A-Za-z0-9()\[\]-][A-Za-z0-9 ()\[\]-]{0,199}")
 _USER_TURN = b'{"role":"user"'
 _RESULTS_TURN = b'{"role":"user","content":[{"toolResult"'
@@ -288,7 +288,7 @@ class ConverseAdapter(BaseAdapter):
         if block.type == "toolCall" and self._writes_calls_as_text:
             return {"text": f"[I called {block.name} with {encode(block.arguments).decode()}.]"}
         if block.type == "toolCall":
-            id = self._history.call_id(block.id, _CALL_ID)
+            id = self._history.call_id(block.id, LONG_CALL_ID)
             return {
                 "toolUse": {
                     "toolUseId": id,

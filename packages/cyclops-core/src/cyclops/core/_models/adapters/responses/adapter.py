@@ -16,7 +16,7 @@ from cyclops.core import (
 )
 from cyclops.core._models.adapters.common import http
 from cyclops.core._models.adapters.common.attachments import carrying, note_for
-from cyclops.core._models.adapters.common.base import BaseAdapter, merged, read_events
+from cyclops.core._models.adapters.common.base import LONG_CALL_ID, BaseAdapter, merged, read_events
 from cyclops.core._models.adapters.common.body import Body
 from cyclops.core._models.adapters.common.generations import id_to_send, sends_temperature
 from cyclops.core._models.adapters.common.history import (
@@ -33,7 +33,6 @@ from cyclops.core._models.adapters.common.types import Content, Json, ReplyConte
 from cyclops.core._models.adapters.responses.events import ResponsesReader
 
 _NAME = "OpenAI Responses"
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MIN_OUTPUT_TOKENS = 16
 _OPTIONAL = ("temperature", "include", "prompt_cache_key", "tool_choice", "store")
 
@@ -164,7 +163,7 @@ class ResponsesAdapter(BaseAdapter):
         if block.type == "thinking":
             return kept or None
         if block.type == "toolCall":
-            id, name = self._history.call_id(block.id, _CALL_ID), safe_name(block.name)
+            id, name = self._history.call_id(block.id, LONG_CALL_ID), safe_name(block.name)
             call = {"type": "function_call", "call_id": id, "name": name}
             return {**call, **kept, "arguments": _arguments_text(block, kept.get("arguments"))}
         if not kept:
