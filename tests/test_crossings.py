@@ -2,12 +2,12 @@
 
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from cyclops import Agent, AgentConfig, ApprovalRequired, Destinations, tool
 from support.model_server import calls
+from support.programs import forked_python
 
 PROGRAM = """
 import os, signal, sys
@@ -46,7 +46,7 @@ with open_store(database) as store:
 
 def test_a_handoff_a_pause_in_a_sub_agent_a_kill_and_a_resume(server, store_url):
     def run(step):
-        command = [sys.executable, "-c", PROGRAM, server.url, store_url, step]
+        command = [*forked_python(), "-c", PROGRAM, server.url, store_url, step]
         ran = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         return ran.returncode, ran.stdout
 

@@ -16,7 +16,7 @@ from markdown.extensions.toc import slugify
 
 from support.examples import blocks_of, examples_of, matches, unchecked_outputs_of
 from support.model_server import ModelServer, calls, chunk, error, say, stream
-from support.programs import TOOLS, require
+from support.programs import TOOLS, forked_python, require
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("packages/*/README.md")])
@@ -81,13 +81,14 @@ def model_for(example):
 
 
 def run(command, folder, **variables):
-    """Run with none of the developer's keys, settings or saved sessions."""
+    """Run with none of the developer's keys, settings or saved sessions, nor under `uv run`."""
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.endswith("_API_KEY") and not name.startswith("CYCLOPS_")
+        if not name.endswith("_API_KEY") and not name.startswith(("CYCLOPS_", "UV_RUN_"))
     }
     own = {
+        "CYCLOPS_LOCAL_THREADS": "1",  # On busy cores, llama.cpp's threads wait for each other.
         "OPENAI_API_KEY": "x",
         "PATH": os.pathsep.join(
             [str(Path(sys.executable).parent), os.environ["PATH"], str(TOOLS / "conda/bin")]
@@ -133,7 +134,7 @@ def test_programs_print_what_the_page_shows(page, tmp_path):
     scripts = [save(page, block.line, block.source, tmp_path) for block in examples]
     with ExitStack() as stack:
         servers = [stack.enter_context(model_for(example)) for example in examples]
-        command = [sys.executable, "-c", RUNNER]
+        command = [*forked_python(), "-c", RUNNER]
         for script, server in zip(scripts, servers, strict=True):
             command += [script, server.url]
         ran = run(command, tmp_path)
@@ -191,7 +192,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_generated_pages_are_up_to_date(tmp_path):
-    written = run([sys.executable, ROOT / "scripts/ci/write_doc_tables.py", tmp_path], tmp_path)
+    written = run([*forked_python(), ROOT / "scripts/ci/write_doc_tables.py", tmp_path], tmp_path)
     assert written.returncode == 0, written.stdout
     for name in ("defaults.md", "exceptions.md"):
         committed = (ROOT / "docs/reference" / name).read_text(encoding="utf-8")

@@ -48,8 +48,10 @@ def engine(request):
 
 
 @pytest.fixture
-def shared_store(engine, postgres, tmp_path):
-    url = f"sqlite:///{tmp_path}/agents.db" if "SQLite" in engine else postgres.new_database()
+def shared_store(engine, request, tmp_path):
+    url = f"sqlite:///{tmp_path}/agents.db"
+    if "SQLite" not in engine:
+        url = request.getfixturevalue("postgres_url")
     with open_store(url) as store:
         yield store
 

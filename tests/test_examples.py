@@ -5,13 +5,13 @@ import http.server
 import json
 import os
 import subprocess
-import sys
 import threading
 from pathlib import Path
 
 import pytest
 
 from support.model_server import calls
+from support.programs import forked_python
 
 EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
@@ -20,7 +20,7 @@ EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 def example(server, tmp_path):
     def run(name, *arguments, typed=None):
         env = os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "x"}
-        command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
+        command = [*forked_python(), EXAMPLES / f"{name}.py", *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True, input=typed)
 
     return run

@@ -8,13 +8,13 @@ import ast
 import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from support.examples import blocks_of
 from support.model_server import ModelServer, Reply, calls, say
+from support.programs import forked_python
 
 DOCS = Path(__file__).parents[1] / "docs/guides"
 ADDRESS = "ann@example.com"
@@ -140,7 +140,7 @@ def run_with(server, other, tmp_path):
 
     def run(extension):
         def process(step):
-            command = [sys.executable, "-c", PROGRAM, step, server.url, other.url, extension]
+            command = [*forked_python(), "-c", PROGRAM, step, server.url, other.url, extension]
             return json.loads(subprocess.check_output(command, cwd=tmp_path))
 
         first = process("start")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from support.model_server import calls
+from support.programs import forked_python
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "docs/examples/support_desk.py"
@@ -14,7 +15,7 @@ EXAMPLE = ROOT / "docs/examples/support_desk.py"
 def test_staff_edit_a_refund_while_the_customer_keeps_writing(server, tmp_path):
     def desk(*arguments):
         env = os.environ | {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "x"}
-        command = [sys.executable, EXAMPLE, *arguments]
+        command = [*forked_python(), EXAMPLE, *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True)
 
     server.script(calls(("to_billing", {})), calls(("refund", {"order": "A17", "amount": 40})))

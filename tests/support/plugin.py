@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -45,6 +46,13 @@ def postgres():
         yield started
 
 
+@pytest.fixture
+def postgres_url(postgres):
+    """A store with nothing in it. `postgres.new_database()` gives one that has no tables yet."""
+    with postgres.empty_store() as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def temporal():
     from support.temporal import Temporal
@@ -58,6 +66,8 @@ def store_url(request, tmp_path):
     """An empty database. A test that takes this runs on both kinds."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/agents.db"
+    if "store" in request.fixturenames:  # The tables would be there before the test starts anyway.
+        return request.getfixturevalue("postgres_url")
     return request.getfixturevalue("postgres").new_database()
 
 
@@ -67,6 +77,18 @@ def store(store_url):
 
     with open_store(store_url) as opened:
         yield opened
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules that collection imports stay to the end, so the collector need not visit them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)  # Spares the large imports that come later, such as LiteLLM's.
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

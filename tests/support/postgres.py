@@ -12,6 +12,48 @@ from pathlib import Path
 
 from support.programs import free_port, require
 
+_RELATIONS = "FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+
+
+class _ReusableDatabase:
+    def __init__(self, url):
+        import psycopg
+
+        from cyclops.memory import open_store
+
+        open_store(url).close()
+        self.url, self._connection = url, psycopg.connect(url, autocommit=True)
+        self._run, self.close = self._connection.execute, self._connection.close
+        self._run("CREATE TEMPORARY TABLE first_schema AS TABLE cyclops_schema")
+        self._tables = [
+            name for (name,) in self._run(f"SELECT relname {_RELATIONS} AND relkind = 'r'")
+        ]
+        self._definitions = self._read_definitions()
+
+    def is_unchanged(self):
+        """False once a test has altered a table, or restarted the server."""
+        import psycopg
+
+        try:
+            return self._read_definitions() == self._definitions
+        except psycopg.OperationalError:
+            return False
+
+    def is_in_use(self):
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        return bool(self._run(f"SELECT 1 FROM pg_stat_activity WHERE {others}").fetchall())
+
+    def empty(self):
+        self._run(
+            "".join(f"DELETE FROM {table}; " for table in self._tables)
+            + "INSERT INTO cyclops_schema TABLE first_schema; "
+            + f"SELECT setval(oid, 1, false) {_RELATIONS} AND relkind = 'S'"
+        )
+
+    def _read_definitions(self):
+        # A row's xmin is the transaction that last wrote it.
+        return self._run(f"SELECT oid, xmin {_RELATIONS} ORDER BY oid").fetchall()
+
 
 class Postgres:
     def __init__(self, pg_ctl=None):
@@ -23,7 +65,7 @@ class Postgres:
         self._folder, self._numbers = tempfile.mkdtemp(prefix="cyclops-pg-"), itertools.count()
         if self._user:
             shutil.chown(self._folder, self._user)
-        self.port = free_port()
+        self.port, self._returned = free_port(), []
         self._control("initdb", "-o", "-U cyclops -A trust -E UTF8 --no-locale --no-sync")
         self.start()
         return self
@@ -36,6 +78,8 @@ class Postgres:
         self._control("stop", "-m", "fast")
 
     def __exit__(self, *_):
+        for database in self._returned:
+            database.close()
         self._control("stop", "-m", "immediate")
         shutil.rmtree(self._folder)
 
@@ -49,6 +93,29 @@ class Postgres:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    @contextlib.contextmanager
+    def empty_store(self):
+        """The URL of a database that has Cyclops's tables, as a first `open_store` leaves them.
+
+        Making the tables takes longer than most tests, so a database is emptied and lent again.
+        """
+        database = self._reclaim() or _ReusableDatabase(self.new_database())
+        try:
+            yield database.url
+        finally:
+            self._returned.append(database)
+
+    def _reclaim(self):
+        for database in self._returned.copy():
+            if not database.is_unchanged():
+                self._returned.remove(database)
+                database.close()
+            elif not database.is_in_use():
+                self._returned.remove(database)
+                database.empty()
+                return database
+        return None
 
     @contextlib.contextmanager
     def behind_pgbouncer(self, url):

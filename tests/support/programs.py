@@ -1,13 +1,18 @@
+import atexit
+import functools
+import os
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import pytest
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+_VARIABLES = dict(os.environ)  # As they are before any test changes them.
 
 
 def require(program):
@@ -22,7 +27,26 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def start_python(code, *arguments, **options):
+@functools.cache
+def forked_python():
+    """The words to use for `sys.executable`, where a program need not start from nothing.
+
+    The program finds Cyclops imported and skips the interpreter's teardown. Its process id is not
+    that of the process that was started, and it outlives a SIGKILL of that process by a moment.
+    """
+    # The socket is not under pytest's folder, since that path may be too long for one.
+    folder = tempfile.mkdtemp(prefix="cyclops-fork-")
+    atexit.register(shutil.rmtree, folder)
+    words = (str(Path(__file__).with_name("fork_server.py")), f"{folder}/socket")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    server = subprocess.Popen([sys.executable, "-P", *words], env=_VARIABLES, **pipes)
+    atexit.register(server.communicate)
+    assert server.stdout.readline() == b"Ready.\n", server.communicate()[0].decode()
+    return (sys.executable, "-IS", *words)
+
+
+def start_python(code, *arguments, forked=False, **options):
     """Another process, whose output can be read as text."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    python = forked_python() if forked else [sys.executable]
+    command = [*python, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)

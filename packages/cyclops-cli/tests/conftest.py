@@ -5,9 +5,7 @@ import select
 import shutil
 import signal
 import subprocess
-import sys
 import sysconfig
-import tempfile
 import termios
 import time
 from pathlib import Path
@@ -15,10 +13,9 @@ from pathlib import Path
 import pyte
 import pytest
 
-from support.programs import require
+from support.programs import forked_python, require
 
 PROGRAM = Path(sysconfig.get_path("scripts"), "cyclops")
-FORK_SERVER = Path(__file__).with_name("fork_server.py")
 
 
 class Terminal:
@@ -96,8 +93,8 @@ class Command:
     `start` runs the installed program. Calls and terminals use the fork server, unless told not to.
     """
 
-    def __init__(self, server, folder, fork_server):
-        self.folder, self._stand_in = folder, [sys.executable, "-IS", FORK_SERVER, fork_server]
+    def __init__(self, server, folder):
+        self.folder = folder
         self.started, self.terminals = [], []
         self.env = {
             name: value
@@ -105,6 +102,7 @@ class Command:
             if not name.startswith(("CYCLOPS_", "OPENAI_")) and not name.endswith("_API_KEY")
         } | {"CYCLOPS_MODEL": "openai/m", "OPENAI_BASE_URL": server.url}
         self.env |= {"XDG_DATA_HOME": str(folder / "data"), "PYTHONPATH": str(folder / "site")}
+        self.env["CYCLOPS_LOCAL_THREADS"] = "1"  # On busy cores, its threads wait for each other.
         self.env["XDG_CONFIG_HOME"] = str(folder / "config")
         self.env["UV_RUN_RECURSION_DEPTH"] = "1"  # As under `uv run`, however pytest was started.
         (tools := folder / "site" / "programs").mkdir(parents=True)
@@ -133,7 +131,7 @@ class Command:
         # A test run in the background would pass on its ignoring of Ctrl-C.
         defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = subprocess.Popen(
-            [*(self._stand_in if forked else ()), PROGRAM, *arguments],
+            [*(forked_python() if forked else ()), PROGRAM, *arguments],
             env=variables,
             **defaults | {"cwd": self.folder} | options,
         )
@@ -148,21 +146,9 @@ class Command:
         )
 
 
-@pytest.fixture(scope="session")
-def fork_server():
-    """Its socket, which is not under pytest's folder since that path may be too long for one."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([sys.executable, "-P", FORK_SERVER, f"{folder}/s"], **pipes) as process,
-    ):
-        assert process.stdout.readline() == b"Ready.\n", process.communicate()[0].decode()
-        yield f"{folder}/s"
-
-
 @pytest.fixture
-def cyclops(server, tmp_path, fork_server):
-    command = Command(server, tmp_path, fork_server)
+def cyclops(server, tmp_path):
+    command = Command(server, tmp_path)
     yield command
     for process in command.started:
         with process:

@@ -17,6 +17,7 @@ from mcp.client import oauth
 from cyclops.cli._mcp.accounts import log_in
 from cyclops.mcp import MCPClient, tools_from_config
 from cyclops.toolkit import CyclopsError
+from support.programs import forked_python
 
 SERVER_EXCEPTIONS = {
     "logging-set-level": "logging is deprecated",
@@ -63,7 +64,7 @@ async def run_kit(peers, folder, *arguments):
 
 
 async def test_the_server_passes(peers, tmp_path):
-    command = [sys.executable, str(peers.folder / "conformance_server.py")]
+    command = [*forked_python(), str(peers.folder / "conformance_server.py")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().strip()

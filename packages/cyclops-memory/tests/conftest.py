@@ -11,7 +11,7 @@ def graph(request, tmp_path):
         return
     url = f"sqlite:///{tmp_path}/graph.db"
     if request.param == "postgresql":
-        url = request.getfixturevalue("postgres").new_database()
+        url = request.getfixturevalue("postgres_url")
     with open_store(url) as store:
         yield store.graph()
 

@@ -266,7 +266,7 @@ STEPS = [
 
 def test_whatever_a_method_acknowledged_survives_a_kill_right_after_it(store, store_url):
     draw = random.Random(3)
-    with start_python(KILLED_AFTER_STEPS, store_url, stdin=-1) as parent:
+    with start_python(KILLED_AFTER_STEPS, store_url, stdin=-1, forked=True) as parent:
         for number, last in enumerate(STEPS * 2):
             steps = [*draw.choices(STEPS, k=draw.randrange(3)), ("run", "pause"), last]
             print(json.dumps([f"s{number}", steps]), file=parent.stdin, flush=True)

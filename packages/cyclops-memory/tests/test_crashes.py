@@ -4,7 +4,6 @@ import random
 import runpy
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from cyclops.core import Agent, ApprovalRequired
 from cyclops.toolkit import tool
 from support.model_server import calls, problem_in
-from support.programs import start_python
+from support.programs import forked_python, start_python
 
 PROGRAM = str(Path(__file__).with_name("crashing_agent.py"))
 STEPS = 6
@@ -39,7 +38,7 @@ def test_sigkill_at_100_points_loses_nothing_and_repeats_nothing(
 ):
     server.default, make_agent = stubborn_model, runpy.run_path(PROGRAM)["make_agent"]
     command, rng = (
-        [sys.executable, PROGRAM, store_url, server.url, tmp_path, "direct"],
+        [*forked_python(), PROGRAM, store_url, server.url, tmp_path, "direct"],
         random.Random(9),
     )
     kills = cut_off = 0
@@ -83,7 +82,7 @@ def test_sigkill_at_40_points_of_a_script_repeats_no_call(server, store, store_u
         return last["content"] if last["role"] == "tool" else calls(("run_code", {"code": script}))
 
     server.default, make_agent = model, runpy.run_path(PROGRAM)["make_agent"]
-    command = [sys.executable, PROGRAM, store_url, server.url, tmp_path, "script"]
+    command = [*forked_python(), PROGRAM, store_url, server.url, tmp_path, "script"]
     rng, unknown = random.Random(9), 0
     with subprocess.Popen(command, stdin=-1, stdout=-1, text=True) as forker:
         points = int(forker.stdout.readline())
@@ -115,7 +114,7 @@ def crash_while_sending(server, store_url):
         Agent(config, [send], session=open_store(sys.argv[1]).session("s")).run("go")
     """
     server.script(calls(("send", {})))
-    start_python(crash, store_url, server.url).communicate()
+    start_python(crash, store_url, server.url, forked=True).communicate()
 
 
 @pytest.mark.parametrize("idempotent", [True, False])
@@ -161,7 +160,7 @@ def test_a_crash_lets_no_result_past_the_hook_that_redacts(server, store, store_
         Agent(config, tools, session=open_store(sys.argv[1]).session("s")).run("go")
     """
     server.script(calls(("secret", {}), ("pay", {})), "done")
-    start_python(crash, store_url, server.url).communicate()
+    start_python(crash, store_url, server.url, forked=True).communicate()
     agent = Agent(server.config(after_tool_call=lambda *_: None), session=store.session("s"))
     agent.load()
     (held,) = agent.state.pending_approvals

@@ -69,7 +69,7 @@ def paused_agent(server, store):
 def test_another_process_goes_on_with_nothing_lost(server, store, store_url):
     state = paused_agent(server, store).state
     server.script("Paid.", "The end.")
-    with start_python(RESUMER, store_url, server.url, stdin=-1) as other:
+    with start_python(RESUMER, store_url, server.url, stdin=-1, forked=True) as other:
         loaded, *said = other.communicate(state.pending_approvals[0].id)[0].splitlines()
     ours = [*state.messages, *state.pending_approvals, state.usage]
     assert loaded == json.dumps([[each.model_dump() for each in ours], ["photo"]])
@@ -80,7 +80,7 @@ def test_another_process_goes_on_with_nothing_lost(server, store, store_url):
 def test_of_two_processes_that_resume_exactly_one_runs_the_tool(server, store, store_url):
     (held,) = paused_agent(server, store).state.pending_approvals
     server.default = "done"
-    both = [start_python(RESUMER, store_url, server.url, stdin=-1) for _ in range(2)]
+    both = [start_python(RESUMER, store_url, server.url, stdin=-1, forked=True) for _ in range(2)]
     for process in both:
         process.stdout.readline()
     for process in both:

@@ -8,7 +8,6 @@ import random
 import resource
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -19,7 +18,7 @@ from cyclops.memory import StoreError, open_store
 from cyclops.runner import Runner
 from support.model_server import calls
 from support.postgres import Postgres
-from support.programs import start_python
+from support.programs import forked_python, start_python
 from support.serving import soon
 
 KILLS = int(os.environ.get("KILLS", "8"))
@@ -30,7 +29,7 @@ ITEMS = ["first", "clerk/refund", "clerk/pay", "s1", "s2", "last"]
 def workers(url, folder):
     """Yields a function that starts a worker, and returns its process."""
     (folder / "ledger").touch()
-    command = [sys.executable, Path(__file__).with_name("crashing_workers.py"), url, folder]
+    command = [*forked_python(), Path(__file__).with_name("crashing_workers.py"), url, folder]
     started = []
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

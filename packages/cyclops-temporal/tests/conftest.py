@@ -15,8 +15,8 @@ def queue():
 
 
 @pytest.fixture
-def database(postgres):
-    return postgres.new_database()
+def database(postgres_url):
+    return postgres_url
 
 
 @pytest.fixture
