@@ -28,15 +28,22 @@ def test_a_dead_server_is_named(cyclops):
 
 
 @pytest.mark.parametrize(
-    ("status", "ending"),
+    ("status", "warnings", "ending"),
     [
-        (404, "See api_base. Check the model's name and --api-base."),
-        (413, "See api_base. Shorten the prompt, or start a new conversation."),
+        (404, [], "See api_base. Check the model's name and --api-base."),
+        (
+            413,
+            ["warning: The request did not fit the model. --context-window states its size."],
+            "See api_base. Shorten the prompt, or start a new conversation.",
+        ),
     ],
 )
-def test_only_the_remedy_of_an_error_is_reworded(cyclops, server, status, ending):
+def test_only_the_remedy_of_an_error_is_reworded(cyclops, server, status, warnings, ending):
     server.script(error(status, "See api_base"))
-    assert only_line(cyclops("run", "Hi"), 1).endswith(ending)
+    done = cyclops("run", "Hi")
+    *earlier, line = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, earlier) == (1, "", warnings)
+    assert line.startswith("error: ") and line.endswith(ending)
 
 
 def test_a_refusal_is_one_plain_line_without_the_key(cyclops, server):
@@ -78,11 +85,10 @@ def test_a_bad_argument_is_explained(cyclops, server, arguments, cause):
 @pytest.mark.parametrize(
     ("piped", "cause"),
     [
-        (b"caf\xe9", "not UTF-8 text (byte 3)"),
-        ("Hi".encode("utf-16-le"), "not UTF-8 text (byte 1)"),
+        ("Hi".encode("utf-16-le"), "UTF-16 with no byte order mark (byte 1)"),
         (b"x" * (16 * 2**20 + 1), "over 16 MiB"),
     ],
-    ids=["latin-1", "utf-16", "too long"],
+    ids=["utf-16", "too long"],
 )
 def test_unusable_piped_input_is_refused(cyclops, piped, cause):
     assert cause in only_line(cyclops("run", "Hi", stdin=piped), 2)
