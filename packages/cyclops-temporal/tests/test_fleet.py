@@ -24,9 +24,9 @@ class Fleet:
         self._variables = {"MODEL": server.url, "EFFECTS": str(effects)}
         effects.touch()
 
-    def start(self, *options):
+    def start(self, *options, **variables):
         return self._temporal.start_worker(
-            "fleet_agents:agents", *self._options, *options, cwd=HERE, **self._variables
+            "fleet_agents:agents", *self._options, *options, cwd=HERE, **self._variables | variables
         )
 
     def effects(self):
@@ -51,7 +51,7 @@ def saved_entries(database):
 
 @pytest.mark.timeout(240)
 async def test_100_conversations_outlive_a_killed_and_a_frozen_worker(
-    fleet, client, server, database, shared_store
+    fleet, client, server, database, shared_store, tmp_path
 ):
     rounds, names = 4, [f"c{n}" for n in range(100)]
 
@@ -62,28 +62,26 @@ async def test_100_conversations_outlive_a_killed_and_a_frozen_worker(
         return calls(("record", effect)) if done < rounds else f"{name} is done"
 
     server.default = model
+    # However busy the machine, five tools are still running when each fault strikes.
+    options, release = ("--takeover-after", "5", "--max-runs", "40"), tmp_path / "release"
     killed, frozen, healthy = (
-        fleet.start("--takeover-after", "5", "--max-runs", "40") for _ in range(3)
+        fleet.start(*options, STALLED_CALLS=count, RELEASE=str(release)) for count in "550"
     )
     submitting = asyncio.gather(*(client.submit(name, name, id="run") for name in names))
 
-    def begun_by(worker):
-        by_name = {effect.split("/")[0]: (effect, pid) for effect, pid in fleet.effects()}
-        latest = by_name.items()
-        return {name for name, (effect, pid) in latest if pid == worker.pid and "/0" in effect}
+    def called_by(worker):
+        return [effect.split("/")[0] for effect, pid in fleet.effects() if pid == worker.pid]
 
-    await until(lambda: len(begun_by(killed)) >= 3)
+    await until(lambda: len(called_by(killed)) >= 5)
     killed.kill()
-    await until(lambda: len(begun_by(frozen)) >= 3)
+    await until(lambda: len(called_by(frozen)) >= 5)
     frozen.send_signal(signal.SIGSTOP)
-    lost = begun_by(frozen)
+    lost = set(called_by(frozen)[:5])
+    release.touch()
     await submitting
 
     # Thaw it once its runs have moved and while they are still going, which is the hard case.
-    def have_moved():
-        return {effect.split("/")[0] for effect, pid in fleet.effects() if pid == healthy.pid}
-
-    await until(lambda: lost <= have_moved())
+    await until(lambda: lost <= set(called_by(healthy)))
     frozen.send_signal(signal.SIGCONT)
     responses = await asyncio.gather(*(client.result(name, "run") for name in names))
     assert [each.content for each in responses] == [f"{name} is done" for name in names]
