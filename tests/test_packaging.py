@@ -52,14 +52,18 @@ model = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 assert Agent(AgentConfig(model=model, max_tokens=4)).run("Hi")
 """,
     "cyclops-server": """
-import asyncio, httpx
+import asyncio, socket, aiohttp, uvicorn
 async def visit():
-    transport = httpx.ASGITransport(app)
-    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
-        assert "static/app.js" in (await client.get("/")).text
-        assert (await client.get("/static/style.css")).status_code == 200
+    listener = socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(uvicorn.Config(app))
+    serving = asyncio.create_task(server.serve([listener]))
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+        assert "static/app.js" in await (await client.get("/")).text()
+        assert (await client.get("/static/style.css")).status == 200
         body = {"threadId": "t", "messages": [{"id": "1", "role": "user", "content": "Hi"}]}
-        assert "A scripted answer." in (await client.post("/ag-ui", json=body)).text
+        assert "A scripted answer." in await (await client.post("/ag-ui", json=body)).text()
+    server.should_exit = True
+    await serving
 asyncio.run(visit())
 """,
     "cyclops-temporal": """
@@ -138,6 +142,7 @@ def test_a_wheel_works_alone(package, built, server, tmp_path):
     (tmp_path / "use.py").write_text(source)
     server.default = "A scripted answer."
     variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "x"}
+    variables["CYCLOPS_LOCAL_THREADS"] = "1"  # On busy cores, its threads wait for each other.
     with socket.socket() as closed:  # Ours, and not listening.
         closed.bind(("127.0.0.1", 0))
         variables["CLOSED_ADDRESS"] = f"127.0.0.1:{closed.getsockname()[1]}"
