@@ -46,12 +46,13 @@ partial: int = next(billing.stream_output("Who?", Customer))  # error
 """
 
 
-def test_mypy_passes_the_example_and_catches_wrong_deps_and_answer_types(tmp_path):
+def test_mypy_passes_the_example_and_catches_wrong_deps_and_answer_types(tmp_path, cache):
     source = EXAMPLE.read_text() + MISTAKES
     (tmp_path / "program.py").write_text(source)
     paths = [ROOT / f"packages/cyclops-{name}/src" for name in ("core", "toolkit", "memory")]
+    options = ["--strict", "--follow-imports=silent", "--cache-dir", cache.mkdir("mypy-desk")]
     checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "program.py"],
+        [sys.executable, "-m", "mypy", *options, "program.py"],
         cwd=tmp_path,
         env=os.environ | {"MYPYPATH": os.pathsep.join(map(str, paths))},
         capture_output=True,

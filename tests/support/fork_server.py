@@ -1,8 +1,8 @@
 """Forks Python programs from one process that has imported Cyclops, which is most of a short run.
 
 `fork_server.py SOCKET` serves until its stdin closes. `fork_server.py SOCKET ARGUMENTS...` stands
-in for `python ARGUMENTS...`: it hands over its streams, folder and variables, passes on SIGINT and
-SIGTERM, and ends as the program does. The arguments start with a file, `-c` or `-m`.
+in for `python ARGUMENTS...`: it hands over its streams, folder and variables, passes on SIGINT,
+SIGTERM and SIGHUP, and ends as the program does. The arguments start with a file, `-c` or `-m`.
 """
 
 import marshal
@@ -39,7 +39,7 @@ def stand_in(address, *words):
         request = marshal.dumps([words, os.getcwd(), dict(os.environ)])  # noqa: PTH109
         link.sendall(b"%d\n%s" % (len(request), request))
         os.closerange(0, 3)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: link.send(bytes([number])))
         code = int(link.makefile().readline())
     if code < 0:
@@ -118,6 +118,7 @@ def run_program(streams, words, folder, variables):
     if os.isatty(2):
         fcntl.ioctl(2, termios.TIOCSCTTY, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)

@@ -35,7 +35,9 @@ def serving(app):
 def chromium():
     from playwright.sync_api import sync_playwright
 
-    program = shutil.which("google-chrome") or require("chromium")
+    # The whole browser builds a window for each context, which costs many times what a page does.
+    program = shutil.which("chromium-headless-shell")
+    program = program or shutil.which("google-chrome") or require("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
 

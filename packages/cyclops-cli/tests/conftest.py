@@ -128,8 +128,8 @@ class Command:
         """A value of None in `env` removes that variable."""
         variables = {k: v for k, v in (self.env | (env or {})).items() if v is not None}
         defaults = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        # A test run in the background would pass on its ignoring of Ctrl-C.
-        defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if not forked:  # A test run in the background would pass on its ignoring of Ctrl-C.
+            defaults["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         process = subprocess.Popen(
             [*(forked_python() if forked else ()), PROGRAM, *arguments],
             env=variables,

@@ -40,7 +40,7 @@ def test_a_chat_is_saved_and_continued_with_its_options_and_lines(open_chat, ser
     ask(chat, "First", "One.")
     leave(chat)
     (other := cyclops.folder / "other").mkdir()
-    cyclops.start("run", "Hi", "--session", "newer", cwd=other).communicate()
+    cyclops.start("run", "Hi", "--session", "newer", cwd=other, forked=True).communicate()
     chat = open_chat("--continue")
     ask(chat, "\x1b[A again", "Two.")
     assert said(server.requests[-1]) == ["First", "One.", "First again"]

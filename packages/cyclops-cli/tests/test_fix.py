@@ -260,7 +260,7 @@ def test_a_signal_ends_the_check_and_names_the_clone(cyclops, repo, server, repl
     check = f"sh -c 'echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 100'"
     process = cyclops.start(
         *("fix", "Go", "--repo", "repo", "--check", check, "--unconfined-check"),
-        preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),
+        forked=True,
     )
     while not pid.exists() and process.poll() is None:
         time.sleep(0.02)
@@ -289,7 +289,7 @@ def test_an_interrupted_fix_is_resumed_and_then_followed_up(cyclops, fix, repo, 
     make = calls(("shell", {"command": "echo a > made.txt; sleep 60"}))
     server.script(DIAGNOSE, READ, make)
     options = ("--repo", "repo", "--session", "s", "--branch", "b", "--shell", "--publish", *CHECK)
-    process = cyclops.start("fix", "Fix add", *options)
+    process = cyclops.start("fix", "Fix add", *options, forked=True)
     while not any((clone / "made.txt").exists() for clone in clones(repo)):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)

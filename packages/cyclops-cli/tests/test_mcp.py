@@ -14,7 +14,7 @@ from cyclops.mcp import MCPClient, MCPConnectionError
 from cyclops.toolkit import ToolError
 from support.model_server import calls
 from support.oauth_server import OAuthServer
-from support.programs import free_port
+from support.programs import forked_python, free_port
 
 PROGRAM = str(Path(sysconfig.get_path("scripts"), "cyclops"))
 RAW_SERVER = str(Path(__file__).parents[2] / "cyclops-mcp/tests/peers/raw_server.py")
@@ -82,7 +82,9 @@ def test_any_server_name_gives_tool_names_that_providers_take(cyclops, server):
 
 def test_ctrl_c_during_a_call_leaves_no_process(cyclops, server):
     server.script(calls(("a_about", {})), calls(("a_hang", {})))
-    process = cyclops.start("run", "Go", *configure(cyclops, a=raw("parent", sensitive=False)))
+    process = cyclops.start(
+        "run", "Go", *configure(cyclops, a=raw("parent", sensitive=False)), forked=True
+    )
     process.stdin.close()
     assert any(b"a_hang" in line for line in process.stderr)
     pids = json.loads(last_result(server))["pids"]
@@ -159,7 +161,8 @@ def test_login_is_named_saved_privately_refreshed_once_and_ended(cyclops, server
 
 def test_chat_runs_a_servers_prompt_and_shows_its_form(cyclops, server):
     server.script(calls(("d_book", {})), "All set.")
-    desk = {"command": sys.executable, "args": [DESK_SERVER], "sensitive": False}
+    python, *options = forked_python()
+    desk = {"command": python, "args": [*options, DESK_SERVER], "sensitive": False}
     terminal = cyclops.on_terminal("chat", *configure(cyclops, d=desk))
     terminal.wait_for_prompt()
     for typed, shown in [
@@ -186,7 +189,7 @@ def test_a_run_takes_up_a_servers_new_tools(cyclops, server):
 
 def test_a_servers_question_waits_for_another_process(cyclops, server):
     server.script(calls(("d_book", {})), "All set.")
-    with subprocess.Popen([sys.executable, DESK_SERVER, "http"], stdout=subprocess.PIPE) as desk:
+    with subprocess.Popen([*forked_python(), DESK_SERVER, "http"], stdout=subprocess.PIPE) as desk:
         try:
             file = configure(cyclops, d={"url": desk.stdout.readline().decode().strip()})
             pause = json.loads(cyclops("run", "Go", "--json", *file).stdout)
@@ -228,7 +231,9 @@ def test_serve_keeps_a_packs_prints_off_stdout_and_ends_with_its_input(cyclops):
 
 
 async def test_serve_over_http_takes_its_token_from_the_environment(cyclops):
-    process = cyclops.start("mcp", "serve", "--http", "--port=0", env={"CYCLOPS_MCP_TOKEN": KEY})
+    process = cyclops.start(
+        "mcp", "serve", "--http", "--port=0", env={"CYCLOPS_MCP_TOKEN": KEY}, forked=True
+    )
     *_, url = process.stderr.readline().decode().split()
     assert url.startswith("http://127.0.0.1:")
     async with MCPClient() as client:

@@ -16,7 +16,7 @@ def make(session, user):
 
 
 def started(cyclops, *arguments, env=None):
-    process = cyclops.start("serve", "--port", "0", *arguments, env=env)
+    process = cyclops.start("serve", "--port", "0", *arguments, env=env, forked=True)
     line = process.stdout.readline().decode()
     assert line.startswith("Serving on http://127.0.0.1:"), process.stderr.read()
     return process, httpx.Client(base_url=line.split()[-1], trust_env=False, timeout=60)
@@ -93,7 +93,7 @@ def test_mistakes_name_the_remedy(cyclops):
             (["mine", "--port", "0"], None, "app:make_agent"),
             (["mine:make", "--tools", "web"], None, "Leave out"),
         ]:
-            ran = cyclops("serve", *arguments, env=env)
+            ran = cyclops("serve", *arguments, env=env, forked=True)
             assert ran.returncode == 2 and advice in ran.stderr
 
 

@@ -1,5 +1,6 @@
 """Typed answers."""
 
+import os
 import subprocess
 import sys
 from typing import TypedDict
@@ -83,7 +84,7 @@ def test_a_refusal_is_its_own_error_and_is_not_retried(server, config):
     assert len(server.requests) == 1
 
 
-def test_the_answer_type_checks_as_the_response_model(tmp_path):
+def test_the_answer_type_checks_as_the_response_model(tmp_path, cache):
     program = tmp_path / "typed.py"
     program.write_text(
         "from typing import assert_type\n"
@@ -96,6 +97,7 @@ def test_the_answer_type_checks_as_the_response_model(tmp_path):
     checked = subprocess.run(
         [sys.executable, "-m", "mypy", "--strict", program.name],
         cwd=tmp_path,
+        env=os.environ | {"MYPY_CACHE_DIR": str(cache.mkdir("mypy-answer-type"))},
         capture_output=True,
         text=True,
     )

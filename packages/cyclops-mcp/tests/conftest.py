@@ -13,7 +13,7 @@ import pytest
 
 from cyclops.mcp import MCPClient
 from cyclops.toolkit import ToolContext
-from support.programs import TOOLS, require
+from support.programs import TOOLS, forked_python, require
 
 PEERS = Path(__file__).parent / "peers"
 
@@ -22,9 +22,12 @@ class Peers:
     """Commands that start servers, and ways to look at them."""
 
     ours = (sys.executable, str(PEERS / "our_server.py"))
-    desk = (sys.executable, str(PEERS / "desk_server.py"))
     token = "a-token-for-these-tests"
     folder = PEERS
+
+    @property
+    def desk(self):
+        return [*forked_python(), str(PEERS / "desk_server.py")]
 
     def raw(self, *quirks):
         return [sys.executable, "-S", str(PEERS / "raw_server.py"), *quirks]
@@ -103,7 +106,8 @@ async def raw(client, peers):
 @pytest.fixture(scope="session")
 def our_url(peers):
     options = {"env": os.environ | {"TOKEN": peers.token}, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen([*peers.ours, "http"], stdout=subprocess.PIPE, **options) as process:
+    command = [*forked_python(), str(PEERS / "our_server.py"), "http"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         yield process.stdout.readline().decode().strip()
         process.kill()
 

@@ -20,6 +20,12 @@ from cyclops.memory import StoreError
 
 KINDS = ["charge", "pay", "ask", "fetch", "wrap"]
 FAULTS = ["failed save", "lost reply", "kill after a save", "kill at an await"]
+# Wherever a kill comes, a database only sees the saves stop, so PostgreSQL gets one kind of kill.
+every_fault = pytest.mark.parametrize(
+    ("store_url", "fault"),
+    [*(("sqlite", fault) for fault in FAULTS), *(("postgresql", fault) for fault in FAULTS[:3])],
+    indirect=["store_url"],
+)
 
 
 def draw_plan(draw, keys, depth=0):
@@ -163,9 +169,9 @@ def keys_in(plan):
             yield key
 
 
-@pytest.mark.parametrize(("seed", "fault"), list(enumerate(FAULTS)))
-async def test_nothing_acknowledged_is_lost_and_nothing_runs_twice(store, seed, fault):
-    plan = draw_plan(random.Random(seed), itertools.count())
+@every_fault
+async def test_nothing_acknowledged_is_lost_and_nothing_runs_twice(store, fault):
+    plan = draw_plan(random.Random(FAULTS.index(fault)), itertools.count())
     keys = set(keys_in(plan))
     for at in itertools.count():
         world = World(store, f"s{at}", fault, at)
@@ -219,7 +225,7 @@ class UnwatchedProcess(Process):
         self.agent = Agent(AgentOptions(stream_fn=model), TOOLS, session=self, deps=self)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@every_fault
 async def test_nothing_runs_twice_where_saves_are_joined(store, fault):
     plan = [[("charge", "a")], [("fetch", "b"), ("charge", "c")], [("pay", "d")]]
     for at in itertools.count():

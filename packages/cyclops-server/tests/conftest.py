@@ -20,6 +20,8 @@ from support.serving import chromium, eventually, serving
 
 # With TWO_SERVERS=1, every test has two servers on PostgreSQL, and its requests alternate.
 HAS_TWO_SERVERS = bool(os.environ.get("TWO_SERVERS"))
+# No proxy, and no certificates, which each client would take longer to read than a test takes.
+PLAIN_HTTP = {"trust_env": False, "verify": False}
 
 expect.set_options(timeout=20_000)
 
@@ -68,7 +70,7 @@ class Client(httpx.Client):
     """One user of a served app."""
 
     def __init__(self, url, user):
-        super().__init__(base_url=url, cookies={"user": user}, timeout=30, trust_env=False)
+        super().__init__(base_url=url, cookies={"user": user}, timeout=30, **PLAIN_HTTP)
         self.url, self.user = url, user
 
     def body(self, *messages, thread="t", **fields):
@@ -119,7 +121,7 @@ def shop(server):
 @pytest.fixture
 def database(request, tmp_path):
     if HAS_TWO_SERVERS:
-        return request.getfixturevalue("postgres").new_database()
+        return request.getfixturevalue("postgres_url")
     return f"sqlite:///{tmp_path}/agents.db"
 
 
@@ -134,7 +136,7 @@ def in_turns(*addresses):
         url = httpx.URL(next(turns)).copy_with(
             raw_path=scope["raw_path"] + b"?" + scope["query_string"]
         )
-        async with httpx.AsyncClient(trust_env=False, timeout=None) as http:
+        async with httpx.AsyncClient(timeout=None, **PLAIN_HTTP) as http:
             sent = httpx.Request(
                 request.method, url, headers=scope["headers"], content=await request.body()
             )

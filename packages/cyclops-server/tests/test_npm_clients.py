@@ -88,7 +88,9 @@ both_versions = pytest.mark.parametrize("ai_package", ["ai6", "ai"], ids=["ai 6"
 
 
 @pytest.fixture
-def node(request, ai_package):
+def node(request, ai_package, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.getbasetemp() / "node"))
+
     def run(*parts, client=None):
         ana = client or request.getfixturevalue("ana")
         if not (TOOLS / "ui-clients/node_modules").exists():
@@ -494,7 +496,7 @@ async function talk(threadId, drops) {
 
 @pytest.mark.parametrize("ai_package", ["ai6", "ai", "ag-ui"])
 def test_a_client_that_drops_anywhere_ends_with_the_same_messages(
-    node, serve, postgres, server, shop, ai_package
+    node, serve, postgres_url, server, shop, ai_package
 ):
     def reply(request):
         time.sleep(pauses.uniform(0, 0.03))
@@ -514,7 +516,7 @@ def test_a_client_that_drops_anywhere_ends_with_the_same_messages(
     draw, pauses, server.default = random.Random(7), random.Random(8), reply
     shop.tools.append(tool(lambda: time.sleep(0.03) or {"noted": True}, name="note"))
     drops = [[], *([draw.randrange(22), draw.randrange(12), draw.randrange(30)] for _ in range(8))]
-    client = serve(postgres.new_database(), two=True)("ana")
+    client = serve(postgres_url, two=True)("ana")
     code = (AG_UI, RECONNECTING["ag-ui"]) if ai_package == "ag-ui" else (AI_SDK, RECONNECTING["ai"])
     talks = f"out(...await all({drops}));"
     in_turn = """async function all(cases) {

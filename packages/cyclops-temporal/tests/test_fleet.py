@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 
 from cyclops.core import CyclopsError
 from support.model_server import STALL, Reply, calls, error, say
+from support.programs import forked_python
 
 HERE = Path(__file__).parent
 
@@ -126,7 +126,7 @@ async def test_sigterm_lets_a_tool_finish_and_hands_every_run_over(fleet, client
 
 
 def cyclops(*arguments, **variables):
-    command = [sys.executable, "-m", "cyclops.cli", *arguments]
+    command = [*forked_python(), "-m", "cyclops.cli", *arguments]
     return subprocess.run(
         command, cwd=HERE, env=os.environ | variables, capture_output=True, text=True
     )
