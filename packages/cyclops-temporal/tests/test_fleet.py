@@ -53,13 +53,16 @@ def saved_entries(database):
 async def test_100_conversations_outlive_a_killed_and_a_frozen_worker(
     fleet, client, server, database, shared_store, tmp_path
 ):
-    rounds, names = 4, [f"c{n}" for n in range(100)]
+    rounds, names, answered = 4, [f"c{n}" for n in range(100)], set()
 
     def model(request):
         name = request["messages"][0]["content"]
         done = sum(each["role"] == "tool" for each in request["messages"])
         effect = {"effect": f"{name}/{done}", "seconds": 0.5}
-        return calls(("record", effect)) if done < rounds else f"{name} is done"
+        if done < rounds:
+            return calls(("record", effect))
+        answered.add(name)
+        return f"{name} is done"
 
     server.default = model
     # However busy the machine, five tools are still running when each fault strikes.
@@ -83,7 +86,9 @@ async def test_100_conversations_outlive_a_killed_and_a_frozen_worker(
     # Thaw it once its runs have moved and while they are still going, which is the hard case.
     await until(lambda: lost <= set(called_by(healthy)))
     frozen.send_signal(signal.SIGCONT)
-    responses = await asyncio.gather(*(client.result(name, "run") for name in names))
+    # On a busy machine, 100 calls of `result` on top of the runs outlast Temporal's time limit.
+    await until(lambda: len(answered) == len(names))
+    responses = [await client.result(name, "run") for name in names]
     assert [each.content for each in responses] == [f"{name} is done" for name in names]
     assert all(len(each.tool_calls) == rounds for each in responses)
 
