@@ -21,6 +21,23 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These start first, in this order, so that no core is left alone with one of them at the end.
+SLOW_FILES = [
+    "tests/test_docs.py",
+    "tests/test_packaging.py",
+    "packages/cyclops-temporal/tests/test_fleet.py",
+    "packages/cyclops-memory/tests/test_crashes.py",
+    "tests/test_engines.py",
+    "packages/cyclops-local/tests/test_hub.py",
+    "packages/cyclops-core/tests/test_process.py",
+    "packages/cyclops-server/tests/test_page.py",
+    "packages/cyclops-server/tests/test_npm_clients.py",
+    "packages/cyclops-memory/tests/test_fault_points.py",
+    "packages/cyclops-cli/tests/test_fix.py",
+    "packages/cyclops-local/tests/test_model.py",
+    "tests/test_fork.py",
+]
+
 
 @pytest.fixture
 def server():
@@ -89,6 +106,12 @@ def pytest_collection():
         gc.freeze()
         gc.set_threshold(20_000)  # Spares the large imports that come later, such as LiteLLM's.
         gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda item: places.get(item.nodeid.partition("::")[0], len(places)))
 
 
 @pytest.hookimpl(wrapper=True)
