@@ -269,5 +269,6 @@ async def test_the_runners_runs_and_the_documents_open(old_store, server):
         await runner.answer("shop/a", {waiting.call.id: True})
         assert (await runner.result("shop/a", "second")).content == "Sent 30."
     edited, _ = (await old_store.export_session("shop/a"))["approvals"]
-    assert (edited["decided_by"], edited["decision"]["arguments"]) == ("staff", {"amount": 5})
+    assert edited["decided_by"] == "staff"
+    assert edited["decision"]["approve"]["arguments"] == {"amount": 5}
     assert given[-1] == {"plan": "basic"}
