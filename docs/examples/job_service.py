@@ -1,4 +1,4 @@
-"""A FastAPI back end with background jobs for several tenants. Needs `pip install fastapi`.
+"""A FastAPI back end with background jobs for tenants. Needs `pip install fastapi httpx`.
 
 TENANTS='{"key-1": "acme"}' WEBHOOK=https://example.com/approvals uvicorn job_service:app
 curl -X PUT localhost:8000/jobs/1 -H 'x-key: key-1' --json '{"prompt": "Pay invoice 17."}'
