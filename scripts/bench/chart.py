@@ -1,6 +1,6 @@
 """Draw the README's chart from the samples that `run.py --json` wrote.
 
-Usage: chart.py SAMPLES.json > docs/speed.svg
+Usage: chart.py SAMPLES.json... > docs/speed.svg
 """
 
 import json
@@ -58,8 +58,11 @@ def elements(samples: dict[str, dict[str, list[float]]]) -> Iterator[str]:
     yield f'<text x="12" y="{TOP + ROW_HEIGHT * len(names) + 18}">{note}</text>'
 
 
-def main(path: str) -> None:
-    samples = json.loads(Path(path).read_text())
+def main(*paths: str) -> None:
+    samples: dict[str, dict[str, list[float]]] = {}
+    for path in paths:
+        for name, columns in json.loads(Path(path).read_text()).items():
+            samples.setdefault(name, {}).update(columns)
     width = LABEL_WIDTH + PANEL_WIDTH * len(PANELS)
     height = TOP + ROW_HEIGHT * len(LABELS.keys() & samples) + 32
     print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img">')
