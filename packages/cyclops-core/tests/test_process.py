@@ -105,3 +105,22 @@ assert ssl.create_default_context().cert_store_stats()["x509"] == 1
         )
     assert (trusted.returncode, trusted.stdout) == (0, "Hello.\n")
     assert other.returncode and "certificate verify failed" in other.stderr
+
+
+@pytest.mark.parametrize(
+    "prompt", ["asyncio.run(main())", "Agent(config, [ping], deps=Deps()).run('go'); report()"]
+)
+def test_what_outlives_a_run_does_not_keep_it_in_memory(server, prompt):
+    server.script(calls(("ping", {})), "ok")
+    code = (
+        "class Deps: pass\n"
+        "async def ping(): asyncio.get_running_loop().call_later(600, print)\n"
+        "def report():\n"
+        "    threading.Event().wait(0.2); gc.collect()\n"
+        "    print([o for o in gc.get_objects() if isinstance(o, (Deps, UserMessage))])\n"
+        "async def main():\n"
+        "    await Agent(config, [ping], deps=Deps()).arun('go')\n"
+        "    await asyncio.sleep(0); report()\n"
+        "from cyclops.core import UserMessage\n"
+    )
+    assert start(server, code + prompt).communicate() == ("[]\n", "")

@@ -22,8 +22,8 @@ from cyclops.core._data.errors import AgentStateError, ApprovalRequired, Configu
 from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AgentMessage, UserMessage, has_failed
 from cyclops.core._loop.context import Deps
+from cyclops.core._loop.current_run import current_run
 from cyclops.core._loop.handoffs import HandoffTool
-from cyclops.core._loop.run import current_run
 from cyclops.core._loop.start import Resume, Retry
 from cyclops.toolkit import BaseTool, CancellationToken, ImageContent, TextContent, ToolOptions
 from cyclops.toolkit._addons import Decision, iterate_sync, run_sync
@@ -219,7 +219,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
     async def aabort(self) -> None:
         """`abort`, for async code. It also waits until the run has ended and is saved."""
         if run := self._abort_own_run():
-            if (inside := current_run.get()) and inside.at_depth(0) is run:
+            if (inside := current_run()) and inside.at_depth(0) is run:
                 return
             await run.ended.wait()
             if not self._state._conversation.pending_approvals:  # It may have just paused.
@@ -233,7 +233,7 @@ class Agent(ForwardsSettings, BaseAgent[Deps]):
         """Wait until no run is under way and, with a session, every change is saved."""
         await asyncio.sleep(0)  # This lets a prompt that was just scheduled as a task begin.
         if run := self._run:
-            if current_run.get() is run:
+            if current_run() is run:
                 raise AgentStateError("wait_for_idle() inside the run would wait for itself.")
             await run.ended.wait()
         if (saver := self._state._saver) and self._run is None:

@@ -31,11 +31,12 @@ from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AssistantMessage, Json, UserMessage
 from cyclops.core._data.model import Model
 from cyclops.core._loop.context import Deps
+from cyclops.core._loop.current_run import InsideRun, current_run
 from cyclops.core._loop.inputs import check_queued
 from cyclops.core._loop.layers import by_method
 from cyclops.core._loop.loop import inside_wrappers, run_loop
 from cyclops.core._loop.results import ToolRules, results_for_open_calls
-from cyclops.core._loop.run import Caller, Run, current_run
+from cyclops.core._loop.run import Caller, Run
 from cyclops.core._loop.start import Prompt, Resume, Start, WaitingPrompt
 from cyclops.core._loop.structured_output import StructuredOutput, output_schema_of
 from cyclops.core._middleware.hooks import notify
@@ -253,7 +254,7 @@ class BaseAgent(Generic[Deps]):
         """Do one run. Every entry point calls this. `output` is the answer's type and schema."""
         # An aborted run is about to end, so a new one waits for it instead of failing. The wait has
         # a limit, because a sync call may be blocking the event loop that the old run needs.
-        if (ending := self._run) and ending.token.is_cancelled and current_run.get() is not ending:
+        if (ending := self._run) and ending.token.is_cancelled and current_run() is not ending:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ending.ended.wait(), _ENDING_WAIT_S)
         run, status = self._new_run(token or CancellationToken(), caller), self._state._status
@@ -266,17 +267,17 @@ class BaseAgent(Generic[Deps]):
                     "for it, or make one Agent for each conversation."
                 )
             status.run = run
-        outer = current_run.set(run)
         try:
-            self._state._adopt_edits()
-            if self._session is not None:
-                await self._session.begin_run(run.token)
-                if not self._session.is_loaded:
-                    await self._session.load()
-                    for message in start.messages if isinstance(start, Prompt) else ():
-                        # The saved history may hand off to an agent with another model.
-                        self._require_readable(message)
-            await self._run_to_end(run, start, start_hooks, output)
+            with InsideRun(run):
+                self._state._adopt_edits()
+                if self._session is not None:
+                    await self._session.begin_run(run.token)
+                    if not self._session.is_loaded:
+                        await self._session.load()
+                        for message in start.messages if isinstance(start, Prompt) else ():
+                            # The saved history may hand off to an agent with another model.
+                            self._require_readable(message)
+                await self._run_to_end(run, start, start_hooks, output)
         finally:
             try:
                 if self._session is not None:
@@ -285,7 +286,6 @@ class BaseAgent(Generic[Deps]):
                 status.run = None if status.run is run else status.run
                 status.streaming_message = None
                 run.ended.set()
-                current_run.reset(outer)
                 # The layers refer to the run, and such a cycle would delay freeing it.
                 run.layers = by_method(())
         if isinstance(run.failure, asyncio.CancelledError | ReplayMismatch):

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 from cyclops.core._conversation.writer import SessionWriter, await_elsewhere, wait_for
+from cyclops.core._loop.current_run import current_run
 from cyclops.core._loop.inputs import check_queued
-from cyclops.core._loop.run import Run, Status, current_run
+from cyclops.core._loop.run import Run, Status
 from cyclops.toolkit._addons import log
 
 
@@ -36,7 +37,7 @@ class Saver:
         if saving := self._ask_run(raises=True):
             # A callback that runs before the run's first save must not wait, because that save is
             # waiting for the callback.
-            if not (run and current_run.get() is run and not run.has_started):
+            if not (run and current_run() is run and not run.has_started):
                 await asyncio.shield(asyncio.wrap_future(saving))
         else:
             await await_elsewhere(self._save_while_idle(lambda: None))

@@ -9,9 +9,10 @@ from cyclops.core._data.citations import cited_in, numbered_sources, renumbered,
 from cyclops.core._data.errors import ApprovalRequired
 from cyclops.core._data.events import AgentEvent
 from cyclops.core._data.messages import AssistantMessage, UserMessage
+from cyclops.core._loop.current_run import current_run
 from cyclops.core._loop.inner_calls import InnerCalls
 from cyclops.core._loop.layers import depth_of_source
-from cyclops.core._loop.run import Caller, current_run
+from cyclops.core._loop.run import Caller
 from cyclops.core._loop.sources import add_sources, number_sources
 from cyclops.toolkit import (
     AgentToolResult,
@@ -67,7 +68,7 @@ async def _delegate(
 ) -> str | list[TextContent | FileContent]:
     in_run = context._in_run
     job = in_run.outer if isinstance(in_run, InnerCalls) else None
-    parent = job.run if job else current_run.get()
+    parent = job.run if job else current_run()
     if parent is not None and parent.depth >= _MAX_DEPTH:
         raise ToolError(f"Sub-agents are nested {_MAX_DEPTH} deep. Do this task yourself.")
     # Another tool may invoke this one and pass on its own context. The sub-agent's conversation

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from cyclops.core._conversation.changes import (
@@ -45,8 +44,6 @@ from cyclops.toolkit._addons import (
 )
 
 Incoming = Sequence[HistoryMessage | Queued]  # The messages that open a turn.
-
-current_run: ContextVar["Run | None"] = ContextVar("current_run", default=None)
 
 
 class Status:

@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple, Protocol
+from weakref import WeakMethod
 
 from cyclops.core._data.errors import (
     AuthenticationError,
@@ -52,7 +53,8 @@ class _Connection(NamedTuple):
 
 
 # cyclops-server sets this, to tell its user why a reply is late.
-on_retry: ContextVar[Callable[[], None] | None] = ContextVar("on_retry", default=None)
+# The reference is weak, because a pooled connection keeps the context that it was opened in.
+on_retry: ContextVar[WeakMethod[Callable[[], None]] | None] = ContextVar("on_retry", default=None)
 
 
 class ModelCaller(Protocol):
@@ -273,7 +275,7 @@ async def _wait_to_retry(error: ProviderError, retries: int, request: ModelReque
         error.args = (f"{error} The server asks to wait {delay:.0f} s",)
         raise error.with_remedy("max_retry_delay_ms", ", over max_retry_delay_ms.")
     log.info("Retrying in %.1f s: %s", delay, error, extra={"cyclops_event": "retry"})
-    if report_retry := on_retry.get():
+    if (reference := on_retry.get()) and (report_retry := reference()):
         report_retry()
     await asyncio.sleep(delay)
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from weakref import WeakMethod
 
 from cyclops.core import (
     AssistantMessage,
@@ -35,7 +36,7 @@ class RecordModelCalls(Middleware):
         live = self._live
         reply = None
         start = _now()
-        outer = on_retry.set(live.note_retry)
+        outer = on_retry.set(WeakMethod(live.note_retry))
         live.asked_at, live.retries = start, 0
         try:
             reply = await call_next(request)
