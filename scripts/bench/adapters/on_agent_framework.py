@@ -49,5 +49,6 @@ async def run(agent: Agent, prompt: str) -> str:
 async def stream(agent: Agent, prompt: str) -> AsyncIterator[str]:
     async for update in agent.run(prompt, stream=True):
         # On Responses, the whole text comes once more at its end.
-        if getattr(update.raw_representation, "type", "") != "response.output_text.done":
+        event = getattr(update.raw_representation, "raw_representation", None)
+        if getattr(event, "type", "") != "response.output_text.done":
             yield update.text
