@@ -25,7 +25,7 @@ from cyclops.runner._watchers import Watch
 from cyclops.toolkit import run_in_thread
 
 _ALL_EVENTS = 999_999_999
-_REREAD_S = 1
+_REREAD_S = 5  # For a run in this process, in case another has taken it and it hangs here.
 
 
 class _Saved(NamedTuple):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -19,10 +20,15 @@ class Watch:
     def __init__(self, database: Database, wants_progress: bool) -> None:
         self.wants_progress, self._database = wants_progress, database
         self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
-        self._delay = _FIRST_POLL_S
+        self._thread, self._delay = threading.get_ident(), _FIRST_POLL_S
 
     def wake(self) -> None:
-        if not self._changed.is_set():
+        if self._changed.is_set():
+            return
+        # Each delta calls this, and a call from another thread costs a write to a socket.
+        if threading.get_ident() == self._thread:
+            self._changed.set()
+        else:
             call_soon(self._loop, self._changed.set)
 
     def poll_soon(self) -> None:
