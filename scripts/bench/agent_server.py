@@ -29,6 +29,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.serving import chromium, serving
 
 RUNS, ROUNDS, DELTAS, PAIRS = 500, 3, 20, 3
+LONG_ANSWER_KB = "3990"  # Just under the limit on a reply.
 
 
 @tool
@@ -135,16 +136,16 @@ async def report_stalled_clients(server: psutil.Popen, url: str) -> None:
         await post_all(url, f"other{began}-", 20)
         return time.perf_counter() - began
 
-    await post_all(url, "warm", 1, "10000")
+    await post_all(url, "warm", 1, LONG_ANSWER_KB)
     alone, before = min([await others() for _ in range(3)]), server.memory_info().rss
-    text, sockets = json.dumps(body("stalled0", "10000")), []
+    text, sockets = json.dumps(body("stalled0", LONG_ANSWER_KB)), []
     head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
     for _ in range(50):
         sockets.append(socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))))
         sockets[-1].sendall(f"POST /ag-ui HTTP/1.1\r\n{head}\r\n\r\n{text}".encode())
-    await post_all(url, "stalled", 1, "10000")  # The same request, read to its end.
+    await post_all(url, "stalled", 1, LONG_ANSWER_KB)  # The same request, read to its end.
     grown, beside = server.memory_info().rss - before, min([await others() for _ in range(3)])
-    print(f"50 clients that do not read an answer of 10 MB: {grown / 1e6:.0f} MB in all")
+    print(f"50 clients that do not read an answer of 4 MB: {grown / 1e6:.0f} MB in all")
     print(f"  other runs take {beside / alone:.2f} times as long")
     for each in sockets:
         each.close()
