@@ -5,6 +5,7 @@ import base64
 import contextlib
 import json
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -128,22 +129,26 @@ CASES = {
 }
 
 
-async def cpu_ms(work: Work, server: ModelServer) -> float:
-    """The least of five. A scripted server has threads of its own, which must not count."""
-    samples = []
-    for _ in range(5):
-        in_thread, in_process = time.thread_time(), time.process_time()
+async def cpu_ms(work: Work, server: ModelServer, times: int) -> float:
+    """The mean of `times`. A scripted server has threads of its own, which must not count."""
+    in_thread, in_process = time.thread_time(), time.process_time()
+    for _ in range(times):
         await work()
-        in_thread, in_process = time.thread_time() - in_thread, time.process_time() - in_process
-        samples.append(in_thread if server.requests else in_process)
-    return min(samples) * 1e3
+    in_thread, in_process = time.thread_time() - in_thread, time.process_time() - in_process
+    return (in_thread if server.requests else in_process) / times * 1e3
 
 
 async def main(names: list[str]) -> None:
     for case, size in CASES.items():
         if case.__name__ in names or not names:
-            with ModelServer() as server:
-                small, large = [await cpu_ms(case(server, n), server) for n in (size, size * 10)]
+            with ModelServer() as first, ModelServer() as second:
+                little, much = case(first, size), case(second, size * 10)
+                # The small case runs ten times, so that both meet the garbage collector as often.
+                samples = [
+                    (await cpu_ms(little, first, 10), await cpu_ms(much, second, 1))
+                    for _ in range(7)
+                ]
+            small, large = map(statistics.median, zip(*samples, strict=True))
             figures = f"{small:.1f} ms at {size}, and {large / small:.1f} times that at {size * 10}"
             print(f"{case.__name__}: {figures}")
 
