@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from cyclops import Agent, AgentConfig, tool
+from cyclops import Agent, AgentConfig, get_model, tool
 from cyclops.core import ApprovalRequired, ImageContent, UserMessage
 from cyclops.core.testing import ScriptedModel, tool_call
 from cyclops.memory import open_store
@@ -91,6 +91,16 @@ def rounds_through_stream_fn(_: ModelServer, count: int) -> Work:
     return work
 
 
+def rounds_with_compaction(_: ModelServer, count: int) -> Work:
+    def work() -> Awaitable[str]:
+        script = ScriptedModel(*(tool_call("wait", number=20 * n) for n in range(count)), "Done.")
+        model = get_model("acme", "large", adapter=script, context_window=1_000_000)
+        config = AgentConfig(model=model, compaction=True, max_iterations=count + 1)
+        return Agent(config, [wait]).arun("Go.")
+
+    return work
+
+
 def decisions_one_at_a_time(_: ModelServer, count: int) -> Work:
     guarded = tool(wait, requires_approval=True)
 
@@ -124,6 +134,7 @@ CASES = {
     parallel_tools_with_session: 100,
     parallel_sub_agents_with_session: 50,
     rounds_through_stream_fn: 100,
+    rounds_with_compaction: 100,
     decisions_one_at_a_time: 20,
     page_of_sessions: 1000,
 }
