@@ -25,10 +25,10 @@ LABELS = {
 SAVES_EACH_STEP = {"cyclops-session", "langgraph-sqlite", "pydantic-ai-dbos"}
 PANELS = {
     "warm_cpu_ms": "CPU for a round, ms",
-    "fanout_cpu_s": "CPU for 500 agents at once, s",
+    "fanout_cpu_s": "CPU for 500 agents, s",
     "cold_wall_ms": "Cold start, ms",
 }
-LABEL_WIDTH, PANEL_WIDTH, LONGEST_BAR, ROW_HEIGHT, TOP = 190, 220, 160, 24, 44
+LABEL_WIDTH, PANEL_WIDTH, LONGEST_BAR, ROW_HEIGHT, TOP = 210, 220, 160, 24, 44
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title, .ours { font-weight: 600 }
