@@ -13,6 +13,7 @@ from cyclops.toolkit import CancellationToken, maybe_await, run_in_thread
 from cyclops.toolkit._addons import LoopThread, PerProcess, ThreadSafeLock
 
 _MADE_BY_THE_USER = ("queued", "checked", "refused", "cleared", "history", "appended", "reset")
+_LAST_WRITE_WAIT_S = 3  # A store that is down must not hold up a shutdown.
 _REPLAYED_ON_A_THREAD_FROM = 50_000  # Characters. A longer replay would stall other runs.
 
 # An idle agent reads and writes on this loop, because a sync call that used the caller's loop could
@@ -55,9 +56,15 @@ class SessionWriter:
             self._lease.is_ending = True
 
     async def end_run(self) -> None:
-        release, self._release, self._lease = self._release, None, None
-        if release is not None:
-            await maybe_await(release())
+        try:
+            # A cancelled run may have left a write, which would make the next agent's read stale.
+            if self._io.is_locked:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._io.wait_for_release(), _LAST_WRITE_WAIT_S)
+        finally:
+            release, self._release, self._lease = self._release, None, None
+            if release is not None:
+                await maybe_await(release())
 
     async def load(self) -> None:
         """Read the saved state, and then apply the user's unsaved changes to it."""

@@ -67,6 +67,10 @@ class ThreadSafeLock:
         # `setdefault` acquires the lock in one atomic step.
         self._holder: dict[str, ThreadSafeEvent] = {}
 
+    @property
+    def is_locked(self) -> bool:
+        return bool(self._holder)
+
     def try_acquire(self) -> bool:
         released = ThreadSafeEvent()
         return self._holder.setdefault("released", released) is released
