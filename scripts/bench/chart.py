@@ -24,7 +24,7 @@ LABELS = {
 }
 SAVES_EACH_STEP = {"cyclops-session", "langgraph-sqlite", "pydantic-ai-dbos"}
 PANELS = {
-    "warm_cpu_ms": "CPU for a round, ms",
+    "warm_cpu_ms": "CPU for a model call, ms",
     "fanout_cpu_s": "CPU for 500 agents, s",
     "cold_wall_ms": "Cold start, ms",
 }
@@ -51,10 +51,10 @@ def elements(samples: dict[str, dict[str, list[float]]]) -> Iterator[str]:
         yield f'<text class="title" x="{x}" y="26">{title}</text>'
         for name, value in medians.items():
             y, length = rows[name], round(LONGEST_BAR * value / max(medians.values()), 1)
-            shown = f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
+            shown = f"{value:,.0f}" if value >= 10 else f"{value:#.2g}"
             yield f'<rect class="{kinds[name]}" x="{x}" y="{y}" width="{length}" height="16"/>'
             yield f'<text x="{x + length + 6:.1f}" y="{y + 13}">{shown}</text>'
-    note = "Lower is better. OpenAI Chat Completions. * Saves each step."
+    note = "Lower is better. OpenAI Chat Completions. * Stores each step. A missing bar was not measured."
     yield f'<text x="12" y="{TOP + ROW_HEIGHT * len(names) + 18}">{note}</text>'
 
 
@@ -66,6 +66,7 @@ def main(*paths: str) -> None:
     width = LABEL_WIDTH + PANEL_WIDTH * len(PANELS)
     height = TOP + ROW_HEIGHT * len(LABELS.keys() & samples) + 32
     print(f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" role="img">')
+    print("<title>CPU and cold start of Cyclops and other frameworks</title>")
     print(f'<style>{STYLE}</style><rect class="paper" width="100%" height="100%" rx="6"/>')
     print(*elements(samples), "</svg>", sep="\n")
 
