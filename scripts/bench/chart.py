@@ -54,7 +54,8 @@ def elements(samples: dict[str, dict[str, list[float]]]) -> Iterator[str]:
             shown = f"{value:,.0f}" if value >= 10 else f"{value:#.2g}"
             yield f'<rect class="{kinds[name]}" x="{x}" y="{y}" width="{length}" height="16"/>'
             yield f'<text x="{x + length + 6:.1f}" y="{y + 13}">{shown}</text>'
-    note = "Lower is better. OpenAI Chat Completions. * Stores each step. A missing bar was not measured."
+    note = "Lower is better. OpenAI Chat Completions. * Stores each step."
+    note += " A missing bar was not measured."
     yield f'<text x="12" y="{TOP + ROW_HEIGHT * len(names) + 18}">{note}</text>'
 
 

@@ -104,8 +104,8 @@ class RoundCache(Generic[T]):
         if not is_extension:
             self._seen, self._converted, self._call_ids, count = [], [], set(), 0
         added, self._variant = messages[count:], None  # If `write` raises, nothing is reused.
-        for each in valid_rounds(added):
-            for item in write(each):
+        for new_round in valid_rounds(added):
+            for item in write(new_round):
                 append(self._converted, item)
         self._seen += added
         self._variant = variant
