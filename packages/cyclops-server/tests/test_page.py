@@ -243,7 +243,7 @@ def test_a_phone_in_the_dark(visit, ana, server):
     expect(page.locator("nav")).to_be_hidden()
     click(page, "Menu")
     page.get_by_role("link", name="Hello").tap()
-    expect(page.get_by_role("button", name="Answer")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".card").get_by_role("button", name="Answer")).to_be_in_viewport(ratio=1)
     expect(page.locator("#send")).to_be_in_viewport(ratio=1)
     expect(page.locator("body")).to_have_css("background-color", "rgb(26, 27, 28)")
     assert page.locator("#scroller").evaluate("(node) => node.scrollWidth") == 360
