@@ -669,3 +669,18 @@ async def test_vertexs_words_for_an_overflow_are_understood():
         server.script(error(400, "The input token count is 9 but model only supports up to 8."))
         with pytest.raises(ContextOverflowError):
             await Agent(server.config()).arun("Hi.")
+
+
+@pytest.mark.parametrize(
+    "url, dumped",
+    [
+        ("https://me:p@ss@example.com/v1", "https://example.com/v1"),
+        ("https://example.com/v1?key=k&api-version=1", "https://example.com/v1?api-version=1"),
+        ("https://example.com/@team/v1", "https://example.com/@team/v1"),
+    ],
+)
+def test_a_dump_has_no_password_or_key_from_a_url(url, dumped):
+    config = AgentConfig(model=get_model("openai", "m", base_url=url), api_base=url)
+    for dump in config.model_dump(), json.loads(config.model_dump_json()):
+        assert dump["api_base"] == dump["model"]["base_url"] == dumped
+    assert config.api_base == config.model.base_url == url

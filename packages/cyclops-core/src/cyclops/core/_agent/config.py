@@ -11,7 +11,7 @@ from cyclops.core._data.callbacks import AgentHooks, MaybeAwaitable
 from cyclops.core._data.errors import ConfigurationError
 from cyclops.core._data.messages import UserMessage
 from cyclops.core._data.model import Model, ThinkingLevel, Transport
-from cyclops.core._data.secret_params import ModelParams
+from cyclops.core._data.secret_params import ModelParams, ServerUrl
 from cyclops.core._loop.context import Deps, RunContext
 from cyclops.core._loop.middleware import Middleware
 from cyclops.core._middleware.budget import Budget
@@ -53,7 +53,7 @@ class Settings(_GenericInDeps[Deps]):
     """Shown in spans, and to callbacks as `context.agent_name`."""
     middleware: list[InstanceOf[Middleware]] = Field(default=[])
     """Wraps the run, its model calls and its tool calls. The first is outermost."""
-    api_base: str | None = Field(default=None, repr=False)  # A URL may hold a password or a key.
+    api_base: ServerUrl | None = Field(default=None, repr=False)
     """The server's URL, where it is not the provider's usual one."""
     api_key: str | None = Field(default=None, repr=False, exclude=True)
     """By default, the provider's usual environment variable.

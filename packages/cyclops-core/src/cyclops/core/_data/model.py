@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from cyclops.core._data.model_table import find_row
-from cyclops.core._data.secret_params import ModelParams
+from cyclops.core._data.secret_params import ModelParams, ServerUrl
 from cyclops.toolkit._addons import Record, optional_field
 
 Transport = Literal["auto", "direct", "litellm"]
@@ -34,7 +34,7 @@ class Model(Record):
     """A model, where to reach it, and the key for that address. `get_model` fills one in.
 
     The key, the headers, the adapter and the router are in no repr and no dump. Nor are the
-    secrets in `model_params`, such as `aws_secret_access_key`.
+    secrets in `model_params`, such as `aws_secret_access_key`, or a password or key in `base_url`.
     """
 
     model_config = ConfigDict(hide_input_in_errors=True)
@@ -44,7 +44,7 @@ class Model(Record):
     api: str = ""
     """The protocol, where it is not the provider's usual one: `openai-responses`, for example."""
     provider: str = ""
-    base_url: str | None = Field(default=None, repr=False)
+    base_url: ServerUrl | None = Field(default=None, repr=False)
     reasoning: bool = False
     input_types: list[str] = Field(default_factory=lambda: ["text"])
     cost: ModelCost | None = None

@@ -1,10 +1,10 @@
-"""The secrets in `model_params`, which no dump and no error may show."""
+"""The secrets in `model_params` and in a URL, which no dump and no error may show."""
 
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import WrapSerializer
+from pydantic import PlainSerializer, WrapSerializer
 
 _SECRET_NAME = re.compile(
     r"(secret|password|credentials?|authorization|cookie|headers|external_id"
@@ -40,6 +40,15 @@ def _without_secrets(params: Any) -> Any:
     }
 
 
+def _url_without_secrets(url: str) -> str:
+    """Any value in the query may be a key, except a version such as Azure's `api-version`."""
+    address, _, query = url.partition("?")
+    address = re.sub(r"^([^/]*//)?[^/]*@", r"\1", address)
+    kept = [pair for pair in query.split("&") if "version" in pair.partition("=")[0]]
+    return f"{address}?{'&'.join(kept)}" if kept else address
+
+
+ServerUrl = Annotated[str, PlainSerializer(_url_without_secrets)]
 ModelParams = Annotated[
     dict[str, Any], WrapSerializer(lambda params, dump: _without_secrets(dump(params)))
 ]
