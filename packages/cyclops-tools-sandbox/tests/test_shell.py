@@ -225,3 +225,17 @@ async def test_which_commands_need_approval(
         assert reason in paused.calls[0].reason
         assert paused.calls[0].can_approve_always is bool(ran)
     assert len(list(root.glob("*.txt"))) == ran
+
+
+async def test_the_file_behind_a_link_with_a_secrets_name_is_hidden(root):
+    write(target := root / "config/development", "KEY=hunter2")
+    (root / ".env").symlink_to("config/development")
+    shell = shell_tool(root)
+    assert await sh(shell, "cat .env config/development; rm .env") == (0, "")
+    assert await sh(shell, "cat config/development") == (0, "")
+    assert target.read_text() == "KEY=hunter2"
+
+    (root / ".env").symlink_to("config/development")
+    assert await sh(shell_tool(root, allow_files=[".env"]), "cat .env") == (0, "KEY=hunter2")
+    target.unlink()
+    assert await sh(shell, "ls config") == (0, "")

@@ -52,6 +52,7 @@ class HiddenFiles:
         self._is_secret_by_path: dict[str, bool] = {}
         self._is_key: dict[tuple[int, int, int], bool] = {}
         self._is_complete = False
+        self._link_targets: set[str] = set()  # Of links with a secret's name, such as .env.
         # What was hidden stays so, even if it is moved or a command edits .gitignore.
         self._hidden_before: set[tuple[int, int, int]] = set()
 
@@ -69,7 +70,15 @@ class HiddenFiles:
             for part in self._by_folder.values():
                 for paths, more in zip(found, part, strict=True):
                     paths.extend(more)
+            found.files.extend(filter(self._is_hidden_target, sorted(self._link_targets)))
             return found
+
+    def _is_hidden_target(self, target: str) -> bool:
+        file = Path(target)
+        if not (file.is_relative_to(self._root) and file.is_file() and file.resolve() == file):
+            return False
+        path = file.relative_to(self._root)
+        return ".git" not in path.parts and not self._tracked.has_file(str(path))
 
     def _search_again(self, changed: set[tuple[str, str]], watcher: ChangeWatcher) -> None:
         """Search each folder with a change, and all that is under a new or moved one."""
@@ -129,6 +138,10 @@ class HiddenFiles:
             path, name = prefix + entry.name, entry.name
             if name == "pyvenv.cfg":
                 found.environments.append(folder)
+            # An ignored folder of a tool, such as .venv, has links to programs that must work.
+            may_be_secret = not is_generated or name[0] == "."
+            if entry.is_symlink() and may_be_secret and self._has_secret_name(name, path):
+                self._link_targets.add(os.path.realpath(entry.path))
             if entry.is_symlink() or name in _PACKAGE_FOLDERS or path == ".git":
                 continue
             if path[0] == "." or "/." in path or name in SKIP_DIRS:
@@ -159,6 +172,11 @@ class HiddenFiles:
             self._is_secret_by_path[path] = self._secrets.is_secret_at(path, self._tracked)
         return self._is_secret_by_path[path]
 
+    def _has_secret_name(self, name: str, path: str) -> bool:
+        is_dotfile = (path[0] == "." or "/." in path) and not _NEEDED_BY_TOOLS.fullmatch(name)
+        is_secret = KEY_NAME.fullmatch(name) or (is_dotfile and self._is_secret_at(path))
+        return bool(is_secret) and not self._secrets.is_allowed(path)
+
     def _is_secret_file(self, entry: os.DirEntry[str], path: str, is_generated: bool) -> bool:
         # A socket leads to a program outside the sandbox.
         if not entry.is_file() or entry.path in self._closed:
@@ -169,12 +187,10 @@ class HiddenFiles:
         if version not in self._is_key:
             # Closing a database's file would drop the locks that this process has on it.
             self._is_key[version] = not entry.name.endswith(_DATABASES) and holds_key(entry.path)
-        is_dotfile = (path[0] == "." or "/." in path) and not _NEEDED_BY_TOOLS.fullmatch(entry.name)
         is_secret = (
             version in self._hidden_before
             or self._is_key[version]
-            or KEY_NAME.fullmatch(entry.name)
-            or (is_dotfile and self._is_secret_at(path))
+            or self._has_secret_name(entry.name, path)
         )
         if not is_secret or self._secrets.is_allowed(path):
             return False
