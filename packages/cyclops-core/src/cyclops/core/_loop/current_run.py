@@ -20,7 +20,7 @@ class InsideRun:
 
     def __init__(self, run: Run) -> None:
         self.run: Run | None = run
-        self.outer = _innermost.get()
+        self.outer = _innermost_open()
 
     def __enter__(self) -> None:
         self._token = _innermost.set(self)
@@ -32,7 +32,13 @@ class InsideRun:
 
 def current_run() -> Run | None:
     """The innermost run around the caller that has not ended."""
+    inside = _innermost_open()
+    return None if inside is None else inside.run
+
+
+def _innermost_open() -> InsideRun | None:
+    """Ended blocks are skipped, or runs that each start the next would form an endless chain."""
     inside = _innermost.get()
     while inside is not None and inside.run is None:
         inside = inside.outer
-    return None if inside is None else inside.run
+    return inside
