@@ -25,7 +25,7 @@ class Watch:
     def wake(self) -> None:
         if self._changed.is_set():
             return
-        # Each delta calls this, and a call from another thread costs a write to a socket.
+        # Each delta calls this, and the thread-safe way costs a write to a socket.
         if threading.get_ident() == self._thread:
             self._changed.set()
         else:

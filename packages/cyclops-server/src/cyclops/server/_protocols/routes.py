@@ -26,10 +26,8 @@ from cyclops.toolkit import run_in_thread
 def protocol_routes(runs: Runs) -> list[Route]:
     async def owners_decisions(snapshot: Snapshot) -> dict[str, list[Record]]:
         """A sub-agent's call that only others may decide is not shown to the owner."""
-        owner, records = (
-            snapshot.session.owner,
-            await runs.decisions.of_session(snapshot.session.id),
-        )
+        owner = snapshot.session.owner
+        records = await runs.decisions.of_session(snapshot.session.id)
         if not any(record.is_inner for record in records.values()):
             return {}
         may_decide = runs.permissions.may_decide

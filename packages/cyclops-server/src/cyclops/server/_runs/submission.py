@@ -66,9 +66,7 @@ class ClientPrompt:
 @dataclass
 class Submission:
     prompts: list[ClientPrompt] = field(default_factory=list)  # Those that end the request.
-    raw_decisions: dict[str, RawDecision] = field(
-        default_factory=dict
-    )  # By the id of a pending call.
+    raw_decisions: dict[str, RawDecision] = field(default_factory=dict)  # By approval id.
     results: dict[str, Any] = field(default_factory=dict)  # Browser tools' results, by call id.
     tools: list[ToolDeclaration] | None = None  # `None` keeps those that were declared last.
     from_protocol: bool = False  # Then a program in the browser may have written the answers.

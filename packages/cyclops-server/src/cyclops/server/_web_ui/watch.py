@@ -112,11 +112,9 @@ async def watch(runs: Runs, session: ServedSession) -> AsyncGenerator[str, None]
 async def _state(
     runs: Runs, session: ServedSession, followed: _FollowedLog, run: LiveRun | None
 ) -> Json:
-    saved, owner, is_running = (
-        followed.conversation,
-        session.owner,
-        followed.is_running or run is not None,
-    )
+    saved = followed.conversation
+    owner = session.owner
+    is_running = followed.is_running or run is not None
     pending = followed.pending
     source = run.agent.state._conversation if run else saved
     waiting = [queued for queued in source.queued.values() if is_prompt(queued.message)]
